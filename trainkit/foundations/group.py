@@ -1,0 +1,186 @@
+"""The ranks of a run. Methods marked collective must be called by every rank, in the same order."""
+
+import atexit
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from trainkit.foundations import process
+from trainkit.foundations.errors import PeerFailed, TrainkitError
+
+T = TypeVar("T")
+_FAILURE_GRACE_SECONDS = 5
+
+
+class Group:
+    """A single process, for which every collective is trivial."""
+
+    rank = 0
+    size = 1
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, in rank order, on every rank. Collective."""
+        return [value]
+
+    def highest(self, numbers: Sequence[int]) -> Sequence[int]:
+        """The largest of each number over the ranks. Never waits for the device. Collective."""
+        return numbers
+
+    def add_up(self, tensor: Tensor) -> Tensor:
+        """Sum over the ranks, in place, on the tensor's device. Collective."""
+        return tensor
+
+    def copy_from_main(self, tensors: Iterable[Tensor]) -> None:
+        """Overwrite the tensors with rank 0's. Collective."""
+
+    def remembered(self, key: str, make: Callable[[], str]) -> str:
+        """`make()`, or what it gave before torchrun restarted the ranks. For rank 0 alone."""
+        return make()
+
+    def first_failure(self, error: BaseException) -> BaseException:
+        """Tell the other ranks about `error`. Returns it, or `PeerFailed` if one of them was first."""
+        return error
+
+    def on_main(self, work: Callable[[], T]) -> T:
+        """Run `work` on rank 0 and give all ranks its result, or its refusal. Collective."""
+        outcome: Any = None
+        if self.rank == 0:
+            try:
+                outcome = work()
+            except TrainkitError as error:
+                outcome = error
+        outcome = self.gather(outcome)[0]
+        if isinstance(outcome, TrainkitError):
+            raise outcome
+        return outcome
+
+    def in_lockstep(self, items: Iterable[T], check: Callable[[], None]) -> Iterator[T]:
+        """Yield this rank's items, calling the collective `check` equally often on ranks with fewer."""
+        for item in items:
+            self.highest([1])
+            check()
+            yield item
+        while self.highest([0])[0]:
+            check()
+
+
+class _TorchGroup(Group):
+    def __init__(self) -> None:
+        self._lasting: Any = dist.HashStore()
+        self._attempt: Any = None
+        self._has_failed = False
+        if not dist.is_initialized():
+            self._lasting, rank, size = next(dist.rendezvous("env://"))
+            self._attempt = dist.PrefixStore(_fresh_token(self._lasting, rank, size), self._lasting)
+            # Flags and objects always go over gloo, so that agreeing on them leaves the GPU alone.
+            backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+            dist.init_process_group(backend, store=self._attempt, rank=rank, world_size=size)
+            self._control = dist.group.WORLD
+            self._leaving = threading.Event()
+            self._watch = threading.Thread(target=self._exit_after_a_failure, name="peer-watch", daemon=True)
+            self._watch.start()
+            atexit.register(self._leave)
+        else:
+            self._control = dist.new_group(backend="gloo")
+        self.rank, self.size = dist.get_rank(), dist.get_world_size()
+
+    def gather(self, value: T) -> list[T]:
+        values: list[Any] = [None] * self.size
+        dist.all_gather_object(values, value, group=self._control)
+        return values
+
+    def highest(self, numbers: Sequence[int]) -> Sequence[int]:
+        tensor = torch.tensor(numbers)
+        dist.all_reduce(tensor, dist.ReduceOp.MAX, group=self._control)
+        return tensor.tolist()
+
+    def add_up(self, tensor: Tensor) -> Tensor:
+        dist.all_reduce(tensor)
+        return tensor
+
+    def copy_from_main(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors:
+            received = tensor.detach().contiguous()
+            dist.broadcast(received, src=0)
+            if self.rank != 0:
+                tensor.detach().copy_(received)
+
+    def remembered(self, key: str, make: Callable[[], str]) -> str:
+        key = f"trainkit/remembered/{key}"
+        if not self._lasting.check([key]):
+            self._lasting.set(key, make().encode(errors="surrogateescape"))
+        return self._lasting.get(key).decode(errors="surrogateescape")
+
+    def first_failure(self, error: BaseException) -> BaseException:
+        if self._attempt is None:
+            return error
+        self._has_failed = True
+        reason = f"{type(error).__name__}: {error}".splitlines()[0][:300]
+        mine = f"{self.rank}|{getattr(error, 'exit_status', 1)}|{reason}".encode(errors="replace")
+        with suppress(dist.DistError):
+            rank, status, reason = self._attempt.compare_set("failure", "", mine).decode().split("|", 2)
+            if int(rank) != self.rank:
+                return PeerFailed(f"Rank {rank} failed: {reason}", int(status))
+        return error
+
+    def _leave(self) -> None:
+        """Threads that are still inside torch when Python shuts down would abort the process."""
+        self._leaving.set()
+        self._watch.join(timeout=2)
+        if dist.is_initialized() and not self._has_failed:
+            dist.destroy_process_group()
+
+    def _exit_after_a_failure(self) -> None:
+        """A rank that waits in NCCL, or in the user's code, would never notice that a peer has failed."""
+        with suppress(dist.DistError):
+            while not self._attempt.check(["failure"]):
+                if self._leaving.wait(1):
+                    return
+            rank, status, _ = self._attempt.get("failure").split(b"|", 2)
+            if int(rank) != self.rank and not self._leaving.wait(_FAILURE_GRACE_SECONDS):
+                os._exit(int(status))
+
+
+def _fresh_token(store: Any, rank: int, size: int) -> str:
+    """Agree on a prefix that no earlier attempt has used.
+
+    After a restart the store still holds the last attempt's keys, and gloo would connect to the dead
+    addresses in them. Each rank posts a new question, so an old answer cannot be taken for a reply.
+    """
+    mine = f"trainkit/{uuid.uuid4().hex}"
+    if rank != 0:
+        store.set(f"trainkit/question/{rank}", mine)
+        token = store.get(f"{mine}/answer").decode()
+        store.set(f"{token}/joined/{rank}", "yes")
+        return token
+    for other in range(1, size):
+        while not store.check([f"{mine}/joined/{other}"]):
+            store.set(f"{store.get(f'trainkit/question/{other}').decode()}/answer", mine)
+            time.sleep(0.01)
+    return mine
+
+
+_joined: Group | None = None
+
+
+def join() -> Group:
+    """The group that this process belongs to. The first call under torchrun is collective."""
+    global _joined
+    if process.world_size() == 1 and not (dist.is_available() and dist.is_initialized()):
+        return Group()
+    if _joined is None:
+        _joined = _TorchGroup()
+    return _joined
+
+
+def joined() -> Group | None:
+    """The group, if this process has joined one."""
+    return _joined

@@ -1,0 +1,52 @@
+"""Batches, outputs and states: tensors and other values inside dicts, lists and tuples."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def map_tensors(value: Any, change: Callable[[Tensor], Any]) -> Any:
+    """A copy of the containers with `change` applied to each tensor. Other values pass through."""
+    if isinstance(value, Tensor):
+        return change(value)
+    if isinstance(value, list):
+        return [map_tensors(item, change) for item in value]
+    if isinstance(value, tuple):
+        items = [map_tensors(item, change) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+    if isinstance(value, Mapping):
+        changed = copy.copy(value) if isinstance(value, MutableMapping) else {}
+        changed.update({key: map_tensors(item, change) for key, item in value.items()})
+        return changed
+    return value
+
+
+def leaves(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value under its dotted key. A list of strings is one value: it is a collated column."""
+    if isinstance(value, Mapping):
+        children = list(value.items())
+    elif isinstance(value, list | tuple) and any(isinstance(v, Tensor | Mapping | list) for v in value):
+        children = list(enumerate(value))
+    else:
+        yield prefix, value
+        return
+    for key, child in children:
+        yield from leaves(child, f"{prefix}.{key}" if prefix else str(key))
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    return [leaf for _, leaf in leaves(value) if isinstance(leaf, Tensor)]
+
+
+def to_device(value: Any, device: torch.device) -> Any:
+    """Move to `device`. Copies to a CUDA device go through pinned memory, so the host does not wait."""
+    if device.type != "cuda":
+        return map_tensors(value, lambda tensor: tensor.to(device))
+    return map_tensors(value, lambda t: (t.pin_memory() if t.is_cpu else t).to(device, non_blocking=True))
+
+
+def to_cpu(value: Any) -> Any:
+    return map_tensors(value, lambda tensor: tensor.detach().cpu())

@@ -1,0 +1,37 @@
+"""A config section holds its target's arguments beside options that every target of the kind has."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from trainkit.foundations.arguments import Signature, check_options, signature_of
+
+
+def split_options(
+    options: Mapping[str, Any],
+    shared: Callable[..., Any],
+    target: Callable[..., Any],
+    key: str,
+    supplied: Collection[str] = (),
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Check `options`, and return those of `shared` and those of `target`.
+
+    `supplied` names the arguments of `target` that trainkit passes itself.
+    """
+    common, own = signature_of(shared).parameters, signature_of(target)
+    settable = {name: parameter for name, parameter in own.parameters.items() if name not in supplied}
+    check_options(Signature(settable | common, own.open_ended), options, key)
+    return (
+        {name: value for name, value in options.items() if name in common},
+        {name: value for name, value in options.items() if name not in common or name in settable},
+    )
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Values by dotted key. A list is one value."""
+    flat: dict[str, Any] = {}
+    for name, value in config.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{name}.")
+        else:
+            flat[f"{prefix}{name}"] = value
+    return flat

@@ -1,0 +1,173 @@
+"""Everything trainkit says: on the terminal of rank 0, and in the run's `train.log`.
+
+Strings are never read as markup, and control characters in them are shown, not obeyed.
+"""
+
+import io
+import logging
+import os
+import re
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from trainkit.foundations import process
+
+T = TypeVar("T")
+_PIPED_WIDTH = 240
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class _State:
+    console: Console | None = None
+    log: Path | None = None
+    unlogged: deque[str] = deque(maxlen=200)  # said before the run folder existed
+
+
+def console() -> Console:
+    stream = getattr(sys.stdout, "rich_proxied_file", sys.stdout)
+    if _State.console is None or _State.console.file is not stream:
+        width = None if stream.isatty() else _PIPED_WIDTH
+        _State.console = Console(file=stream, width=width, markup=False, highlight=False, emoji=False)
+    return _State.console
+
+
+@contextmanager
+def stdout_reserved(reserved: bool = True) -> Iterator[None]:
+    """Send all output, the user's prints too, to standard error, leaving standard output for results."""
+    stdout = sys.stdout
+    sys.stdout = sys.stderr if reserved else stdout
+    try:
+        yield
+    finally:
+        sys.stdout = stdout
+
+
+def text(value: object, style: str = "") -> Text:
+    return Text(_UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(value)), style=style)
+
+
+def table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), left: int = 1) -> Table:
+    """A borderless table. Columns after the first `left` are right-aligned if there is a header."""
+    grid = Table(box=None, show_header=bool(header), pad_edge=False, header_style="bold")
+    for position, title in enumerate(header):
+        grid.add_column(text(title), justify="left" if position < left else "right", overflow="fold")
+    if not header:
+        grid.add_column(style="bold cyan", no_wrap=True)
+        grid.add_column(overflow="fold")
+    for row in rows:
+        grid.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
+    return grid
+
+
+def say(message: RenderableType = "", style: str = "") -> None:
+    if process.rank() != 0:
+        return
+    shown = text(message, style) if isinstance(message, str) else message
+    plain = shown.plain if isinstance(shown, Text) else _plain(shown)
+    if console().is_terminal:
+        # Lines of text are left for the terminal to wrap, so that a command can be copied whole.
+        console().print(shown, soft_wrap=isinstance(shown, Text))
+    else:
+        with suppress(BrokenPipeError):  # Ctrl-C ends `tee` first, and the run must still be saved
+            print(plain, file=console().file, flush=True)
+    record(plain)
+
+
+def warn(message: str) -> None:
+    say(f"Warning: {message}", "yellow")
+
+
+def complain(message: str) -> None:
+    """Print an error, whatever the rank."""
+    errors = Console(stderr=True, soft_wrap=True)
+    errors.print(Text("Error: ", style="bold red").append(text(message, "not bold default")))
+
+
+def record(message: str) -> None:
+    """Write to the log alone."""
+    if _State.log is None:
+        _State.unlogged.append(message)
+        return
+    with suppress(OSError), _State.log.open("a", encoding="utf-8", errors="replace") as log:
+        log.write(message + "\n")
+
+
+@contextmanager
+def logging_to(path: Path) -> Iterator[None]:
+    outer, _State.log = _State.log, path
+    while _State.unlogged:
+        record(_State.unlogged.popleft())
+    try:
+        yield
+    finally:
+        _State.log = outer
+
+
+def show_python_logging() -> None:
+    """Pass on warnings from any logger, and information from the user's own."""
+
+    class Handler(logging.Handler):
+        def emit(self, entry: logging.LogRecord) -> None:
+            from_library = "-packages" in entry.pathname or entry.pathname.startswith(
+                sys.base_prefix + "/lib"
+            )
+            if entry.levelno >= logging.WARNING or not from_library:
+                say(self.format(entry))
+
+    logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[Handler()])
+
+
+def with_progress(items: Iterable[T], total: int, label: str) -> Iterator[T]:
+    """Yield `items`, under a progress bar if there is a terminal to show it."""
+    if process.rank() != 0 or not console().is_terminal:
+        yield from items
+        return
+    from rich.progress import MofNCompleteColumn, Progress
+
+    with Progress(
+        *Progress.get_default_columns(), MofNCompleteColumn(), console=console(), transient=True
+    ) as bar:
+        yield from bar.track(items, total=total, description=label)
+
+
+def command() -> str:
+    """How the user starts trainkit, for the commands that it suggests."""
+    return os.environ.get("TRAINKIT_COMMAND", "trainkit")
+
+
+def short_path(path: Path) -> str:
+    path = path.absolute()
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, whole = divmod(round(seconds), 60)
+    return f"{minutes} min {whole:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
+
+
+def number(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.4f}" if 1e-2 <= abs(value) < 1e3 or value == 0 else f"{value:.4g}"
+    return "–" if value is None else str(value)
+
+
+def size(byte_count: float) -> str:
+    return f"{byte_count / 1e9:.1f} GB" if byte_count >= 1e9 else f"{byte_count / 1e6:.1f} MB"
+
+
+def _plain(renderable: RenderableType) -> str:
+    buffer = io.StringIO()
+    Console(file=buffer, width=_PIPED_WIDTH, force_terminal=False, markup=False, emoji=False).print(
+        renderable
+    )
+    return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
