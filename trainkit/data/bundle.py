@@ -1,0 +1,105 @@
+"""`Data`: the splits of a data set, and how they are batched."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+from torch.utils.data import DataLoader, IterableDataset
+
+from trainkit.data.dataset import Collate, DatasetSplit, class_names
+from trainkit.data.info import DataInfo
+from trainkit.data.split import Split
+from trainkit.data.stream import Stream
+from trainkit.foundations.arguments import Count, PositiveInt, check_fields
+from trainkit.foundations.errors import UsageError
+
+
+@dataclass(kw_only=True)
+class Batching:
+    """Options that every data source has.
+
+    Args:
+        batch_size: Samples in one optimizer update, over all processes and micro-batches.
+        workers: Loader processes for each rank; 0 reads in the training process.
+        drop_last: Leave out an epoch's last batch when it is short.
+        shuffle: Draw a new order for each epoch.
+        balance: Sample every class equally often; an epoch keeps its length.
+        repeats: Show each sample this many times in a row, augmented differently; an epoch keeps its length.
+    """
+
+    batch_size: PositiveInt = 64
+    workers: Count = 0
+    drop_last: bool = False
+    shuffle: bool = True
+    balance: bool = False
+    repeats: PositiveInt = 1
+
+
+@dataclass
+class Data(Batching):
+    """Training, validation and test sets: each a `Dataset`, an `IterableDataset` or None.
+
+    Args:
+        classes: Class names in index order. By default, the training set's `classes`.
+        collate: Makes a batch from a list of samples. By default, torch's.
+        self_sharded: The streams already give each rank and worker its own samples.
+    """
+
+    train: Any
+    val: Any = None
+    test: Any = None
+    _: KW_ONLY
+    classes: Sequence[str] | None = None
+    collate: Collate | None = None
+    self_sharded: bool = False
+    info: DataInfo = field(default_factory=DataInfo)
+
+    def __post_init__(self) -> None:
+        check_fields(self, "data")
+        classes = self.classes or self.info.classes or class_names(self.train)
+        self.train, self.val, self.test = map(self._wrap, ("train", "val", "test"))
+        self.info = dataclasses.replace(self.info, classes=list(classes) if classes else None)
+        labels = self.train.labels() if isinstance(self.train, Split) else None
+        if labels is not None and self.info.classes and self.info.class_counts is None:
+            counts = np.bincount(labels[labels >= 0], minlength=len(self.info.classes))
+            if len(counts) > len(self.info.classes):
+                raise UsageError(
+                    f"data.train has the label {len(counts) - 1}, but {len(self.info.classes)} classes. "
+                    "Labels count from 0; correct them or data.classes."
+                )
+            self.info = dataclasses.replace(self.info, class_counts=counts.tolist())
+        if self.balance and labels is None:
+            raise UsageError("data.balance needs one class per sample (a Dataset gives them as `targets`).")
+        if isinstance(self.train, Stream) and (self.repeats > 1 or not self.shuffle):
+            raise UsageError("A stream sets its own order: leave data.repeats and data.shuffle alone.")
+
+    def splits(self) -> dict[str, Split | Stream]:
+        named = {"train": self.train, "val": self.val, "test": self.test}
+        return {name: split for name, split in named.items() if split is not None}
+
+    def identity(self) -> dict[str, Any]:
+        """What must stay the same for a step to mean the same samples."""
+        sizes = {name: len(split) for name, split in self.splits().items() if isinstance(split, Split)}
+        order = {
+            name: getattr(self, name) for name in ("batch_size", "drop_last", "shuffle", "balance", "repeats")
+        }
+        contents = {name: split.fingerprint() for name, split in self.splits().items()}
+        return {"order": {**order, "classes": self.info.classes}, "sizes": sizes, "contents": contents}
+
+    def _wrap(self, name: str) -> Split | Stream | None:
+        source = getattr(self, name)
+        if source is None or isinstance(source, Split | Stream):
+            return source
+        if isinstance(source, DataLoader):
+            raise UsageError(f"data.{name} is a DataLoader. Pass its `.dataset`: trainkit makes the batches.")
+        if isinstance(source, IterableDataset):
+            return Stream(source, self.collate, self.self_sharded)
+        if not (hasattr(source, "__getitem__") and hasattr(source, "__len__")) or isinstance(
+            source, str | dict
+        ):
+            raise UsageError(f"data.{name} must be a Dataset or an IterableDataset, not {source!r:.80}.")
+        if len(source) == 0:
+            raise UsageError(f"data.{name} has no samples.")
+        return DatasetSplit(source, self.collate)

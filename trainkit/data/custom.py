@@ -1,0 +1,56 @@
+"""The user's own data sets, named in the config."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from trainkit.data.bundle import Data
+from trainkit.data.dataset import Collate
+from trainkit.data.info import DataInfo
+from trainkit.data.split import Request, Split
+from trainkit.foundations.arguments import PositiveInt
+from trainkit.foundations.errors import UsageError
+
+
+def custom(
+    train: Any,
+    val: Any = None,
+    test: Any = None,
+    classes: Sequence[str] | None = None,
+    num_classes: PositiveInt | None = None,
+    collate: Collate | None = None,
+    self_sharded: bool = False,
+) -> Data:
+    """Any torch Dataset or IterableDataset.
+
+    Args:
+        train: A `_target_` with its arguments; arguments may hold further targets, such as transforms.
+        val: Likewise, or null.
+        test: Likewise, or null.
+        classes: Class names in index order. By default, the training set's `classes`.
+        num_classes: For classes without names. By default, from the training set's `targets`.
+        collate: A function from a list of samples to a batch.
+        self_sharded: The streams already give each rank and worker its own samples.
+    """
+    data = Data(train, val, test, classes=classes, collate=collate, self_sharded=self_sharded)
+    if data.info.classes:
+        if num_classes not in (None, len(data.info.classes)):
+            raise UsageError(f"data.num_classes is {num_classes}, but {len(data.info.classes)} are named.")
+        return data
+    if num_classes is None and isinstance(data.train, Split) and (labels := data.train.labels()) is not None:
+        num_classes = int(labels.max()) + 1
+    return dataclasses.replace(data, classes=[str(index) for index in range(num_classes or 0)] or None)
+
+
+def with_input_shape(data: Data) -> DataInfo:
+    """Read one sample to learn the shape of the model's input."""
+    if isinstance(data.train, Split):
+        batch = data.train.read(Request(np.zeros(1, np.int64), np.zeros(1, np.uint64)))
+    else:
+        batch = next(data.train.one_pass(seed=0, batch_size=1))[1]
+    inputs = batch[0] if isinstance(batch, list | tuple) else batch
+    shape = tuple(inputs.shape[1:]) if isinstance(inputs, Tensor) else None
+    return dataclasses.replace(data.info, input_shape=shape)

@@ -1,0 +1,45 @@
+"""Images of one size, held as a single uint8 tensor."""
+
+import torch
+from torch import Tensor
+
+from trainkit.data.augment import Augment
+from trainkit.data.preprocessing import Preprocessing
+from trainkit.data.split import Indices, Request, Split, checksum
+from trainkit.foundations.nested import to_device
+
+_SHARE_OF_FREE_MEMORY = 0.1
+
+
+class InMemoryImages(Split):
+    def __init__(
+        self, images: Tensor, targets: Tensor, preprocessing: Preprocessing, augment: Augment
+    ) -> None:
+        self._images, self._targets = images, targets
+        self._preprocessing, self._augment = preprocessing, augment
+        self._labels = targets.numpy()
+        self._fingerprint = checksum(images.numpy(), self._labels)
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def read(self, request: Request) -> tuple[Tensor, Tensor]:
+        rows = to_device(torch.from_numpy(request.indices), self._images.device)
+        return self._preprocessing.fit(self._images.index_select(0, rows)), self._targets.index_select(
+            0, rows
+        )
+
+    def finish(self, batch: tuple[Tensor, Tensor], request: Request) -> tuple[Tensor, Tensor]:
+        return self._augment(batch[0], request.seeds, self._preprocessing), batch[1]
+
+    def fingerprint(self) -> str:
+        return self._fingerprint
+
+    def labels(self) -> Indices:
+        return self._labels
+
+    def keep_on(self, device: torch.device) -> None:
+        if device.type != "cuda" or self._images.shape[-2:] != self._preprocessing.size:
+            return  # only the CPU resizes uint8
+        if self._images.nbytes < _SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0]:
+            self._images, self._targets = self._images.to(device), self._targets.to(device)

@@ -1,0 +1,53 @@
+"""What the data knows. Components ask for these facts by name, and weights files keep them."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from trainkit.data.preprocessing import Preprocessing
+
+IGNORED = -100
+"""The target of a pixel or sample that counts for nothing; also the default of torch's losses."""
+
+
+@dataclass(frozen=True)
+class DataInfo:
+    classes: list[str] | None = None
+    class_counts: list[int] | None = None
+    """Training targets of each class: samples, or pixels for masks."""
+    multi_label: bool = False
+    input_shape: tuple[int, ...] | None = None
+    preprocessing: Preprocessing | None = None
+    mask_values: list[list[int]] | None = None
+    """For each class, the mask values that stand for it; predictions are written in the first."""
+    mask_colors: dict[int, int] | None = None
+    """The 0xRRGGBB colour of each value, where masks have a palette or are in colour."""
+    mask_mode: str | None = None
+    """`grey`, `palette` or `colour`."""
+    fingerprint: str | None = None
+    """Identifies the files as a whole, however they were split."""
+
+    def facts(self) -> dict[str, Any]:
+        """Arguments for a component whose signature names them. Unknown facts are left out."""
+        channels = self.preprocessing.channels if self.preprocessing else (self.input_shape or [None])[0]
+        facts = {
+            "num_classes": len(self.classes) if self.classes else None,
+            "classes": self.classes,
+            "class_counts": self.class_counts,
+            "multi_label": self.multi_label,
+            "input_shape": self.input_shape,
+            "preprocessing": self.preprocessing,
+            "in_channels": channels,
+        }
+        return {name: value for name, value in facts.items() if value is not None}
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "DataInfo":
+        values = {field.name: stored[field.name] for field in dataclasses.fields(cls) if field.name in stored}
+        if values.get("preprocessing"):
+            values["preprocessing"] = Preprocessing(**values["preprocessing"])
+        return cls(**values)

@@ -1,0 +1,69 @@
+"""From a decoded image to a model's input. Evaluation and prediction share this code, and so agree."""
+
+import functools
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    channels: int
+    mean: tuple[float, ...]
+    """With `std`, for pixel values scaled to [0, 1]."""
+    std: tuple[float, ...]
+    size: tuple[int, int] | None = None
+    """Height and width of the model's input. None keeps each image's shape."""
+    resize: int | None = None
+    """Shorter side before `size` is cropped from the centre. None stretches the whole image to `size`."""
+    resolution: int | None = None
+    """An image with a longer shorter side is reduced to this before anything else."""
+    interpolation: str = "bilinear"
+
+    def reduce(self, image: Tensor) -> Tensor:
+        if self.resolution is None or min(image.shape[-2:]) <= self.resolution:
+            return image
+        return resize(image, _with_shorter_side(image, self.resolution), self.interpolation)
+
+    def fit(self, image: Tensor) -> Tensor:
+        """Bring a reduced uint8 image, or a batch of them, to `size`."""
+        if self.size is None:
+            return image
+        if self.resize is None:
+            return resize(image, self.size, self.interpolation)
+        image = resize(image, _with_shorter_side(image, self.resize), self.interpolation)
+        height, width = self.size
+        top, left = round((image.shape[-2] - height) / 2), round((image.shape[-1] - width) / 2)
+        return image[..., top : top + height, left : left + width]
+
+    def normalize(self, images: Tensor) -> Tensor:
+        """Pixel values from 0 to 255 to the model's floats. A float input is overwritten."""
+        scale, shift = _affine(tuple(self.mean), tuple(self.std), images.device)
+        return images.to(torch.float32, memory_format=torch.contiguous_format).mul_(scale).add_(shift)
+
+    def to_pixels(self, inputs: Tensor) -> Tensor:
+        scale, shift = _affine(tuple(self.mean), tuple(self.std), inputs.device)
+        return ((inputs - shift) / scale).round().clamp(0, 255).to(torch.uint8)
+
+
+def resize(images: Tensor, size: tuple[int, int], interpolation: str = "bilinear") -> Tensor:
+    """Antialiased resize of an image or a batch. torch has a vectorised kernel for uint8."""
+    if images.shape[-2:] == tuple(size):
+        return images
+    batch = images if images.ndim == 4 else images.permute(1, 2, 0)[None].permute(0, 3, 1, 2)
+    resized = F.interpolate(batch, size=tuple(size), mode=interpolation, antialias=True)
+    return resized if images.ndim == 4 else resized[0]
+
+
+def _with_shorter_side(image: Tensor, side: int) -> tuple[int, int]:
+    height, width = image.shape[-2:]
+    return (side, side * width // height) if height <= width else (side * height // width, side)
+
+
+@functools.cache
+def _affine(mean: tuple[float, ...], std: tuple[float, ...], device: torch.device) -> tuple[Tensor, Tensor]:
+    with torch.inference_mode(False):
+        means, stds = (torch.tensor(values, device=device).view(-1, 1, 1) for values in (mean, std))
+        return 1 / (255 * stds), -means / stds

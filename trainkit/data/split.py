@@ -1,0 +1,69 @@
+"""The contract between a set of samples and the loop."""
+
+import zlib
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from trainkit.foundations.seeds import Seeds
+
+Indices = NDArray[np.int64]
+
+
+class Request(NamedTuple):
+    """Samples to read. All randomness in a sample comes from its seed."""
+
+    indices: Indices
+    seeds: Seeds
+
+    def cut(self, span: slice) -> "Request":
+        return Request(self.indices[span], self.seeds[span])
+
+
+class Part(NamedTuple):
+    """A batch on the device: one rank's micro-batch in training, a whole batch in evaluation."""
+
+    batch: Any
+    indices: Indices
+
+
+class Split(ABC):
+    """Samples that are read a batch at a time."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, request: Request) -> Any:
+        """Make the batch. May run in a loader worker."""
+
+    def finish(self, batch: Any, request: Request) -> Any:
+        """Work on the batch once it is on the training device."""
+        return batch
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Changes when the samples do, but not when they move."""
+
+    def name(self, index: int) -> str:
+        """What to call a sample in messages and reports."""
+        return f"#{index}"
+
+    def labels(self) -> Indices | None:
+        """The class of each sample, where that is known without reading them."""
+        return None
+
+    def keep_on(self, device: torch.device) -> None:  # noqa: B027
+        """Move all samples to `device`, if they are few enough."""
+
+
+def checksum(*arrays: NDArray[Any], most_bytes: int = 1 << 26) -> str:
+    """Of the shapes and contents. From an array above `most_bytes`, evenly spaced rows are taken."""
+    value = 0
+    for array in arrays:
+        rows = np.atleast_1d(array)[:: 1 + array.nbytes // most_bytes]
+        value = zlib.crc32(np.ascontiguousarray(rows).data, zlib.crc32(str(array.shape).encode(), value))
+    return f"{value:08x}"

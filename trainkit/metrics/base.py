@@ -1,0 +1,91 @@
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trainkit.foundations.errors import UsageError, listing
+from trainkit.foundations.nested import leaves, tensors_in
+
+
+class Record(dict[str, Any]):
+    """An evaluation batch and its outputs. Nested values are found by dotted key, as `meta.path`.
+
+    The items of a tuple batch are called `input`, `target` and `meta`.
+    """
+
+    @classmethod
+    def of(cls, batch: Any, outputs: Mapping[str, Any]) -> "Record":
+        if not isinstance(batch, Mapping):
+            items = batch if isinstance(batch, list | tuple) else [batch]
+            names = ["input", "target", "meta", *map(str, range(3, len(items)))]
+            batch = dict(zip(names, items, strict=False))
+        return cls({**batch, **outputs})
+
+    def __missing__(self, key: str) -> Any:
+        value: Any = self
+        for name in key.split("."):
+            if isinstance(value, Mapping) and name in value:
+                value = value[name]
+            elif isinstance(value, list | tuple) and name.isdigit() and int(name) < len(value):
+                value = value[int(name)]
+            else:
+                present = listing((name for name, _ in leaves(self)), most=30)
+                raise UsageError(f"There is no {key!r} in the batch or its outputs. Present: {present}.")
+        return value
+
+
+class Metric(ABC):
+    """Every evaluation works on its own deep copy, so there is nothing to reset."""
+
+    @abstractmethod
+    def update(self, record: Record) -> None:
+        """Take in one batch. The built-in tasks provide `prediction` and `target`."""
+
+    @abstractmethod
+    def state_dict(self) -> Any:
+        """What this rank has seen, as tensors and plain values. It may have seen nothing."""
+
+    @abstractmethod
+    def merge(self, state: Any) -> None:
+        """Add one rank's state, whose tensors are on the CPU."""
+
+    @abstractmethod
+    def compute(self) -> Mapping[str, Any]:
+        """Values by name. Numbers are logged; anything else is kept for tables and the report."""
+
+
+class SummedMetric(Metric):
+    """A metric that is a function of sums over the samples."""
+
+    totals: dict[str, Tensor]
+
+    def __init__(self) -> None:
+        self.totals = {}
+
+    @abstractmethod
+    def measure(self, prediction: Any, target: Any) -> Mapping[str, Tensor]:
+        """The sums for one batch."""
+
+    def update(self, record: Record) -> None:
+        self.merge(self.measure(record["prediction"], record["target"]))
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return self.totals
+
+    def merge(self, state: Mapping[str, Tensor]) -> None:
+        for name, amount in state.items():
+            self.totals[name] = self.totals.get(name, 0) + widen(amount)
+
+
+def widen(tensor: Tensor) -> Tensor:
+    """Sum floats in double precision, so that the order of the batches hardly matters."""
+    if not tensor.is_floating_point():
+        return tensor
+    return tensor.to(torch.float32 if tensor.is_mps else torch.float64)
+
+
+def sample_count(values: Any) -> Tensor:
+    first = tensors_in(values)[0]
+    return torch.full((), len(first), device=first.device)

@@ -1,0 +1,156 @@
+"""Metrics of class scores (N×C×...) or labels (N×...) against labels. Negative targets are ignored."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trainkit.foundations.arguments import BelowOne, PositiveInt
+from trainkit.metrics.base import Record, SummedMetric
+
+
+class Accuracy(SummedMetric):
+    """The share of targets among the best-scored classes.
+
+    Args:
+        top_k: How many classes count as a hit. Logged as `accuracy` for 1, otherwise as `top5` and so on.
+    """
+
+    def __init__(self, top_k: PositiveInt = 1) -> None:
+        super().__init__()
+        self.top_k = top_k
+
+    def measure(self, prediction: Tensor, target: Tensor) -> dict[str, Tensor]:
+        if self.top_k == 1:
+            prediction, target = _labels(prediction, target)
+            hits = prediction == target
+        else:
+            target = _labels(prediction, target)[1]
+            hits = prediction.topk(min(self.top_k, prediction.shape[1]), dim=1).indices == target[:, None]
+        return {"hits": hits.sum(), "targets": (target >= 0).sum()}
+
+    def compute(self) -> dict[str, float]:
+        name = "accuracy" if self.top_k == 1 else f"top{self.top_k}"
+        return {name: _ratio(self.totals["hits"], self.totals["targets"]).item()}
+
+
+class _ByClass(SummedMetric):
+    def __init__(self, classes: Sequence[str]) -> None:
+        super().__init__()
+        self.classes = list(classes)
+
+    def update(self, record: Record) -> None:
+        for prediction, target in _each_size(record["prediction"], record["target"]):
+            self.merge(self.measure(*_labels(prediction, target)))
+
+    def measure(self, prediction: Tensor, target: Tensor) -> Mapping[str, Tensor]:
+        size, counted = len(self.classes), target >= 0
+        return {
+            "hits": _histogram(target, counted & (prediction == target), size),
+            "predicted": _histogram(prediction, counted, size),
+            "actual": _histogram(target, counted, size),
+        }
+
+    def scores(self) -> dict[str, Tensor]:
+        """NaN where a class was neither present nor predicted."""
+        hits, predicted, actual = (self.totals[name] for name in ("hits", "predicted", "actual"))
+        return {
+            "precision": _ratio(hits, predicted),
+            "recall": _ratio(hits, actual),
+            "f1": _ratio(2 * hits, predicted + actual),
+            "iou": _ratio(hits, predicted + actual - hits),
+            "count": actual,
+        }
+
+    def table(self, *columns: str) -> dict[str, list[Any]]:
+        scores = self.scores()
+        return {"class": self.classes, **{name: scores[name].tolist() for name in (*columns, "count")}}
+
+
+class F1(_ByClass):
+    """Macro F1: the mean over the classes that occur or are predicted. Also gives the per-class table."""
+
+    def compute(self) -> dict[str, Any]:
+        return {
+            "f1": self.scores()["f1"].nanmean().item(),
+            "per_class": self.table("precision", "recall", "f1"),
+        }
+
+
+class MultiLabel(F1):
+    """For one logit per label: macro F1, and the share of samples with every label right as `accuracy`.
+
+    Args:
+        threshold: The probability above which a label is predicted.
+    """
+
+    def __init__(self, classes: Sequence[str], threshold: BelowOne = 0.5) -> None:
+        super().__init__(classes)
+        self.threshold = threshold
+
+    def update(self, record: Record) -> None:
+        predicted, actual = record["prediction"].float().sigmoid() > self.threshold, record["target"] > 0.5
+        exact = (predicted == actual).all(1)
+        by_label = {"hits": predicted & actual, "predicted": predicted, "actual": actual}
+        self.merge({name: flags.sum(0) for name, flags in by_label.items()})
+        self.merge({"exact": exact.sum(), "samples": torch.ones_like(exact).sum()})
+
+    def compute(self) -> dict[str, Any]:
+        return {"accuracy": _ratio(self.totals["exact"], self.totals["samples"]).item(), **super().compute()}
+
+
+class Confusion(_ByClass):
+    """The confusion matrix, kept as [actual, predicted, count] for each cell that is not empty."""
+
+    def measure(self, prediction: Tensor, target: Tensor) -> Mapping[str, Tensor]:
+        size = len(self.classes)
+        return {"cells": _histogram(target * size + prediction, target >= 0, size * size)}
+
+    def matrix(self) -> Tensor:
+        return self.totals["cells"].view(len(self.classes), -1)
+
+    def compute(self) -> dict[str, Any]:
+        filled = self.matrix().nonzero()
+        return {"confusion": torch.cat([filled, self.matrix()[tuple(filled.T)][:, None]], dim=1).tolist()}
+
+
+class IoU(Confusion):
+    """Pixel accuracy, mean IoU and each class's IoU, from one confusion matrix over the whole split."""
+
+    def compute(self) -> dict[str, Any]:
+        matrix = self.matrix()
+        self.totals |= {"hits": matrix.diagonal(), "predicted": matrix.sum(0), "actual": matrix.sum(1)}
+        iou = self.scores()["iou"]
+        return {
+            "miou": iou.nanmean().item(),
+            "pixel_accuracy": _ratio(matrix.trace(), matrix.sum()).item(),
+            **{f"iou/{name}": value for name, value in zip(self.classes, iou.tolist(), strict=True)},
+            "per_class": self.table("iou", "precision", "recall"),
+            **super().compute(),
+        }
+
+
+def _each_size(prediction: Any, target: Any) -> Iterator[tuple[Tensor, Tensor]]:
+    """Images of different sizes come as lists."""
+    yield from (
+        zip(prediction, target, strict=True) if isinstance(prediction, list) else [(prediction, target)]
+    )
+
+
+def _labels(prediction: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    if not prediction.is_floating_point():
+        return prediction.long(), target.long()
+    if prediction.numel() == len(prediction):  # one logit for two classes
+        return (prediction.flatten() > 0).long(), target.flatten().round().long()
+    return prediction.argmax(1), target.argmax(1) if target.shape == prediction.shape else target.long()
+
+
+def _histogram(values: Tensor, counted: Tensor, size: int) -> Tensor:
+    """Unlike `bincount`, this never makes the host wait for the device."""
+    bins = torch.zeros(size, dtype=torch.int64, device=values.device)
+    return bins.scatter_add_(0, (values * counted).flatten(), counted.flatten().long())
+
+
+def _ratio(part: Tensor, whole: Tensor) -> Tensor:
+    return part.cpu().double() / whole.cpu().double()

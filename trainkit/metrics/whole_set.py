@@ -1,0 +1,133 @@
+"""Metrics that need every sample at once."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainkit.foundations.errors import UsageError
+from trainkit.foundations.nested import leaves
+from trainkit.metrics.base import Metric, Record
+
+
+class Collection(Metric):
+    """Keeps the values under some dotted keys, on the CPU, and gives them back in data-set order."""
+
+    def __init__(self, keys: Sequence[str]) -> None:
+        self.keys = list(keys)
+        self.batches: list[dict[str, Any]] = []
+
+    def update(self, record: Record) -> None:
+        columns = {"index": record["index"]}
+        for key in self.keys:
+            value = record[key]
+            columns |= dict(leaves(value, key)) if isinstance(value, Mapping) else {key: value}
+        for key, column in columns.items():
+            if (
+                getattr(column, "ndim", 1) == 0
+                or not hasattr(column, "__len__")
+                or len(column) != len(columns["index"])
+            ):
+                raise UsageError(f"Cannot collect {key!r}: it does not have one entry for each sample.")
+        self.batches.append({key: _keep(column) for key, column in columns.items()})
+
+    def state_dict(self) -> list[dict[str, Any]]:
+        return self.batches
+
+    def merge(self, state: list[dict[str, Any]]) -> None:
+        self.batches += state
+
+    def columns(self) -> dict[str, Any]:
+        """A tensor for each key, or a list where the samples are not tensors of one shape."""
+        order = torch.cat([batch["index"] for batch in self.batches]).argsort(stable=True)
+        joined: dict[str, Any] = {}
+        for key in self.batches[0]:
+            pieces = [batch[key] for batch in self.batches]
+            if all(isinstance(piece, Tensor) and piece.shape[1:] == pieces[0].shape[1:] for piece in pieces):
+                joined[key] = torch.cat(pieces)[order]
+            else:
+                rows = [row for piece in pieces for row in piece]
+                joined[key] = [rows[position] for position in order.tolist()]
+        return joined
+
+    def compute(self) -> Mapping[str, Any]:
+        return {}
+
+
+class WholeSet(Collection):
+    """Calls a function once, on values gathered from the whole split in data-set order.
+
+    Args:
+        function: Takes one argument for each key; returns a number, or numbers by name.
+        keys: Dotted keys into the batch and its outputs, such as `meta.path`.
+        name: What a single number is logged as. By default, the function's name.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        keys: Sequence[str] = ("prediction", "target"),
+        name: str | None = None,
+    ) -> None:
+        super().__init__(keys)
+        self.function, self.name = function, name or name_of(function)
+
+    def compute(self) -> Mapping[str, Any]:
+        columns = self.columns()
+
+        def argument(key: str) -> Any:
+            nested = {
+                name.removeprefix(f"{key}."): columns[name] for name in columns if name.startswith(f"{key}.")
+            }
+            return columns.get(key, nested)
+
+        result = self.function(*map(argument, self.keys))
+        return result if isinstance(result, Mapping) else {self.name: result}
+
+
+class RocAuc(WholeSet):
+    """Area under the ROC curve. With several classes or labels, the mean of each against the rest."""
+
+    def __init__(self) -> None:
+        super().__init__(lambda *columns: _mean_over_classes("roc_auc_score", *columns), name="roc_auc")
+
+
+class AveragePrecision(WholeSet):
+    """Average precision. With several classes or labels, the mean of each against the rest."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            lambda *columns: _mean_over_classes("average_precision_score", *columns), name="average_precision"
+        )
+
+
+def name_of(function: Any) -> str:
+    function = getattr(function, "func", function)
+    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
+
+
+def _keep(column: Any) -> Any:
+    if isinstance(column, Tensor):
+        return (column.float() if column.dtype in (torch.bfloat16, torch.float16) else column).detach().cpu()
+    return [_keep(row) if isinstance(row, Tensor) else row for row in column]
+
+
+def _mean_over_classes(score: str, logits: Tensor, target: Tensor) -> float:
+    """Classes that are always or never present have no score, and are left out."""
+    from sklearn import metrics
+
+    logits = logits.double().reshape(len(logits), -1)
+    if target.numel() == logits.numel():
+        scores, truth = logits.numpy(), target.reshape(logits.shape).numpy() > 0.5
+    else:
+        scores, truth = logits.softmax(1).numpy(), target.numpy().reshape(-1, 1) == np.arange(logits.shape[1])
+        if logits.shape[1] == 2:
+            scores, truth = scores[:, 1:], truth[:, 1:]
+    if not np.isfinite(scores).all():
+        return math.nan
+    defined = np.flatnonzero(truth.any(0) & ~truth.all(0))
+    values = [getattr(metrics, score)(truth[:, column], scores[:, column]) for column in defined]
+    return float(np.mean(values)) if values else math.nan

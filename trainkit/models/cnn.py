@@ -1,0 +1,65 @@
+from collections.abc import Sequence
+from typing import Literal
+
+from torch import Tensor, nn
+
+from trainkit.foundations.arguments import BelowOne, Count, PositiveInt
+from trainkit.foundations.errors import UsageError
+
+
+class CNN(nn.Module):
+    """A small convolutional classifier with BatchNorm and dropout.
+
+    Args:
+        channels: Width of each 3×3 convolution.
+        pool_after: The convolutions, counted from 1, after which the image is halved.
+        grid: The last feature map is averaged down to at most this many cells a side.
+        hidden: Width of a dense layer before the output; 0 for none.
+        dropout: Probability of dropping an input of the output layer.
+        activation: The non-linearity.
+    """
+
+    channels_last = True
+
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        num_classes: PositiveInt,
+        channels: Sequence[PositiveInt] = (16, 32, 32, 64),
+        pool_after: Sequence[PositiveInt] = (1, 3),
+        grid: PositiveInt = 8,
+        hidden: Count = 0,
+        dropout: BelowOne = 0.1,
+        activation: Literal["relu", "gelu"] = "relu",
+    ) -> None:
+        super().__init__()
+        if len(input_shape) != 3:
+            raise UsageError(f"model=cnn takes images (C×H×W), not {tuple(input_shape)}. Try model=mlp.")
+        if max(pool_after, default=0) > len(channels):
+            raise UsageError(
+                f"model.pool_after names layer {max(pool_after)}, but there are {len(channels)}."
+            )
+        depth, height, width = input_shape
+        activate = nn.GELU if activation == "gelu" else lambda: nn.ReLU(inplace=True)
+        layers: list[nn.Module] = []
+        for number, next_depth in enumerate(channels, start=1):
+            layers.append(nn.Conv2d(depth, next_depth, 3, padding=1, bias=False))
+            if number in pool_after and min(height, width) > 1:
+                # Pooling first leaves BatchNorm and the activation a quarter of the work.
+                layers.append(nn.MaxPool2d(2))
+                height, width = height // 2, width // 2
+            layers += [nn.BatchNorm2d(next_depth), activate()]
+            depth = next_depth
+        if max(height, width) > grid:
+            height, width = min(height, grid), min(width, grid)
+            layers.append(nn.AdaptiveAvgPool2d((height, width)))
+        features = depth * height * width
+        layers.append(nn.Flatten())
+        if hidden:
+            layers += [nn.Linear(features, hidden, bias=False), nn.BatchNorm1d(hidden), activate()]
+        self.backbone = nn.Sequential(*layers)
+        self.dropout = nn.Dropout(dropout)
+        self.head = nn.Linear(hidden or features, num_classes)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.dropout(self.backbone(images)))

@@ -1,0 +1,91 @@
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from trainkit.foundations.errors import UsageError, nearest
+from trainkit.foundations.tensor_files import read_state_dict
+from trainkit.models.transfer import downloading, transfer
+
+
+def timm_model(
+    num_classes: int,
+    in_channels: int = 3,
+    input_shape: tuple[int, ...] | None = None,
+    restoring: bool = False,
+    name: str = "resnet18.a1_in1k",
+    pretrained: bool = True,
+    weights: str | None = None,
+    options: dict[str, Any] | None = None,
+) -> nn.Module:
+    """Any timm classifier, with a head for the data's classes.
+
+    Args:
+        name: timm's name for the model, with or without a weights tag.
+        pretrained: Start from the published weights, and use their preprocessing.
+        weights: A local file with those weights, instead of a download.
+        options: Further arguments of `timm.create_model`, such as `drop_path_rate`.
+    """
+    sized = {"img_size": tuple(input_shape[1:])} if input_shape and _config(name).fixed_input_size else {}
+    if restoring:
+        pretrained, weights = False, None
+    model = create(
+        name, pretrained, weights, num_classes=num_classes, in_chans=in_channels, **sized | (options or {})
+    )
+    model.channels_last = True  # type: ignore[assignment]
+    return model
+
+
+def expected_input(name: str = "resnet18.a1_in1k", **_others: Any) -> dict[str, Any]:
+    """The preprocessing that the published weights were trained with."""
+    config = _config(name)
+    return {
+        "image_size": config.input_size[-1],
+        "crop_fraction": min(config.crop_pct, 1.0),
+        "interpolation": "bicubic" if config.interpolation == "bicubic" else "bilinear",
+        "mean": config.mean,
+        "std": config.std,
+    }
+
+
+timm_model.expected_input = expected_input  # type: ignore[attr-defined]
+
+
+def create(name: str, pretrained: bool, weights: str | None, **arguments: Any) -> nn.Module:
+    import timm
+
+    config = _config(name)
+    try:
+        model = timm.create_model(name, **arguments) if not (pretrained or weights) else None
+        if weights:
+            state = read_state_dict(Path(weights).expanduser())
+            # Given as the model's own weights, so that timm adapts the head and the input channels.
+            overlay = {"state_dict": state, "custom_load": False}
+            model = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **arguments)
+    except TypeError as error:
+        raise UsageError(f"model.options: {name} does not take these: {error}") from None
+    except (RuntimeError, KeyError) as error:
+        if weights:
+            transfer(timm.create_model(name), state, f"model.weights={weights}")
+        raise UsageError(f"Cannot build {name}: {' '.join(str(error).split())[:300]}") from None
+    if model is not None:
+        return model
+    if not config.has_weights:
+        raise UsageError(f"timm has no weights for {name}. Set model.pretrained=false.")
+    create(name, False, None, **arguments)  # so that a wrong option is not reported as a failed download
+    with downloading(name):
+        return timm.create_model(name, pretrained=True, **arguments)
+
+
+def _config(name: str) -> Any:
+    import timm
+
+    if timm.is_model(name):
+        try:
+            return timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+        except RuntimeError:  # an unknown tag
+            pass
+    match = nearest(name, timm.list_models() + timm.list_pretrained())
+    raise UsageError(
+        f"model.name: timm has no model {name!r}." + (f" Did you mean {match}?" if match else "")
+    )

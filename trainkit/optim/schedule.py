@@ -1,0 +1,90 @@
+"""Sets each group's learning rate, as a function of the step."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from trainkit.foundations import registry
+from trainkit.foundations.arguments import Fraction
+from trainkit.foundations.errors import UsageError
+from trainkit.foundations.intervals import Interval, Length
+from trainkit.foundations.sections import split_options
+from trainkit.optim.curves import Progress
+from trainkit.optim.torch_scheduler import TorchScheduler, is_scheduler
+
+
+@dataclass(kw_only=True)
+class Timing:
+    """Options that every schedule has.
+
+    Args:
+        warmup: How long the rate takes to rise, as 2epochs or 500steps; null for no warm-up.
+        warmup_factor: What the rate is multiplied by at the first step.
+        per_epoch: Hold the value from each epoch's start. A torch scheduler is then stepped by epoch.
+    """
+
+    warmup: Length | None = None
+    warmup_factor: Fraction = 0.01
+    per_epoch: bool = False
+
+
+class Schedule:
+    """A curve and its warm-up: `Schedule("cosine", warmup="1epochs")`.
+
+    `target` is a registered name, a `torch.optim.lr_scheduler` class, or a class whose instances map
+    a `Progress` to a factor. `options` are its arguments and `Timing`'s.
+    """
+
+    def __init__(self, target: str | Callable[..., Any] = "constant", **options: Any) -> None:
+        self._target = (
+            registry.resolve("schedule", target, "schedule._target_") if isinstance(target, str) else target
+        )
+        shared, self._options = split_options(
+            options, Timing, self._target, "schedule", supplied=("optimizer",)
+        )
+        self._timing = Timing(**shared)
+        self._curve: Any = None if is_scheduler(self._target) else self._target(**self._options)
+
+    def bind(self, optimizer: torch.optim.Optimizer, total_steps: int, steps_per_epoch: int) -> None:
+        """Take the groups' current rates as the ones to multiply."""
+        self._optimizer, self._total, self._epoch = optimizer, total_steps, steps_per_epoch
+        self.base_rates = [float(group["lr"]) for group in optimizer.param_groups]
+        self._warmup = Interval.parse(self._timing.warmup or "0steps").steps(steps_per_epoch)
+        if is_scheduler(self._target):
+            if not any(self.base_rates):
+                raise UsageError("A torch scheduler needs optimizer.lr above 0.")
+            self._curve = TorchScheduler(self._target, self._options, next(filter(None, self.base_rates)))
+
+    def factor(self, steps_done: int) -> float:
+        if self._timing.per_epoch:
+            steps_done -= steps_done % self._epoch
+        if isinstance(self._curve, TorchScheduler):
+            factor = self._curve.factor(steps_done // self._epoch if self._timing.per_epoch else steps_done)
+        else:
+            factor = self._curve(Progress(steps_done / self._total, steps_done / self._epoch))
+        if steps_done < self._warmup:
+            done = steps_done / self._warmup
+            factor *= self._timing.warmup_factor * (1 - done) + done
+        return factor
+
+    def apply(self, steps_done: int) -> None:
+        factor = self.factor(steps_done)
+        for group, rate in zip(self._optimizer.param_groups, self.base_rates, strict=True):
+            group["lr"] = rate * factor
+            if isinstance(self._curve, TorchScheduler):
+                self._curve.set_momentum(group)
+
+    def observe(self, score: float) -> None:
+        """Tell a curve that follows the monitor its value, signed so that higher is better."""
+        if hasattr(self._curve, "observe"):
+            self._curve.observe(score)
+
+    def state_dict(self) -> dict[str, Any]:
+        has_state = hasattr(self._curve, "state_dict")
+        return {type(self._curve).__name__: self._curve.state_dict()} if has_state else {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if type(self._curve).__name__ in state:
+            self._curve.load_state_dict(state[type(self._curve).__name__])

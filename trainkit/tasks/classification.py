@@ -1,0 +1,132 @@
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from trainkit.data.preprocessing import Preprocessing
+from trainkit.foundations.arguments import BelowOne, NonNegative
+from trainkit.foundations.errors import UsageError
+from trainkit.metrics.adapters import Metrics, as_metrics
+from trainkit.metrics.base import Metric, Record
+from trainkit.metrics.classification import F1, Accuracy, Confusion, MultiLabel
+from trainkit.metrics.whole_set import AveragePrecision
+from trainkit.tasks import pictures
+from trainkit.tasks.base import StepOutput, Task, batch_scores
+from trainkit.tasks.class_weights import ClassWeights, weight_tensor
+from trainkit.tasks.mistakes import ConfidentMistakes
+from trainkit.tasks.mixing import mix
+
+_MOST_CLASSES_IN_A_MATRIX = 2000
+_NO_SUCH_LABEL = -(2**62)  # every sample counts here, so torch must not pass over the label -100
+
+
+class Classification(Task):
+    """Cross-entropy on (input, label) batches; binary cross-entropy when the data is multi-label.
+
+    Args:
+        label_smoothing: Share of each training target that is spread over all classes.
+        class_weights: One weight for each class; or `balanced` (inverse frequency), or `sqrt` of that.
+        mixup: Mixup's alpha; 0 turns it off.
+        cutmix: CutMix's alpha; 0 turns it off. With both, each batch gets one of the two.
+        metrics: More metrics, beside accuracy, top-5 and macro F1.
+        train_metrics: Also log accuracy, and those further metrics, on training batches.
+    """
+
+    weight: Tensor | None
+
+    def __init__(
+        self,
+        classes: Sequence[str] | None = None,
+        class_counts: Sequence[int] | None = None,
+        multi_label: bool = False,
+        preprocessing: Preprocessing | None = None,
+        label_smoothing: BelowOne = 0.0,
+        class_weights: ClassWeights = None,
+        mixup: NonNegative = 0.0,
+        cutmix: NonNegative = 0.0,
+        metrics: Metrics = (),
+        train_metrics: bool = False,
+    ) -> None:
+        super().__init__()
+        self.classes, self.multi_label, self.preprocessing = classes, multi_label, preprocessing
+        self.label_smoothing, self.mixup, self.cutmix = label_smoothing, mixup, cutmix
+        self.monitor = "val/average_precision" if multi_label else "val/accuracy"
+        self.register_buffer("weight", weight_tensor(class_weights, classes, class_counts), persistent=False)
+        self._scored = [
+            MultiLabel(classes or ()) if multi_label else Accuracy(),
+            *as_metrics(metrics, classes),
+        ]
+        self._train_metrics = train_metrics
+
+    def train_step(self, model: Any, batch: Any) -> StepOutput:
+        inputs, target = _unpack(batch)
+        kept = 1.0
+        if self.mixup or self.cutmix:
+            inputs, kept = mix(inputs, self.mixup, self.cutmix)
+        logits = model(inputs)
+        loss = self._loss(logits, target, self.label_smoothing)
+        if kept < 1:
+            loss = kept * loss + (1 - kept) * self._loss(logits, target.flip(0), self.label_smoothing)
+        if self._train_metrics:
+            return {"loss": loss, **batch_scores(self._scored, batch, logits, target)}
+        return loss
+
+    def eval_step(self, model: Any, batch: Any) -> StepOutput:
+        inputs, target = _unpack(batch)
+        logits = model(inputs)
+        return {"loss": self._loss(logits, target, smoothing=0.0), "prediction": logits, "target": target}
+
+    def count_targets(self, model: Any, batch: Any) -> Tensor | None:
+        if self.weight is None or self.multi_label or batch[1].is_floating_point():
+            return None
+        return self.weight[batch[1]].sum()
+
+    def metrics(self) -> list[Metric]:
+        if self.multi_label:
+            return [*self._scored, AveragePrecision()]
+        metrics = list(self._scored)
+        if self.classes is None or len(self.classes) > 5:
+            metrics.append(Accuracy(top_k=5))
+        if self.classes:
+            metrics += [F1(self.classes), ConfidentMistakes(self.classes, self.preprocessing)]
+            metrics += [Confusion(self.classes)] if len(self.classes) <= _MOST_CLASSES_IN_A_MATRIX else []
+        return metrics
+
+    def draw(self, record: Record) -> Mapping[str, Tensor]:
+        if not pictures.are_images(record["input"]) or record["target"].ndim != 1:
+            return {}
+        images = pictures.thumbnails(record["input"][:16], self.preprocessing, longest=96)
+        names = self.classes or range(record["prediction"].shape[1])
+        pairs = zip(record["prediction"][:16].argmax(1).tolist(), record["target"][:16].tolist(), strict=True)
+        captions = [
+            (str(names[a]), "darkgreen") if a == b else (f"{names[a]} ({names[b]})", "red") for a, b in pairs
+        ]
+        return {"predictions": pictures.grid(list(images), columns=8, captions=captions)}
+
+    def _loss(self, logits: Any, target: Tensor, smoothing: float) -> Tensor:
+        if (
+            not isinstance(logits, Tensor)
+            or logits.ndim != 2
+            or logits.shape[1] != len(self.classes or logits[0])
+        ):
+            found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else type(logits).__name__
+            raise UsageError(
+                f"task=classification needs the model to return N×{len(self.classes or ()) or 'C'} class scores, "
+                f"not {found}. Correct the model, or choose another task."
+            )
+        if self.multi_label:
+            return F.binary_cross_entropy_with_logits(
+                logits, target * (1 - smoothing) + smoothing / 2, self.weight
+            )
+        return F.cross_entropy(
+            logits, target, self.weight, ignore_index=_NO_SUCH_LABEL, label_smoothing=smoothing
+        )
+
+
+def _unpack(batch: Any) -> tuple[Any, Tensor]:
+    if not isinstance(batch, list | tuple) or len(batch) < 2 or not isinstance(batch[1], Tensor):
+        raise UsageError(
+            "task=classification needs (input, label) samples. For other forms, use task=supervised."
+        )
+    return batch[0], batch[1]

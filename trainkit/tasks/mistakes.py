@@ -1,0 +1,116 @@
+"""The samples that the model gets most wrong, with small pictures, for the report."""
+
+import base64
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trainkit.data.preprocessing import Preprocessing
+from trainkit.metrics.base import Metric, Record
+from trainkit.tasks import pictures
+
+
+class ConfidentMistakes(Metric):
+    """Wrong predictions, most confident first."""
+
+    KEPT = 24
+
+    def __init__(self, classes: Sequence[str], preprocessing: Preprocessing | None) -> None:
+        self.classes, self.preprocessing = classes, preprocessing
+        self.worst: dict[str, Tensor] = {}
+
+    def update(self, record: Record) -> None:
+        confidence, predicted = record["prediction"].float().softmax(1).max(1)
+        target = record["target"]
+        if target.ndim != 1:
+            return
+        score, rows = (confidence * (predicted != target)).topk(min(self.KEPT, len(target)))
+        index = record["index"].to(rows.device, non_blocking=True)
+        found = {"score": score, "index": index[rows], "predicted": predicted[rows], "actual": target[rows]}
+        if pictures.are_images(record.get("input")):
+            found["picture"] = pictures.thumbnails(record["input"][rows], self.preprocessing, longest=128)
+        self.merge(found)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return self.worst
+
+    def merge(self, state: dict[str, Tensor]) -> None:
+        if self.worst and state:
+            alike = [
+                key
+                for key in self.worst
+                if key in state and state[key].shape[1:] == self.worst[key].shape[1:]
+            ]
+            state = {key: torch.cat([self.worst[key], state[key]]) for key in alike}
+        if state:
+            rows = state["score"].argsort(descending=True, stable=True)[: self.KEPT]
+            self.worst = {key: column[rows] for key, column in state.items()}
+
+    def compute(self) -> dict[str, Any]:
+        worst = self.worst
+        return {
+            "mistakes": [
+                {
+                    "index": int(worst["index"][row]),
+                    "actual": self.classes[int(worst["actual"][row])],
+                    "predicted": self.classes[int(worst["predicted"][row])],
+                    "confidence": float(score),
+                    "pictures": [_embedded(worst["picture"][row])] if "picture" in worst else [],
+                }
+                for row, score in enumerate(worst.get("score", []))
+                if score > 0
+            ]
+        }
+
+
+class WorstMasks(Metric):
+    """The images with the lowest pixel accuracy."""
+
+    KEPT = 6
+
+    def __init__(self, classes: Sequence[str], preprocessing: Preprocessing | None) -> None:
+        self.classes, self.preprocessing = classes, preprocessing
+        self.worst: list[tuple[float, int, list[Tensor]]] = []
+
+    def update(self, record: Record) -> None:
+        columns = record["input"], record["target"], record["prediction"], record["index"].tolist()
+        for image, target, predicted, index in zip(*columns, strict=True):
+            accuracy = float((predicted == target).sum() / (target >= 0).sum())
+            is_worse = len(self.worst) < self.KEPT or accuracy < self.worst[-1][0]
+            if is_worse and accuracy < 1 and pictures.are_images(image[None]):
+                small = pictures.thumbnails(image[None], self.preprocessing, longest=320)[0].cpu()
+                maps = [
+                    pictures.resize_labels(labels, small.shape[-2:]).cpu() for labels in (target, predicted)
+                ]
+                self.merge([(accuracy, index, [small, *maps])])
+
+    def state_dict(self) -> Any:
+        return self.worst
+
+    def merge(self, state: Any) -> None:
+        self.worst = sorted([*self.worst, *state], key=lambda entry: entry[:2])[: self.KEPT]
+
+    def compute(self) -> dict[str, Any]:
+        colors = pictures.class_colors(len(self.classes))
+        mistakes = [
+            {
+                "index": index,
+                "pixel_accuracy": accuracy,
+                "pictures": [
+                    _embedded(image),
+                    *(_embedded(pictures.overlay(image, m, colors)) for m in maps),
+                ],
+            }
+            for accuracy, index, (image, *maps) in self.worst
+        ]
+        return {"mistakes": mistakes, "colors": colors.tolist()}
+
+
+def _embedded(image: Tensor) -> str:
+    """As a data URL."""
+    kind, buffer = "png" if max(image.shape) <= 64 else "jpeg", io.BytesIO()
+    pictures.to_pil(image).save(buffer, kind, quality=85)
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"

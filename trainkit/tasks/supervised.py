@@ -1,0 +1,146 @@
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor, nn
+
+from trainkit.foundations import registry
+from trainkit.foundations.arguments import check_options, signature_of
+from trainkit.foundations.errors import UsageError
+from trainkit.foundations.nested import tensors_in
+from trainkit.metrics.adapters import Metrics, as_metrics
+from trainkit.metrics.base import Metric, Record
+from trainkit.tasks.base import Count, StepOutput, Task, batch_scores
+
+_INPUT_KEYS = ("input", "inputs")
+_TARGET_KEYS = ("target", "targets", "label", "labels", "y")
+_TAKES_LABELS = nn.CrossEntropyLoss | nn.NLLLoss
+_TAKES_FLOATS = nn.MSELoss | nn.L1Loss | nn.HuberLoss | nn.SmoothL1Loss | nn.BCELoss | nn.BCEWithLogitsLoss
+
+
+@dataclass
+class _Term:
+    loss: Any
+    weight: float = 1.0
+    prediction: str = "prediction"
+    target: str = "target"
+
+    def __call__(self, record: Record) -> Tensor:
+        prediction, target = record[self.prediction], record[self.target]
+        if isinstance(self.loss, _TAKES_FLOATS):
+            prediction, target = _aligned(prediction, target), target.float()
+            if prediction.shape != target.shape:  # torch would broadcast, and train on nonsense
+                raise UsageError(
+                    f"task.losses: the prediction has shape {tuple(prediction.shape)}, "
+                    f"but the target has {tuple(target.shape)}."
+                )
+        loss = self.loss(prediction, target)
+        return loss if self.weight == 1 else self.weight * loss
+
+    def count(self, record: Record) -> Count | None:
+        if hasattr(self.loss, "count_targets"):
+            return self.loss.count_targets(record[self.target])
+        if not isinstance(self.loss, _TAKES_LABELS) or (target := record[self.target]).is_floating_point():
+            return None
+        counted = target != self.loss.ignore_index
+        return (counted if self.loss.weight is None else self.loss.weight[target * counted] * counted).sum()
+
+
+class Supervised(Task):
+    """Any model, with named and weighted losses. Covers regression and multi-label work.
+
+    A sample is (input, target, ...) or a dict. An input that is a dict is passed as `model(**input)`.
+
+    Args:
+        losses: Each is a registered name, a `_target_`, or a mapping of `loss`, `weight`, and the dotted
+            keys `prediction` and `target`. By default, cross_entropy if the data has classes, otherwise mse.
+        metrics: Names, metrics, functions of (prediction, target), or torchmetrics objects.
+        train_metrics: Also log the metrics on training batches.
+        input_key: Where a dict sample holds the input. By default `input`, `inputs`, or all other tensors.
+        target_key: Where a dict sample holds the target. By default `target`, `label`, their plurals, or `y`.
+    """
+
+    def __init__(
+        self,
+        losses: Mapping[str, Any] | None = None,
+        metrics: Metrics = (),
+        train_metrics: bool = False,
+        input_key: str | None = None,
+        target_key: str | None = None,
+        classes: Sequence[str] | None = None,
+        multi_label: bool = False,
+    ) -> None:
+        super().__init__()
+        given = {name: entry for name, entry in (losses or {}).items() if entry is not None}
+        given = given or {"loss": "bce" if multi_label else "cross_entropy" if classes else "mse"}
+        self._terms = {name: _term(entry, f"task.losses.{name}") for name, entry in given.items()}
+        self.losses = nn.ModuleDict(
+            {n: t.loss for n, t in self._terms.items() if isinstance(t.loss, nn.Module)}
+        )
+        self._metrics, self._train_metrics = as_metrics(metrics, classes), train_metrics
+        self.input_key, self.target_key = input_key, target_key
+
+    def train_step(self, model: Any, batch: Any) -> StepOutput:
+        outputs = self.eval_step(model, batch)
+        prediction, target = outputs.pop("prediction"), outputs.pop("target")
+        return (
+            outputs | batch_scores(self._metrics, batch, prediction, target)
+            if self._train_metrics
+            else outputs
+        )
+
+    def eval_step(self, model: Any, batch: Any) -> dict[str, Any]:
+        record = self._record(batch)
+        inputs = record["input"]
+        record["prediction"] = model(**inputs) if isinstance(inputs, Mapping) else model(inputs)
+        losses = {name: term(record) for name, term in self._terms.items()}
+        return {
+            "loss": losses,
+            "prediction": _aligned(record["prediction"], record["target"]),
+            "target": record["target"],
+        }
+
+    def count_targets(self, model: Any, batch: Any) -> dict[str, Count] | None:
+        record = self._record(batch)
+        return {
+            name: count for name, term in self._terms.items() if (count := term.count(record)) is not None
+        } or None
+
+    def metrics(self) -> list[Metric]:
+        return self._metrics
+
+    def _record(self, batch: Any) -> Record:
+        record = Record.of(batch, {})
+        target_key = self.target_key or next((key for key in _TARGET_KEYS if key in record), "target")
+        input_key = self.input_key or next((key for key in _INPUT_KEYS if key in record), None)
+        if input_key is None:
+            others = {
+                key: value
+                for key, value in record.items()
+                if key not in (target_key, "meta") and tensors_in(value)
+            }
+            record["input"] = others if len(others) != 1 else next(iter(others.values()))
+        else:
+            record["input"] = record[input_key]
+        record["target"] = record[target_key]
+        return record
+
+
+def _term(entry: Any, key: str) -> _Term:
+    options = dict(entry) if isinstance(entry, Mapping) else {"loss": entry}
+    check_options(signature_of(_Term), options, key)
+    loss = options.get("loss")
+    if isinstance(loss, str) and "." not in loss:
+        loss = registry.resolve("loss", loss, key)
+        loss = loss() if isinstance(loss, type) else loss
+    if not callable(loss):
+        raise UsageError(f"{key} must be a loss's name or {{_target_: import.path}}, not {loss!r}.")
+    if getattr(loss, "reduction", "mean") in ("sum", "none"):
+        raise UsageError(f"{key} must be a mean, so that the batch can be divided. Set reduction=mean.")
+    return _Term(**options | {"loss": loss})
+
+
+def _aligned(prediction: Any, target: Any) -> Any:
+    """N×1 predictions of N targets lose their last dimension."""
+    both_tensors = isinstance(prediction, Tensor) and isinstance(target, Tensor)
+    return prediction.squeeze(-1) if both_tensors and prediction.shape == (*target.shape, 1) else prediction
