@@ -1,0 +1,108 @@
+"""A run described for people, as (heading, text) rows."""
+
+import torch
+
+from trainkit.data.order import Division
+from trainkit.data.split import Split
+from trainkit.engine.optimizer_state import group_names
+from trainkit.engine.trainer import Trainer
+from trainkit.foundations import terminal
+
+Rows = list[tuple[str, str]]
+
+
+def start(trainer: Trainer) -> Rows:
+    config = trainer.origin.config
+    schedule = {key: value for key, value in config.get("schedule", {}).items() if value}
+    length = f"{trainer.total_steps:,} steps, {trainer.steps_per_epoch:,} an epoch"
+    length += f" · {schedule['_target_']} schedule" if schedule else ""
+    length += f" · warm-up {schedule['warmup']}" if "warmup" in schedule else ""
+    return [
+        *([("Run", terminal.short_path(trainer.run_dir))] if trainer.recorder.has_begun else []),
+        ("Device", _device(trainer)),
+        ("Model", _model(trainer)),
+        ("Data", _data(trainer)),
+        ("Batch", _batch(trainer)),
+        ("Length", length),
+        ("Optimizer", _optimizer(trainer)),
+        ("Monitor", f"{trainer.monitor.metric} ({trainer.monitor.mode})"),
+        ("Hooks", ", ".join(trainer.hooks.named)),
+    ]
+
+
+def results(trainer: Trainer) -> Rows:
+    by_split: dict[str, list[str]] = {}
+    for key, value in trainer.metrics.items():
+        split, _, name = key.partition("/")
+        if split.startswith(("val", "test")) and "/" not in name:
+            by_split.setdefault(split, []).append(f"{name} {terminal.number(value)}")
+    rows = [("train", f"loss {terminal.number(trainer.metrics.get('train/epoch_loss'))}")]
+    rows += [(split, "  ".join(values)) for split, values in by_split.items()]
+    for name, best in trainer.progress.best.items():
+        rows.append(
+            (
+                name,
+                f"{best['metric']} {terminal.number(best['value'])} in epoch {best['epoch']}, step {best['step']}",
+            )
+        )
+    if trainer.progress.skipped_steps:
+        rows.append(("skipped", f"{trainer.progress.skipped_steps} step(s)"))
+    return [*rows, ("folder", terminal.short_path(trainer.run_dir))]
+
+
+def _device(trainer: Trainer) -> str:
+    device = trainer.device
+    name = f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type
+    facts = [name, f"{trainer.world_size} processes" if trainer.world_size > 1 else ""]
+    facts += [f"{torch.get_num_threads()} thread(s)" if device.type == "cpu" else "", trainer.precision]
+    facts += [
+        "channels-last" if trainer.channels_last else "",
+        "compiled" if trainer.settings.compile else "",
+    ]
+    return " · ".join(filter(None, facts))
+
+
+def _model(trainer: Trainer) -> str:
+    section = trainer.origin.config.get("model", {})
+    name = (
+        " ".join(str(section[key]) for key in ("_target_", "name") if key in section)
+        or type(trainer.model).__name__
+    )
+    total = sum(parameter.numel() for parameter in trainer.model.parameters())
+    frozen = sum(parameter.numel() for parameter in trainer.model.parameters() if not parameter.requires_grad)
+    return f"{name} · {total:,} parameters" + (f", {frozen:,} of them frozen" if frozen else "")
+
+
+def _data(trainer: Trainer) -> str:
+    info = trainer.data.info
+    facts = [
+        f"{len(s):,} {name}" if isinstance(s, Split) else f"{name} stream"
+        for name, s in trainer.data.splits().items()
+    ]
+    facts += [f"{len(info.classes)} classes"] if info.classes else []
+    facts += ["×".join(map(str, info.input_shape))] if info.input_shape else []
+    facts += [f"{trainer.data.workers} workers"] if trainer.data.workers else []
+    return " · ".join(facts)
+
+
+def _batch(trainer: Trainer) -> str:
+    size = trainer.data.batch_size
+    spans = Division(0, trainer.world_size, trainer.progress.micro_batch_size).spans(size)
+    largest = spans[0].stop - spans[0].start
+    divisions = [f"{trainer.world_size} processes"] if trainer.world_size > 1 else []
+    divisions += [f"{len(spans)} micro-batches"] if len(spans) > 1 else []
+    if not divisions:
+        return f"{size} samples, undivided"
+    bound = "" if largest * len(spans) * trainer.world_size == size else "up to "
+    return f"{size} = {' × '.join(divisions)} × {bound}{largest} samples"
+
+
+def _optimizer(trainer: Trainer) -> str:
+    optimizer = trainer.optimizer
+    lines = [type(optimizer).__name__ + (" (fused)" if optimizer.defaults.get("fused") else "")]
+    for name, group, rate in zip(
+        group_names(optimizer), optimizer.param_groups, trainer.schedule.base_rates, strict=True
+    ):
+        count = sum(parameter.numel() for parameter in group["params"])
+        lines.append(f"{name}: lr {rate:.4g}, decay {group.get('weight_decay', 0):g}, {count:,} parameters")
+    return "\n".join(lines)

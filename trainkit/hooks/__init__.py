@@ -1,0 +1,29 @@
+"""The built-in hooks. They give the same results in any order."""
+
+from typing import TYPE_CHECKING
+
+from trainkit.foundations.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from trainkit.hooks.best import Best
+    from trainkit.hooks.console import Console
+    from trainkit.hooks.early_stop import EarlyStop
+    from trainkit.hooks.ema import EMA
+    from trainkit.hooks.precise_bn import PreciseBN
+    from trainkit.hooks.profiler import Profiler
+    from trainkit.hooks.tensorboard import TensorBoard
+else:
+    __getattr__ = lazy_exports(
+        __name__,
+        {
+            "best": ["Best"],
+            "console": ["Console"],
+            "early_stop": ["EarlyStop"],
+            "ema": ["EMA"],
+            "precise_bn": ["PreciseBN"],
+            "profiler": ["Profiler"],
+            "tensorboard": ["TensorBoard"],
+        },
+    )
+
+__all__ = ["EMA", "Best", "Console", "EarlyStop", "PreciseBN", "Profiler", "TensorBoard"]

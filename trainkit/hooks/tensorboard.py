@@ -1,0 +1,114 @@
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+from trainkit.engine.hook import Hook
+from trainkit.engine.trainer import Trainer
+from trainkit.foundations.sections import flatten
+from trainkit.runs.folder import to_yaml
+
+_EVENT_FILES = "events.out.tfevents.*"
+
+
+class TensorBoard(Hook):
+    """Writes scalars, pictures, the config and hyperparameters to the run's tensorboard/ folder.
+
+    Args:
+        summary: Which value of each training scalar to show: the `latest`, the `mean` or `median`
+            since the last log step, or the `run_mean`.
+        pictures: Let the task draw the first batch of each evaluation.
+    """
+
+    def __init__(
+        self, summary: Literal["latest", "mean", "median", "run_mean"] = "mean", pictures: bool = True
+    ) -> None:
+        self._summary, self._pictures = summary, pictures
+        self._sizes: dict[str, int] | None = None
+        self._folder: Path | None = None
+        self.writer: Any = None
+        """torch's `SummaryWriter`, on rank 0."""
+
+    def before_train(self, trainer: Trainer) -> None:
+        if trainer.rank != 0:
+            return
+        from torch.utils.tensorboard import SummaryWriter
+
+        self._folder = trainer.run_dir / "tensorboard"
+        if self._sizes is not None or trainer.step == 0:
+            _cut_back(self._folder, self._sizes or {})
+        is_first = not any(self._folder.glob(_EVENT_FILES))
+        self.writer = SummaryWriter(str(self._folder))
+        if is_first and trainer.origin.config:
+            lines = to_yaml(trainer.origin.config).splitlines()
+            self.writer.add_text(
+                "config", "\n".join(f"    {line}" for line in lines), 0
+            )  # a code block stays text
+            self._describe_hyperparameters(trainer)
+
+    def after_eval_step(self, trainer: Trainer) -> None:
+        if (
+            self.writer
+            and self._pictures
+            and trainer.split in ("val", "test")
+            and trainer.record["index"][0] == 0
+        ):
+            for name, picture in trainer.task.draw(trainer.record).items():
+                trainer.log_image(f"{trainer.split}/{name}", picture)
+
+    def on_log(self, trainer: Trainer) -> None:
+        if self.writer is None:
+            return
+        from tensorboard.compat.proto.summary_pb2 import Summary
+
+        values = {
+            name: value for name, value in trainer.logged.items() if not name.startswith("train_latest/")
+        }
+        for name, summary in trainer.scalars.summaries().items() if self._summary != "mean" else ():
+            if f"train/{name}" in values:
+                values[f"train/{name}"] = getattr(summary, self._summary)
+        # As one event: each costs a checksum and a hand-over to the writer's thread.
+        scalars = Summary(
+            value=[Summary.Value(tag=name, simple_value=value) for name, value in values.items()]
+        )
+        self.writer.file_writer.add_summary(scalars, trainer.step)
+        for name, image in trainer.images.items():
+            self.writer.add_image(name, image, trainer.step)
+        self.writer.flush()
+
+    def close(self, trainer: Trainer) -> None:
+        if self.writer is not None:
+            self.writer.close()
+            self.writer = None
+
+    def state_dict(self) -> dict[str, Any]:
+        if self.writer is None or self._folder is None:
+            return {}
+        self.writer.flush()
+        return {"sizes": {path.name: path.stat().st_size for path in self._folder.glob(_EVENT_FILES)}}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._sizes = state["sizes"]
+
+    def _describe_hyperparameters(self, trainer: Trainer) -> None:
+        """`add_hparams` would start a second run in a sub-folder; this uses the run's own scalars."""
+        from torch.utils.tensorboard.summary import hparams
+
+        settings = {
+            key: value for key, value in flatten(trainer.origin.config).items() if not key.startswith("run.")
+        }
+        shown = {
+            key: v if isinstance(v, int | float | str) else str(v)
+            for key, v in settings.items()
+            if v is not None
+        }
+        for summary in hparams(shown, dict.fromkeys([trainer.monitor.metric, "train/loss"], 0))[:2]:
+            self.writer.file_writer.add_summary(summary)
+
+
+def _cut_back(folder: Path, sizes: dict[str, int]) -> None:
+    """Drop what was written after the checkpoint, so that no step appears twice."""
+    for path in folder.glob(_EVENT_FILES):
+        if path.name not in sizes:
+            path.unlink()
+        elif path.stat().st_size > sizes[path.name]:
+            os.truncate(path, sizes[path.name])

@@ -1,0 +1,1 @@
+"""The run folder: its layout, its file formats, and reading results back."""
