@@ -1,0 +1,71 @@
+defaults:
+  - _self_
+  - model: cnn
+  - data: digits
+  - task: classification
+  - optimizer: sgd
+  - schedule: cosine
+  - hooks: [console, tensorboard, best]
+  - experiment: null
+  - search: null
+
+seed: 0
+imports: [] # modules that register components
+init_from: null # a weights file to start from
+
+run:
+  root: runs
+  name: null # the experiment's, or <data>-<model>
+  dir: null # an exact folder, instead of <root>/<name>; a run in it is continued
+
+trainer:
+  epochs: null # 10 when neither this nor steps is set
+  steps: null
+  time_limit: null
+  device: auto
+  processes: 1
+  threads: null
+  micro_batch_size: null
+  precision: fp32
+  clip_norm: null
+  compile: false
+  channels_last: auto
+  sync_bn: false
+  tf32: true
+  deterministic: false
+  on_nonfinite: stop
+  max_skipped: 25
+
+eval:
+  every: 1epochs
+  batch_size: null
+  save: []
+log:
+  every: 50steps
+checkpoint:
+  every: 1epochs
+  keep: 2
+monitor:
+  metric: null
+  mode: null
+sweep:
+  jobs: auto
+  fail_fast: false
+
+# Options that every choice in these groups has.
+data:
+  batch_size: 64
+  workers: 0
+  drop_last: false
+  shuffle: true
+  balance: false
+  repeats: 1
+optimizer:
+  groups: {}
+  no_decay: [norm, bias]
+  scale_lr: null
+  base_batch_size: null
+schedule:
+  warmup: null
+  warmup_factor: 0.01
+  per_epoch: false

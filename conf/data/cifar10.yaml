@@ -1,0 +1,9 @@
+_target_: cifar10
+root: datasets
+batch_size: 128
+val_fraction: 0.0
+crop_padding: 4
+flip: true
+color_jitter: 0.0
+erase: 0.0
+image_size: null

@@ -1,0 +1,3 @@
+best:
+  _target_: best
+  compare: null

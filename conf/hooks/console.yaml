@@ -1,0 +1,3 @@
+console:
+  _target_: console
+  verbosity: normal

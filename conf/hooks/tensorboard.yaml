@@ -1,0 +1,4 @@
+tensorboard:
+  _target_: tensorboard
+  summary: mean
+  pictures: true

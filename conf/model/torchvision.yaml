@@ -1,0 +1,5 @@
+_target_: torchvision
+name: resnet18
+pretrained: false
+weights: null
+options: {}

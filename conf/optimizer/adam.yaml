@@ -1,0 +1,5 @@
+_target_: adam
+lr: 0.001
+betas: [0.9, 0.999]
+eps: 1.0e-8
+weight_decay: 0.0

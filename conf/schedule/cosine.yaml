@@ -1,0 +1,2 @@
+_target_: cosine
+min_factor: 0.0

@@ -1,0 +1,2 @@
+_target_: exp
+gamma: 0.95

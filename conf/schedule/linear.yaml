@@ -1,0 +1,2 @@
+_target_: linear
+min_factor: 0.0

@@ -1,0 +1,4 @@
+_target_: one_cycle
+peak: 0.3
+start_factor: 0.04
+min_factor: 0.0

@@ -1,0 +1,3 @@
+_target_: poly
+power: 0.9
+min_factor: 0.0

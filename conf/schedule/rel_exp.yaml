@@ -1,0 +1,2 @@
+_target_: rel_exp
+min_factor: 0.01

@@ -1,0 +1,3 @@
+_target_: step
+milestones: [30, 60]
+gamma: 0.1

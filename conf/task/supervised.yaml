@@ -1,0 +1,6 @@
+_target_: supervised
+losses: {}
+metrics: []
+train_metrics: false
+input_key: null
+target_key: null

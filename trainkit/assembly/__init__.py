@@ -1,0 +1,1 @@
+"""A plain mapping in, a `Trainer` out."""

@@ -1,0 +1,138 @@
+"""A whole config, checked, from which the parts of a run are built."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from trainkit.assembly.components import Component
+from trainkit.assembly.plain_keys import checked_settings
+from trainkit.data.bundle import Data
+from trainkit.data.custom import with_input_shape
+from trainkit.data.info import DataInfo
+from trainkit.engine import devices
+from trainkit.engine.evaluation import evaluating
+from trainkit.engine.hook import DEFAULT_HOOKS, Hook
+from trainkit.engine.origin import Origin
+from trainkit.engine.trainer import Trainer
+from trainkit.foundations import registry
+from trainkit.foundations.errors import UsageError
+from trainkit.foundations.seeds import Purpose, derive, seed_globals
+from trainkit.models.transfer import load_file
+from trainkit.optim.groups import OptimizerRecipe
+from trainkit.optim.schedule import Schedule
+from trainkit.tasks.base import Task
+
+
+class Blueprint:
+    """Sections are checked when first needed, so `predict` never imports what only training uses."""
+
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        self.config, self.settings = config, checked_settings(config)
+        registry.import_modules(config.get("imports", ()))
+
+    def trainer(self, origin: Origin, run_dir: Path | None, stored: DataInfo | None = None) -> Trainer:
+        """`stored` comes from the checkpoint that will be loaded, which makes pretrained weights needless."""
+        # Every section is checked before the data, which may take long, is touched.
+        devices.pick(self.settings.get("device", "auto"))
+        optimizer, schedule = self._recipe("optimizer", OptimizerRecipe), self._recipe("schedule", Schedule)
+        model, _, hooks = self._component("model"), self._component("task"), self.hooks()
+
+        data = self.data()
+        if data.train is None:
+            raise UsageError("There are no training samples. Check data.root, or set data.train.")
+        if (
+            data.info.input_shape is None
+            and data.info.preprocessing is None
+            and any(map(model.lacks, ("input_shape", "in_channels")))
+        ):
+            data.info = (
+                dataclasses.replace(data.info, input_shape=stored.input_shape)
+                if stored
+                else with_input_shape(data)
+            )
+        built = self.model(data.info, restoring=stored is not None)
+        if stored is None and self.config.get("init_from"):
+            load_file(built, self.config["init_from"], "init_from")
+        named: dict[str, Hook | None] = {name: hook.build(data.info.facts()) for name, hook in hooks.items()}
+        trainer = Trainer(
+            built,
+            data,
+            task=self.task(data.info),
+            optimizer=optimizer,
+            schedule=schedule,
+            hooks=named | {name: None for name in DEFAULT_HOOKS if name not in named},
+            run_dir=run_dir,
+            **self.settings,
+        )
+        trainer.origin = origin
+        return trainer
+
+    def data(self, known: DataInfo | None = None) -> Data:
+        """`known` is a trained model's class map and preprocessing, which the data must then follow."""
+        model, source = self._component("model"), self._component("data")
+        facts: dict[str, Any] = {"known": known}
+        if (
+            source.lacks("expected_input")
+            and not known
+            and any(map(model.options.get, ("pretrained", "weights")))
+        ):
+            facts["expected_input"] = getattr(model.target, "expected_input", lambda **_: None)(
+                **model.options
+            )
+        self._seed(1)
+        data = _expect(source.build(facts), Data, "data", "trainkit.Data (for a Dataset, use data=custom)")
+        return dataclasses.replace(data, **source.shared)
+
+    def model(self, info: DataInfo, restoring: bool) -> nn.Module:
+        component = self._component("model")
+        self._seed(2)
+        model = _expect(
+            component.build({**info.facts(), "restoring": restoring}), nn.Module, "model", "torch.nn.Module"
+        )
+        if component.target.__module__.startswith("trainkit.") and info.input_shape:
+            _check_input_size(model, info.input_shape)
+        return model
+
+    def task(self, info: DataInfo) -> Task:
+        self._seed(3)
+        return _expect(self._component("task").build(info.facts()), Task, "task", "trainkit.Task")
+
+    def hooks(self) -> dict[str, Component]:
+        sections = self.config.get("hooks", {}).items()
+        return {
+            name: Component.parse("hook", section, f"hooks.{name}")
+            for name, section in sections
+            if section is not None
+        }
+
+    def _component(self, kind: str) -> Component:
+        return Component.parse(kind, self.config.get(kind), kind)
+
+    def _recipe(self, kind: str, recipe: Any) -> Any:
+        component = self._component(kind)
+        return recipe(component.target, **component.arguments({}) | component.shared)
+
+    def _seed(self, part: int) -> None:
+        """Each part has its own stream, so a model starts the same whatever the data drew."""
+        seed_globals(derive(self.settings.get("seed", 0), Purpose.BUILD, part))
+
+
+def _expect(built: Any, kind: type, key: str, name: str) -> Any:
+    if not isinstance(built, kind):
+        raise UsageError(f"{key}._target_ must build a {name}, not {type(built).__name__}.")
+    return built
+
+
+def _check_input_size(model: nn.Module, shape: tuple[int, ...]) -> None:
+    try:
+        with evaluating(model):
+            model(torch.zeros(1, *shape))
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise UsageError(
+            f"This model cannot take inputs of {'×'.join(map(str, shape))}: {str(error).partition(chr(10))[0][:160]}\n"
+            "Set data.image_size to a size that it takes, or choose another model."
+        ) from None

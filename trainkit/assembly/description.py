@@ -1,0 +1,70 @@
+"""A component's options as commented YAML, from its signature and docstring."""
+
+import dataclasses
+import inspect
+import json
+import re
+import textwrap
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import yaml
+
+from trainkit.assembly.components import SHARED_OPTIONS, SUPPLIED
+from trainkit.foundations import registry
+from trainkit.foundations.arguments import signature_of
+
+_WIDTH = 98
+
+
+def headline(kind: str, name: str) -> str:
+    return _parse_docstring(registry.resolve(kind, name, kind))[0].partition("\n\n")[0].replace("\n", " ")
+
+
+def as_yaml(kind: str, name: str) -> str:
+    target = registry.resolve(kind, name, kind)
+    supplied = [
+        argument for argument in signature_of(target).parameters if argument in SUPPLIED.get(kind, ())
+    ]
+    lines = [*_comment(_parse_docstring(target)[0]), f"_target_: {name}", *_options(target, supplied)]
+    if from_data := [
+        argument for argument in supplied if kind in ("model", "task") and argument != "restoring"
+    ]:
+        lines += ["", *_comment(f"Taken from the data: {', '.join(from_data)}.")]
+    if shared := SHARED_OPTIONS.get(kind):
+        lines += [
+            "",
+            *_comment(_parse_docstring(shared)[0]),
+            *_options(shared, signature_of(target).parameters),
+        ]
+    return "\n".join(lines)
+
+
+def _options(target: Callable[..., Any], left_out: Collection[str]) -> Iterator[str]:
+    notes = _parse_docstring(target)[1]
+    fields = dataclasses.fields(target) if dataclasses.is_dataclass(target) else ()
+    made = {field.name: field.default_factory() for field in fields if callable(field.default_factory)}
+    for name, parameter in signature_of(target).parameters.items():
+        if name not in left_out:
+            yield from _comment(notes.get(name, ""))
+            default = made.get(name, parameter.default)
+            yield f"{name}: {'???' if default is parameter.empty else _flow(default)}"
+
+
+def _flow(value: Any) -> str:
+    plain = json.loads(json.dumps(value, default=str))
+    return yaml.safe_dump([plain], default_flow_style=True, width=1000).strip()[1:-1]
+
+
+def _comment(text: str) -> list[str]:
+    paragraphs = (" ".join(paragraph.split()) for paragraph in text.split("\n\n"))
+    return [f"# {line}" for paragraph in paragraphs for line in textwrap.wrap(paragraph, _WIDTH)]
+
+
+def _parse_docstring(target: Callable[..., Any]) -> tuple[str, dict[str, str]]:
+    """The text before `Args:`, and the note on each argument."""
+    own = target.__doc__ or (target.__init__.__doc__ if "__init__" in vars(target) else "")  # type: ignore[misc]
+    summary, _, rest = inspect.cleandoc(own or "").partition("Args:\n")
+    block = textwrap.dedent(re.split(r"\n\s*\n", rest)[0])
+    entries = re.findall(r"^(\w+)(?: \(.*?\))?:(.*(?:\n\s+.*)*)", block, re.MULTILINE)
+    return summary.strip(), {name: " ".join(note.split()) for name, note in entries}

@@ -1,0 +1,60 @@
+"""The keys of a config that are not components. Checking them needs no torch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from trainkit.engine.settings import Settings, config_key
+from trainkit.foundations.arguments import PositiveInt, check_value, signature_of
+from trainkit.foundations.errors import UsageError, suggest
+
+COMPONENTS = ("model", "data", "task", "optimizer", "schedule")
+
+
+@dataclass(frozen=True)
+class _OtherKeys:
+    """With an underscore where the config has the first dot."""
+
+    imports: Sequence[str]
+    init_from: str | None
+    run_root: str
+    run_name: str
+    run_dir: str | None
+    trainer_processes: PositiveInt
+    sweep_jobs: PositiveInt | Literal["auto"]
+    sweep_fail_fast: bool
+
+
+_SETTINGS = {config_key(name): name for name in signature_of(Settings).parameters}
+_OTHERS = {
+    name if name == "init_from" else name.replace("_", ".", 1): parameter.annotation
+    for name, parameter in signature_of(_OtherKeys).parameters.items()
+}
+_SECTIONS = {key.partition(".")[0] for key in (*_SETTINGS, *_OTHERS) if "." in key}
+TOP_LEVEL = {key.partition(".")[0] for key in (*_SETTINGS, *_OTHERS, *COMPONENTS, "hooks")}
+
+
+def checked_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Check every key outside the components, and return the trainer's settings."""
+    values = {}
+    for top, value in config.items():
+        if top not in TOP_LEVEL:
+            raise UsageError(f"Unknown key {top}. {suggest(str(top), TOP_LEVEL)}")
+        if top in _SECTIONS or top == "hooks":
+            check_value(value, Mapping[str, Any], top)
+        if top in _SECTIONS:
+            values |= {f"{top}.{name}": item for name, item in value.items()}
+        elif top not in (*COMPONENTS, "hooks"):
+            values[top] = value
+    for key, value in values.items():
+        if key in _OTHERS:
+            check_value(value, _OTHERS[key], key)
+        elif key not in _SETTINGS:
+            section, _, name = key.partition(".")
+            beside = [
+                other.partition(".")[2] for other in (*_SETTINGS, *_OTHERS) if other.startswith(f"{section}.")
+            ]
+            raise UsageError(f"Unknown key {key}. {suggest(name, beside, prefix=f'{section}.')}")
+    settings = {_SETTINGS[key]: value for key, value in values.items() if key in _SETTINGS}
+    Settings(**settings)
+    return settings

@@ -1,0 +1,23 @@
+"""examples:
+trainkit resume runs/digits-cnn
+trainkit resume runs/digits-cnn trainer.epochs=40 optimizer.lr=0.01
+trainkit resume runs/digits-cnn optimizer=adamw --accept optimizer
+"""
+
+from argparse import ArgumentParser, Namespace
+
+from trainkit.cli import options
+from trainkit.config.application import Application
+from trainkit.workflows.resume import resume
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="the folder of a run or a sweep")
+    options.add_overrides(parser, with_config_name=False)
+    options.add_accept(parser)
+    options.add_trust(parser)
+
+
+def run(arguments: Namespace) -> int:
+    app = Application(arguments.config_dir)
+    return resume(arguments.run, arguments.overrides, app, tuple(arguments.accept), arguments.trust)

@@ -1,0 +1,62 @@
+"""examples:
+trainkit train data=fashion_mnist trainer.epochs=4
+trainkit train run.dir=runs/mine +hooks=[ema,early_stop]     (again, to continue it)
+trainkit train -m optimizer.lr=0.01,0.1 seed=0,1,2
+torchrun --nproc-per-node 2 -m trainkit train
+"""
+
+import dataclasses
+import sys
+from argparse import ArgumentParser, Namespace
+
+from trainkit.cli import options
+from trainkit.cli.help import config_groups
+from trainkit.config.application import Application
+from trainkit.config.multirun import Multirun, asks_for_multirun
+from trainkit.config.overrides import normalise
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_overrides(parser)
+    options.add_accept(parser)
+    parser.add_argument(
+        "--multirun", "-m", action="store_true", help="sweep over values written as a,b or range(3)"
+    )
+    parser.add_argument(
+        "--cfg", "-c", choices=["job", "hydra", "all"], help="print the config instead of training"
+    )
+    parser.add_argument("--package", "-p", help="with --cfg, print only this section")
+    parser.add_argument("--resolve", action="store_true", help="with --cfg, resolve interpolations")
+    topics = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
+    parser.add_argument("--info", "-i", choices=topics, help="print how Hydra composes the config")
+    if {"-h", "--help"} & set(sys.argv):
+        parser.epilog = f"{config_groups()}\n\n{parser.epilog}"
+
+
+def run(arguments: Namespace) -> int:
+    app = Application(arguments.config_dir, arguments.config_name)
+    multirun = arguments.multirun or "hydra.mode=MULTIRUN" in arguments.overrides
+    overrides, accepted = normalise(arguments.overrides, multirun), tuple(arguments.accept)
+    if arguments.cfg:
+        print(app.show(overrides, arguments.cfg, arguments.package, arguments.resolve), end="")
+        return 0
+    if arguments.info:
+        with app.explaining(overrides):
+            app.hydra.show_info(arguments.info, app.config_name, overrides)
+        return 0
+    config = None if multirun else app.compose(overrides)
+    if config is None or asks_for_multirun(config):
+        from trainkit.workflows.sweep.start import start
+
+        return start(Multirun(app, overrides), _flags(app), accepted)
+
+    from trainkit.workflows.train import train
+
+    app.run(config, lambda job: train(dataclasses.replace(job, accepted=accepted)))
+    return 0
+
+
+def _flags(app: Application) -> list[str]:
+    """What a command needs, besides overrides, to compose the same config."""
+    flags = ["--config-dir", str(app.config_dir)] if app.config_dir else []
+    return flags + (["--config-name", app.config_name] if app.config_name != "config" else [])

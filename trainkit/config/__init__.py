@@ -1,0 +1,1 @@
+"""Overrides in, a plain mapping out. Never imports torch."""

@@ -1,0 +1,52 @@
+"""Fills in what a composed config leaves open."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from trainkit.config.overrides import PATH_KEYS
+from trainkit.foundations.errors import UsageError
+
+DEFAULT_EPOCHS = 10
+
+
+def settle_length(trainer: Any, overridden: Collection[str]) -> None:
+    """Overriding one of `epochs` and `steps` clears the other."""
+    for given, other in ("epochs", "steps"), ("steps", "epochs"):
+        if (
+            f"trainer.{given}" in overridden
+            and f"trainer.{other}" not in overridden
+            and trainer.get(given) is not None
+        ):
+            trainer[other] = None
+    if trainer.get("epochs") is None and trainer.get("steps") is None:
+        trainer["epochs"] = DEFAULT_EPOCHS
+
+
+def default_name(choices: Mapping[str, Any]) -> str:
+    parts = (
+        [choices["experiment"]] if choices.get("experiment") else [choices.get("data"), choices.get("model")]
+    )
+    return "-".join(str(part).rpartition("/")[2] for part in parts if part) or "run"
+
+
+def anchor_paths(config: dict[str, Any]) -> None:
+    """Make paths absolute, so that the run can be resumed from any directory."""
+    for key in PATH_KEYS:
+        section, _, name = key.rpartition(".")
+        holder = config.get(section) if section else config
+        if not isinstance(holder, dict) or type(holder.get(name)) not in (str, int):
+            continue
+        if holder[name] == "":
+            raise UsageError(f"{key} is empty. Give a path, or leave the key out.")
+        path = Path(str(holder[name])).expanduser()
+        if key == "data.labels" and isinstance(holder.get("root"), str):
+            beside = Path(holder["root"]) / path
+            if beside.exists() and path.exists() and not beside.samefile(path):
+                raise UsageError(
+                    f"data.labels: there is a {path} both here and in data.root. Give the full path."
+                )
+            if beside.exists() and not path.is_absolute():
+                continue  # stays relative, and so follows data.root when that moves
+        if path.exists() or (key not in ("model.weights", "data.labels") and "://" not in str(holder[name])):
+            holder[name] = str(path.absolute())

@@ -1,0 +1,14 @@
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run's resolved config, free of Hydra."""
+
+    config: dict[str, Any]
+    records: dict[str, str] = field(default_factory=dict)
+    """The files of `.hydra/`, by relative path."""
+    overrides: list[str] = field(default_factory=list)
+    accepted: tuple[str, ...] = ()
+    """The changes named by `--accept`."""

@@ -1,0 +1,21 @@
+"""`trainkit.train`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from trainkit.config.application import Application
+from trainkit.config.overrides import normalise
+from trainkit.foundations.errors import UsageError
+from trainkit.runs.folder import RunFolder
+from trainkit.workflows import train as workflow
+
+
+def train(
+    overrides: Sequence[str] = (), *, config_dir: str | Path | None = None, config_name: str | None = None
+) -> dict[str, Any]:
+    """Do what `trainkit train` does. Returns the run's summary, with its folder under `dir`."""
+    if isinstance(overrides, str):
+        raise UsageError('Pass the overrides as a list: trainkit.train(["optimizer.lr=0.1"]).')
+    folder = workflow.train(Application(config_dir, config_name).job(normalise(overrides, multirun=False)))
+    return {"dir": str(folder), **RunFolder(folder).summary()}

@@ -1,0 +1,127 @@
+"""One run from a job: plan, assemble, fit, report."""
+
+import functools
+import os
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trainkit.assembly.plain_keys import checked_settings
+from trainkit.config.job import Job
+from trainkit.foundations import process, terminal
+from trainkit.foundations.errors import TIME_LIMIT_STATUS, Interrupted, UsageError
+from trainkit.foundations.lazy import importing_quickly
+from trainkit.runs.folder import RunFolder
+from trainkit.workflows import continuation, launch
+from trainkit.workflows.report import write_report
+
+if TYPE_CHECKING:
+    from trainkit.engine.trainer import Trainer
+
+
+def train(job: Job) -> Path:
+    """Train or continue the run, and return its folder."""
+    checked_settings(job.config)
+    processes = job.config["trainer"].get("processes", 1)
+    if process.is_launched():
+        if processes not in (1, process.world_size()):
+            raise UsageError(
+                f"trainer.processes is {processes}, but torchrun started {process.world_size()}. Drop one."
+            )
+        with importing_quickly():
+            from trainkit.foundations import group
+
+        plan = group.join().on_main(lambda: continuation.plan(job))
+    else:
+        plan = continuation.plan(job)
+    if plan.has_ended and plan.run_dir:
+        return _leave_as_it_is(RunFolder(plan.run_dir))
+    if processes > 1 and not process.is_launched():
+        return launch.on_ranks(processes, functools.partial(train, job))
+
+    trainer = assemble(job, plan)
+    trainer.on(
+        "before_train", lambda _: [terminal.say(f"Changed {change}", "yellow") for change in plan.changes]
+    )
+    try:
+        trainer.fit()
+    except Interrupted as stop:
+        if trainer.recorder.has_begun:
+            _say_how_to_resume(trainer, stop)
+        raise
+    if trainer.rank == 0:
+        write_report(RunFolder(trainer.run_dir))
+        _suggest_next_steps(trainer)
+    return trainer.run_dir
+
+
+def assemble(job: Job, plan: continuation.Plan) -> "Trainer":
+    with importing_quickly():
+        import torch._dynamo  # noqa: F401 (every optimizer loads it)
+
+        from trainkit.assembly.blueprint import Blueprint
+        from trainkit.data.info import DataInfo
+        from trainkit.engine.origin import Origin
+        from trainkit.runs.checkpoints import Checkpoints
+
+    stored = (
+        Checkpoints(RunFolder(plan.run_dir), keep=None).any_whole()
+        if plan.continues and plan.run_dir
+        else None
+    )
+    origin = Origin(job.config, job.records, continuation.default_dir(job.config), job.accepted)
+    return Blueprint(job.config).trainer(
+        origin, plan.run_dir, DataInfo.from_dict(stored["data"]) if stored else None
+    )
+
+
+def _leave_as_it_is(folder: RunFolder) -> Path:
+    summary = folder.summary()
+    how = "finished" if summary["status"] == "finished" else "stopped early"
+    terminal.say(
+        f"The run in {terminal.short_path(folder.path)} has already {how}, at step {summary['step']}; nothing to train."
+    )
+    terminal.say(
+        f"To extend it: {terminal.command()} resume {shlex.quote(terminal.short_path(folder.path))} trainer.epochs=N"
+    )
+    if process.rank() == 0 and not (folder.path / "report.html").exists() and os.access(folder.path, os.W_OK):
+        write_report(folder)
+    return folder.path
+
+
+def _command(trainer: "Trainer", name: str) -> str:
+    from trainkit.assembly.trust import foreign_code
+
+    trust = " --trust" if foreign_code(trainer.origin.config) else ""
+    return f"{terminal.command()} {name} {shlex.quote(terminal.short_path(trainer.run_dir))}{trust}"
+
+
+def _say_how_to_resume(trainer: "Trainer", stop: Interrupted) -> None:
+    cause = "at the time limit" if stop.exit_status == TIME_LIMIT_STATUS else "by a signal"
+    command, ranks = _command(trainer, "resume"), trainer.world_size
+    if ranks != int(os.environ.get("LOCAL_WORLD_SIZE", ranks)):
+        command = command.replace(terminal.command(), "torchrun OPTIONS -m trainkit", 1)
+    elif ranks != trainer.origin.config["trainer"].get("processes", 1):
+        command += f" trainer.processes={ranks}"
+    with process.handling_signals(lambda _: None), terminal.logging_to(RunFolder(trainer.run_dir).log_file):
+        terminal.say(
+            f"Stopped {cause} after step {trainer.step} of {trainer.total_steps}, and saved. To continue:",
+            "bold yellow",
+        )
+        terminal.say(f"  {command}")
+        trainer.group.gather(None)  # the launcher ends every rank once one has left
+
+
+def _suggest_next_steps(trainer: "Trainer") -> None:
+    if "console" not in trainer.hooks.named:
+        return
+    folder = shlex.quote(terminal.short_path(trainer.run_dir))
+    commands = [_command(trainer, "eval")] if trainer.data.val is not None else []
+    if trainer.data.info.preprocessing:
+        output = "masks/" if trainer.data.info.mask_values else "predictions.csv"
+        commands.append(f"{_command(trainer, 'predict')} IMAGES --output {output}")
+        commands.append(f"{_command(trainer, 'export')} --format onnx --output model.onnx")
+    commands += [f"tensorboard --logdir {folder}"] if "tensorboard" in trainer.hooks.named else []
+    terminal.say(f"\nOpen {terminal.short_path(trainer.run_dir / 'report.html')}, or try:", "bold")
+    for command in commands:
+        terminal.say(f"  {command}")
