@@ -10,7 +10,7 @@ from torch import nn
 
 from trainkit.assembly.components import Component
 from trainkit.assembly.plain_keys import checked_settings
-from trainkit.data.bundle import Data
+from trainkit.data.bundle import Data, Source
 from trainkit.data.custom import with_input_shape
 from trainkit.data.info import DataInfo
 from trainkit.engine import devices
@@ -84,7 +84,9 @@ class Blueprint:
                 **model.options
             )
         self._seed(1)
-        data = _expect(source.build(facts), Data, "data", "trainkit.Data (for a Dataset, use data=custom)")
+        built = source.build(facts)
+        data = built.load() if isinstance(built, Source) else built
+        _expect(data, Data, "data", "trainkit.Data (for a Dataset, use data=custom)")
         return dataclasses.replace(data, **source.shared)
 
     def model(self, info: DataInfo, restoring: bool) -> nn.Module:

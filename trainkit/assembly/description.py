@@ -41,10 +41,13 @@ def as_yaml(kind: str, name: str) -> str:
 
 
 def _options(target: Callable[..., Any], left_out: Collection[str]) -> Iterator[str]:
-    notes = _parse_docstring(target)[1]
+    notes: dict[str, str] = {}
+    for owner in reversed(getattr(target, "__mro__", [target])):
+        notes |= _parse_docstring(owner)[1]
     fields = dataclasses.fields(target) if dataclasses.is_dataclass(target) else ()
     made = {field.name: field.default_factory() for field in fields if callable(field.default_factory)}
-    for name, parameter in signature_of(target).parameters.items():
+    own = getattr(target, "__annotations__", {}) if fields else {}
+    for name, parameter in sorted(signature_of(target).parameters.items(), key=lambda item: item[0] not in own):
         if name not in left_out:
             yield from _comment(notes.get(name, ""))
             default = made.get(name, parameter.default)

@@ -1,6 +1,7 @@
 """`Data`: the splits of a data set, and how they are batched."""
 
 import dataclasses
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -103,3 +104,10 @@ class Data(Batching):
         if len(source) == 0:
             raise UsageError(f"data.{name} has no samples.")
         return DatasetSplit(source, self.collate)
+
+
+class Source(ABC):
+    """The options of a data set that has too many for a function."""
+
+    @abstractmethod
+    def load(self) -> Data: ...

@@ -26,6 +26,7 @@ Positive = Annotated[float, Must("a number above 0", lambda x: 0 < x < math.inf)
 NonNegative = Annotated[float, Must("a number, at least 0", lambda x: 0 <= x < math.inf)]
 Fraction = Annotated[float, Must("a number from 0 to 1", lambda x: 0 <= x <= 1)]
 BelowOne = Annotated[float, Must("a number from 0 to below 1", lambda x: 0 <= x < 1)]
+Range = Annotated[tuple[float, float], Must("[low, high], both above 0", lambda pair: 0 < pair[0] <= pair[1])]
 
 _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", type(None): "null"}
 

@@ -14,9 +14,9 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "fashion_mnist": "trainkit.data.benchmarks.fashion_mnist",
         "cifar10": "trainkit.data.benchmarks.cifar10",
         "cifar100": "trainkit.data.benchmarks.cifar100",
-        "folder": "trainkit.data.files.folder.folder",
-        "manifest": "trainkit.data.files.manifest.manifest",
-        "masks": "trainkit.data.files.masks.masks",
+        "folder": "trainkit.data.files.folder.Folder",
+        "manifest": "trainkit.data.files.manifest.Manifest",
+        "masks": "trainkit.data.files.masks.Masks",
         "custom": "trainkit.data.custom.custom",
     },
     "task": {

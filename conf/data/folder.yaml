@@ -1,0 +1,7 @@
+defaults:
+  - /shared/files@_here_
+  - /shared/labelled@_here_
+  - _self_
+
+_target_: folder
+root: ???

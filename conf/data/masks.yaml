@@ -1,0 +1,13 @@
+defaults:
+  - /shared/files@_here_
+  - _self_
+
+_target_: masks
+root: ???
+batch_size: 8
+classes: null
+ignore_index: null
+values: null
+image_size: 256
+scale: [0.7, 1.4]
+resolution: 384

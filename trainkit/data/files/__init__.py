@@ -1,0 +1,1 @@
+"""Data sets made of image files: class folders, label tables and masks."""

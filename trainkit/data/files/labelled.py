@@ -1,0 +1,116 @@
+"""Images with one or several labels each, however they were listed."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainkit.data.bundle import Data
+from trainkit.data.files.source import FileSource, Listing
+from trainkit.data.files.store import Store
+from trainkit.data.files.stored_split import RandomCrops, WholeImages
+from trainkit.data.info import DataInfo
+from trainkit.data.preprocessing import Preprocessing
+from trainkit.data.split import Indices
+from trainkit.foundations import terminal
+from trainkit.foundations.arguments import Must, PositiveInt, Range
+from trainkit.foundations.errors import UsageError, listing, nearest
+
+_HEADROOM = 1.25  # so that a random crop is seldom enlarged much
+
+
+@dataclass(kw_only=True)
+class LabelledImages(FileSource):
+    """
+    Args:
+        classes: The class names, in order. By default, those of the training images, sorted.
+        image_size: Side of the model's square input. By default, the pretrained weights' or 224.
+        train_size: Side of the training crops, where it differs.
+        crop_fraction: Evaluation crops this share of the shorter side from the centre.
+            By default, the pretrained weights' or 0.875.
+        crop_area: A training crop covers between these shares of the image.
+        crop_aspect: Its width over its height is between these.
+        resolution: Larger images are first reduced to this shorter side. `auto` is a quarter above
+            the input size; null keeps every pixel.
+    """
+
+    classes: Sequence[str] | None = None
+    image_size: PositiveInt | None = None
+    train_size: PositiveInt | None = None
+    crop_fraction: Annotated[float, Must("a number above 0, at most 1", lambda x: 0 < x <= 1)] | None = None
+    crop_area: Range = (0.35, 1.0)
+    crop_aspect: Range = (0.75, 1.3333)
+    resolution: PositiveInt | Literal["auto"] | None = "auto"
+
+    def preprocessing(self) -> Preprocessing:
+        defaults = self.defaults()
+        size = self.image_size or defaults.get("image_size", 224)
+        shorter = round(size / (self.crop_fraction or defaults.get("crop_fraction", 0.875)))
+        automatic = max(shorter, round(_HEADROOM * (self.train_size or size)))
+        resolution = automatic if self.resolution == "auto" else self.resolution
+        if self.known and self.known.preprocessing and self.known.preprocessing.resize is None and not self.image_size:
+            return self.known.preprocessing  # a model from another source, which stretches its inputs
+        return dataclasses.replace(self.normalisation(), size=(size, size), resize=shorter, resolution=resolution)
+
+    def assemble(self, found: Listing, store: Store, readable: Indices) -> Data:
+        classes = self._class_names(found)
+        targets = _encode(found, classes)
+        files, fingerprint = self.divide(found, store, readable, _strata(targets))
+        preprocessing = store.files.preprocessing
+        assert preprocessing.size is not None
+        splits: dict[str, Any] = {name: WholeImages(store, chosen, targets) for name, chosen in files.items()}
+        counts = None
+        if "train" in files:
+            size, own = self.train_size or preprocessing.size[0], targets[files["train"]]
+            splits["train"] = RandomCrops(store, files["train"], targets, size, self.crop_area, self.crop_aspect, self.transforms, self.augment())
+            counts = (own.sum(0) if found.multi_label else np.bincount(own, minlength=len(classes))).tolist()
+            if 0 in counts and not self.known:
+                absent = (name for name, count in zip(classes, counts, strict=True) if not count)
+                terminal.warn(f"No training image is of the class {listing(absent)}.")
+        shape = (preprocessing.channels, *preprocessing.size)
+        info = DataInfo(classes, counts, found.multi_label, shape, preprocessing, fingerprint=fingerprint)
+        return Data(splits.get("train"), splits.get("val"), splits.get("test"), info=info)
+
+    def _class_names(self, found: Listing) -> list[str]:
+        if self.known and self.known.classes:
+            return self.known.classes
+        pooled = ("train", None, "val") if self.folds else ("train", None)
+        trained = {name for labels, split in zip(found.labels, found.splits, strict=True) if split in pooled for name in labels}
+        classes = list(self.classes or sorted(trained))
+        if len(set(classes)) < len(classes):
+            raise UsageError("data.classes names a class twice.")
+        if len(classes) < (1 if found.multi_label else 2):
+            raise UsageError(
+                f"The training images in {found.root} have {len(classes)} class(es): {listing(classes) or 'none'}. "
+                "Training needs at least two. Is data.root the right folder?"
+            )
+        return classes
+
+
+def _encode(found: Listing, classes: list[str]) -> NDArray[Any]:
+    numbers = {name: number for number, name in enumerate(classes)}
+    for image, labels in zip(found.images, found.labels, strict=True):
+        for name in labels:
+            if name not in numbers:
+                guess = f" Did you mean {match!r}?" if (match := nearest(name, classes)) else ""
+                raise UsageError(
+                    f"{image} is of the class {name!r}, which is not among the training classes "
+                    f"({listing(classes)}).{guess} Rename or remove it."
+                )
+    if not found.multi_label:
+        return np.array([numbers[labels[0]] for labels in found.labels], np.int64)
+    targets = np.zeros((len(found.labels), len(classes)), bool)
+    for row, labels in zip(targets, found.labels, strict=True):
+        row[[numbers[name] for name in labels]] = True
+    return targets
+
+
+def _strata(targets: NDArray[Any]) -> Indices:
+    """An image with several labels is stratified by its rarest."""
+    if targets.ndim == 1:
+        return targets
+    by_rarity = np.argsort(targets.sum(0), kind="stable")
+    return np.where(targets.any(1), targets[:, by_rarity].argmax(1), targets.shape[1])

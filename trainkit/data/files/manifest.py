@@ -1,0 +1,158 @@
+import os
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainkit.data.files.labelled import LabelledImages
+from trainkit.data.files.scanning import EXTENSIONS, SPLIT_NAMES, existing_folder, is_image_name
+from trainkit.data.files.source import Listing
+from trainkit.data.files.table import Table, read_table, simplified
+from trainkit.foundations import terminal
+from trainkit.foundations.errors import UsageError, listing
+
+_PATH_TITLES = ("path", "file", "filename", "filepath", "image", "imagepath", "imagename", "imageid", "img")
+_LABEL_TITLES = ("label", "labels", "class", "classes", "classname", "category", "target", "tags")
+_TRUTH = {**dict.fromkeys(("1", "1.0", "true", "yes", "x"), True), **dict.fromkeys(("0", "0.0", "false", "no", ""), False)}
+
+
+@dataclass(kw_only=True)
+class Manifest(LabelledImages):
+    """Images listed with their labels in a CSV or TSV file.
+
+    Args:
+        labels: The table: a path from here, or from `root`.
+        root: The folder that the table's paths start from. By default, the table's own.
+        path_column: By default, the one with a title such as path, file or image.
+        label_column: By default, label, class or the like. A list names one 0/1 column for each label.
+        split_column: Holds train, val or test. By default, `split` if there is one.
+        group_column: Images of one group stay in one split. By default, `group` if there is one.
+        multi_label: Whether an image may have several labels, in one cell or on several rows.
+        label_separator: Between the labels in a cell. By default, any of `;`, `|` and `,`.
+    """
+
+    labels: str = "labels.csv"
+    root: str | None = None
+    path_column: str | None = None
+    label_column: str | Sequence[str] | None = None
+    split_column: str | None = None
+    group_column: str | None = None
+    multi_label: bool | None = None
+    label_separator: str | None = None
+
+    def list_files(self) -> Listing:
+        root = existing_folder(self.root, "data.root") if self.root else None
+        path = (root or Path.cwd()) / Path(self.labels).expanduser()
+        if not path.is_file():
+            raise UsageError(f"data.labels: there is no file {path}.")
+        table = read_table(path, self._is_header, lambda cells: any(map(is_image_name, cells)))
+        reader = _Rows(self, table, root or path.parent)
+        for line, cells in table.rows:
+            reader.add(line, cells)
+        return reader.listing()
+
+    def _is_header(self, cells: list[str]) -> bool:
+        wanted = [simplified(self.path_column)] if self.path_column else _PATH_TITLES
+        return any(simplified(cell) in wanted for cell in cells) and not any(map(is_image_name, cells))
+
+
+class _Rows:
+    """Interprets a table's rows, and refuses those that could mean two things."""
+
+    def __init__(self, source: Manifest, table: Table, root: Path) -> None:
+        self._table, self._root = table, root
+        self._split = table.column("data.split_column", source.split_column, ("split", "set", "subset"))
+        self._group = table.column("data.group_column", source.group_column, ("group", "groupid"))
+        first = table.rows[0][1]
+        named = table.column("data.path_column", source.path_column, _PATH_TITLES)
+        self._path = self._only("data.path_column", named, [n for n, cell in enumerate(first) if is_image_name(cell)])
+        self._flags: list[int] = []
+        if source.label_column is None or isinstance(source.label_column, str):
+            taken = (self._path, self._split, self._group)
+            others = [n for n in range(len(first)) if n not in taken and (table.titles[n] or (first[n] and not any(table.titles)))]
+            self._label = self._only("data.label_column", table.column("data.label_column", source.label_column, _LABEL_TITLES), others)
+        else:
+            self._flags = [table.column("data.label_column", title) or 0 for title in source.label_column]
+            self._label = self._flags[0] if self._flags else self._only("data.label_column", None, [])
+        implied = bool(self._flags or source.label_separator)
+        if implied and source.multi_label is False:
+            raise UsageError("data.label_separator and a list in data.label_column need data.multi_label=true.")
+        self._multi_label = True if implied else source.multi_label
+        self._separator = re.escape(source.label_separator) if source.label_separator else "[;|,\n]"
+        self._images: dict[str, tuple[int, set[str], str | None, str]] = {}
+        self._spellings: dict[str, tuple[int, str]] = {}
+        self._group_splits: dict[str, tuple[int, str | None]] = {}
+
+    def add(self, line: int, cells: list[str]) -> None:
+        image, labels, split = self._image(line, cells[self._path]), self._labels(line, cells), self._split_of(line, cells)
+        group = "" if self._group is None else cells[self._group]
+        if self._group is not None:
+            if not group:
+                raise self._table.error(line, self._group, "the group is empty. Give each image one.")
+            earlier, other = self._group_splits.setdefault(group, (line, split))
+            if other != split:
+                problem = f"the group {group!r} is in {split} here and in {other} in row {earlier}. Keep it in one split."
+                raise self._table.error(line, self._group, problem)
+        earlier, known, *place = self._images.setdefault(image, (line, labels, split, group))
+        if place != [split, group]:
+            raise self._table.error(line, self._path, f"{image} is in row {earlier} too, in another split or group.")
+        if known != labels and not self._multi_label:
+            problem = f"{image} is {listing(known)} in row {earlier}. Correct one, or set data.multi_label=true."
+            raise self._table.error(line, self._label, problem)
+        known |= labels
+
+    def listing(self) -> Listing:
+        if (repeats := len(self._table.rows) - len(self._images)) and not self._multi_label:
+            terminal.say(f"Passed over: {repeats} repeated row(s).")
+        found = Listing(self._root, multi_label=bool(self._multi_label))
+        for image, (_, labels, split, group) in sorted(self._images.items()):  # the rows' order must not matter
+            found.images.append(image)
+            found.labels.append(tuple(sorted(labels)))
+            found.splits.append(split)
+            found.groups += [group] if group else []
+        return found
+
+    def _only(self, key: str, named: int | None, candidates: list[int]) -> int:
+        if named is None and len(candidates) != 1:
+            titles = listing(filter(None, self._table.titles), most=20) or "none, as there is no header"
+            raise UsageError(f"{self._table.path}: set {key} to one of the columns ({titles}).")
+        return candidates[0] if named is None else named
+
+    def _image(self, line: int, cell: str) -> str:
+        name = os.path.normpath(cell.replace("\\", "/"))
+        spellings = [name, unicodedata.normalize("NFD", name), cell]
+        spellings += [] if is_image_name(name) else [name + suffix for e in EXTENSIONS for suffix in (e, e.upper())]
+        for spelling in spellings if cell else ():
+            if os.path.isfile(os.path.join(self._root, spelling)):  # noqa: PTH113, PTH118 (never raises)
+                return spelling
+        problem = f"there is no file {name[:200]!r} in {self._root}." if cell else "the path is empty."
+        raise self._table.error(line, self._path, f"{problem} Correct the row, or data.root.")
+
+    def _labels(self, line: int, cells: list[str]) -> set[str]:
+        for column in self._flags:
+            if cells[column].lower() not in _TRUTH:
+                raise self._table.error(line, column, f"{cells[column]!r} is neither 0 nor 1.")
+        if self._flags:
+            return {self._table.titles[column] for column in self._flags if _TRUTH[cells[column].lower()]}
+        cell = cells[self._label]
+        if not self._multi_label and (not cell or "\n" in cell):
+            problem = "the label spans several lines. Is a quote missing?" if cell else "the label is empty. Give one, or remove the row."
+            raise self._table.error(line, self._label, problem)
+        if self._multi_label is None and re.search("[;|]", cell):
+            problem = f"is {cell!r} one label or several? Set data.multi_label to false or true."
+            raise self._table.error(line, self._label, problem)
+        labels = {" ".join(label.split()) for label in (re.split(self._separator, cell) if self._multi_label else [cell])} - {""}
+        for label in labels:
+            earlier, spelling = self._spellings.setdefault(label.casefold(), (line, label))
+            if spelling != label and len(label) > 1:  # single letters may well be a set of characters
+                problem = f"{label!r} differs only in case from {spelling!r} in row {earlier}. Spell them alike, or tell them apart."
+                raise self._table.error(line, self._label, problem)
+        return labels
+
+    def _split_of(self, line: int, cells: list[str]) -> str | None:
+        if self._split is None:
+            return None
+        if cells[self._split].lower() not in SPLIT_NAMES:
+            raise self._table.error(line, self._split, f"{cells[self._split]!r} is not train, val or test.")
+        return SPLIT_NAMES[cells[self._split].lower()]

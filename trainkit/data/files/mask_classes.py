@@ -1,0 +1,115 @@
+"""From the values found in masks to classes. No value is dropped or merged unless the user asks."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainkit.data.files.store import Survey
+from trainkit.foundations import terminal
+from trainkit.foundations.errors import UsageError, listing
+
+_GREY = 0x010101
+_VOID_NAMES = ("void", "unlabeled", "unlabelled", "ignore")
+_VOID_VALUES = (255, 65535, -1, 0xE0E0C0)  # the last is Pascal VOC's outline colour
+_SUSPICIOUSLY_MANY = 64
+ClassValues = dict[str, list[int]]
+
+
+@dataclass(frozen=True)
+class MaskValues:
+    mode: str
+    of_entry: NDArray[np.int64]
+    """The value of each of the survey's mask entries, in terms that all the files share."""
+
+    @staticmethod
+    def found_in(survey: Survey, known_mode: str | None) -> "MaskValues":
+        files, values, colors, _ = survey.mask_entries.T
+        modes = survey.mask_modes[files]
+        is_grey, palette = bool((colors == (colors & 255) * _GREY).all()), modes == "palette"
+        # Image optimisers renumber each file's palette; only the colours then mean the same everywhere.
+        renumbered = len(set(zip(values[palette], colors[palette], strict=True))) > len(set(values[palette]))
+        by_index = palette.any() and "colour" not in modes and not renumbered and (palette.all() or not is_grey)
+        if known_mode == "colour" or not (is_grey or by_index):
+            return MaskValues("colour", colors)
+        if by_index:
+            return MaskValues("palette", values)
+        return MaskValues("grey", np.where(modes == "grey", values, colors & 255))
+
+    def show(self, value: int) -> str:
+        return f"#{value:06x}" if self.mode == "colour" else str(value)
+
+    def parse(self, written: Any, key: str) -> range:
+        """A number, a range such as `1-255`, or a colour such as `#ff0000`."""
+        text = str(written).strip()
+        if color := re.fullmatch(r"#([0-9a-fA-F]{6})", text):
+            value = int(color[1], 16)
+            if self.mode == "colour" or (self.mode == "grey" and value % _GREY == 0):
+                value = value if self.mode == "colour" else value & 255
+                return range(value, value + 1)
+        elif (span := re.fullmatch(r"(-?\d+)(?:-(\d+))?", text)) and (self.mode != "colour" or text == "0"):
+            return range(int(span[1]), int(span[2] or span[1]) + 1)
+        example = "colours, such as '#ff0000'" if self.mode == "colour" else "numbers, such as 255 or 1-254"
+        raise UsageError(f"{key}: these are {self.mode} masks, so write {example}, not {written!r}.")
+
+
+def from_mapping(mapping: Mapping[Any, Any], names: Sequence[str], found: MaskValues) -> tuple[ClassValues, set[int]]:
+    """The classes, and the values that the mapping sends to null."""
+    present = set(found.of_entry.tolist())
+    classes: dict[str | None, list[int]] = {name: [] for name in names}
+    for written, meaning in mapping.items():
+        if names and isinstance(meaning, int) and 0 <= meaning < len(names):
+            meaning = names[meaning]
+        if names and meaning is not None and meaning not in names:
+            raise UsageError(f"data.values: {meaning!r} is not one of the classes ({listing(names)}).")
+        span = found.parse(written, "data.values")
+        values = sorted((value for value in present if value in span), reverse=True) or [span[-1]]
+        if twice := [value for value in values if any(value in taken for taken in classes.values())]:
+            raise UsageError(f"data.values maps {found.show(twice[0])} twice.")
+        classes.setdefault(None if meaning is None else str(meaning), []).extend(values[::-1] if 0 in values else values)
+    order = [meaning for meaning in classes if meaning is not None and classes[meaning]]
+    if not names and all(isinstance(meaning, int | None) for meaning in mapping.values()):
+        order.sort(key=int)
+    return {name: classes[name] for name in order}, set(classes.get(None, ()))
+
+
+def in_order(values: list[int], names: Sequence[str], found: MaskValues) -> ClassValues:
+    """Each value is a class. `names` are by value where that can be, so that an absent value shifts nothing."""
+    *others, last = values
+    by_value = found.mode != "colour" and values[0] >= 0 and all(value < len(names) for value in others)
+    if not names:
+        named = {}
+    elif by_value and (last < len(names) or len(values) != len(names) or (last in _VOID_VALUES and len(values) > 2)):
+        named = dict(enumerate(names))
+    elif len(names) == len(values) or (len(names) == len(others) and last in _VOID_VALUES):
+        named = dict(zip(values, names, strict=False))
+    else:
+        raise UsageError(
+            f"There are {len(names)} class names for {len(values)} mask values ({listing(map(found.show, values), 20)}). "
+            "Say which is which with data.values, or leave a value out with data.ignore_index."
+        )
+    classes = {named.get(value, found.show(value)): [value] for value in values}
+    if len(classes) < len(values):
+        raise UsageError("Two mask values have the same class name. To merge them, use data.values.")
+    _point_out_oddities(classes, bool(names) and last not in named, found)
+    return classes
+
+
+def _point_out_oddities(classes: ClassValues, last_is_unnamed: bool, found: MaskValues) -> None:
+    *others, last = values = [value for (value,) in classes.values()]
+    stands_apart = last in _VOID_VALUES and len(others) > 1 and (found.mode == "colour" or max(others) < last / 2 - 1)
+    for name, (value,) in classes.items():
+        if name.lower() in _VOID_NAMES or value < 0 or (value == last and (stands_apart or last_is_unnamed)):
+            override = f"data.ignore_index={value}" if found.mode != "colour" else f"'data.ignore_index={found.show(value)}'"
+            terminal.warn(
+                f"The mask value {found.show(value)} looks like a void label, but is trained as a class. "
+                f"To leave those pixels out, add {override}"
+            )
+    if len(values) > _SUSPICIOUSLY_MANY:
+        terminal.warn(
+            f"The masks have {len(values)} values. If they have smoothed edges, group them, as in "
+            "'data.values={0-127:background,128-255:object}'."
+        )

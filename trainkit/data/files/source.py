@@ -1,0 +1,154 @@
+"""What folders, label tables and masks have in common."""
+
+import dataclasses
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainkit.data.augment import Augment
+from trainkit.data.bundle import Data, Source
+from trainkit.data.files import cache as caching
+from trainkit.data.files.decoding import MAX_PIXELS
+from trainkit.data.files.packed import PackedStrings
+from trainkit.data.files.store import ImageFiles, Store
+from trainkit.data.holdout import Holdout
+from trainkit.data.info import DataInfo
+from trainkit.data.preprocessing import Preprocessing
+from trainkit.data.split import Indices, checksum
+from trainkit.foundations import terminal
+from trainkit.foundations.arguments import BelowOne, Count, Fraction, Positive, PositiveInt
+from trainkit.foundations.errors import UsageError
+
+_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
+
+@dataclass
+class Listing:
+    """The files of a data set, in a fixed order."""
+
+    root: Path
+    images: list[str] = dataclasses.field(default_factory=list)
+    splits: list[str | None] = dataclasses.field(default_factory=list)
+    labels: list[tuple[str, ...]] = dataclasses.field(default_factory=list)
+    masks: list[str] = dataclasses.field(default_factory=list)
+    groups: list[str] = dataclasses.field(default_factory=list)
+    multi_label: bool = False
+
+
+@dataclass(kw_only=True)
+class FileSource(Source):
+    """
+    Args:
+        val_fraction: Share of the images that is held out when there is no validation split; 0 for none.
+        split_seed: Chooses those images. It is apart from `seed`, so that runs compare.
+        fold: With `folds`, which one to validate on, from 0.
+        folds: Cut the training and validation images together into this many folds.
+        channels: 3 for colour, 1 for grey.
+        mean: Of each channel, for values from 0 to 1. By default, the pretrained weights' or ImageNet's.
+        std: Likewise.
+        flip: Mirror half of the training images, left to right.
+        vertical_flip: Likewise, top to bottom.
+        color_jitter: Scale brightness, contrast and saturation by 1 ± this.
+        erase: Probability of blanking a random box.
+        transforms: torchvision v2 transforms, as `_target_`s, for each uint8 training crop.
+        skip_unreadable: Leave out files that cannot be decoded, instead of stopping.
+        max_pixels: Larger images are refused.
+        cache: Keep the decoded images on disk. It changes the speed, not the results.
+        cache_dir: Where. By default $TRAINKIT_CACHE, or ~/.cache/trainkit.
+        cache_limit_gb: A larger set is decoded each epoch, as is one above half of the free disk.
+    """
+
+    expected_input: Mapping[str, Any] | None = None
+    known: DataInfo | None = None
+
+    val_fraction: BelowOne = 0.2
+    split_seed: Count = 0
+    fold: Count | None = None
+    folds: PositiveInt | None = None
+    channels: Literal[1, 3] = 3
+    mean: Sequence[float] | None = None
+    std: Sequence[Positive] | None = None
+    flip: bool = True
+    vertical_flip: bool = False
+    color_jitter: Fraction = 0.0
+    erase: Fraction = 0.0
+    transforms: Sequence[Any] = ()
+    skip_unreadable: bool = False
+    max_pixels: PositiveInt = MAX_PIXELS
+    cache: bool = True
+    cache_dir: str | None = None
+    cache_limit_gb: Positive = 32.0
+
+    def load(self) -> Data:
+        self._holdout = Holdout(self.val_fraction, self.split_seed, self.fold, self.folds)
+        if not all(map(callable, self.transforms)):
+            raise UsageError("data.transforms: write each as {_target_: torchvision.transforms.v2.NAME}.")
+        found = self.list_files()
+        masks = PackedStrings(found.masks) if found.masks else None
+        files = ImageFiles(found.root, PackedStrings(found.images), masks, self.preprocessing(), self.max_pixels)
+        folder = Path(self.cache_dir).expanduser() if self.cache_dir else caching.default_folder()
+        identity = type(self).__name__, getattr(self, "labels", None)
+        store = caching.open_store(files, identity, folder, self.cache * self.cache_limit_gb * 1e9)
+        return self.assemble(found, store, self._readable(store))
+
+    @abstractmethod
+    def list_files(self) -> Listing: ...
+
+    @abstractmethod
+    def preprocessing(self) -> Preprocessing: ...
+
+    @abstractmethod
+    def assemble(self, found: Listing, store: Store, readable: Indices) -> Data: ...
+
+    def defaults(self) -> dict[str, Any]:
+        """What a trained or pretrained model expects of its input."""
+        stored = self.known.preprocessing if self.known else None
+        if stored is None:
+            return {**_IMAGENET, "channels": self.channels, **(self.expected_input or {})}
+        geometry = {"image_size": stored.size[0], "crop_fraction": stored.size[0] / (stored.resize or stored.size[0])} if stored.size else {}
+        return vars(stored) | geometry
+
+    def normalisation(self) -> Preprocessing:
+        """Without the geometry."""
+        defaults = self.defaults()
+        channels, values = defaults["channels"], []
+        for key, given in ("mean", self.mean), ("std", self.std):
+            if given is not None and len(given) != channels:
+                raise UsageError(f"data.{key} must have {channels} number(s), one for each channel.")
+            chosen = tuple(map(float, given or defaults[key]))
+            values.append(chosen if len(chosen) == channels else (sum(chosen) / len(chosen),) * channels)
+        return Preprocessing(channels, values[0], values[1], interpolation=defaults.get("interpolation", "bilinear"))
+
+    def augment(self) -> Augment:
+        return Augment(0, self.flip, self.vertical_flip, self.color_jitter, self.erase)
+
+    def divide(self, found: Listing, store: Store, readable: Indices, strata: Indices) -> tuple[dict[str, Indices], str]:
+        """The files of each split, and the fingerprint of the whole set."""
+        fingerprint = checksum(np.sort(store.survey.checksums[readable, 0]))
+        names: NDArray[Any] = np.array([split or "train" for split in found.splits], "U5")[readable]
+        if self.known and self.known.fingerprint != fingerprint and not any(found.splits):
+            terminal.say(f"These are not the files that the model was trained with, so all {len(readable):,} are evaluated.")
+            names[:] = "val"
+        elif self.folds or "val" not in names:
+            pool = np.flatnonzero(names != "test")
+            groups = np.array(found.groups)[readable[pool]] if found.groups else None
+            if len(pool):
+                names[pool] = np.where(self._holdout.choose(strata[readable[pool]], groups), "val", "train")
+        return {name: readable[names == name] for name in ("train", "val", "test") if name in names}, fingerprint
+
+    def _readable(self, store: Store) -> Indices:
+        problems = store.survey.problems
+        lines = "".join(f"\n  {problem}" for problem in list(problems.values())[:10]) + "\n  …" * (len(problems) > 10)
+        if problems and (not self.skip_unreadable or len(problems) == len(store.files.images)):
+            raise UsageError(
+                f"{len(problems)} file(s) in {store.files.root} cannot be used:{lines}\n"
+                "Repair or remove them, or set data.skip_unreadable=true."
+            )
+        if problems:
+            terminal.warn(f"Skipping {len(problems)} unreadable file(s):{lines}")
+        return np.setdiff1d(np.arange(len(store.files.images)), list(problems)).astype(np.int64)

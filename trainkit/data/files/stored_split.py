@@ -1,0 +1,196 @@
+"""Splits over a store. Crops are resampled on the CPU, as uint8; the rest happens by batch on the device."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from trainkit.data.augment import Augment, Use
+from trainkit.data.files.store import Pixels, Store
+from trainkit.data.info import IGNORED
+from trainkit.data.preprocessing import resize
+from trainkit.data.split import Indices, Request, Split, checksum
+from trainkit.foundations.errors import UsageError
+from trainkit.foundations.seeds import Seeds, seed_globals, uniform
+
+_CROP_ATTEMPTS = 10
+
+
+class StoredSplit(Split):
+    def __init__(self, store: Store, files: Indices) -> None:
+        self.store, self.files = store, files
+        self._preprocessing = store.files.preprocessing
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def name(self, index: int) -> str:
+        return self.store.files.images[int(self.files[index])]
+
+
+class WholeImages(StoredSplit):
+    """Labelled images as evaluation sees them."""
+
+    def __init__(self, store: Store, files: Indices, targets: NDArray[Any]) -> None:
+        super().__init__(store, files)
+        self.targets = targets[files]
+        self._augment = Augment()
+
+    def read(self, request: Request) -> tuple[Tensor, Tensor]:
+        images = [self._preprocessing.fit(_tensor(self.store.get(file)[0])) for file in self.files[request.indices]]
+        return torch.stack(images), torch.from_numpy(self.targets[request.indices])
+
+    def finish(self, batch: tuple[Tensor, Tensor], request: Request) -> tuple[Tensor, Tensor]:
+        targets = batch[1] if batch[1].ndim == 1 else batch[1].float()
+        return self._augment(batch[0], request.seeds, self._preprocessing), targets
+
+    def fingerprint(self) -> str:
+        return checksum(self.store.survey.checksums[self.files], self.targets)
+
+    def labels(self) -> Indices | None:
+        return self.targets if self.targets.ndim == 1 else None
+
+
+class RandomCrops(WholeImages):
+    def __init__(
+        self,
+        store: Store,
+        files: Indices,
+        targets: NDArray[Any],
+        size: int,
+        area: tuple[float, float],
+        aspect: tuple[float, float],
+        transforms: Sequence[Any],
+        augment: Augment,
+    ) -> None:
+        super().__init__(store, files, targets)
+        self._size, self._area, self._aspect = size, area, aspect
+        self._transforms, self._augment = transforms, augment
+
+    def read(self, request: Request) -> tuple[Tensor, Tensor]:
+        files, size = self.files[request.indices], (self._size, self._size)
+        boxes = crop_boxes(self.store.survey.shapes[files, :2], request.seeds, self._area, self._aspect)
+        images = torch.empty(len(files), self._preprocessing.channels, *size, dtype=torch.uint8)
+        for row, (file, (top, left, height, width)) in enumerate(zip(files.tolist(), boxes.tolist(), strict=True)):
+            crop = _tensor(self.store.get(file)[0][top : top + height, left : left + width])
+            images[row] = resize(crop, size, self._preprocessing.interpolation)
+            if self._transforms:
+                images[row] = _transformed(self._transforms, int(request.seeds[row]), images[row])[0]
+        return images, torch.from_numpy(self.targets[request.indices])
+
+
+class WholeMasks(StoredSplit):
+    """Images at the working resolution, with masks at their own size. A batch is two lists."""
+
+    def __init__(self, store: Store, files: Indices, classes: NDArray[np.int16]) -> None:
+        """`classes` has the class of each row of the survey's mask entries."""
+        super().__init__(store, files)
+        self._classes = classes
+        self._first_entry = np.searchsorted(store.survey.mask_entries[:, 0], np.arange(len(store.files.images)))
+
+    def read(self, request: Request) -> Any:
+        pairs = [(file, *self.store.get(file)) for file in self.files[request.indices]]
+        return [_tensor(image) for _, image, _ in pairs], [self._labelled(file, codes) for file, _, codes in pairs]
+
+    def finish(self, batch: Any, request: Request) -> Any:
+        return [self._preprocessing.normalize(image) for image in batch[0]], [mask.long() for mask in batch[1]]
+
+    def fingerprint(self) -> str:
+        return checksum(self.store.survey.checksums[self.files], self._classes)
+
+    def _labelled(self, file: int, codes: Any) -> Tensor:
+        return torch.from_numpy(self._classes[self._first_entry[file] :].take(codes))
+
+
+class RandomMaskCrops(WholeMasks):
+    """A window of the image at a random scale, and the same window of its mask."""
+
+    def __init__(
+        self,
+        store: Store,
+        files: Indices,
+        classes: NDArray[np.int16],
+        size: tuple[int, int],
+        scale: tuple[float, float],
+        transforms: Sequence[Any],
+        augment: Augment,
+    ) -> None:
+        super().__init__(store, files, classes)
+        self._size, self._scale, self._transforms, self._augment = size, scale, transforms, augment
+
+    def read(self, request: Request) -> tuple[Tensor, Tensor]:
+        grey = (torch.tensor(self._preprocessing.mean) * 255).round().clamp(0, 255).to(torch.uint8)
+        images = grey.view(1, -1, 1, 1).repeat(len(request.indices), 1, *self._size)
+        masks = torch.full((len(images), *self._size), IGNORED, dtype=torch.int16)
+        low, high = self._scale
+        for row, (zoom, *places) in enumerate(uniform(request.seeds, Use.CROP, 3).T):
+            file = int(self.files[request.indices[row]])
+            image, codes = self.store.get(file)
+            assert codes is not None
+            (rows, into_rows, mask_rows), (columns, into_columns, mask_columns) = (
+                _window(image.shape[axis], codes.shape[axis], self._size[axis], low * (high / low) ** zoom, places[axis])
+                for axis in (0, 1)
+            )
+            size = len(mask_rows), len(mask_columns)
+            images[row, :, into_rows, into_columns] = resize(_tensor(image[rows, columns]), size, self._preprocessing.interpolation)
+            masks[row, into_rows, into_columns] = self._labelled(file, codes[mask_rows][:, mask_columns])
+            if self._transforms:
+                images[row], masks[row] = _transformed(self._transforms, int(request.seeds[row]), images[row], masks[row])
+        return images, masks
+
+    def finish(self, batch: tuple[Tensor, Tensor], request: Request) -> tuple[Tensor, Tensor]:
+        images, masks = batch
+        return self._augment(images, request.seeds, self._preprocessing, masks), masks.long()
+
+
+def crop_boxes(shapes: NDArray[np.int64], seeds: Seeds, area: tuple[float, float], aspect: tuple[float, float]) -> NDArray[np.int64]:
+    """Top, left, height and width of a random resized crop in each image, drawn as torchvision does."""
+    heights, widths = shapes.T
+    draws = uniform(seeds, Use.CROP, 2 * _CROP_ATTEMPTS + 2)
+    pixels = heights * widths * (area[0] + (area[1] - area[0]) * draws[2::2])
+    ratios = aspect[0] * (aspect[1] / aspect[0]) ** draws[3::2]
+    # The last attempt always fits: as much of the image as the range of aspects allows.
+    tall = np.vstack([np.sqrt(pixels / ratios), np.minimum(heights, widths / aspect[0])]).round().clip(1)
+    wide = np.vstack([np.sqrt(pixels * ratios), np.minimum(widths, heights * aspect[1])]).round().clip(1)
+    first = ((tall <= heights) & (wide <= widths)).argmax(0), np.arange(len(seeds))
+    height, width = tall[first], wide[first]
+    return np.stack([draws[0] * (heights - height + 1), draws[1] * (widths - width + 1), height, width], 1).astype(np.int64)
+
+
+def _window(length: int, mask_length: int, crop: int, scale: float, place: float) -> tuple[slice, slice, Indices]:
+    """Along one axis: what to take of the image, where it goes in the crop, and the mask's pixels for it."""
+    taken = min(length, max(1, round(crop / scale)))
+    filled = crop if taken < length else min(crop, max(1, round(taken * scale)))
+    start, offset = int(place * (length - taken + 1)), int(place * (crop - filled + 1))
+    centres = (start + (np.arange(filled) + 0.5) * taken / filled) * mask_length / length
+    return slice(start, start + taken), slice(offset, offset + filled), centres.astype(np.int64)
+
+
+def _tensor(pixels: Pixels) -> Tensor:
+    return torch.from_numpy(pixels.copy()).permute(2, 0, 1)
+
+
+def _transformed(transforms: Sequence[Any], seed: int, image: Tensor, mask: Tensor | None = None) -> list[Tensor]:
+    from torchvision import tv_tensors
+
+    seed_globals(seed)
+    sample: Any = [tv_tensors.Image(image)]
+    if mask is not None:  # transforms fill with 0, so for now 0 means "ignored"
+        sample.append(tv_tensors.Mask((mask + 1).clamp_min(0)))
+    for transform in transforms:
+        try:
+            result = transform(*sample)
+        except (TypeError, ValueError) as error:
+            if not type(transform).__module__.startswith("torchvision."):
+                raise
+            raise UsageError(f"data.transforms: {type(transform).__name__} cannot take these samples: {error}") from None
+        sample = [result] if mask is None else list(result)
+        if not isinstance(sample[0], Tensor) or (sample[0].shape, sample[0].dtype) != (image.shape, torch.uint8):
+            raise UsageError(
+                f"data.transforms: {type(transform).__name__} must keep a crop's size and uint8 type. "
+                "Set the size with data.image_size, and the normalisation with data.mean and data.std."
+            )
+    return [sample[0], *(torch.where(labels > 0, labels - 1, IGNORED) for labels in sample[1:])]

@@ -1,0 +1,100 @@
+"""Reads a CSV or TSV file, as spreadsheets save them, into rows of text."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainkit.data.files.scanning import composed
+from trainkit.foundations.errors import UsageError, suggest
+from trainkit.foundations.text_files import read_text
+
+Row = tuple[int, list[str]]
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
+
+
+def simplified(title: str) -> str:
+    """`File Name`, `file_name` and `filename` are one title."""
+    return re.sub(r"[\W_]", "", title.casefold())
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    titles: list[str]
+    rows: list[Row]
+    """With their line numbers. Each has a cell for each title."""
+
+    def error(self, line: int, column: int, problem: str) -> UsageError:
+        return UsageError(f"{self.path}, row {line}, column {self.titles[column] or column + 1}: {problem}")
+
+    def column(self, key: str, given: str | None, usual: Sequence[str] = ()) -> int | None:
+        """The column that the config `key` names, or else the only one with a usual title."""
+        wanted = usual if given is None else [simplified(given)]
+        found = [position for position, title in enumerate(self.titles) if title and simplified(title) in wanted]
+        found = [position for position in found if self.titles[position] == given] or found
+        if len(found) > 1:
+            titles = " and ".join(f"{self.titles[position]} (column {position + 1})" for position in found)
+            raise UsageError(f"{self.path} has both {titles}. Choose with {key}=, or rename one.")
+        if given is not None and not found:
+            raise UsageError(f"{key}: {self.path} has no column {given!r}. {suggest(given, filter(None, self.titles))}")
+        return found[0] if found else None
+
+
+def read_table(path: Path, is_header: Callable[[list[str]], bool], is_data: Callable[[list[str]], bool]) -> Table:
+    """Rows above the header are titles and notes. Without a known header, it is the row above the data."""
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise UsageError(f"{path} is a workbook. Save the sheet as CSV.")
+    text = read_text(path)
+    declared = re.match(r'"?sep=(.)"?\s*\n', text, re.IGNORECASE)
+    candidates = [_parse(text, delimiter) for delimiter in ([declared[1]] if declared else ",;\t|")]
+    for recognise, titled in (is_header, True), (is_data, False):
+        starts = [(position, rows) for rows in candidates for position, (_, cells) in enumerate(rows[:50]) if _filled(cells) > 1 and recognise(cells)]
+        if starts:
+            position, rows = min(starts, key=lambda start: start[1][start[0]][0])
+            if titled:
+                return _table(path, rows[position][1], rows[position + 1 :])
+            above = rows[position - 1][1] if position else []
+            return _table(path, above if _filled(above) > 1 else [""] * len(rows[position][1]), rows[position:])
+    raise UsageError(f"{path} has no header such as `path,label`. Add one, or set data.path_column and data.label_column.")
+
+
+def _parse(text: str, delimiter: str) -> list[Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    rows, line = [], 1
+    try:
+        for cells in reader:
+            rows.append((line, [_clean(cell) for cell in cells]))
+            line = reader.line_num + 1
+    except csv.Error:  # a quote that never closes
+        rows.append((line, ["\n"]))
+    return [(line, cells) for line, cells in rows if any(cells)]
+
+
+def _clean(cell: str) -> str:
+    cell = cell.translate(_INVISIBLE).replace("\N{NO-BREAK SPACE}", " ").strip()
+    kept_as_text = re.fullmatch(r'="(.*)"', cell)  # how spreadsheets are told to keep leading zeros
+    return composed(kept_as_text[1] if kept_as_text else cell)
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _table(path: Path, titles: list[str], rows: list[Row]) -> Table:
+    kept = []
+    for line, cells in rows:
+        is_comment = cells[0].startswith("#") and _filled(cells) == 1
+        if is_comment or list(map(simplified, filter(None, cells))) == list(map(simplified, filter(None, titles))):
+            continue
+        if any(cells[len(titles) :]):
+            raise UsageError(
+                f"{path}, row {line}, column {len(titles) + 1}: there are more cells than the header has. "
+                "Put quotes around a value that contains the separator."
+            )
+        kept.append((line, (cells + [""] * len(titles))[: len(titles)]))
+    if not kept:
+        raise UsageError(f"{path} has a header but no rows.")
+    return Table(path, titles, kept)
