@@ -28,7 +28,7 @@ class CNN(nn.Module):
         channels: Sequence[PositiveInt] = (16, 32, 32, 64),
         pool_after: Sequence[PositiveInt] = (1, 3),
         grid: PositiveInt = 8,
-        hidden: Count = 0,
+        hidden: Count = 128,
         dropout: BelowOne = 0.1,
         activation: Literal["relu", "gelu"] = "relu",
     ) -> None:

@@ -14,7 +14,7 @@ Betas = tuple[BelowOne, BelowOne]
 def sgd(
     params: Groups,
     model: nn.Module,
-    lr: NonNegative = 0.05,
+    lr: NonNegative = 0.1,
     momentum: BelowOne = 0.9,
     nesterov: bool = True,
     weight_decay: NonNegative = 5e-4,
