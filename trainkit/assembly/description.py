@@ -47,7 +47,9 @@ def _options(target: Callable[..., Any], left_out: Collection[str]) -> Iterator[
     fields = dataclasses.fields(target) if dataclasses.is_dataclass(target) else ()
     made = {field.name: field.default_factory() for field in fields if callable(field.default_factory)}
     own = getattr(target, "__annotations__", {}) if fields else {}
-    for name, parameter in sorted(signature_of(target).parameters.items(), key=lambda item: item[0] not in own):
+    for name, parameter in sorted(
+        signature_of(target).parameters.items(), key=lambda item: item[0] not in own
+    ):
         if name not in left_out:
             yield from _comment(notes.get(name, ""))
             default = made.get(name, parameter.default)

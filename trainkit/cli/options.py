@@ -1,10 +1,19 @@
 """Arguments that several commands share."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
 
-from trainkit.config.application import Application
 from trainkit.config.job import Job
-from trainkit.config.overrides import normalise
+
+
+def path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"must be a whole number, at least 1, not {text!r}")
+    return int(text)
 
 
 def add_overrides(parser: ArgumentParser, with_config_name: bool = True) -> None:
@@ -40,6 +49,9 @@ def add_trained_model(parser: ArgumentParser) -> None:
 
 
 def job_from(arguments: Namespace) -> Job:
+    from trainkit.config.application import Application
+    from trainkit.config.overrides import normalise
+
     return Application(arguments.config_dir, arguments.config_name).job(
         normalise(arguments.overrides, multirun=False)
     )

@@ -98,7 +98,11 @@ class Application:
             return OmegaConf.to_yaml(shown, resolve=resolve) if OmegaConf.is_config(shown) else f"{shown}\n"
 
     def groups(self) -> dict[str, list[str]]:
-        names = [name for name in self.hydra.list_all_config_groups() if not name.startswith(("hydra", "shared", "."))]
+        names = [
+            name
+            for name in self.hydra.list_all_config_groups()
+            if not name.startswith(("hydra", "shared", "."))
+        ]
         return {name: self.hydra.config_loader.get_group_options(name) for name in names}
 
     def is_group(self, key: str) -> bool:

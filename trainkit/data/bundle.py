@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-import numpy as np
 from torch.utils.data import DataLoader, IterableDataset
 
 from trainkit.data.dataset import Collate, DatasetSplit, class_names
@@ -62,16 +61,15 @@ class Data(Batching):
         classes = self.classes or self.info.classes or class_names(self.train)
         self.train, self.val, self.test = map(self._wrap, ("train", "val", "test"))
         self.info = dataclasses.replace(self.info, classes=list(classes) if classes else None)
-        labels = self.train.labels() if isinstance(self.train, Split) else None
-        if labels is not None and self.info.classes and self.info.class_counts is None:
-            counts = np.bincount(labels[labels >= 0], minlength=len(self.info.classes))
-            if len(counts) > len(self.info.classes):
+        is_indexed = isinstance(self.train, Split)
+        if classes and is_indexed and (counts := self.train.class_counts(len(classes))):
+            if len(counts) > len(classes):
                 raise UsageError(
-                    f"data.train has the label {len(counts) - 1}, but {len(self.info.classes)} classes. "
+                    f"data.train has the label {len(counts) - 1}, but {len(classes)} classes. "
                     "Labels count from 0; correct them or data.classes."
                 )
-            self.info = dataclasses.replace(self.info, class_counts=counts.tolist())
-        if self.balance and labels is None:
+            self.info = dataclasses.replace(self.info, class_counts=counts)
+        if self.balance and self.train is not None and not (is_indexed and self.train.labels() is not None):
             raise UsageError("data.balance needs one class per sample (a Dataset gives them as `targets`).")
         if isinstance(self.train, Stream) and (self.repeats > 1 or not self.shuffle):
             raise UsageError("A stream sets its own order: leave data.repeats and data.shuffle alone.")

@@ -38,6 +38,9 @@ class InMemoryImages(Split):
     def labels(self) -> Indices:
         return self._labels
 
+    def unaugmented(self) -> Split:
+        return InMemoryImages(self._images, self._targets, self._preprocessing, Augment())
+
     def keep_on(self, device: torch.device) -> None:
         if device.type != "cuda" or self._images.shape[-2:] != self._preprocessing.size:
             return  # only the CPU resizes uint8

@@ -56,6 +56,15 @@ class Split(ABC):
         """The class of each sample, where that is known without reading them."""
         return None
 
+    def class_counts(self, classes: int) -> list[int] | None:
+        """Targets of each class. A label beyond `classes` makes the list longer."""
+        labels = self.labels()
+        return None if labels is None else np.bincount(labels[labels >= 0], minlength=classes).tolist()
+
+    def unaugmented(self) -> "Split":
+        """The same samples as evaluation would see them, where that can be arranged."""
+        return self
+
     def keep_on(self, device: torch.device) -> None:  # noqa: B027
         """Move all samples to `device`, if they are few enough."""
 

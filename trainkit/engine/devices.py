@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
+from torch import nn
 
 from trainkit.engine.settings import Settings
 from trainkit.foundations import process
@@ -75,6 +76,13 @@ def configured(device: torch.device, settings: Settings) -> Iterator[None]:
             torch.use_deterministic_algorithms(deterministic)
         if flags:
             cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = flags
+
+
+def set_layout(model: nn.Module, layout: torch.memory_format) -> None:
+    """Activations follow the convolutions' weights, so inputs need no converting."""
+    for module in model.modules():
+        if isinstance(module, nn.Conv2d | nn.ConvTranspose2d) and "weight" in module._parameters:
+            module.weight.data = module.weight.data.clone(memory_format=layout)
 
 
 def peak_memory(device: torch.device) -> int:

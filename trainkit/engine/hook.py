@@ -114,6 +114,10 @@ class Hooks:
             raise UsageError("Two callbacks define optimizer_step, and would update twice. Keep one.")
         self.callbacks[event].append(callback)
 
+    def keep_only(self, *events: str) -> None:
+        for event in self.callbacks.keys() - events:
+            self.callbacks[event].clear()
+
     def state_dict(self) -> dict[str, Any]:
         return {name: hook.state_dict() for name, hook in self.named.items()}
 

@@ -119,9 +119,7 @@ def choose_monitor(trainer: "Trainer") -> Monitor:
 
 def _set_layout(trainer: "Trainer", layout: torch.memory_format) -> None:
     for model in trainer.evaluated_models().values():
-        for module in model.modules():
-            if isinstance(module, nn.Conv2d | nn.ConvTranspose2d) and "weight" in module._parameters:
-                module.weight.data = module.weight.data.clone(memory_format=layout)
+        devices.set_layout(model, layout)
     match_layout(trainer.optimizer)
 
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import nn
 
 from trainkit.engine.progress import Progress
@@ -25,7 +26,14 @@ def weights_of(trainer: "Trainer", model: nn.Module) -> dict[str, Any]:
         "data": trainer.data.info.to_dict(),
         "step": trainer.step,
         "epoch": trainer.epoch,
-        "eval_batch_size": trainer.eval_batch_size,
+        # Each of these can change how a forward pass rounds.
+        "evaluated_with": {
+            "batch_size": trainer.eval_batch_size,
+            "channels_last": trainer.channels_last,
+            "device": trainer.device.type,
+            "precision": trainer.precision,
+            "threads": torch.get_num_threads(),
+        },
     }
 
 

@@ -12,6 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+from trainkit.foundations.errors import UsageError
+
 PARTIAL = ".partial"
 
 
@@ -61,6 +63,13 @@ def sync(path: Path) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+def check_writable(folder: Path, key: str) -> None:
+    """`folder` need not exist yet."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise UsageError(f"{key}: cannot write to {existing}. Choose another place.")
 
 
 def clear_partials(folder: Path) -> None:

@@ -5,6 +5,7 @@ Strings are never read as markup, and control characters in them are shown, not 
 
 import io
 import logging
+import math
 import os
 import re
 import sys
@@ -111,6 +112,12 @@ def logging_to(path: Path) -> Iterator[None]:
         _State.log = outer
 
 
+def start_afresh() -> None:
+    """For a forked process, whose output goes elsewhere and whose log is its own."""
+    _State.console = _State.log = None
+    _State.unlogged.clear()
+
+
 def show_python_logging() -> None:
     """Pass on warnings from any logger, and information from the user's own."""
 
@@ -156,9 +163,9 @@ def duration(seconds: float) -> str:
 
 
 def number(value: object) -> str:
-    if isinstance(value, float):
+    if isinstance(value, float) and not math.isnan(value):
         return f"{value:.4f}" if 1e-2 <= abs(value) < 1e3 or value == 0 else f"{value:.4g}"
-    return "–" if value is None else str(value)
+    return "–" if value is None or isinstance(value, float) else str(value)
 
 
 def size(byte_count: float) -> str:

@@ -28,9 +28,7 @@ _MACHINERY = (
     "log",
 )
 _MACHINERY += ("hooks.console", "hooks.tensorboard", "hooks.profiler")
-_MACHINERY += tuple(
-    f"trainer.{name}" for name in ("processes", "threads", "device", "time_limit", "micro_batch_size")
-)
+_MACHINERY += tuple(f"trainer.{name}" for name in ("processes", "threads", "device", "time_limit"))
 _LENGTH = ("trainer.epochs", "trainer.steps")
 
 
@@ -72,7 +70,11 @@ def plan(job: Job) -> Plan:
     status = folder.summary().get("status")
     goes_on = _LENGTH + (("hooks.early_stop",) if status == "early_stopped" else ())
     has_ended = status in DONE and not any(_under(key, goes_on) for key in changed)
-    if has_ended and (idle := [described[key] for key in changed if not _under(key, _MACHINERY)]):
+    if has_ended and (
+        idle := [
+            described[key] for key in changed if not _under(key, (*_MACHINERY, "trainer.micro_batch_size"))
+        ]
+    ):
         raise UsageError(
             f"The run in {run_dir} has ended, so this would have no effect: {listing(idle, most=3)}.\n"
             "Extend it by raising trainer.epochs or trainer.steps too, or use another run.dir."
@@ -86,11 +88,18 @@ def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str
     return {key: (old.get(key, _Absent()), new.get(key, _Absent())) for key in keys}
 
 
+def experiment_key(config: Mapping[str, Any]) -> str:
+    """The same for configs that differ only in where and on what they run."""
+    settings = {
+        key: value
+        for key, value in flatten(config).items()
+        if value is not None and not _under(key, _MACHINERY)
+    }
+    return files.to_json(sorted(settings.items()))
+
+
 def is_same_experiment(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
-    """Whether two configs differ only in where and on what they run."""
-    return all(
-        _under(key, _MACHINERY) and key != "trainer.micro_batch_size" for key in differences(one, other)
-    )
+    return experiment_key(one) == experiment_key(other)
 
 
 def default_dir(config: Mapping[str, Any]) -> Path:

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainkit.assembly.plain_keys import checked_settings
+from trainkit.assembly.trust import foreign_code
 from trainkit.config.job import Job
 from trainkit.foundations import process, terminal
 from trainkit.foundations.errors import TIME_LIMIT_STATUS, Interrupted, UsageError
 from trainkit.foundations.lazy import importing_quickly
 from trainkit.runs.folder import RunFolder
 from trainkit.workflows import continuation, launch
-from trainkit.workflows.report import write_report
+from trainkit.workflows.report.run_page import write_report
 
 if TYPE_CHECKING:
     from trainkit.engine.trainer import Trainer
@@ -89,10 +90,8 @@ def _leave_as_it_is(folder: RunFolder) -> Path:
     return folder.path
 
 
-def _command(trainer: "Trainer", name: str) -> str:
-    from trainkit.assembly.trust import foreign_code
-
-    trust = " --trust" if foreign_code(trainer.origin.config) else ""
+def _command(trainer: "Trainer", name: str, sections: list[str] | None = None) -> str:
+    trust = " --trust" if foreign_code(trainer.origin.config, sections) else ""
     return f"{terminal.command()} {name} {shlex.quote(terminal.short_path(trainer.run_dir))}{trust}"
 
 
@@ -119,8 +118,8 @@ def _suggest_next_steps(trainer: "Trainer") -> None:
     commands = [_command(trainer, "eval")] if trainer.data.val is not None else []
     if trainer.data.info.preprocessing:
         output = "masks/" if trainer.data.info.mask_values else "predictions.csv"
-        commands.append(f"{_command(trainer, 'predict')} IMAGES --output {output}")
-        commands.append(f"{_command(trainer, 'export')} --format onnx --output model.onnx")
+        commands.append(f"{_command(trainer, 'predict', ['model'])} IMAGES --output {output}")
+        commands.append(f"{_command(trainer, 'export', ['model'])} --format onnx --output model.onnx")
     commands += [f"tensorboard --logdir {folder}"] if "tensorboard" in trainer.hooks.named else []
     terminal.say(f"\nOpen {terminal.short_path(trainer.run_dir / 'report.html')}, or try:", "bold")
     for command in commands:

@@ -44,13 +44,17 @@ def open_store(files: ImageFiles, source: object, folder: Path, byte_limit: floa
             store = _load(files, home / _state_of(files), byte_limit)
             store = store or _build(files, home / _state_of(files), byte_limit)
     except OSError as error:
-        terminal.warn(f"Cannot keep a cache in {folder} ({error.strerror}); data.cache_dir names another place.")
+        terminal.warn(
+            f"Cannot keep a cache in {folder} ({error.strerror}); data.cache_dir names another place."
+        )
         store = Store(files, _survey(files, None), None)
     extent = f"shorter side at most {resolution} px" if resolution else "full resolution"
     if store.pixels_file:
         terminal.say(f"Cache: {len(files.images):,} images, {terminal.size(store.size)}, {extent}, in {home}")
     elif byte_limit:
-        terminal.say(f"A cache would take {terminal.size(store.size)} ({extent}), which does not fit data.cache_limit_gb or the disk. Images are decoded each epoch.")
+        terminal.say(
+            f"A cache would take {terminal.size(store.size)} ({extent}), which does not fit data.cache_limit_gb or the disk. Images are decoded each epoch."
+        )
     return store
 
 

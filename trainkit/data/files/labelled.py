@@ -51,9 +51,16 @@ class LabelledImages(FileSource):
         shorter = round(size / (self.crop_fraction or defaults.get("crop_fraction", 0.875)))
         automatic = max(shorter, round(_HEADROOM * (self.train_size or size)))
         resolution = automatic if self.resolution == "auto" else self.resolution
-        if self.known and self.known.preprocessing and self.known.preprocessing.resize is None and not self.image_size:
+        if (
+            self.known
+            and self.known.preprocessing
+            and self.known.preprocessing.resize is None
+            and not self.image_size
+        ):
             return self.known.preprocessing  # a model from another source, which stretches its inputs
-        return dataclasses.replace(self.normalisation(), size=(size, size), resize=shorter, resolution=resolution)
+        return dataclasses.replace(
+            self.normalisation(), size=(size, size), resize=shorter, resolution=resolution
+        )
 
     def assemble(self, found: Listing, store: Store, readable: Indices) -> Data:
         classes = self._class_names(found)
@@ -62,23 +69,36 @@ class LabelledImages(FileSource):
         preprocessing = store.files.preprocessing
         assert preprocessing.size is not None
         splits: dict[str, Any] = {name: WholeImages(store, chosen, targets) for name, chosen in files.items()}
-        counts = None
         if "train" in files:
-            size, own = self.train_size or preprocessing.size[0], targets[files["train"]]
-            splits["train"] = RandomCrops(store, files["train"], targets, size, self.crop_area, self.crop_aspect, self.transforms, self.augment())
-            counts = (own.sum(0) if found.multi_label else np.bincount(own, minlength=len(classes))).tolist()
+            size = self.train_size or preprocessing.size[0]
+            splits["train"] = RandomCrops(
+                store,
+                files["train"],
+                targets,
+                size,
+                self.crop_area,
+                self.crop_aspect,
+                self.transforms,
+                self.augment(),
+            )
+            counts = splits["train"].class_counts(len(classes))
             if 0 in counts and not self.known:
                 absent = (name for name, count in zip(classes, counts, strict=True) if not count)
                 terminal.warn(f"No training image is of the class {listing(absent)}.")
         shape = (preprocessing.channels, *preprocessing.size)
-        info = DataInfo(classes, counts, found.multi_label, shape, preprocessing, fingerprint=fingerprint)
+        info = DataInfo(classes, None, found.multi_label, shape, preprocessing, fingerprint=fingerprint)
         return Data(splits.get("train"), splits.get("val"), splits.get("test"), info=info)
 
     def _class_names(self, found: Listing) -> list[str]:
         if self.known and self.known.classes:
             return self.known.classes
         pooled = ("train", None, "val") if self.folds else ("train", None)
-        trained = {name for labels, split in zip(found.labels, found.splits, strict=True) if split in pooled for name in labels}
+        trained = {
+            name
+            for labels, split in zip(found.labels, found.splits, strict=True)
+            if split in pooled
+            for name in labels
+        }
         classes = list(self.classes or sorted(trained))
         if len(set(classes)) < len(classes):
             raise UsageError("data.classes names a class twice.")

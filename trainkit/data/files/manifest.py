@@ -14,7 +14,10 @@ from trainkit.foundations.errors import UsageError, listing
 
 _PATH_TITLES = ("path", "file", "filename", "filepath", "image", "imagepath", "imagename", "imageid", "img")
 _LABEL_TITLES = ("label", "labels", "class", "classes", "classname", "category", "target", "tags")
-_TRUTH = {**dict.fromkeys(("1", "1.0", "true", "yes", "x"), True), **dict.fromkeys(("0", "0.0", "false", "no", ""), False)}
+_TRUTH = {
+    **dict.fromkeys(("1", "1.0", "true", "yes", "x"), True),
+    **dict.fromkeys(("0", "0.0", "false", "no", ""), False),
+}
 
 
 @dataclass(kw_only=True)
@@ -66,18 +69,30 @@ class _Rows:
         self._group = table.column("data.group_column", source.group_column, ("group", "groupid"))
         first = table.rows[0][1]
         named = table.column("data.path_column", source.path_column, _PATH_TITLES)
-        self._path = self._only("data.path_column", named, [n for n, cell in enumerate(first) if is_image_name(cell)])
+        self._path = self._only(
+            "data.path_column", named, [n for n, cell in enumerate(first) if is_image_name(cell)]
+        )
         self._flags: list[int] = []
         if source.label_column is None or isinstance(source.label_column, str):
             taken = (self._path, self._split, self._group)
-            others = [n for n in range(len(first)) if n not in taken and (table.titles[n] or (first[n] and not any(table.titles)))]
-            self._label = self._only("data.label_column", table.column("data.label_column", source.label_column, _LABEL_TITLES), others)
+            others = [
+                n
+                for n in range(len(first))
+                if n not in taken and (table.titles[n] or (first[n] and not any(table.titles)))
+            ]
+            self._label = self._only(
+                "data.label_column",
+                table.column("data.label_column", source.label_column, _LABEL_TITLES),
+                others,
+            )
         else:
             self._flags = [table.column("data.label_column", title) or 0 for title in source.label_column]
             self._label = self._flags[0] if self._flags else self._only("data.label_column", None, [])
         implied = bool(self._flags or source.label_separator)
         if implied and source.multi_label is False:
-            raise UsageError("data.label_separator and a list in data.label_column need data.multi_label=true.")
+            raise UsageError(
+                "data.label_separator and a list in data.label_column need data.multi_label=true."
+            )
         self._multi_label = True if implied else source.multi_label
         self._separator = re.escape(source.label_separator) if source.label_separator else "[;|,\n]"
         self._images: dict[str, tuple[int, set[str], str | None, str]] = {}
@@ -85,7 +100,11 @@ class _Rows:
         self._group_splits: dict[str, tuple[int, str | None]] = {}
 
     def add(self, line: int, cells: list[str]) -> None:
-        image, labels, split = self._image(line, cells[self._path]), self._labels(line, cells), self._split_of(line, cells)
+        image, labels, split = (
+            self._image(line, cells[self._path]),
+            self._labels(line, cells),
+            self._split_of(line, cells),
+        )
         group = "" if self._group is None else cells[self._group]
         if self._group is not None:
             if not group:
@@ -96,9 +115,13 @@ class _Rows:
                 raise self._table.error(line, self._group, problem)
         earlier, known, *place = self._images.setdefault(image, (line, labels, split, group))
         if place != [split, group]:
-            raise self._table.error(line, self._path, f"{image} is in row {earlier} too, in another split or group.")
+            raise self._table.error(
+                line, self._path, f"{image} is in row {earlier} too, in another split or group."
+            )
         if known != labels and not self._multi_label:
-            problem = f"{image} is {listing(known)} in row {earlier}. Correct one, or set data.multi_label=true."
+            problem = (
+                f"{image} is {listing(known)} in row {earlier}. Correct one, or set data.multi_label=true."
+            )
             raise self._table.error(line, self._label, problem)
         known |= labels
 
@@ -106,7 +129,9 @@ class _Rows:
         if (repeats := len(self._table.rows) - len(self._images)) and not self._multi_label:
             terminal.say(f"Passed over: {repeats} repeated row(s).")
         found = Listing(self._root, multi_label=bool(self._multi_label))
-        for image, (_, labels, split, group) in sorted(self._images.items()):  # the rows' order must not matter
+        for image, (_, labels, split, group) in sorted(
+            self._images.items()
+        ):  # the rows' order must not matter
             found.images.append(image)
             found.labels.append(tuple(sorted(labels)))
             found.splits.append(split)
@@ -122,7 +147,9 @@ class _Rows:
     def _image(self, line: int, cell: str) -> str:
         name = os.path.normpath(cell.replace("\\", "/"))
         spellings = [name, unicodedata.normalize("NFD", name), cell]
-        spellings += [] if is_image_name(name) else [name + suffix for e in EXTENSIONS for suffix in (e, e.upper())]
+        spellings += (
+            [] if is_image_name(name) else [name + suffix for e in EXTENSIONS for suffix in (e, e.upper())]
+        )
         for spelling in spellings if cell else ():
             if os.path.isfile(os.path.join(self._root, spelling)):  # noqa: PTH113, PTH118 (never raises)
                 return spelling
@@ -137,12 +164,19 @@ class _Rows:
             return {self._table.titles[column] for column in self._flags if _TRUTH[cells[column].lower()]}
         cell = cells[self._label]
         if not self._multi_label and (not cell or "\n" in cell):
-            problem = "the label spans several lines. Is a quote missing?" if cell else "the label is empty. Give one, or remove the row."
+            problem = (
+                "the label spans several lines. Is a quote missing?"
+                if cell
+                else "the label is empty. Give one, or remove the row."
+            )
             raise self._table.error(line, self._label, problem)
         if self._multi_label is None and re.search("[;|]", cell):
             problem = f"is {cell!r} one label or several? Set data.multi_label to false or true."
             raise self._table.error(line, self._label, problem)
-        labels = {" ".join(label.split()) for label in (re.split(self._separator, cell) if self._multi_label else [cell])} - {""}
+        labels = {
+            " ".join(label.split())
+            for label in (re.split(self._separator, cell) if self._multi_label else [cell])
+        } - {""}
         for label in labels:
             earlier, spelling = self._spellings.setdefault(label.casefold(), (line, label))
             if spelling != label and len(label) > 1:  # single letters may well be a set of characters

@@ -9,7 +9,21 @@ from pathlib import Path
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError
 
-EXTENSIONS = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".jpe", ".jfif", ".ppm", ".pgm", ".avif")
+EXTENSIONS = (
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".webp",
+    ".tif",
+    ".tiff",
+    ".bmp",
+    ".gif",
+    ".jpe",
+    ".jfif",
+    ".ppm",
+    ".pgm",
+    ".avif",
+)
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -61,14 +75,18 @@ class Scanner:
         for name in names:
             split = SPLIT_NAMES.get(name.lower())
             if split and found.setdefault(split, folder / name).name != name:
-                raise UsageError(f"{folder} has both {found[split].name} and {name}. Merge them, or rename one.")
+                raise UsageError(
+                    f"{folder} has both {found[split].name} and {name}. Merge them, or rename one."
+                )
         if not found or ("train" not in found and len(found) < len(names)):  # a class may be called "test"
             return {None: folder}
         self.passed_over.update(f"folder {name}" for name in names if name.lower() not in SPLIT_NAMES)
         return found
 
     def report(self) -> None:
-        if counts := ", ".join(f"{count:,} {what}" for what, count in self.passed_over.most_common() if count):
+        if counts := ", ".join(
+            f"{count:,} {what}" for what, count in self.passed_over.most_common() if count
+        ):
             terminal.say(f"Passed over: {counts}.")
 
     def _list(self, folder: Path) -> tuple[list[str], list[str]]:

@@ -36,11 +36,13 @@ class WholeImages(StoredSplit):
 
     def __init__(self, store: Store, files: Indices, targets: NDArray[Any]) -> None:
         super().__init__(store, files)
-        self.targets = targets[files]
+        self._every_target, self.targets = targets, targets[files]
         self._augment = Augment()
 
     def read(self, request: Request) -> tuple[Tensor, Tensor]:
-        images = [self._preprocessing.fit(_tensor(self.store.get(file)[0])) for file in self.files[request.indices]]
+        images = [
+            self._preprocessing.fit(_tensor(self.store.get(file)[0])) for file in self.files[request.indices]
+        ]
         return torch.stack(images), torch.from_numpy(self.targets[request.indices])
 
     def finish(self, batch: tuple[Tensor, Tensor], request: Request) -> tuple[Tensor, Tensor]:
@@ -49,6 +51,16 @@ class WholeImages(StoredSplit):
 
     def fingerprint(self) -> str:
         return checksum(self.store.survey.checksums[self.files], self.targets)
+
+    def class_counts(self, classes: int) -> list[int]:
+        return (
+            self.targets.sum(0).tolist()
+            if self.targets.ndim > 1
+            else np.bincount(self.targets, minlength=classes).tolist()
+        )
+
+    def unaugmented(self) -> Split:
+        return WholeImages(self.store, self.files, self._every_target)
 
     def labels(self) -> Indices | None:
         return self.targets if self.targets.ndim == 1 else None
@@ -74,7 +86,9 @@ class RandomCrops(WholeImages):
         files, size = self.files[request.indices], (self._size, self._size)
         boxes = crop_boxes(self.store.survey.shapes[files, :2], request.seeds, self._area, self._aspect)
         images = torch.empty(len(files), self._preprocessing.channels, *size, dtype=torch.uint8)
-        for row, (file, (top, left, height, width)) in enumerate(zip(files.tolist(), boxes.tolist(), strict=True)):
+        for row, (file, (top, left, height, width)) in enumerate(
+            zip(files.tolist(), boxes.tolist(), strict=True)
+        ):
             crop = _tensor(self.store.get(file)[0][top : top + height, left : left + width])
             images[row] = resize(crop, size, self._preprocessing.interpolation)
             if self._transforms:
@@ -89,17 +103,32 @@ class WholeMasks(StoredSplit):
         """`classes` has the class of each row of the survey's mask entries."""
         super().__init__(store, files)
         self._classes = classes
-        self._first_entry = np.searchsorted(store.survey.mask_entries[:, 0], np.arange(len(store.files.images)))
+        self._first_entry = np.searchsorted(
+            store.survey.mask_entries[:, 0], np.arange(len(store.files.images))
+        )
 
     def read(self, request: Request) -> Any:
         pairs = [(file, *self.store.get(file)) for file in self.files[request.indices]]
-        return [_tensor(image) for _, image, _ in pairs], [self._labelled(file, codes) for file, _, codes in pairs]
+        return [_tensor(image) for _, image, _ in pairs], [
+            self._labelled(file, codes) for file, _, codes in pairs
+        ]
 
     def finish(self, batch: Any, request: Request) -> Any:
-        return [self._preprocessing.normalize(image) for image in batch[0]], [mask.long() for mask in batch[1]]
+        return [self._preprocessing.normalize(image) for image in batch[0]], [
+            mask.long() for mask in batch[1]
+        ]
 
     def fingerprint(self) -> str:
         return checksum(self.store.survey.checksums[self.files], self._classes)
+
+    def unaugmented(self) -> Split:
+        return WholeMasks(self.store, self.files, self._classes)
+
+    def class_counts(self, classes: int) -> list[int]:
+        """In pixels."""
+        owners, _, _, pixels = self.store.survey.mask_entries.T
+        own = np.isin(owners, self.files) & (self._classes >= 0)
+        return np.bincount(self._classes[own], pixels[own], classes).astype(np.int64).tolist()
 
     def _labelled(self, file: int, codes: Any) -> Tensor:
         return torch.from_numpy(self._classes[self._first_entry[file] :].take(codes))
@@ -131,14 +160,24 @@ class RandomMaskCrops(WholeMasks):
             image, codes = self.store.get(file)
             assert codes is not None
             (rows, into_rows, mask_rows), (columns, into_columns, mask_columns) = (
-                _window(image.shape[axis], codes.shape[axis], self._size[axis], low * (high / low) ** zoom, places[axis])
+                _window(
+                    image.shape[axis],
+                    codes.shape[axis],
+                    self._size[axis],
+                    low * (high / low) ** zoom,
+                    places[axis],
+                )
                 for axis in (0, 1)
             )
             size = len(mask_rows), len(mask_columns)
-            images[row, :, into_rows, into_columns] = resize(_tensor(image[rows, columns]), size, self._preprocessing.interpolation)
+            images[row, :, into_rows, into_columns] = resize(
+                _tensor(image[rows, columns]), size, self._preprocessing.interpolation
+            )
             masks[row, into_rows, into_columns] = self._labelled(file, codes[mask_rows][:, mask_columns])
             if self._transforms:
-                images[row], masks[row] = _transformed(self._transforms, int(request.seeds[row]), images[row], masks[row])
+                images[row], masks[row] = _transformed(
+                    self._transforms, int(request.seeds[row]), images[row], masks[row]
+                )
         return images, masks
 
     def finish(self, batch: tuple[Tensor, Tensor], request: Request) -> tuple[Tensor, Tensor]:
@@ -146,7 +185,9 @@ class RandomMaskCrops(WholeMasks):
         return self._augment(images, request.seeds, self._preprocessing, masks), masks.long()
 
 
-def crop_boxes(shapes: NDArray[np.int64], seeds: Seeds, area: tuple[float, float], aspect: tuple[float, float]) -> NDArray[np.int64]:
+def crop_boxes(
+    shapes: NDArray[np.int64], seeds: Seeds, area: tuple[float, float], aspect: tuple[float, float]
+) -> NDArray[np.int64]:
     """Top, left, height and width of a random resized crop in each image, drawn as torchvision does."""
     heights, widths = shapes.T
     draws = uniform(seeds, Use.CROP, 2 * _CROP_ATTEMPTS + 2)
@@ -157,10 +198,14 @@ def crop_boxes(shapes: NDArray[np.int64], seeds: Seeds, area: tuple[float, float
     wide = np.vstack([np.sqrt(pixels * ratios), np.minimum(widths, heights * aspect[1])]).round().clip(1)
     first = ((tall <= heights) & (wide <= widths)).argmax(0), np.arange(len(seeds))
     height, width = tall[first], wide[first]
-    return np.stack([draws[0] * (heights - height + 1), draws[1] * (widths - width + 1), height, width], 1).astype(np.int64)
+    return np.stack(
+        [draws[0] * (heights - height + 1), draws[1] * (widths - width + 1), height, width], 1
+    ).astype(np.int64)
 
 
-def _window(length: int, mask_length: int, crop: int, scale: float, place: float) -> tuple[slice, slice, Indices]:
+def _window(
+    length: int, mask_length: int, crop: int, scale: float, place: float
+) -> tuple[slice, slice, Indices]:
     """Along one axis: what to take of the image, where it goes in the crop, and the mask's pixels for it."""
     taken = min(length, max(1, round(crop / scale)))
     filled = crop if taken < length else min(crop, max(1, round(taken * scale)))
@@ -173,7 +218,9 @@ def _tensor(pixels: Pixels) -> Tensor:
     return torch.from_numpy(pixels.copy()).permute(2, 0, 1)
 
 
-def _transformed(transforms: Sequence[Any], seed: int, image: Tensor, mask: Tensor | None = None) -> list[Tensor]:
+def _transformed(
+    transforms: Sequence[Any], seed: int, image: Tensor, mask: Tensor | None = None
+) -> list[Tensor]:
     from torchvision import tv_tensors
 
     seed_globals(seed)
@@ -186,9 +233,14 @@ def _transformed(transforms: Sequence[Any], seed: int, image: Tensor, mask: Tens
         except (TypeError, ValueError) as error:
             if not type(transform).__module__.startswith("torchvision."):
                 raise
-            raise UsageError(f"data.transforms: {type(transform).__name__} cannot take these samples: {error}") from None
+            raise UsageError(
+                f"data.transforms: {type(transform).__name__} cannot take these samples: {error}"
+            ) from None
         sample = [result] if mask is None else list(result)
-        if not isinstance(sample[0], Tensor) or (sample[0].shape, sample[0].dtype) != (image.shape, torch.uint8):
+        if not isinstance(sample[0], Tensor) or (sample[0].shape, sample[0].dtype) != (
+            image.shape,
+            torch.uint8,
+        ):
             raise UsageError(
                 f"data.transforms: {type(transform).__name__} must keep a crop's size and uint8 type. "
                 "Set the size with data.image_size, and the normalisation with data.mean and data.std."

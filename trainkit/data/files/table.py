@@ -33,17 +33,23 @@ class Table:
     def column(self, key: str, given: str | None, usual: Sequence[str] = ()) -> int | None:
         """The column that the config `key` names, or else the only one with a usual title."""
         wanted = usual if given is None else [simplified(given)]
-        found = [position for position, title in enumerate(self.titles) if title and simplified(title) in wanted]
+        found = [
+            position for position, title in enumerate(self.titles) if title and simplified(title) in wanted
+        ]
         found = [position for position in found if self.titles[position] == given] or found
         if len(found) > 1:
             titles = " and ".join(f"{self.titles[position]} (column {position + 1})" for position in found)
             raise UsageError(f"{self.path} has both {titles}. Choose with {key}=, or rename one.")
         if given is not None and not found:
-            raise UsageError(f"{key}: {self.path} has no column {given!r}. {suggest(given, filter(None, self.titles))}")
+            raise UsageError(
+                f"{key}: {self.path} has no column {given!r}. {suggest(given, filter(None, self.titles))}"
+            )
         return found[0] if found else None
 
 
-def read_table(path: Path, is_header: Callable[[list[str]], bool], is_data: Callable[[list[str]], bool]) -> Table:
+def read_table(
+    path: Path, is_header: Callable[[list[str]], bool], is_data: Callable[[list[str]], bool]
+) -> Table:
     """Rows above the header are titles and notes. Without a known header, it is the row above the data."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise UsageError(f"{path} is a workbook. Save the sheet as CSV.")
@@ -51,14 +57,23 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool], is_data: Call
     declared = re.match(r'"?sep=(.)"?\s*\n', text, re.IGNORECASE)
     candidates = [_parse(text, delimiter) for delimiter in ([declared[1]] if declared else ",;\t|")]
     for recognise, titled in (is_header, True), (is_data, False):
-        starts = [(position, rows) for rows in candidates for position, (_, cells) in enumerate(rows[:50]) if _filled(cells) > 1 and recognise(cells)]
+        starts = [
+            (position, rows)
+            for rows in candidates
+            for position, (_, cells) in enumerate(rows[:50])
+            if _filled(cells) > 1 and recognise(cells)
+        ]
         if starts:
             position, rows = min(starts, key=lambda start: start[1][start[0]][0])
             if titled:
                 return _table(path, rows[position][1], rows[position + 1 :])
             above = rows[position - 1][1] if position else []
-            return _table(path, above if _filled(above) > 1 else [""] * len(rows[position][1]), rows[position:])
-    raise UsageError(f"{path} has no header such as `path,label`. Add one, or set data.path_column and data.label_column.")
+            return _table(
+                path, above if _filled(above) > 1 else [""] * len(rows[position][1]), rows[position:]
+            )
+    raise UsageError(
+        f"{path} has no header such as `path,label`. Add one, or set data.path_column and data.label_column."
+    )
 
 
 def _parse(text: str, delimiter: str) -> list[Row]:
@@ -87,7 +102,9 @@ def _table(path: Path, titles: list[str], rows: list[Row]) -> Table:
     kept = []
     for line, cells in rows:
         is_comment = cells[0].startswith("#") and _filled(cells) == 1
-        if is_comment or list(map(simplified, filter(None, cells))) == list(map(simplified, filter(None, titles))):
+        if is_comment or list(map(simplified, filter(None, cells))) == list(
+            map(simplified, filter(None, titles))
+        ):
             continue
         if any(cells[len(titles) :]):
             raise UsageError(

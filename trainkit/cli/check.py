@@ -1,0 +1,28 @@
+"""examples:
+trainkit check experiment=finetune data.root=~/photos
+"""
+
+from argparse import ArgumentParser, Namespace
+
+from trainkit.cli import options
+from trainkit.foundations.lazy import importing_quickly
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_overrides(parser)
+    parser.add_argument(
+        "--output",
+        "-o",
+        type=options.path,
+        default="check.png",
+        metavar="FILE",
+        help="the picture of a batch (default: check.png)",
+    )
+
+
+def run(arguments: Namespace) -> None:
+    job = options.job_from(arguments)
+    with importing_quickly():
+        from trainkit.workflows.check import check
+
+    check(job, arguments.output)

@@ -1,0 +1,57 @@
+"""examples:
+trainkit compare runs/
+trainkit compare runs/a runs/b --metric test/accuracy --output comparison.html
+"""
+
+from argparse import ArgumentParser, Namespace
+
+from trainkit.cli import options
+from trainkit.foundations import files, row_files
+from trainkit.foundations.errors import UsageError
+from trainkit.runs.ranking import Ranking
+from trainkit.workflows.compare import show
+from trainkit.workflows.report.sweep_page import write_comparison
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "folders", nargs="+", type=options.path, metavar="DIR", help="runs, sweeps, or folders that hold them"
+    )
+    parser.add_argument("--metric", help="rank by this (default: the runs' monitored metric)")
+    parser.add_argument("--mode", choices=["min", "max"], help="whether lower or higher is better")
+    parser.add_argument(
+        "--top", type=options.positive, default=30, metavar="N", help="rows to show (default: 30)"
+    )
+    parser.add_argument(
+        "--output", "-o", type=options.path, metavar="FILE", help="also write a .csv table or an .html page"
+    )
+    parser.add_argument("--json", action="store_true", help="print a list with one object a run, best first")
+
+
+def run(arguments: Namespace) -> None:
+    for folder in arguments.folders:
+        if not folder.is_dir():
+            raise UsageError(f"There is no folder {folder}.")
+    if output := arguments.output:
+        row_files.check_destination(output, "--output", (".csv", ".html"))
+    ranking = Ranking([folder.resolve() for folder in arguments.folders], arguments.metric, arguments.mode)
+    if output:
+        write_comparison(ranking, output) if output.suffix.lower() == ".html" else row_files.write_rows(
+            output, ranking.records()
+        )
+    if not arguments.json:
+        show(ranking, arguments.top)
+        return
+    objects = [
+        {
+            "dir": str(run.path),
+            "status": run.status,
+            "metric": ranking.monitor.metric,
+            "value": run.value,
+            "seconds": run.seconds,
+            "settings": {key: run.settings.get(key) for key in ranking.keys},
+            "metrics": run.summary.get("metrics", {}),
+        }
+        for run in ranking.runs
+    ]
+    print("[\n" + ",\n".join(map(files.to_json, objects)) + "\n]")

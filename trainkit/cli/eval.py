@@ -1,0 +1,40 @@
+"""examples:
+trainkit eval runs/finetune
+trainkit eval runs/finetune --split test --flip --save results.csv
+trainkit eval best.pt data.root=~/other_photos --json
+"""
+
+from argparse import ArgumentParser, Namespace
+
+from trainkit.cli import options
+from trainkit.foundations import files, process
+from trainkit.foundations.lazy import importing_quickly
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_trained_model(parser)
+    options.add_overrides(parser, with_config_name=False)
+    parser.add_argument(
+        "--split", choices=["val", "test", "train"], help="default: val, or test if there is no val"
+    )
+    parser.add_argument(
+        "--flip", action="store_true", help="average the scores of each image and its mirror image"
+    )
+    parser.add_argument(
+        "--save", type=options.path, metavar="FILE", help="each sample's result: .csv, .jsonl or .npz"
+    )
+    parser.add_argument(
+        "--json",
+        action="store_true",
+        help="print one object of metrics, and nothing else, on standard output",
+    )
+
+
+def run(arguments: Namespace) -> None:
+    with importing_quickly():
+        from trainkit.workflows.evaluate import EvalRequest
+
+    names = ("run", "overrides", "config_dir", "weights", "split", "flip", "save", "trust")
+    metrics = EvalRequest(**{name: getattr(arguments, name) for name in names}, quiet_stdout=arguments.json)()
+    if arguments.json and process.rank() == 0:
+        print(files.to_json(metrics, indent=2))

@@ -1,0 +1,33 @@
+"""examples:
+trainkit find-lr data=fashion_mnist optimizer=adamw
+"""
+
+from argparse import ArgumentParser, Namespace
+
+from trainkit.cli import options
+from trainkit.foundations.lazy import importing_quickly
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_overrides(parser)
+    parser.add_argument("--min-lr", type=float, default=1e-6, metavar="RATE", help="default: %(default)s")
+    parser.add_argument("--max-lr", type=float, default=10.0, metavar="RATE", help="default: %(default)s")
+    parser.add_argument(
+        "--steps", type=options.positive, default=100, metavar="N", help="default: %(default)s"
+    )
+    parser.add_argument(
+        "--output",
+        "-o",
+        type=options.path,
+        default="find-lr.png",
+        metavar="FILE",
+        help="the plot (default: find-lr.png)",
+    )
+
+
+def run(arguments: Namespace) -> None:
+    job = options.job_from(arguments)
+    with importing_quickly():
+        from trainkit.workflows.find_lr import find_lr
+
+    find_lr(job, arguments.min_lr, arguments.max_lr, arguments.steps, arguments.output)

@@ -1,0 +1,34 @@
+"""Shows a ranking in the terminal."""
+
+import shlex
+
+from trainkit.foundations import terminal
+from trainkit.runs.ranking import Ranking, Run
+from trainkit.runs.sweep_folder import SweepFolder
+
+_STATUS_STYLES = {"finished": "green", "early_stopped": "green", "failed": "red"}
+
+
+def show(ranking: Ranking, most: int = 30) -> None:
+    header, rows = ranking.table()
+    styled = [
+        [*row[:-2], terminal.text(row[-2], _STATUS_STYLES.get(row[-2], "yellow")), row[-1]]
+        for row in rows[:most]
+    ]
+    terminal.say(terminal.table(styled, header))
+    if len(rows) > most:
+        terminal.say(f"… and {len(rows) - most} more; `compare --top N` shows them.")
+    header, rows = ranking.means()
+    if rows:
+        terminal.say("\nMean ± deviation over seeds and folds:", "bold")
+        terminal.say(terminal.table(rows[:most], header))
+    best = ranking.runs[0]
+    if best.value is not None and best.status != "failed":
+        terminal.say(f"\nBest: {terminal.short_path(best.path)}", "bold green")
+        if "model" in best.summary["config"]:
+            terminal.say(f"To repeat it: {terminal.command()} train {shlex.join(_arguments(best))}")
+
+
+def _arguments(run: Run) -> list[str]:
+    arguments = SweepFolder(run.path.parent).trial(run.path.name).get("arguments")
+    return ["--config-dir", terminal.short_path(run.path), "run.dir=null"] if arguments is None else arguments

@@ -1,0 +1,58 @@
+"""The page that compares runs: their curves together, and the metric against each setting that differs."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from trainkit.runs.folder import RunFolder
+from trainkit.runs.ranking import Ranking
+from trainkit.workflows.report import pages
+from trainkit.workflows.report.charts import Chart, chart
+
+_MOST_CURVES = 10
+_MOST_NAMED_TICKS = 8
+
+
+def write_comparison(ranking: Ranking, path: Path) -> Path:
+    names = list(dict.fromkeys([ranking.monitor.metric, "train/loss"]))
+    curves = {run.name: pages.curves(RunFolder(run.path), names) for run in ranking.runs[:_MOST_CURVES]}
+    return pages.write_page(
+        path,
+        "sweep.html",
+        name=path.parent.name if path.name == "report.html" else path.stem,
+        ranking=ranking,
+        curves=list(
+            filter(
+                None,
+                (chart(name, {run: found.get(name, []) for run, found in curves.items()}) for name in names),
+            )
+        ),
+        most_curves=_MOST_CURVES,
+        scatters=list(filter(None, (_against(ranking, key) for key in ranking.keys))),
+    )
+
+
+def _against(ranking: Ranking, key: str) -> Chart | None:
+    pairs: list[tuple[Any, float]] = [
+        (run.settings.get(key), run.value) for run in ranking.runs if run.value is not None
+    ]
+    settings = [setting for setting, _ in pairs]
+    ticks: dict[float, str] | None
+    if all(type(setting) in (int, float) for setting in settings) and pairs:
+        is_wide = min(settings) > 0 and max(settings) / min(settings) >= 10
+        places = [math.log10(setting) if is_wide else setting for setting in settings]
+        ticks = {place: f"{setting:.3g}" for place, setting in zip(places, settings, strict=True)}
+        gaps = [later - earlier for earlier, later in zip(sorted(ticks), sorted(ticks)[1:], strict=False)]
+        if gaps and min(gaps) * (_MOST_NAMED_TICKS + 2) < sum(gaps):  # the labels would collide
+            powers = range(math.floor(min(places)), math.ceil(max(places)) + 1)
+            ticks = {power: f"{10.0**power:g}" for power in powers} if is_wide else None
+    else:
+        labels = sorted(set(map(str, settings)))
+        places, ticks = (
+            [labels.index(str(setting)) for setting in settings],
+            {n: label[-14:] for n, label in enumerate(labels)},
+        )
+    points = [(place, value) for place, (_, value) in zip(places, pairs, strict=True)]
+    return chart(
+        f"{ranking.monitor.metric} against {key}", {"trials": points}, key, joined=False, x_ticks=ticks
+    )

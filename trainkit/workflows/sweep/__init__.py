@@ -1,0 +1,1 @@
+"""Sweeps: `start` plans the trials, `pool` isolates them, `display` shows them."""

@@ -1,0 +1,253 @@
+"""Starts or continues a sweep, and ends it with a leaderboard."""
+
+import copy
+import dataclasses
+import shlex
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trainkit.assembly.plain_keys import checked_settings
+from trainkit.assembly.trust import foreign_code
+from trainkit.config.job import Job
+from trainkit.config.multirun import Multirun
+from trainkit.foundations import files, process, row_files, terminal
+from trainkit.foundations.errors import Interrupted, TrainingError, UsageError
+from trainkit.runs.folder import DONE, RunFolder
+from trainkit.runs.monitor import Monitor
+from trainkit.runs.ranking import Ranking
+from trainkit.runs.sweep_folder import SweepFolder, trial_name
+from trainkit.workflows import compare, continuation
+from trainkit.workflows.report.sweep_page import write_comparison
+from trainkit.workflows.sweep import trials, under_torchrun
+from trainkit.workflows.sweep.trials import Trials
+
+_NOT_PART_OF_A_TRIAL = ("run.dir=", "hydra.", "hydra/", "sweep.", "search=")
+
+
+def start(multirun: Multirun, flags: Sequence[str], accepted: tuple[str, ...]) -> int:
+    """`flags` are the command's, besides overrides, that a trial needs to be repeated."""
+    jobs = [dataclasses.replace(job, accepted=accepted) for job in multirun.grid()]
+    for job in jobs:
+        checked_settings(job.config)
+    if len({job.config["run"]["dir"] for job in jobs}) > 1:
+        raise UsageError("With -m, run.dir names the sweep's folder, and must be the same for every trial.")
+    constant = set(jobs[0].overrides).intersection(*(job.overrides for job in jobs))
+    uses_plugins = not (multirun.is_grid and multirun.runs_here)
+    if process.is_launched():
+        if uses_plugins:
+            raise UsageError(
+                "A sweeper or launcher plugin cannot run under torchrun. Use trainer.processes=N."
+            )
+        return under_torchrun.run(lambda stack: _open(stack, jobs, constant, flags), _conclude)
+    if not uses_plugins:
+        at_once = trials.parallelism(jobs)
+        jobs = [trials.with_share_of_cores(job, at_once) for job in jobs]
+        constant = set(jobs[0].overrides).intersection(*(job.overrides for job in jobs))
+    if multirun.runs_here:  # a login node may have neither the GPUs nor the data
+        trials.validate(_unfinished(_named_folder(jobs), jobs, constant))
+    with ExitStack() as stack:
+        if uses_plugins:
+            folder = _open_folder(stack, jobs)
+            return _through_plugins(
+                multirun, _PluginTrial(folder, constant, flags, _mode(jobs[0].config), not multirun.runs_here)
+            )
+        folder, pending = _open(stack, jobs, constant, flags)
+        return _conclude(folder, trials.run(folder, pending) if pending else 0)
+
+
+def carry_on(folder: SweepFolder, job_for: Callable[[Mapping[str, Any], Path], Job]) -> int:
+    """`job_for` makes a job from a stored config and the command's overrides."""
+
+    def reopen(stack: ExitStack) -> tuple[SweepFolder, Trials]:
+        stack.enter_context(folder.open())
+        pending, recorded = {}, folder.trials()
+        for name, trial in recorded.items():
+            run = RunFolder(folder.path / name)
+            job = dataclasses.replace(
+                job_for(run.config() if run.is_run() else trial["config"], run.path), records=trial["records"]
+            )
+            if not continuation.plan(job).has_ended:
+                pending[name] = job
+        if not process.is_launched():
+            trials.validate(pending)
+        for name, job in pending.items():
+            if not continuation.is_same_experiment(job.config, recorded[name]["config"]):
+                folder.record(name, job.config, job.records, arguments=None)
+        _announce(stack, folder, len(recorded), len(pending))
+        return folder, pending
+
+    if process.is_launched():
+        return under_torchrun.run(reopen, _conclude)
+    with ExitStack() as stack:
+        _, pending = reopen(stack)
+        return _conclude(folder, trials.run(folder, pending) if pending else 0)
+
+
+def _named_folder(jobs: list[Job]) -> SweepFolder | None:
+    named = jobs[0].config["run"]["dir"]
+    if named:
+        SweepFolder(Path(named)).refuse_if_foreign()
+    return SweepFolder(Path(named)) if named else None
+
+
+def _open_folder(stack: ExitStack, jobs: list[Job]) -> SweepFolder:
+    base = Path(f"{continuation.default_dir(jobs[0].config)}-sweep")
+    folder = _named_folder(jobs) or SweepFolder(
+        Path(under_torchrun.remembered(lambda: str(RunFolder.numbered(base).path)))
+    )
+    stack.enter_context(folder.open())
+    return folder
+
+
+def _open(
+    stack: ExitStack, jobs: list[Job], constant: set[str], flags: Sequence[str]
+) -> tuple[SweepFolder, Trials]:
+    folder = _open_folder(stack, jobs)
+    named = _name(folder, jobs, constant)
+    pending = {
+        name: _enrol(folder, name, job, flags) for name, job in named.items() if not _is_done(folder, name)
+    }
+    _announce(stack, folder, len(named), len(pending))
+    return folder, pending
+
+
+def _name(folder: SweepFolder | None, jobs: list[Job], constant: set[str]) -> dict[str, Job]:
+    """A trial keeps the folder that its config already has, wherever it now comes in the grid."""
+    known = {
+        continuation.experiment_key(trial["config"]): name
+        for name, trial in (folder.trials() if folder else {}).items()
+    }
+    number, named = max((int(name.partition("_")[0]) + 1 for name in known.values()), default=0), {}
+    for job in jobs:
+        key = continuation.experiment_key(job.config)
+        swept = [override for override in job.overrides if override not in constant]
+        if key not in known:
+            known[key], number = trial_name(number, swept), number + 1
+        if known[key] in named and named[known[key]].config != job.config:
+            raise UsageError(
+                f"Trials that differ only in {' '.join(swept)} are the same experiment. Run them one by one."
+            )
+        named[known[key]] = job
+    return named
+
+
+def _unfinished(folder: SweepFolder | None, jobs: list[Job], constant: set[str]) -> Trials:
+    return {
+        name: job
+        for name, job in _name(folder, jobs, constant).items()
+        if not (folder and _is_done(folder, name))
+    }
+
+
+def _is_done(folder: SweepFolder, name: str) -> bool:
+    return RunFolder(folder.path / name).summary().get("status") in DONE
+
+
+def _enrol(folder: SweepFolder, name: str, job: Job, flags: Sequence[str]) -> Job:
+    config = copy.deepcopy(job.config)
+    config["run"]["dir"] = str(folder.path / name)
+    own = [
+        override for override in job.overrides if not override.lstrip("+").startswith(_NOT_PART_OF_A_TRIAL)
+    ]
+    folder.record(name, config, job.records, [*flags, *own])
+    return dataclasses.replace(job, config=config)
+
+
+def _announce(stack: ExitStack, folder: SweepFolder, total: int, pending: int) -> None:
+    stack.enter_context(terminal.logging_to(folder.path / "sweep.log"))
+    terminal.say(
+        f"Sweep {terminal.short_path(folder.path)}: {total} trial(s), {total - pending} already done.", "bold"
+    )
+
+
+def _conclude(folder: SweepFolder, status: int) -> int:
+    ranking = Ranking([folder.path])
+    row_files.write_rows(folder.path / "leaderboard.csv", ranking.records())
+    write_comparison(ranking, folder.path / "report.html")
+    terminal.say()
+    compare.show(ranking)
+    place = terminal.short_path(folder.path)
+    terminal.say(
+        f"See {place}/report.html and leaderboard.csv, or: tensorboard --logdir {shlex.quote(place)}"
+    )
+    if unfinished := [run for run in ranking.runs if run.status not in DONE]:
+        trust = " --trust" if any(foreign_code(run.summary["config"]) for run in ranking.runs) else ""
+        terminal.say(
+            f"{len(unfinished)} trial(s) did not finish. To continue: {terminal.command()} resume {shlex.quote(place)}{trust}",
+            "bold yellow",
+        )
+    return status
+
+
+@dataclass(frozen=True)
+class _PluginTrial:
+    """What a sweeper or launcher plugin calls for each trial, here or in a SLURM job."""
+
+    folder: SweepFolder
+    constant: set[str]
+    flags: Sequence[str]
+    mode: str
+    is_remote: bool
+
+    def __call__(self, job: Job) -> float:
+        with files.locked(self.folder.path / ".trials" / ".lock"):
+            (name,) = _name(self.folder, [job], self.constant)
+            job = _enrol(self.folder, name, job, self.flags)
+        status = 0 if _is_done(self.folder, name) else self._run(name, job)
+        if status > 128:
+            raise Interrupted(status)
+        if status:
+            raise TrainingError(f"The trial {name} did not finish; see {self.folder.output_file(name)}")
+        ranking = Ranking([self.folder.path / name])
+        if ranking.monitor.mode != self.mode and not self.is_remote:
+            terminal.complain(
+                f"The search direction must follow {ranking.monitor.metric}. Set monitor.metric and monitor.mode."
+            )
+            raise Interrupted(UsageError.exit_status)  # a sweeper would pass over an exception
+        return float("nan") if ranking.runs[0].value is None else ranking.runs[0].value
+
+    def _run(self, name: str, job: Job) -> int:
+        # submitit requeues a job on SIGUSR2. Let the trial save first, then pass the signal on.
+        requeue = signal.getsignal(signal.SIGUSR2)
+        if not callable(requeue):
+            return trials.run(self.folder, {name: job}, counted=False)
+        try:
+            status = trials.run(self.folder, {name: job}, counted=False, also_stop_on=signal.SIGUSR2)
+        finally:
+            signal.signal(signal.SIGUSR2, requeue)
+        if status > 1:
+            requeue(signal.SIGUSR2, None)
+        return status
+
+
+def _through_plugins(multirun: Multirun, trial: _PluginTrial) -> int:
+    terminal.say(f"Sweep {terminal.short_path(trial.folder.path)}", "bold")
+    status = 0
+    try:
+        multirun.run_with_plugins(trial.folder.path, trial, trial.mode)
+    except Interrupted as stop:
+        status = stop.exit_status
+    except Exception as error:
+        if not trial.folder.trials():
+            raise
+        terminal.complain(str(error))
+        status = 1
+    if not trial.folder.trials():
+        return status
+    return _conclude(
+        trial.folder, status or int(not all(_is_done(trial.folder, name) for name in trial.folder.trials()))
+    )
+
+
+def _mode(config: Mapping[str, Any]) -> str:
+    """The monitor's direction, as far as the config shows it. Each trial's result is checked against it."""
+    monitor = config["monitor"]
+    if monitor["metric"]:
+        return Monitor.of(monitor["metric"], monitor["mode"]).mode
+    return monitor["mode"] or (
+        "max" if config["task"]["_target_"] in ("classification", "segmentation") else "min"
+    )

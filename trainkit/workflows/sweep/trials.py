@@ -1,0 +1,138 @@
+"""Validates and runs trials, each in its own process."""
+
+import copy
+import dataclasses
+import functools
+import signal
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from trainkit.assembly.plain_keys import checked_settings
+from trainkit.config.job import Job
+from trainkit.foundations import files, process, terminal
+from trainkit.foundations.errors import TIME_LIMIT_STATUS, Interrupted, UsageError
+from trainkit.runs.folder import DONE, FORMAT, RunFolder
+from trainkit.runs.sweep_folder import SweepFolder
+from trainkit.workflows.sweep import pool
+from trainkit.workflows.sweep.display import Display
+from trainkit.workflows.sweep.pool import Pool, Work
+from trainkit.workflows.train import train
+
+Trials = Mapping[str, Job]
+
+
+def parallelism(jobs: list[Job]) -> int:
+    """By default one trial for each GPU, or one at a time on the CPU, where sharing changes the rounding."""
+    wanted = jobs[0].config.get("sweep", {}).get("jobs", "auto")
+    if wanted == "auto":
+        wanted = len(_gpus_for(jobs)) // max(job.config["trainer"]["processes"] for job in jobs)
+    return max(1, min(wanted, len(jobs)))
+
+
+def with_share_of_cores(job: Job, at_once: int) -> Job:
+    settings = job.config["trainer"]
+    if at_once == 1 or settings.get("threads"):
+        return job
+    config, threads = copy.deepcopy(job.config), max(1, process.cores() // (at_once * settings["processes"]))
+    config["trainer"]["threads"] = threads
+    return dataclasses.replace(job, config=config, overrides=[*job.overrides, f"trainer.threads={threads}"])
+
+
+def validate(trials: Trials) -> None:
+    """Build and rehearse each trial. Only a mistake in a config stops the sweep; a crash is that trial's own."""
+    for job in trials.values():
+        checked_settings(job.config)
+    if not trials:
+        return
+    pool.preload(job.config for job in trials.values())
+    jobs = list(trials.values())
+    gpus = _gpus_for(jobs)
+    checker = Pool(parallelism(jobs) if gpus else min(process.cores(), 4), gpus)
+    with tempfile.TemporaryDirectory(prefix="trainkit-") as scratch:
+        works = [
+            Work(name, functools.partial(_rehearse, job), Path(scratch) / name)
+            for name, job in trials.items()
+        ]
+        for work, status in checker.run(works):
+            if status == UsageError.exit_status and not checker.stopped_by:
+                raise UsageError(
+                    f"{pool.last_words(work)}\n(In the trial {work.name}. No trial was started.)"
+                )
+    if checker.stopped_by:
+        raise Interrupted(128 + checker.stopped_by)
+
+
+def run(folder: SweepFolder, trials: Trials, counted: bool = True, also_stop_on: int | None = None) -> int:
+    """Returns the sweep's exit status."""
+    jobs = list(trials.values())
+    pool.preload(job.config for job in jobs)
+    runner, statuses = Pool(parallelism(jobs), _gpus_for(jobs)), []
+    works = [
+        Work(
+            name, functools.partial(train, job), folder.output_file(name), job.config["trainer"]["processes"]
+        )
+        for name, job in trials.items()
+    ]
+    if also_stop_on:
+        signal.signal(also_stop_on, lambda *_: runner.stop(signal.SIGTERM))
+    with Display(folder.path, len(works) if counted else None) as display:
+        for work, status in runner.run(works, lambda: display.refresh(runner.running)):
+            run_folder = RunFolder(folder.path / work.name)
+            was_stopped = status == TIME_LIMIT_STATUS or (status - 128 in process.STOP_SIGNALS)
+            if not was_stopped and (status != 0 or run_folder.summary().get("status") not in DONE):
+                _mark_failed(run_folder, trials[work.name], pool.last_words(work) or _cause(status))
+                status = 1
+                if jobs[0].config.get("sweep", {}).get("fail_fast"):
+                    runner.close()
+            statuses.append(status)
+            display.ended(work.name, work.output)
+    return 128 + runner.stopped_by if runner.stopped_by else min(filter(None, statuses), default=0)
+
+
+def _gpus_for(jobs: list[Job]) -> list[str]:
+    return (
+        pool.visible_gpus()
+        if all(job.config["trainer"].get("device") in ("auto", "cuda") for job in jobs)
+        else []
+    )
+
+
+def _rehearse(job: Job) -> None:
+    from trainkit.workflows import dry_run
+
+    with dry_run.unstarted(job):
+        pass
+
+
+def _cause(status: int) -> str:
+    if status == -signal.SIGKILL:
+        return "It was killed (SIGKILL), as happens when memory runs out."
+    return (
+        f"It was killed by {signal.Signals(-status).name}."
+        if status < 0
+        else f"It exited with status {status} before its end."
+    )
+
+
+def _mark_failed(folder: RunFolder, job: Job, reason: str) -> None:
+    """The trial may have died before it could say so, or before it had a folder."""
+    try:
+        lock = folder.lock()
+    except UsageError:  # someone is running this trial by hand
+        return
+    with lock, terminal.logging_to(folder.log_file):
+        if not folder.config_file.exists():
+            folder.write_config(job.config)
+        blank = {
+            "format": FORMAT,
+            "step": 0,
+            "skipped_steps": 0,
+            "metrics": {},
+            "best": None,
+            "config": job.config,
+        }
+        files.write_json(
+            folder.summary_file, blank | folder.summary() | {"status": "failed", "reason": reason}
+        )
+        terminal.record(f"The trial failed. {reason}")

@@ -1,0 +1,46 @@
+"""A sweep whose ranks an outer torchrun started: they run each trial together, in turn.
+
+They share one process group, so after a failure they cannot be sure to be at the same place. The
+sweep then ends, rather than risk pairing two trials.
+"""
+
+import gc
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from trainkit.foundations import process, terminal
+from trainkit.foundations.errors import UsageError
+from trainkit.runs.sweep_folder import SweepFolder
+from trainkit.workflows import continuation
+from trainkit.workflows.sweep.trials import Trials
+from trainkit.workflows.train import assemble, train
+
+
+def run(
+    open_sweep: Callable[[ExitStack], tuple[SweepFolder, Trials]], conclude: Callable[[SweepFolder, int], int]
+) -> int:
+    from trainkit.foundations import group
+
+    ranks = group.join()
+    with ExitStack() as stack:
+        folder, pending = ranks.on_main(lambda: open_sweep(stack))
+        for job in pending.values():
+            if job.config.get("sweep", {}).get("jobs") not in ("auto", 1):
+                raise UsageError(
+                    "Under torchrun, trials run one at a time. For sweep.jobs, use trainer.processes instead."
+                )
+            assemble(job, continuation.Plan(None)).rehearse()
+        for number, (name, job) in enumerate(pending.items(), start=1):
+            gc.collect()
+            terminal.say(f"\n[{number}/{len(pending)}] {name}", "bold")
+            train(job)
+        return ranks.on_main(lambda: conclude(folder, 0))
+
+
+def remembered(make: Callable[[], str]) -> str:
+    """So that ranks that torchrun restarts find the sweep's folder again."""
+    if not process.is_launched():
+        return make()
+    from trainkit.foundations import group
+
+    return group.join().remembered("sweep_dir", make)
