@@ -39,6 +39,7 @@ trainer:
 eval:
   every: 1epochs
   batch_size: null
+  autocast: false
   save: []
 log:
   every: 50steps

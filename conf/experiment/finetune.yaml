@@ -6,8 +6,10 @@ defaults:
   - override /optimizer: adamw
 
 trainer:
-  epochs: 8
+  epochs: 7
   precision: auto
+data:
+  train_size: auto
 optimizer:
   lr: 5.0e-3
   groups:

@@ -50,9 +50,7 @@ class Blueprint:
             and any(map(model.lacks, ("input_shape", "in_channels")))
         ):
             data.info = (
-                dataclasses.replace(data.info, input_shape=stored.input_shape)
-                if stored
-                else with_input_shape(data)
+                dataclasses.replace(data.info, input_shape=stored.input_shape) if stored else with_input_shape(data)
             )
         built = self.model(data.info, restoring=stored is not None)
         if stored is None and self.config.get("init_from"):
@@ -75,14 +73,8 @@ class Blueprint:
         """`known` is a trained model's class map and preprocessing, which the data must then follow."""
         model, source = self._component("model"), self._component("data")
         facts: dict[str, Any] = {"known": known}
-        if (
-            source.lacks("expected_input")
-            and not known
-            and any(map(model.options.get, ("pretrained", "weights")))
-        ):
-            facts["expected_input"] = getattr(model.target, "expected_input", lambda **_: None)(
-                **model.options
-            )
+        if source.lacks("expected_input") and not known and any(map(model.options.get, ("pretrained", "weights"))):
+            facts["expected_input"] = getattr(model.target, "expected_input", lambda **_: None)(**model.options)
         self._seed(1)
         built = source.build(facts)
         data = built.load() if isinstance(built, Source) else built
@@ -106,9 +98,7 @@ class Blueprint:
     def hooks(self) -> dict[str, Component]:
         sections = self.config.get("hooks", {}).items()
         return {
-            name: Component.parse("hook", section, f"hooks.{name}")
-            for name, section in sections
-            if section is not None
+            name: Component.parse("hook", section, f"hooks.{name}") for name, section in sections if section is not None
         }
 
     def _component(self, kind: str) -> Component:

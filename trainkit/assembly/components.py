@@ -73,14 +73,11 @@ class Component:
         given = {name: value for name, value in section.items() if name not in ("_target_", "_partial_")}
         if not nested and "_partial_" in section:
             raise UsageError(f"{key}._partial_ is only for targets inside a section. Remove it.")
-        shared, options = split_options(
-            given, _Nothing if nested else SHARED_OPTIONS.get(kind, _Nothing), target, key
-        )
+        shared, options = split_options(given, _Nothing if nested else SHARED_OPTIONS.get(kind, _Nothing), target, key)
         is_function = kind in _KINDS_THAT_MAY_BE_FUNCTIONS and not inspect.isclass(target)
         is_partial = section.get("_partial_", nested and (is_function or is_scheduler(target)))
         options = {
-            name: _parse_inner(value, _KIND_UNDER.get(name, kind), f"{key}.{name}")
-            for name, value in options.items()
+            name: _parse_inner(value, _KIND_UNDER.get(name, kind), f"{key}.{name}") for name, value in options.items()
         }
         return Component(kind, key, target, options, shared, bool(is_partial))
 
@@ -89,9 +86,7 @@ class Component:
         return name in signature_of(self.target).parameters and self.options.get(name) is None
 
     def arguments(self, facts: Mapping[str, Any]) -> dict[str, Any]:
-        supplied = {
-            name: facts[name] for name in SUPPLIED.get(self.kind, ()) if name in facts and self.lacks(name)
-        }
+        supplied = {name: facts[name] for name in SUPPLIED.get(self.kind, ()) if name in facts and self.lacks(name)}
         return {name: _build_inner(value, facts) for name, value in self.options.items()} | supplied
 
     def build(self, facts: Mapping[str, Any]) -> Any:

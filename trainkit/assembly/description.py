@@ -23,13 +23,9 @@ def headline(kind: str, name: str) -> str:
 
 def as_yaml(kind: str, name: str) -> str:
     target = registry.resolve(kind, name, kind)
-    supplied = [
-        argument for argument in signature_of(target).parameters if argument in SUPPLIED.get(kind, ())
-    ]
+    supplied = [argument for argument in signature_of(target).parameters if argument in SUPPLIED.get(kind, ())]
     lines = [*_comment(_parse_docstring(target)[0]), f"_target_: {name}", *_options(target, supplied)]
-    if from_data := [
-        argument for argument in supplied if kind in ("model", "task") and argument != "restoring"
-    ]:
+    if from_data := [argument for argument in supplied if kind in ("model", "task") and argument != "restoring"]:
         lines += ["", *_comment(f"Taken from the data: {', '.join(from_data)}.")]
     if shared := SHARED_OPTIONS.get(kind):
         lines += [
@@ -47,9 +43,7 @@ def _options(target: Callable[..., Any], left_out: Collection[str]) -> Iterator[
     fields = dataclasses.fields(target) if dataclasses.is_dataclass(target) else ()
     made = {field.name: field.default_factory() for field in fields if callable(field.default_factory)}
     own = getattr(target, "__annotations__", {}) if fields else {}
-    for name, parameter in sorted(
-        signature_of(target).parameters.items(), key=lambda item: item[0] not in own
-    ):
+    for name, parameter in sorted(signature_of(target).parameters.items(), key=lambda item: item[0] not in own):
         if name not in left_out:
             yield from _comment(notes.get(name, ""))
             default = made.get(name, parameter.default)

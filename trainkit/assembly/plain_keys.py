@@ -36,7 +36,7 @@ TOP_LEVEL = {key.partition(".")[0] for key in (*_SETTINGS, *_OTHERS, *COMPONENTS
 
 def checked_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """Check every key outside the components, and return the trainer's settings."""
-    values = {}
+    values: dict[str, Any] = {}
     for top, value in config.items():
         if top not in TOP_LEVEL:
             raise UsageError(f"Unknown key {top}. {suggest(str(top), TOP_LEVEL)}")
@@ -51,9 +51,7 @@ def checked_settings(config: Mapping[str, Any]) -> dict[str, Any]:
             check_value(value, _OTHERS[key], key)
         elif key not in _SETTINGS:
             section, _, name = key.partition(".")
-            beside = [
-                other.partition(".")[2] for other in (*_SETTINGS, *_OTHERS) if other.startswith(f"{section}.")
-            ]
+            beside = [other.partition(".")[2] for other in (*_SETTINGS, *_OTHERS) if other.startswith(f"{section}.")]
             raise UsageError(f"Unknown key {key}. {suggest(name, beside, prefix=f'{section}.')}")
     settings = {_SETTINGS[key]: value for key, value in values.items() if key in _SETTINGS}
     Settings(**settings)

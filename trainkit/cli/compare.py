@@ -19,9 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--metric", help="rank by this (default: the runs' monitored metric)")
     parser.add_argument("--mode", choices=["min", "max"], help="whether lower or higher is better")
-    parser.add_argument(
-        "--top", type=options.positive, default=30, metavar="N", help="rows to show (default: 30)"
-    )
+    parser.add_argument("--top", type=options.positive, default=30, metavar="N", help="rows to show (default: 30)")
     parser.add_argument(
         "--output", "-o", type=options.path, metavar="FILE", help="also write a .csv table or an .html page"
     )

@@ -14,15 +14,9 @@ from trainkit.foundations.lazy import importing_quickly
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_trained_model(parser)
     options.add_overrides(parser, with_config_name=False)
-    parser.add_argument(
-        "--split", choices=["val", "test", "train"], help="default: val, or test if there is no val"
-    )
-    parser.add_argument(
-        "--flip", action="store_true", help="average the scores of each image and its mirror image"
-    )
-    parser.add_argument(
-        "--save", type=options.path, metavar="FILE", help="each sample's result: .csv, .jsonl or .npz"
-    )
+    parser.add_argument("--split", choices=["val", "test", "train"], help="default: val, or test if there is no val")
+    parser.add_argument("--flip", action="store_true", help="average the scores of each image and its mirror image")
+    parser.add_argument("--save", type=options.path, metavar="FILE", help="each sample's result: .csv, .jsonl or .npz")
     parser.add_argument(
         "--json",
         action="store_true",

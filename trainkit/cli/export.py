@@ -20,9 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_trained_model(parser)
     parser.add_argument("--format", choices=_FORMATS, help="default: the output's extension")
     parser.add_argument("--output", "-o", type=options.path, required=True, metavar="FILE")
-    parser.add_argument(
-        "--input-shape", type=shape, metavar="C,H,W", help="of one sample; default: as in training"
-    )
+    parser.add_argument("--input-shape", type=shape, metavar="C,H,W", help="of one sample; default: as in training")
 
 
 def run(arguments: Namespace) -> None:

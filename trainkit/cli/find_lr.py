@@ -12,9 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_overrides(parser)
     parser.add_argument("--min-lr", type=float, default=1e-6, metavar="RATE", help="default: %(default)s")
     parser.add_argument("--max-lr", type=float, default=10.0, metavar="RATE", help="default: %(default)s")
-    parser.add_argument(
-        "--steps", type=options.positive, default=100, metavar="N", help="default: %(default)s"
-    )
+    parser.add_argument("--steps", type=options.positive, default=100, metavar="N", help="default: %(default)s")
     parser.add_argument(
         "--output",
         "-o",

@@ -16,9 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def add_imports(parser: ArgumentParser) -> None:
     explanation = "load a module that registers components"
-    parser.add_argument(
-        "--import", dest="imports", action="append", default=[], metavar="MODULE", help=explanation
-    )
+    parser.add_argument("--import", dest="imports", action="append", default=[], metavar="MODULE", help=explanation)
 
 
 def kind_named(typed: str) -> str:
@@ -32,9 +30,7 @@ def run(arguments: Namespace) -> None:
     registry.import_modules(arguments.imports)
     if arguments.kind is None:
         terminal.say(
-            terminal.table(
-                (kind, ", ".join(registry.names(kind))) for kind in registry.KINDS if registry.names(kind)
-            )
+            terminal.table((kind, ", ".join(registry.names(kind))) for kind in registry.KINDS if registry.names(kind))
         )
         terminal.say(f"\nFor a component's options: {terminal.command()} describe KIND NAME")
         return

@@ -22,7 +22,7 @@ class _Parser(argparse.ArgumentParser):
 
 def run() -> NoReturn:
     prepare_process()
-    status = exit_status_of(lambda: _dispatch(sys.argv[1:]))
+    status = exit_status_of(lambda: dispatch(sys.argv[1:]))
     try:
         sys.stdout.flush()
     except BrokenPipeError:  # or Python would complain of it while exiting
@@ -30,7 +30,7 @@ def run() -> NoReturn:
     sys.exit(status)
 
 
-def _dispatch(arguments: Sequence[str]) -> int | None:
+def dispatch(arguments: Sequence[str]) -> int | None:
     if "--version" in arguments:
         print(f"trainkit {__version__}")
         return 0

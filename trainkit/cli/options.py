@@ -18,33 +18,23 @@ def positive(text: str) -> int:
 
 def add_overrides(parser: ArgumentParser, with_config_name: bool = True) -> None:
     parser.add_argument("overrides", nargs="*", default=[], help="key=value, group=name, +key=value or ~key")
-    parser.add_argument(
-        "--config-dir", "-cd", metavar="DIR", help="your config files; they win over built-in ones"
-    )
+    parser.add_argument("--config-dir", "-cd", metavar="DIR", help="your config files; they win over built-in ones")
     if with_config_name:
-        parser.add_argument(
-            "--config-name", "-cn", metavar="NAME", help="the primary config (default: config)"
-        )
+        parser.add_argument("--config-name", "-cn", metavar="NAME", help="the primary config (default: config)")
 
 
 def add_trust(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--trust", action="store_true", help="allow the imports and import paths in the stored config"
-    )
+    parser.add_argument("--trust", action="store_true", help="allow the imports and import paths in the stored config")
 
 
 def add_accept(parser: ArgumentParser) -> None:
     explanation = "continue a run with another optimizer (its state starts afresh), or with changed data"
-    parser.add_argument(
-        "--accept", action="append", default=[], choices=["optimizer", "data"], help=explanation
-    )
+    parser.add_argument("--accept", action="append", default=[], choices=["optimizer", "data"], help=explanation)
 
 
 def add_trained_model(parser: ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run folder or a weights file")
-    parser.add_argument(
-        "--weights", metavar="NAME", help="best, best_ema, final or final_ema (default: the best)"
-    )
+    parser.add_argument("--weights", metavar="NAME", help="best, best_ema, final or final_ema (default: the best)")
     add_trust(parser)
 
 
@@ -52,6 +42,4 @@ def job_from(arguments: Namespace) -> Job:
     from trainkit.config.application import Application
     from trainkit.config.overrides import normalise
 
-    return Application(arguments.config_dir, arguments.config_name).job(
-        normalise(arguments.overrides, multirun=False)
-    )
+    return Application(arguments.config_dir, arguments.config_name).job(normalise(arguments.overrides, multirun=False))

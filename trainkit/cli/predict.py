@@ -22,12 +22,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--top-k", type=options.positive, metavar="K", help="classes to list for each image (default: 3)"
     )
-    parser.add_argument(
-        "--overlays", action="store_true", help="also draw each mask on its image, in overlays/"
-    )
-    parser.add_argument(
-        "--batch-size", type=options.positive, metavar="N", help="default: as in the run's evaluations"
-    )
+    parser.add_argument("--overlays", action="store_true", help="also draw each mask on its image, in overlays/")
+    parser.add_argument("--batch-size", type=options.positive, metavar="N", help="default: as in the run's evaluations")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
 
 

@@ -14,19 +14,13 @@ from trainkit.workflows.report.sweep_page import write_comparison
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "run", type=options.path, metavar="RUN", help="the folder of a run or a sweep, in any state"
-    )
-    parser.add_argument(
-        "--output", "-o", type=options.path, metavar="FILE", help="default: report.html in that folder"
-    )
+    parser.add_argument("run", type=options.path, metavar="RUN", help="the folder of a run or a sweep, in any state")
+    parser.add_argument("--output", "-o", type=options.path, metavar="FILE", help="default: report.html in that folder")
 
 
 def run(arguments: Namespace) -> None:
     folder = None if SweepFolder(arguments.run).is_sweep() else RunFolder.existing(arguments.run)
     output = arguments.output or arguments.run / "report.html"
     row_files.check_destination(output, "--output", (".html",))
-    write_report(folder, output) if folder else write_comparison(
-        Ranking([arguments.run.absolute()]), output.absolute()
-    )
+    write_report(folder, output) if folder else write_comparison(Ranking([arguments.run.absolute()]), output.absolute())
     terminal.say(f"Wrote {output}")

@@ -19,12 +19,8 @@ from trainkit.config.overrides import normalise
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_overrides(parser)
     options.add_accept(parser)
-    parser.add_argument(
-        "--multirun", "-m", action="store_true", help="sweep over values written as a,b or range(3)"
-    )
-    parser.add_argument(
-        "--cfg", "-c", choices=["job", "hydra", "all"], help="print the config instead of training"
-    )
+    parser.add_argument("--multirun", "-m", action="store_true", help="sweep over values written as a,b or range(3)")
+    parser.add_argument("--cfg", "-c", choices=["job", "hydra", "all"], help="print the config instead of training")
     parser.add_argument("--package", "-p", help="with --cfg, print only this section")
     parser.add_argument("--resolve", action="store_true", help="with --cfg, resolve interpolations")
     topics = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]

@@ -49,9 +49,7 @@ class Application:
             search_path.prepend("main", f"user://{self.config_dir}")
         self.hydra = Hydra("trainkit", ConfigLoaderImpl(search_path))
 
-    def compose(
-        self, overrides: Sequence[str], mode: RunMode = RunMode.RUN, name: str | None = None
-    ) -> DictConfig:
+    def compose(self, overrides: Sequence[str], mode: RunMode = RunMode.RUN, name: str | None = None) -> DictConfig:
         with self.explaining(overrides, name):
             config = self.hydra.compose_config(name or self.config_name, list(overrides), mode)
         if "trainer" not in config or "run" not in config:
@@ -60,9 +58,7 @@ class Application:
                 "defaults: [base, _self_]"
             )
         if config.hydra.run.dir != "." or config.hydra.job.chdir or config.hydra.output_subdir != ".hydra":
-            raise UsageError(
-                "trainkit makes the run's folder and stays in this one. Use run.dir, not hydra.run.dir."
-            )
+            raise UsageError("trainkit makes the run's folder and stays in this one. Use run.dir, not hydra.run.dir.")
         config.hydra.output_subdir = None  # or Hydra would write it to the working directory
         return config
 
@@ -98,11 +94,7 @@ class Application:
             return OmegaConf.to_yaml(shown, resolve=resolve) if OmegaConf.is_config(shown) else f"{shown}\n"
 
     def groups(self) -> dict[str, list[str]]:
-        names = [
-            name
-            for name in self.hydra.list_all_config_groups()
-            if not name.startswith(("hydra", "shared", "."))
-        ]
+        names = [name for name in self.hydra.list_all_config_groups() if not name.startswith(("hydra", "shared", "."))]
         return {name: self.hydra.config_loader.get_group_options(name) for name in names}
 
     def is_group(self, key: str) -> bool:
@@ -149,9 +141,7 @@ def _complete(config: DictConfig, hydra_node: Any) -> None:
     with open_dict(config):
         completing.settle_length(config.trainer, overridden)
         if OmegaConf.is_missing(config.run, "name") or not OmegaConf.is_interpolation(config.run, "name"):
-            config.run.name = str(
-                config.run.get("name") or completing.default_name(hydra_node.runtime.choices)
-            )
+            config.run.name = str(config.run.get("name") or completing.default_name(hydra_node.runtime.choices))
 
 
 def _task_overrides(hydra_node: Any) -> list[str]:

@@ -13,20 +13,14 @@ DEFAULT_EPOCHS = 10
 def settle_length(trainer: Any, overridden: Collection[str]) -> None:
     """Overriding one of `epochs` and `steps` clears the other."""
     for given, other in ("epochs", "steps"), ("steps", "epochs"):
-        if (
-            f"trainer.{given}" in overridden
-            and f"trainer.{other}" not in overridden
-            and trainer.get(given) is not None
-        ):
+        if f"trainer.{given}" in overridden and f"trainer.{other}" not in overridden and trainer.get(given) is not None:
             trainer[other] = None
     if trainer.get("epochs") is None and trainer.get("steps") is None:
         trainer["epochs"] = DEFAULT_EPOCHS
 
 
 def default_name(choices: Mapping[str, Any]) -> str:
-    parts = (
-        [choices["experiment"]] if choices.get("experiment") else [choices.get("data"), choices.get("model")]
-    )
+    parts = [choices["experiment"]] if choices.get("experiment") else [choices.get("data"), choices.get("model")]
     return "-".join(str(part).rpartition("/")[2] for part in parts if part) or "run"
 
 
@@ -43,9 +37,7 @@ def anchor_paths(config: dict[str, Any]) -> None:
         if key == "data.labels" and isinstance(holder.get("root"), str):
             beside = Path(holder["root"]) / path
             if beside.exists() and path.exists() and not beside.samefile(path):
-                raise UsageError(
-                    f"data.labels: there is a {path} both here and in data.root. Give the full path."
-                )
+                raise UsageError(f"data.labels: there is a {path} both here and in data.root. Give the full path.")
             if beside.exists() and not path.is_absolute():
                 continue  # stays relative, and so follows data.root when that moves
         if path.exists() or (key not in ("model.weights", "data.labels") and "://" not in str(holder[name])):

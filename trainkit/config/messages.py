@@ -29,9 +29,7 @@ def explain(error: Exception, known_keys: Callable[[], Iterable[str]], config_di
             f"Cannot remove {match[1]}: there is no such key." + (f" Did you mean {guess}?" if guess else "")
         )
     if match := re.match(r"Ambiguous value for argument '(.+?)'\n", text):
-        return UsageError(
-            f"{match[1]} has several values. Add -m to sweep over them, or write a list as [a,b]."
-        )
+        return UsageError(f"{match[1]} has several values. Add -m to sweep over them, or write a list as [a,b].")
     lines = [line.strip() for line in text.splitlines() if line.strip() and "object_type=" not in line]
     return UsageError("\n".join(lines[:4]))
 
@@ -51,12 +49,11 @@ def _unknown_key(key: str, known: list[str]) -> str:
     beside = [other.rpartition(".")[2] for other in known if other.rpartition(".")[0] == section]
     hook = key.split(".")[1] if key.startswith("hooks.") else None
     if hook and f"hooks.{hook}" not in known and not nearest(f"hooks.{hook}", known, cutoff=0.9):
-        return f"Unknown key {key}: the hook {hook} is not on. Add +hooks=[{hook}], or +hooks.{hook}._target_=… for your own."
+        fix = f"Add +hooks=[{hook}], or +hooks.{hook}._target_=… for your own."
+        return f"Unknown key {key}: the hook {hook} is not on. {fix}"
     if beside and nearest(name, beside):
         return f"Unknown key {key}. {suggest(name, beside, prefix=f'{section}.' if section else '')}"
-    elsewhere = next((other for other in known if other.endswith(f".{name}")), None) or nearest(
-        key, known, cutoff=0.8
-    )
+    elsewhere = next((other for other in known if other.endswith(f".{name}")), None) or nearest(key, known, cutoff=0.8)
     if elsewhere:
         return f"Unknown key {key}. Did you mean {elsewhere}?"
     return f"Unknown key {key}. {suggest(name, beside) if beside else ''}\nTo pass a further argument, write +{key}=…"

@@ -26,15 +26,10 @@ class Multirun:
         self._app, self._overrides = app, list(overrides)
         for override in overrides:
             for name, (module, packages) in _PLUGINS.items():
-                if (
-                    override.startswith(("search=optuna", "hydra/sweeper=", "hydra/launcher="))
-                    and name in override
-                ):
+                if override.startswith(("search=optuna", "hydra/sweeper=", "hydra/launcher=")) and name in override:
                     require_packages(override, {module: packages})
             if override.startswith("hydra.sweep."):
-                raise UsageError(
-                    "With -m, run.dir names the sweep's folder. Use it instead of hydra.sweep.dir."
-                )
+                raise UsageError("With -m, run.dir names the sweep's folder. Use it instead of hydra.sweep.dir.")
         self._config = app.compose(overrides, RunMode.MULTIRUN)
         hydra = self._config.hydra
         self.is_grid = hydra.sweeper._target_.endswith(".BasicSweeper")
@@ -47,16 +42,10 @@ class Multirun:
             parser = OverridesParser.create(self._app.hydra.config_loader)
             parse(self._overrides)
             if self.is_grid:
-                points = BasicSweeper.split_arguments(parser.parse_overrides(params + self._overrides), None)[
-                    0
-                ]
+                points = BasicSweeper.split_arguments(parser.parse_overrides(params + self._overrides), None)[0]
             else:
                 points = [
-                    [
-                        o.input_line or ""
-                        for o in parser.parse_overrides(self._overrides)
-                        if not o.is_sweep_override()
-                    ]
+                    [o.input_line or "" for o in parser.parse_overrides(self._overrides) if not o.is_sweep_override()]
                 ]
         return [self._app.job(point) for point in points]
 
@@ -73,9 +62,7 @@ class Multirun:
         ):
             extra.append(f"hydra.sweeper.direction={mode}imize")
         with self._app.explaining():
-            self._app.hydra.multirun(
-                self._app.config_name, _TaskFunction(trial), self._overrides + extra, False
-            )
+            self._app.hydra.multirun(self._app.config_name, _TaskFunction(trial), self._overrides + extra, False)
 
 
 def asks_for_multirun(config: DictConfig) -> bool:

@@ -27,9 +27,7 @@ def normalise(typed: Iterable[str], multirun: bool) -> list[str]:
     for override in typed:
         key, has_value, value = override.partition("=")
         if not has_value and not key.startswith("~"):
-            raise UsageError(
-                f"{override!r} is not an override. Write key=value, and quote a value with spaces."
-            )
+            raise UsageError(f"{override!r} is not an override. Write key=value, and quote a value with spaces.")
         if key == "+hooks" and not value.startswith("{") and (value.startswith("[") or not multirun):
             hooks += value.strip("[]").split(",")  # Hydra allows only one `+hooks`
         else:
@@ -76,9 +74,7 @@ def _as_text(value: str) -> str:
     if value == "null":
         return value
     value = os.path.expanduser(value)  # noqa: PTH111 (Path would also rewrite the slashes)
-    names_real_folder = any(
-        "${" in path.name and _exists(str(path)) for path in (Path(value), *Path(value).parents)
-    )
+    names_real_folder = any("${" in path.name and _exists(str(path)) for path in (Path(value), *Path(value).parents))
     return quoted(literal(value) if names_real_folder else value)
 
 

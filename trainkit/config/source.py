@@ -36,6 +36,4 @@ class UserSource(FileConfigSource):
             raise UsageError(f"{path} is not a valid config: {str(error).splitlines()[0]}") from None
         if not isinstance(config, DictConfig):
             raise UsageError(f"{path} must hold `key: value` lines, not a list.")
-        return ConfigResult(
-            config=config, path=f"{self.scheme()}://{self.path}", provider=self.provider, header=header
-        )
+        return ConfigResult(config=config, path=f"{self.scheme()}://{self.path}", provider=self.provider, header=header)

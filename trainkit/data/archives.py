@@ -74,10 +74,7 @@ def read_cifar(name: str, root: Path) -> Archive:
     except RuntimeError:
         with _downloading(name, root, source.filename):
             train = source(root, download=True)
-    parts = [
-        (part.data.transpose(0, 3, 1, 2), np.array(part.targets))
-        for part in (train, source(root, train=False))
-    ]
+    parts = [(part.data.transpose(0, 3, 1, 2), np.array(part.targets)) for part in (train, source(root, train=False))]
     return Archive(parts[0], parts[1], train.classes)
 
 
@@ -99,9 +96,7 @@ def _downloading(name: str, root: Path, needed: str) -> Iterator[Any]:
 
 def _find_idx_files(name: str, root: Path) -> list[Path] | None:
     for folder in root, root / name / "raw", root / "raw":
-        found = [
-            [path for path in (folder / file, folder / f"{file}.gz") if path.is_file()] for file in _IDX_FILES
-        ]
+        found = [[path for path in (folder / file, folder / f"{file}.gz") if path.is_file()] for file in _IDX_FILES]
         if all(found):
             return [paths[0] for paths in found]
     return None
@@ -111,8 +106,6 @@ def _read_idx(path: Path) -> NDArray[np.uint8]:
     try:
         content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
         shape = np.frombuffer(content, ">u4", count=content[3], offset=4).tolist()
-        return np.frombuffer(content, np.uint8, count=math.prod(shape), offset=4 + 4 * len(shape)).reshape(
-            shape
-        )
+        return np.frombuffer(content, np.uint8, count=math.prod(shape), offset=4 + 4 * len(shape)).reshape(shape)
     except (OSError, EOFError, ValueError, IndexError, OverflowError, zlib.error) as error:
         raise UsageError(f"{path} is not a whole IDX file ({error}). Delete it or fetch it again.") from None

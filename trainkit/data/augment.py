@@ -64,9 +64,7 @@ def shift(images: Tensor, seeds: Seeds, padding: int) -> Tensor:
 def jitter(images: Tensor, seeds: Seeds, strength: float) -> Tensor:
     """Scale brightness, contrast and saturation by 1 ± strength: together, one affine map of the colours."""
     count, channels = images.shape[:2]
-    brightness, contrast, saturation = (1 + strength * (2 * uniform(seeds, Use.JITTER, 3) - 1))[
-        ..., None, None
-    ]
+    brightness, contrast, saturation = (1 + strength * (2 * uniform(seeds, Use.JITTER, 3) - 1))[..., None, None]
     to_grey = np.tile(_LUMA, (3, 1)) if channels == 3 else np.eye(channels)
     of_pixel = brightness * contrast * (saturation * np.eye(channels) + (1 - saturation) * to_grey)
     of_mean = brightness * (1 - contrast) * to_grey

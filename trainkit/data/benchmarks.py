@@ -48,9 +48,7 @@ def digits(
     return _to_data(archives.read_digits(), val_fraction, Augment(crop_padding, erase=erase), image_size)
 
 
-def _downloadable(
-    summary: str, read: Callable[[Path], Archive], padding: int, flips: bool
-) -> Callable[..., Data]:
+def _downloadable(summary: str, read: Callable[[Path], Archive], padding: int, flips: bool) -> Callable[..., Data]:
     def source(
         root: str = "datasets",
         val_fraction: BelowOne = 0.0,

@@ -81,9 +81,7 @@ class Data(Batching):
     def identity(self) -> dict[str, Any]:
         """What must stay the same for a step to mean the same samples."""
         sizes = {name: len(split) for name, split in self.splits().items() if isinstance(split, Split)}
-        order = {
-            name: getattr(self, name) for name in ("batch_size", "drop_last", "shuffle", "balance", "repeats")
-        }
+        order = {name: getattr(self, name) for name in ("batch_size", "drop_last", "shuffle", "balance", "repeats")}
         contents = {name: split.fingerprint() for name, split in self.splits().items()}
         return {"order": {**order, "classes": self.info.classes}, "sizes": sizes, "contents": contents}
 
@@ -95,9 +93,7 @@ class Data(Batching):
             raise UsageError(f"data.{name} is a DataLoader. Pass its `.dataset`: trainkit makes the batches.")
         if isinstance(source, IterableDataset):
             return Stream(source, self.collate, self.self_sharded)
-        if not (hasattr(source, "__getitem__") and hasattr(source, "__len__")) or isinstance(
-            source, str | dict
-        ):
+        if not (hasattr(source, "__getitem__") and hasattr(source, "__len__")) or isinstance(source, str | dict):
             raise UsageError(f"data.{name} must be a Dataset or an IterableDataset, not {source!r:.80}.")
         if len(source) == 0:
             raise UsageError(f"data.{name} has no samples.")

@@ -70,9 +70,7 @@ def _arrays_in(dataset: Any) -> Iterator[NDArray[Any]]:
         if isinstance(dataset, ConcatDataset | Subset) and name in ("dataset", "datasets"):
             for inner in value if name == "datasets" else [value]:
                 yield from _arrays_in(inner)
-        elif not name.startswith("_") and (
-            name in ("targets", "labels", "indices") or type(value) is not list
-        ):
+        elif not name.startswith("_") and (name in ("targets", "labels", "indices") or type(value) is not list):
             arrays = map(_as_array, value if isinstance(value, tuple) else [value])
             yield from (array for array in arrays if array is not None)
 

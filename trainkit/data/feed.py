@@ -153,9 +153,7 @@ class Feed:
         results: Iterable[Any] = map(reader.__getitem__, requests())
         if self._data.workers and workers_key is not None:
             if workers_key not in self._workers:
-                self._workers[workers_key] = Workers(
-                    reader, _Again(requests), self._data.workers, bool(self._copies)
-                )
+                self._workers[workers_key] = Workers(reader, _Again(requests), self._data.workers, bool(self._copies))
             results = self._workers[workers_key]
         for result in results:
             if isinstance(result, TrainkitError):

@@ -59,9 +59,7 @@ class Holdout:
         splitter = StratifiedGroupKFold(folds) if stratified else GroupKFold(folds)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about classes with fewer members than folds
-            parts = list(
-                splitter.split(labels, labels, permutation(derive(self.split_seed), len(distinct))[groups])
-            )
+            parts = list(splitter.split(labels, labels, permutation(derive(self.split_seed), len(distinct))[groups]))
         return np.isin(np.arange(len(labels)), np.concatenate([parts[fold][1] for fold in taken]))
 
     def _folds_to_take(self, folds: int) -> int:

@@ -12,9 +12,7 @@ _SHARE_OF_FREE_MEMORY = 0.1
 
 
 class InMemoryImages(Split):
-    def __init__(
-        self, images: Tensor, targets: Tensor, preprocessing: Preprocessing, augment: Augment
-    ) -> None:
+    def __init__(self, images: Tensor, targets: Tensor, preprocessing: Preprocessing, augment: Augment) -> None:
         self._images, self._targets = images, targets
         self._preprocessing, self._augment = preprocessing, augment
         self._labels = targets.numpy()
@@ -25,9 +23,7 @@ class InMemoryImages(Split):
 
     def read(self, request: Request) -> tuple[Tensor, Tensor]:
         rows = to_device(torch.from_numpy(request.indices), self._images.device)
-        return self._preprocessing.fit(self._images.index_select(0, rows)), self._targets.index_select(
-            0, rows
-        )
+        return self._preprocessing.fit(self._images.index_select(0, rows)), self._targets.index_select(0, rows)
 
     def finish(self, batch: tuple[Tensor, Tensor], request: Request) -> tuple[Tensor, Tensor]:
         return self._augment(batch[0], request.seeds, self._preprocessing), batch[1]

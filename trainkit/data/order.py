@@ -59,9 +59,7 @@ class Order:
         members = np.split(by_class, np.flatnonzero(np.diff(labels[by_class])) + 1)
         share, rest = divmod(count, len(members))
         gets_one_more = permutation(derive(seed, 2), len(members)) < rest
-        return np.concatenate(
-            [np.resize(m, share + more) for m, more in zip(members, gets_one_more, strict=True)]
-        )
+        return np.concatenate([np.resize(m, share + more) for m, more in zip(members, gets_one_more, strict=True)])
 
 
 @dataclass(frozen=True)

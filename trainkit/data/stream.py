@@ -46,9 +46,7 @@ class Stream:
         batch = next(self.one_pass(seed, batch_size=1))[1]
         return checksum(*(tensor.double().numpy(force=True) for tensor in tensors_in(batch)))
 
-    def one_pass(
-        self, seed: int, batch_size: int, rank: int = 0, ranks: int = 1
-    ) -> Iterator[tuple[Indices, Any]]:
+    def one_pass(self, seed: int, batch_size: int, rank: int = 0, ranks: int = 1) -> Iterator[tuple[Indices, Any]]:
         """This rank's batches, each with its samples' positions."""
         cursor = Cursor(self, seed)
         for number in itertools.count():
@@ -70,6 +68,7 @@ class Cursor:
     def __init__(self, stream: Stream, seed: int, state: Mapping[str, Any] | None = None) -> None:
         self._stream, self._seed = stream, seed
         self._dataset = stream.fresh()
+        self._iterator: Iterator[Any] | None = None
         state = state or {"passes": 0, "pass_start": 0, "taken": 0}
         self._passes, self._pass_start, self.taken = state["passes"], state["pass_start"], state["taken"]
         self._begin_pass(state.get("stream"))
@@ -86,7 +85,8 @@ class Cursor:
     def rest_of_pass(self) -> Iterator[Any]:
         while True:
             seed_globals(derive(self._seed, self.taken))
-            self._iterator = self._iterator or iter(self._dataset)
+            if self._iterator is None:
+                self._iterator = iter(self._dataset)
             sample = next(self._iterator, _END)
             if sample is _END:
                 return
@@ -113,7 +113,7 @@ class Cursor:
             self._dataset.set_epoch(self._passes)
         if position is not None:
             self._dataset.load_state_dict(copy.deepcopy(position))
-        self._iterator: Iterator[Any] | None = None
+        self._iterator = None
 
 
 @dataclass

@@ -15,9 +15,7 @@ _NO_AUTOCAST = nullcontext()
 
 
 def available() -> list[str]:
-    gpus = (
-        [f"cuda:{index}" for index in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
-    )
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
     return [*gpus, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
 
 
@@ -41,6 +39,8 @@ def precision_on(device: torch.device, wanted: str) -> str:
     has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     if wanted == "bf16" and device.type == "cuda" and not has_bf16:
         raise UsageError(f"trainer.precision: {torch.cuda.get_device_name(device)} has no bf16. Use fp16.")
+    if device.type == "cpu":  # without its own instructions, bf16 is several times slower than fp32
+        has_bf16 = torch.cpu._is_avx512_bf16_supported()
     return wanted if wanted != "auto" else "bf16" if has_bf16 else "fp32"
 
 

@@ -85,7 +85,7 @@ def evaluating(*roots: nn.Module) -> Iterator[None]:
 
 
 def _score(trainer: "Trainer", model: nn.Module, part: Part, tally: "_Tally") -> Record:
-    with devices.autocast(trainer.device, trainer.precision):
+    with devices.autocast(trainer.device, trainer.eval_precision):
         output = trainer.task.eval_step(model, part.batch)
     losses, outputs = split_output(output, f"{type(trainer.task).__name__}.eval_step", needs_loss=False)
     size, counts = len(part.indices), trainer.task.count_targets(model, part.batch)
@@ -117,9 +117,7 @@ class _Means(dict[str, tuple[Any, Any]]):
             self[name] = total + amount, seen + count
 
     def compute(self) -> dict[str, float]:
-        return {
-            name: float(total) / float(count) if count else math.nan for name, (total, count) in self.items()
-        }
+        return {name: float(total) / float(count) if count else math.nan for name, (total, count) in self.items()}
 
 
 class _Tally:

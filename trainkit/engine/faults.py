@@ -64,7 +64,5 @@ def _samples_with_non_finite_values(fault: NonFinite, trainer: "Trainer") -> lis
     return [
         int(batch.indices[row])
         for row in np.flatnonzero(np.isin(batch.indices, fault.indices))
-        if not all(
-            t.isfinite().all() for t in tensors_in(trainer.data.train.read(batch.cut(slice(row, row + 1))))
-        )
+        if not all(t.isfinite().all() for t in tensors_in(trainer.data.train.read(batch.cut(slice(row, row + 1)))))
     ]

@@ -78,9 +78,7 @@ class Hook:
         pass
 
 
-EVENTS = tuple(
-    name for name, value in vars(Hook).items() if callable(value) and not name.endswith("state_dict")
-)
+EVENTS = tuple(name for name, value in vars(Hook).items() if callable(value) and not name.endswith("state_dict"))
 
 
 class Hooks:
@@ -92,9 +90,7 @@ class Hooks:
             if len(set(names)) < len(names):
                 raise UsageError("Two hooks are of one class. Pass a dict, which gives each its own name.")
             given = dict(zip(names, given, strict=True))
-        defaults = {
-            name: registry.resolve("hook", name, "hooks")() for name in DEFAULT_HOOKS if name not in given
-        }
+        defaults = {name: registry.resolve("hook", name, "hooks")() for name in DEFAULT_HOOKS if name not in given}
         self.named: dict[str, Hook] = {
             name: hook for name, hook in (defaults | dict(given)).items() if hook is not None
         }
@@ -131,11 +127,7 @@ def _check(name: str, hook: object) -> None:
     if not isinstance(hook, Hook):
         raise UsageError(f"hooks.{name} must be an instance of trainkit.Hook, not {type(hook).__name__}.")
     for method in dir(type(hook)):
-        if (
-            method.startswith(("before_", "after_", "on_"))
-            and method not in EVENTS
-            and callable(getattr(hook, method))
-        ):
+        if method.startswith(("before_", "after_", "on_")) and method not in EVENTS and callable(getattr(hook, method)):
             guess = f" Did you mean {match}?" if (match := nearest(method, EVENTS)) else ""
             raise UsageError(
                 f"hooks.{name}: {method} is not an event, so it would never be called.{guess} "

@@ -69,9 +69,7 @@ class Logbook:
         trainer, rates = self._trainer, self._trainer.progress.rates
         values = {"lr": rates[0]}
         if len(rates) > 1:
-            values |= {
-                f"lr/{name}": rate for name, rate in zip(group_names(trainer.optimizer), rates, strict=False)
-            }
+            values |= {f"lr/{name}": rate for name, rate in zip(group_names(trainer.optimizer), rates, strict=False)}
         if trainer.scaler.is_enabled():
             values["train/loss_scale"] = trainer.scaler.get_scale()
         return values

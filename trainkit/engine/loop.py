@@ -34,9 +34,7 @@ class Loop:
             _Timer(every, trainer.steps_per_epoch)
             for every in (settings.eval_every, settings.log_every, settings.checkpoint_every)
         )
-        self._deadline = (
-            started + Interval.parse(settings.time_limit).amount if settings.time_limit else math.inf
-        )
+        self._deadline = started + Interval.parse(settings.time_limit).amount if settings.time_limit else math.inf
         self._first_step = trainer.step
 
     def run(self) -> None:

@@ -19,9 +19,7 @@ class OptimizerState:
         state = self._optimizer.state_dict()["state"]
         return {
             "type": type(self._optimizer).__name__,
-            "state": {
-                self._names[key] if isinstance(key, int) else key: value for key, value in state.items()
-            },
+            "state": {self._names[key] if isinstance(key, int) else key: value for key, value in state.items()},
             "groups": self._settings(),
             "configured": self._configured,
         }

@@ -64,10 +64,7 @@ def _device(trainer: Trainer) -> str:
 
 def _model(trainer: Trainer) -> str:
     section = trainer.origin.config.get("model", {})
-    name = (
-        " ".join(str(section[key]) for key in ("_target_", "name") if key in section)
-        or type(trainer.model).__name__
-    )
+    name = " ".join(str(section[key]) for key in ("_target_", "name") if key in section) or type(trainer.model).__name__
     total = sum(parameter.numel() for parameter in trainer.model.parameters())
     frozen = sum(parameter.numel() for parameter in trainer.model.parameters() if not parameter.requires_grad)
     return f"{name} · {total:,} parameters" + (f", {frozen:,} of them frozen" if frozen else "")
@@ -76,8 +73,7 @@ def _model(trainer: Trainer) -> str:
 def _data(trainer: Trainer) -> str:
     info = trainer.data.info
     facts = [
-        f"{len(s):,} {name}" if isinstance(s, Split) else f"{name} stream"
-        for name, s in trainer.data.splits().items()
+        f"{len(s):,} {name}" if isinstance(s, Split) else f"{name} stream" for name, s in trainer.data.splits().items()
     ]
     facts += [f"{len(info.classes)} classes"] if info.classes else []
     facts += ["×".join(map(str, info.input_shape))] if info.input_shape else []

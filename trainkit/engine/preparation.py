@@ -39,9 +39,7 @@ def placed(model: nn.Module, settings: Settings, device: torch.device, ranks: in
         raise UsageError("The model has lazy layers without a size yet. Call it once when you build it.")
     if settings.sync_bn and ranks > 1:
         if device.type != "cuda":
-            raise UsageError(
-                "trainer.sync_bn needs GPUs: torch has no SyncBatchNorm for the CPU. Turn it off."
-            )
+            raise UsageError("trainer.sync_bn needs GPUs: torch has no SyncBatchNorm for the CPU. Turn it off.")
         model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
     return model.to(device)
 
@@ -53,9 +51,7 @@ def optimizer_for(
     if not isinstance(given, torch.optim.Optimizer):
         return (given or OptimizerRecipe()).build(model, task, batch_size)
     held = {parameter for group in given.param_groups for parameter in group["params"]}
-    left_out = [
-        name for name, p in named_parameters(model, task).items() if p.requires_grad and p not in held
-    ]
+    left_out = [name for name, p in named_parameters(model, task).items() if p.requires_grad and p not in held]
     if left_out:
         raise UsageError(
             f"The optimizer lacks {listing(left_out, most=3)}. Add them, or freeze them with requires_grad_(False)."

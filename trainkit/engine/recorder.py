@@ -137,9 +137,7 @@ class Recorder:
             return
         if is_origin:
             details = (
-                f"Error: {error}"
-                if isinstance(error, TrainkitError)
-                else "".join(traceback.format_exception(error))
+                f"Error: {error}" if isinstance(error, TrainkitError) else "".join(traceback.format_exception(error))
             )
             terminal.record(f"[rank {self._trainer.rank}] {details}" if self._group.size > 1 else details)
         if is_origin or self._is_main:

@@ -71,9 +71,7 @@ def choose_micro_batch_size(trainer: "Trainer") -> int | None:
     if wanted != "auto":
         return wanted
     # A resumed run starts from the size that it had: BatchNorm and dropout see the micro-batch.
-    size = trainer.progress.micro_batch_size or Division(0, trainer.world_size).largest_share(
-        trainer.data.batch_size
-    )
+    size = trainer.progress.micro_batch_size or Division(0, trainer.world_size).largest_share(trainer.data.batch_size)
     while trainer.group.highest([not _fits(trainer, size)])[0]:
         if size == 1:
             raise TrainingError(
@@ -124,9 +122,7 @@ def _set_layout(trainer: "Trainer", layout: torch.memory_format) -> None:
 
 
 def _fits(trainer: "Trainer", size: int) -> bool:
-    reserved = _ROOM_FOR_OPTIMIZER_AND_DDP * sum(
-        p.nbytes for p in trainer.model.parameters() if p.requires_grad
-    )
+    reserved = _ROOM_FOR_OPTIMIZER_AND_DDP * sum(p.nbytes for p in trainer.model.parameters() if p.requires_grad)
     try:
         ballast = torch.empty(reserved, dtype=torch.uint8, device=trainer.device)
         with trial_step(trainer, size):

@@ -101,9 +101,7 @@ class Scalars:
             raise NonFinite(step.step, "loss" if guilty else "gradient", indices)
         for name in dict.fromkeys(name for part in parts for name in part.statistics):
             known = [
-                (p.statistics[name], len(p.indices))
-                for p in parts
-                if math.isfinite(p.statistics.get(name, math.nan))
+                (p.statistics[name], len(p.indices)) for p in parts if math.isfinite(p.statistics.get(name, math.nan))
             ]
             if known:
                 values[name] = sum(value * size for value, size in known) / sum(size for _, size in known)

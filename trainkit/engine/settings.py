@@ -32,6 +32,7 @@ class Settings:
 
     eval_every: Every | None = "1epochs"
     eval_batch_size: PositiveInt | None = None
+    eval_autocast: bool = False
     eval_save: Sequence[str] = ()
     log_every: Every = "50steps"
     checkpoint_every: EveryOrClock | None = "1epochs"

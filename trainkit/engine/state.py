@@ -31,7 +31,7 @@ def weights_of(trainer: "Trainer", model: nn.Module) -> dict[str, Any]:
             "batch_size": trainer.eval_batch_size,
             "channels_last": trainer.channels_last,
             "device": trainer.device.type,
-            "precision": trainer.precision,
+            "precision": trainer.eval_precision,
             "threads": torch.get_num_threads(),
         },
     }
@@ -67,9 +67,7 @@ def restore(trainer: "Trainer", stored: Mapping[str, Any]) -> None:
             module.load_state_dict(stored[name])
         except RuntimeError as error:
             detail = " ".join(str(error).split())[:300]
-            raise UsageError(
-                f"The {name} is not the one in this run's checkpoint. {detail}\n{_START_ANEW}"
-            ) from None
+            raise UsageError(f"The {name} is not the one in this run's checkpoint. {detail}\n{_START_ANEW}") from None
     _restore_optimizer(trainer, stored["optimizer"], accepted)
     trainer.schedule.load_state_dict(stored["schedule"])
     if stored["scaler"]:
@@ -81,9 +79,7 @@ def restore(trainer: "Trainer", stored: Mapping[str, Any]) -> None:
     progress = trainer.progress = Progress(**stored["progress"])
     trainer.epoch = stored["epoch"]
     hooks_changed = stored["config"].get("hooks") != trainer.origin.config.get("hooks")
-    if progress.step < trainer.total_steps and (
-        trainer.total_steps != stored["total_steps"] or hooks_changed
-    ):
+    if progress.step < trainer.total_steps and (trainer.total_steps != stored["total_steps"] or hooks_changed):
         progress.finished, progress.stop_reason = False, None
 
 

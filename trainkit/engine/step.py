@@ -29,12 +29,8 @@ Shares = Mapping[str, Tensor | float]
 class Stepper:
     def __init__(self, trainer: "Trainer") -> None:
         self._trainer, self._settings, self._device = trainer, trainer.settings, trainer.device
-        self._wrapped = wrapping.wrap(
-            trainer.model, trainer.task, self._settings.compile, self._device, trainer.group
-        )
-        self._parameters = [
-            parameter for group in trainer.optimizer.param_groups for parameter in group["params"]
-        ]
+        self._wrapped = wrapping.wrap(trainer.model, trainer.task, self._settings.compile, self._device, trainer.group)
+        self._parameters = [parameter for group in trainer.optimizer.param_groups for parameter in group["params"]]
         self._seed = derive(self._settings.seed, Purpose.STEP, trainer.rank)
         self._origin = f"{type(trainer.task).__name__}.train_step"
         self._counted: list[str] | None = None
@@ -48,11 +44,7 @@ class Stepper:
             seed_globals(derive(self._seed, trainer.step), self._device)
             trainer.emit("before_step")
             parts = [Part(trainer.prepared(part.batch, "train"), part.indices) for part in parts]
-        buffers = (
-            [(b, b.clone()) for b in (*trainer.model.buffers(), *trainer.task.buffers())]
-            if self._skips
-            else []
-        )
+        buffers = [(b, b.clone()) for b in (*trainer.model.buffers(), *trainer.task.buffers())] if self._skips else []
 
         results = self._accumulate(parts, batch_size)
         if trainer.scaler.is_enabled() and any(parameter.grad is not None for parameter in self._parameters):
@@ -91,9 +83,7 @@ class Stepper:
     def _forward(self, part: Part, shares: Shares) -> tuple[Tensor | None, PartResult]:
         trainer = self._trainer
         with devices.autocast(self._device, trainer.precision):
-            losses, scalars = split_output(
-                self._wrapped.train_step(part.batch), self._origin, needs_loss=True
-            )
+            losses, scalars = split_output(self._wrapped.train_step(part.batch), self._origin, needs_loss=True)
         total, weighted = None, {}
         for name, loss in losses.items():
             share = shares.get(name, shares.get(_EVERY_LOSS, shares[_SAMPLES]))
@@ -109,9 +99,7 @@ class Stepper:
             raise UsageError(f"The loss from {self._origin} does not depend on any trainable parameter.")
         for name, value in scalars.items():
             if not is_scalar(value):
-                raise UsageError(
-                    f"{self._origin} returned {name!r}, which is not a scalar and cannot be logged."
-                )
+                raise UsageError(f"{self._origin} returned {name!r}, which is not a scalar and cannot be logged.")
             scalars[name] = value.detach() if isinstance(value, Tensor) else value
         if total is not None and trainer.world_size > 1:
             total = total * trainer.world_size  # DDP averages, and the shares are meant to be summed
@@ -139,9 +127,7 @@ class Stepper:
             for cell, count in zip(row, counted.values(), strict=True):
                 cell.fill_(count)
         table /= trainer.group.add_up(table.sum(0)).clamp_min(torch.finfo().tiny)
-        for share, counted, row in zip(
-            shares, counts, table.tolist() if table.is_cpu else table, strict=True
-        ):
+        for share, counted, row in zip(shares, counts, table.tolist() if table.is_cpu else table, strict=True):
             for (name, count), value in zip(counted.items(), row, strict=True):
                 share[name] = value if isinstance(count, Tensor) or count else 0
         return shares
@@ -151,9 +137,7 @@ class Stepper:
         return {} if counts is None else counts if isinstance(counts, Mapping) else {_EVERY_LOSS: counts}
 
     def _gradient_norm(self) -> Tensor | float:
-        gradients = [
-            g.coalesce().values() if g.is_sparse else g for p in self._parameters if (g := p.grad) is not None
-        ]
+        gradients = [g.coalesce().values() if g.is_sparse else g for p in self._parameters if (g := p.grad) is not None]
         if not gradients:
             return 0.0
         norms = torch._foreach_norm(gradients)
@@ -161,9 +145,7 @@ class Stepper:
             return math.hypot(*(norm.item() for norm in norms))
         return torch.linalg.vector_norm(torch.stack(norms))
 
-    def _outcome(
-        self, results: list[PartResult], norm: Tensor | float, buffers: list[tuple[Tensor, Tensor]]
-    ) -> str:
+    def _outcome(self, results: list[PartResult], norm: Tensor | float, buffers: list[tuple[Tensor, Tensor]]) -> str:
         """`updated`, `overflow` (normal in fp16), `dropped` or `failed`; the same on every rank."""
         trainer = self._trainer
         faulty = overflow = not math.isfinite(norm)
@@ -172,9 +154,7 @@ class Stepper:
         if self._skips or trainer.scaler.is_enabled():
             values = [loss for result in results for loss in result.losses.values()]
             values += [
-                (now.isfinite() == before.isfinite()).all().log()
-                for now, before in buffers
-                if now.is_floating_point()
+                (now.isfinite() == before.isfinite()).all().log() for now, before in buffers if now.is_floating_point()
             ]
             faulty = bool(trainer.group.highest([faulty or not math.isfinite(sum(values))])[0])
         if faulty:
@@ -184,9 +164,7 @@ class Stepper:
     def _update(self, norm: Tensor | float) -> None:
         trainer = self._trainer
         if self._settings.clip_norm is not None:
-            torch.nn.utils.clip_grads_with_norm_(
-                self._parameters, self._settings.clip_norm, torch.as_tensor(norm)
-            )
+            torch.nn.utils.clip_grads_with_norm_(self._parameters, self._settings.clip_norm, torch.as_tensor(norm))
         if trainer.hooks.callbacks["optimizer_step"]:
             trainer.emit("optimizer_step")
         else:

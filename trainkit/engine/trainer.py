@@ -66,6 +66,7 @@ class Trainer:
         self.origin = Origin()
         self.device = devices.pick(self.settings.device)
         self.precision = devices.precision_on(self.device, self.settings.precision)
+        self.eval_precision = self.precision if self.settings.eval_autocast else "fp32"
         self.group = group.join()
         self.rank, self.world_size = self.group.rank, self.group.size
 
@@ -74,9 +75,7 @@ class Trainer:
         self.model = preparation.placed(model, self.settings, self.device, self.world_size)
         self.task = (task or Classification(data.info.classes)).to(self.device)
         self.group.copy_from_main(named_parameters(self.model, self.task).values())
-        self.optimizer, self.frozen = preparation.optimizer_for(
-            optimizer, self.model, self.task, data.batch_size
-        )
+        self.optimizer, self.frozen = preparation.optimizer_for(optimizer, self.model, self.task, data.batch_size)
         self.optimizer_state = OptimizerState(self.optimizer, named_parameters(self.model, self.task))
         self.schedule = schedule or Schedule()
         self.schedule.bind(self.optimizer, self.total_steps, self.steps_per_epoch)
@@ -141,11 +140,7 @@ class Trainer:
             results = evaluate(self, split, self.evaluated_models(split))
         if self._loop is None:
             self.feed.close()
-        return {
-            f"{name}/{key}": value
-            for name, result in results.items()
-            for key, value in result.scalars.items()
-        }
+        return {f"{name}/{key}": value for name, result in results.items() for key, value in result.scalars.items()}
 
     def on(self, event: str, callback: Callback, replace: bool = False) -> None:
         """Call `callback(trainer)` at one of `Hook`'s events, beside or instead of what is there."""
@@ -244,9 +239,7 @@ class Trainer:
             self._loop = Loop(self, signals, started)
             self._loop.run()
         else:
-            terminal.say(
-                f"The run in {terminal.short_path(self.run_dir)} has already ended; nothing to train."
-            )
+            terminal.say(f"The run in {terminal.short_path(self.run_dir)} has already ended; nothing to train.")
         if self.rank == 0:
             self.recorder.write_summary("early_stopped" if self.progress.stop_reason else "finished")
         if trains:

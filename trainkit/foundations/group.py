@@ -83,7 +83,7 @@ class _TorchGroup(Group):
             # Flags and objects always go over gloo, so that agreeing on them leaves the GPU alone.
             backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
             dist.init_process_group(backend, store=self._attempt, rank=rank, world_size=size)
-            self._control = dist.group.WORLD
+            self._control: Any = dist.group.WORLD
             self._leaving = threading.Event()
             self._watch = threading.Thread(target=self._exit_after_a_failure, name="peer-watch", daemon=True)
             self._watch.start()

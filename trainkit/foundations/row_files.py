@@ -46,7 +46,5 @@ def _cell(value: Any) -> Any:
     """A spreadsheet runs text that starts like a formula; behind an apostrophe it stays text."""
     if isinstance(value, list | tuple):
         value = ";".join(map(str, value))
-    is_formula = isinstance(value, str) and (
-        value.lstrip().startswith(tuple("=+-@")) or value.startswith(("\t", "\r"))
-    )
+    is_formula = isinstance(value, str) and (value.lstrip().startswith(tuple("=+-@")) or value.startswith(("\t", "\r")))
     return f"'{value}" if is_formula and not _NUMBER.fullmatch(value) else value

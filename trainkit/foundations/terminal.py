@@ -123,9 +123,7 @@ def show_python_logging() -> None:
 
     class Handler(logging.Handler):
         def emit(self, entry: logging.LogRecord) -> None:
-            from_library = "-packages" in entry.pathname or entry.pathname.startswith(
-                sys.base_prefix + "/lib"
-            )
+            from_library = "-packages" in entry.pathname or entry.pathname.startswith(sys.base_prefix + "/lib")
             if entry.levelno >= logging.WARNING or not from_library:
                 say(self.format(entry))
 
@@ -139,9 +137,7 @@ def with_progress(items: Iterable[T], total: int, label: str) -> Iterator[T]:
         return
     from rich.progress import MofNCompleteColumn, Progress
 
-    with Progress(
-        *Progress.get_default_columns(), MofNCompleteColumn(), console=console(), transient=True
-    ) as bar:
+    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console(), transient=True) as bar:
         yield from bar.track(items, total=total, description=label)
 
 
@@ -174,7 +170,5 @@ def size(byte_count: float) -> str:
 
 def _plain(renderable: RenderableType) -> str:
     buffer = io.StringIO()
-    Console(file=buffer, width=_PIPED_WIDTH, force_terminal=False, markup=False, emoji=False).print(
-        renderable
-    )
+    Console(file=buffer, width=_PIPED_WIDTH, force_terminal=False, markup=False, emoji=False).print(renderable)
     return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())

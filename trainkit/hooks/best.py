@@ -29,9 +29,7 @@ class Best(Hook):
                 del trainer.progress.best[name]
 
     def after_eval(self, trainer: Trainer) -> None:
-        metrics = {
-            key: value for key, value in trainer.metrics.items() if not key.startswith(("time/", "memory/"))
-        }
+        metrics = {key: value for key, value in trainer.metrics.items() if not key.startswith(("time/", "memory/"))}
         for split, model in trainer.evaluated_models().items():
             name, monitor = split.replace("val", "best", 1), trainer.monitor.on(split)
             if self._improves(metrics, trainer.progress.best.get(name), monitor, split):
@@ -45,9 +43,7 @@ class Best(Hook):
                     "metrics": metrics,
                 }
 
-    def _improves(
-        self, metrics: Metrics, best: Mapping[str, Any] | None, monitor: Monitor, split: str
-    ) -> bool:
+    def _improves(self, metrics: Metrics, best: Mapping[str, Any] | None, monitor: Monitor, split: str) -> bool:
         if monitor.score(metrics) == -math.inf or best is None:
             return monitor.score(metrics) > -math.inf
         if self._compare is None:
@@ -56,7 +52,5 @@ class Best(Hook):
 
 
 def _as_val(metrics: Metrics, split: str) -> Metrics:
-    own = {
-        key.replace(split, "val", 1): value for key, value in metrics.items() if key.startswith(f"{split}/")
-    }
+    own = {key.replace(split, "val", 1): value for key, value in metrics.items() if key.startswith(f"{split}/")}
     return {**metrics, **own}

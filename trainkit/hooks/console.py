@@ -46,9 +46,7 @@ class Console(Hook):
                 transient=True,
                 expand=True,
             )
-            self._task = self._bar.add_task(
-                "starting", total=trainer.total_steps, completed=trainer.step, status=""
-            )
+            self._task = self._bar.add_task("starting", total=trainer.total_steps, completed=trainer.step, status="")
             self._bar.start()
 
     def after_step(self, trainer: Trainer) -> None:
@@ -66,11 +64,7 @@ class Console(Hook):
             terminal.say(_line(trainer, trainer.logged))
         elif "train/epoch_loss" in trainer.logged:
             terminal.say(_line(trainer, _headline(trainer)))
-        elif (
-            self._bar is None
-            and "lr" in trainer.logged
-            and time.monotonic() - self._shown > _PIPED_LINE_SECONDS
-        ):
+        elif self._bar is None and "lr" in trainer.logged and time.monotonic() - self._shown > _PIPED_LINE_SECONDS:
             self._shown = time.monotonic()
             terminal.say(f"{_place(trainer)}  {_status(trainer)}")
 
@@ -79,9 +73,7 @@ class Console(Hook):
         reason, seconds = trainer.progress.stop_reason, terminal.duration(trainer.progress.seconds["total"])
         terminal.say()
         ending = (
-            f"Stopped early at step {trainer.step}, after {seconds}: {reason}"
-            if reason
-            else f"Finished in {seconds}"
+            f"Stopped early at step {trainer.step}, after {seconds}: {reason}" if reason else f"Finished in {seconds}"
         )
         terminal.say(ending, "bold green")
         terminal.say(terminal.table(overview.results(trainer)))
@@ -93,9 +85,7 @@ class Console(Hook):
 
     def _draw(self, trainer: Trainer, label: str) -> None:
         assert self._bar is not None
-        self._bar.update(
-            self._task, description=label, completed=trainer.step, status=_status(trainer), refresh=True
-        )
+        self._bar.update(self._task, description=label, completed=trainer.step, status=_status(trainer), refresh=True)
         self._shown = time.monotonic()
 
 

@@ -41,9 +41,7 @@ class EMA(Hook):
         if self.updates == 0:  # also when it is added to a run on resume
             self.model.load_state_dict(trainer.model.state_dict())
         # Averaging an infinite value, as attention masks hold, would give NaN.
-        floats = (
-            name for name, b in self.model.named_buffers() if b.is_floating_point() and b.isfinite().all()
-        )
+        floats = (name for name, b in self.model.named_buffers() if b.is_floating_point() and b.isfinite().all())
         self._averaged = {name for name, _ in self.model.named_parameters()}
         self._averaged |= set(floats) if self._buffers == "average" else set()
 

@@ -29,9 +29,7 @@ class PreciseBN(Hook):
         self._done_at = -1
 
     def before_train(self, trainer: Trainer) -> None:
-        self._layers = [
-            name for name, layer in batch_norms(trainer.model).items() if layer not in trainer.frozen
-        ]
+        self._layers = [name for name, layer in batch_norms(trainer.model).items() if layer not in trainer.frozen]
         if not self._layers:
             terminal.warn("The model has no BatchNorm layer that trains, so precise_bn has nothing to do.")
 
@@ -48,9 +46,7 @@ class PreciseBN(Hook):
         models = list(trainer.evaluated_models().values())
         moments = [_Moments(model.get_submodule(name)) for model in models for name in self._layers]
         with evaluating(trainer.task, *models), _measuring(moments):
-            for part in trainer.interruptibly(
-                trainer.feed.calibration(self._samples, trainer.eval_batch_size)
-            ):
+            for part in trainer.interruptibly(trainer.feed.calibration(self._samples, trainer.eval_batch_size)):
                 seed = derive(trainer.settings.seed, Purpose.CALIBRATION, int(part.indices[0]))
                 seed_globals(seed, trainer.device)
                 batch = trainer.prepared(part.batch, "train")
@@ -75,9 +71,7 @@ class _Moments:
         values = inputs[0].float()
         variance, mean = torch.var_mean(values, [0, *range(2, values.ndim)], correction=0)
         count = values.numel() // values.shape[1]
-        self.sums += count * torch.stack(
-            [torch.ones_like(mean), widen(mean), widen(variance) + widen(mean) ** 2]
-        )
+        self.sums += count * torch.stack([torch.ones_like(mean), widen(mean), widen(variance) + widen(mean) ** 2])
         # Normalise by the batch, as in training. Staying in evaluation mode avoids SyncBatchNorm's collectives.
         self.set(*((mean, variance) if count > 1 else self.running))
 

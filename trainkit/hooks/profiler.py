@@ -53,9 +53,7 @@ class Profiler(Hook):
         profile.export_chrome_trace(str(path))
         clock = "self_device_time_total" if trainer.device.type == "cuda" else "self_cpu_time_total"
         events = [event for event in profile.key_averages() if event.device_type.name == "CPU"]
-        operators = sorted(
-            ((getattr(event, clock), event.key, event.count) for event in events), reverse=True
-        )
+        operators = sorted(((getattr(event, clock), event.key, event.count) for event in events), reverse=True)
         total = sum(time for time, _, _ in operators) or 1
         rows = [
             (name[:60], f"{time / total:.1%}", f"{time / steps / 1000:.3f}", f"{calls / steps:g}")

@@ -40,18 +40,11 @@ class TensorBoard(Hook):
         self.writer = SummaryWriter(str(self._folder))
         if is_first and trainer.origin.config:
             lines = to_yaml(trainer.origin.config).splitlines()
-            self.writer.add_text(
-                "config", "\n".join(f"    {line}" for line in lines), 0
-            )  # a code block stays text
+            self.writer.add_text("config", "\n".join(f"    {line}" for line in lines), 0)  # a code block stays text
             self._describe_hyperparameters(trainer)
 
     def after_eval_step(self, trainer: Trainer) -> None:
-        if (
-            self.writer
-            and self._pictures
-            and trainer.split in ("val", "test")
-            and trainer.record["index"][0] == 0
-        ):
+        if self.writer and self._pictures and trainer.split in ("val", "test") and trainer.record["index"][0] == 0:
             for name, picture in trainer.task.draw(trainer.record).items():
                 trainer.log_image(f"{trainer.split}/{name}", picture)
 
@@ -60,16 +53,12 @@ class TensorBoard(Hook):
             return
         from tensorboard.compat.proto.summary_pb2 import Summary
 
-        values = {
-            name: value for name, value in trainer.logged.items() if not name.startswith("train_latest/")
-        }
+        values = {name: value for name, value in trainer.logged.items() if not name.startswith("train_latest/")}
         for name, summary in trainer.scalars.summaries().items() if self._summary != "mean" else ():
             if f"train/{name}" in values:
                 values[f"train/{name}"] = getattr(summary, self._summary)
         # As one event: each costs a checksum and a hand-over to the writer's thread.
-        scalars = Summary(
-            value=[Summary.Value(tag=name, simple_value=value) for name, value in values.items()]
-        )
+        scalars = Summary(value=[Summary.Value(tag=name, simple_value=value) for name, value in values.items()])
         self.writer.file_writer.add_summary(scalars, trainer.step)
         for name, image in trainer.images.items():
             self.writer.add_image(name, image, trainer.step)
@@ -93,14 +82,8 @@ class TensorBoard(Hook):
         """`add_hparams` would start a second run in a sub-folder; this uses the run's own scalars."""
         from torch.utils.tensorboard.summary import hparams
 
-        settings = {
-            key: value for key, value in flatten(trainer.origin.config).items() if not key.startswith("run.")
-        }
-        shown = {
-            key: v if isinstance(v, int | float | str) else str(v)
-            for key, v in settings.items()
-            if v is not None
-        }
+        settings = {key: value for key, value in flatten(trainer.origin.config).items() if not key.startswith("run.")}
+        shown = {key: v if isinstance(v, int | float | str) else str(v) for key, v in settings.items() if v is not None}
         for summary in hparams(shown, dict.fromkeys([trainer.monitor.metric, "train/loss"], 0))[:2]:
             self.writer.file_writer.add_summary(summary)
 

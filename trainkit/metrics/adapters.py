@@ -20,9 +20,7 @@ Metrics = Sequence[Any] | Mapping[str, Any]
 def as_metrics(metrics: Metrics, classes: Sequence[str] | None) -> list[Metric]:
     """A mapping's keys replace the metrics' own names."""
     if isinstance(metrics, Mapping):
-        return [
-            _Renamed(_as_metric(item, classes), name) for name, item in metrics.items() if item is not None
-        ]
+        return [_Renamed(_as_metric(item, classes), name) for name, item in metrics.items() if item is not None]
     return [_as_metric(item, classes) for item in metrics]
 
 

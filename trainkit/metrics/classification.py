@@ -133,9 +133,7 @@ class IoU(Confusion):
 
 def _each_size(prediction: Any, target: Any) -> Iterator[tuple[Tensor, Tensor]]:
     """Images of different sizes come as lists."""
-    yield from (
-        zip(prediction, target, strict=True) if isinstance(prediction, list) else [(prediction, target)]
-    )
+    yield from (zip(prediction, target, strict=True) if isinstance(prediction, list) else [(prediction, target)])
 
 
 def _labels(prediction: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:

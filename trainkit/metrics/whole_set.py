@@ -79,9 +79,7 @@ class WholeSet(Collection):
         columns = self.columns()
 
         def argument(key: str) -> Any:
-            nested = {
-                name.removeprefix(f"{key}."): columns[name] for name in columns if name.startswith(f"{key}.")
-            }
+            nested = {name.removeprefix(f"{key}."): columns[name] for name in columns if name.startswith(f"{key}.")}
             return columns.get(key, nested)
 
         result = self.function(*map(argument, self.keys))

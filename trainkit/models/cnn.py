@@ -36,9 +36,7 @@ class CNN(nn.Module):
         if len(input_shape) != 3:
             raise UsageError(f"model=cnn takes images (C×H×W), not {tuple(input_shape)}. Try model=mlp.")
         if max(pool_after, default=0) > len(channels):
-            raise UsageError(
-                f"model.pool_after names layer {max(pool_after)}, but there are {len(channels)}."
-            )
+            raise UsageError(f"model.pool_after names layer {max(pool_after)}, but there are {len(channels)}.")
         depth, height, width = input_shape
         activate = nn.GELU if activation == "gelu" else lambda: nn.ReLU(inplace=True)
         layers: list[nn.Module] = []

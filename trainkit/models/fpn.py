@@ -40,17 +40,15 @@ class FPN(nn.Module):
         if restoring:
             pretrained, weights = False, None
         arguments = {"features_only": True, "in_chans": in_channels, "out_indices": (-4, -3, -2, -1)}
-        self.backbone: Any = from_timm.create(name, pretrained, weights, **arguments | (options or {}))
-        depths = self.backbone.feature_info.channels()
+        backbone: Any = from_timm.create(name, pretrained, weights, **arguments | (options or {}))
+        self.backbone, depths = backbone, backbone.feature_info.channels()
         self.lateral = nn.ModuleList(_block(depth, width, 1) for depth in depths)
         self.smooth = nn.ModuleList(_block(width, width, 3) for _ in depths[:-1])
         self.aux_head = nn.Conv2d(width, num_classes, 1) if auxiliary else None
         self.head = nn.Sequential(nn.Dropout2d(dropout), nn.Conv2d(width, num_classes, 1))
 
     def forward(self, images: Tensor) -> Tensor | dict[str, Tensor]:
-        *finer, merged = (
-            lateral(level) for lateral, level in zip(self.lateral, self.backbone(images), strict=True)
-        )
+        *finer, merged = (lateral(level) for lateral, level in zip(self.lateral, self.backbone(images), strict=True))
         pyramid = []
         for smooth, level in zip(self.smooth, reversed(finer), strict=True):
             merged = smooth(level + _enlarge(merged, level))

@@ -29,9 +29,7 @@ def timm_model(
     sized = {"img_size": tuple(input_shape[1:])} if input_shape and _config(name).fixed_input_size else {}
     if restoring:
         pretrained, weights = False, None
-    model = create(
-        name, pretrained, weights, num_classes=num_classes, in_chans=in_channels, **sized | (options or {})
-    )
+    model = create(name, pretrained, weights, num_classes=num_classes, in_chans=in_channels, **sized | (options or {}))
     model.channels_last = True  # type: ignore[assignment]
     return model
 
@@ -43,6 +41,7 @@ def expected_input(name: str = "resnet18.a1_in1k", **_others: Any) -> dict[str, 
         "image_size": config.input_size[-1],
         "crop_fraction": min(config.crop_pct, 1.0),
         "interpolation": "bicubic" if config.interpolation == "bicubic" else "bilinear",
+        "takes_any_size": not config.fixed_input_size and (config.min_input_size or (0,))[-1] <= 160,
         "mean": config.mean,
         "std": config.std,
     }
@@ -86,6 +85,4 @@ def _config(name: str) -> Any:
         except RuntimeError:  # an unknown tag
             pass
     match = nearest(name, timm.list_models() + timm.list_pretrained())
-    raise UsageError(
-        f"model.name: timm has no model {name!r}." + (f" Did you mean {match}?" if match else "")
-    )
+    raise UsageError(f"model.name: timm has no model {name!r}." + (f" Did you mean {match}?" if match else ""))

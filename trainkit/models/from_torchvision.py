@@ -74,6 +74,7 @@ def expected_input(name: str = "resnet18", pretrained: bool | str = False, **_ot
         found |= {
             "image_size": preset.crop_size[0],
             "crop_fraction": min(preset.crop_size[0] / preset.resize_size[0], 1.0),
+            "takes_any_size": not name.startswith(("vit_", "maxvit")),
             "interpolation": preset.interpolation.value,
         }
     return found
@@ -92,22 +93,16 @@ def _published(name: str, pretrained: bool | str) -> Any:
     choices = models.get_model_weights(name).__members__
     wanted = pretrained if isinstance(pretrained, str) else "DEFAULT"
     if wanted not in choices:
-        raise UsageError(
-            f"model.pretrained must be true, false or one of {', '.join(choices)}, not {wanted!r}."
-        )
+        raise UsageError(f"model.pretrained must be true, false or one of {', '.join(choices)}, not {wanted!r}.")
     return choices[wanted]
 
 
 def _with_current_names(name: str, state: dict[str, Tensor]) -> dict[str, Tensor]:
     """Some published files use names that their models have since changed."""
     if name.startswith("densenet"):
-        return {
-            re.sub(r"(denselayer\d+\.(?:norm|relu|conv))\.([12])", r"\1\2", k): v for k, v in state.items()
-        }
+        return {re.sub(r"(denselayer\d+\.(?:norm|relu|conv))\.([12])", r"\1\2", k): v for k, v in state.items()}
     if name.startswith("vit_"):
-        return {
-            k.replace("mlp.linear_1", "mlp.0").replace("mlp.linear_2", "mlp.3"): v for k, v in state.items()
-        }
+        return {k.replace("mlp.linear_1", "mlp.0").replace("mlp.linear_2", "mlp.3"): v for k, v in state.items()}
     return state
 
 
@@ -115,7 +110,5 @@ def _adapt_first_convolution(model: nn.Module, in_channels: int) -> None:
     """Give every input channel the mean filter, scaled so that a grey image gets the same response."""
     first = next(module for module in model.modules() if isinstance(module, nn.Conv2d))
     with torch.no_grad():
-        first.weight = nn.Parameter(
-            first.weight.sum(1, keepdim=True).repeat(1, in_channels, 1, 1) / in_channels
-        )
+        first.weight = nn.Parameter(first.weight.sum(1, keepdim=True).repeat(1, in_channels, 1, 1) / in_channels)
     first.in_channels = in_channels

@@ -36,12 +36,9 @@ def transfer(model: nn.Module, state: Mapping[str, Tensor], source: str) -> Tran
     """Load every tensor whose name and shape match."""
     own = model.state_dict()
     found = {
-        name if name in own else _WRAPPERS.sub("", name).replace("._orig_mod.", "."): t
-        for name, t in state.items()
+        name if name in own else _WRAPPERS.sub("", name).replace("._orig_mod.", "."): t for name, t in state.items()
     }
-    matching = {
-        name: tensor for name, tensor in found.items() if name in own and own[name].shape == tensor.shape
-    }
+    matching = {name: tensor for name, tensor in found.items() if name in own and own[name].shape == tensor.shape}
     if not any(tensor.ndim for tensor in matching.values()):
         raise UsageError(
             f"{source}: no tensor fits the model. The file has {listing(found, most=3)}; "

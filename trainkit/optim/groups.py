@@ -48,18 +48,12 @@ class OptimizerRecipe:
     """
 
     def __init__(self, target: str | Callable[..., torch.optim.Optimizer] = "sgd", **options: Any) -> None:
-        self._make = (
-            registry.resolve("optimizer", target, "optimizer._target_") if isinstance(target, str) else target
-        )
-        shared, self._options = split_options(
-            options, Grouping, self._make, "optimizer", supplied=("params", "model")
-        )
+        self._make = registry.resolve("optimizer", target, "optimizer._target_") if isinstance(target, str) else target
+        shared, self._options = split_options(options, Grouping, self._make, "optimizer", supplied=("params", "model"))
         self._grouping = Grouping(**shared)
         check_fields(self._grouping, "optimizer")
         if (self._grouping.scale_lr is None) != (self._grouping.base_batch_size is None):
-            raise UsageError(
-                "optimizer.scale_lr and optimizer.base_batch_size go together: set both or neither."
-            )
+            raise UsageError("optimizer.scale_lr and optimizer.base_batch_size go together: set both or neither.")
         self._rules = {}
         for name, rule in self._grouping.groups.items():
             if rule is not None:
@@ -80,20 +74,16 @@ class OptimizerRecipe:
             if parameter.requires_grad:
                 exempt = parameter in undecayed and rule.weight_decay is None
                 name = f"{name}_no_decay" if exempt else name
-                groups.setdefault(name, {"params": [], "name": name, "rule": (rule, exempt)})[
-                    "params"
-                ].append(parameter)
+                groups.setdefault(name, {"params": [], "name": name, "rule": (rule, exempt)})["params"].append(
+                    parameter
+                )
         if not groups:
             raise UsageError("There is nothing to train: every parameter is frozen. Check optimizer.groups.")
-        optimizer = self._construct(
-            sorted(groups.values(), key=lambda g: not g["name"].startswith("default")), model
-        )
+        optimizer = self._construct(sorted(groups.values(), key=lambda g: not g["name"].startswith("default")), model)
         for group in optimizer.param_groups:
             rule, exempt = group.pop("rule")
             if "lr" not in group or (rule.weight_decay is not None and "weight_decay" not in group):
-                raise UsageError(
-                    f"optimizer.groups: {type(optimizer).__name__} has no such setting for a group."
-                )
+                raise UsageError(f"optimizer.groups: {type(optimizer).__name__} has no such setting for a group.")
             group["lr"] = float(group["lr"]) * rule.lr_scale * self._batch_factor(batch_size)
             if "weight_decay" in group and (exempt or rule.weight_decay is not None):
                 group["weight_decay"] = rule.weight_decay or 0.0
@@ -118,34 +108,24 @@ class OptimizerRecipe:
             *model.named_parameters(remove_duplicate=False),
             *task.named_parameters("task", remove_duplicate=False),
         ]
-        normalisers = [
-            (f"{n}.weight", m) for n, m in model.named_modules() if getattr(m, "track_running_stats", False)
-        ]
+        normalisers = [(f"{n}.weight", m) for n, m in model.named_modules() if getattr(m, "track_running_stats", False)]
         owners: dict[Any, str] = {}
         for name, rule in self._rules.items():
             matches = _matcher(name, rule, model)
-            taken = [
-                item
-                for item_name, item in [*named, *normalisers]
-                if item not in owners and matches(item_name)
-            ]
+            taken = [item for item_name, item in [*named, *normalisers] if item not in owners and matches(item_name)]
             if not taken:
                 raise UsageError(
                     f"optimizer.groups.{name}: {rule.match or name!r} matches no parameter that an earlier rule has "
                     f"not taken. Names look like: {listing(dict(named), most=6)}."
                 )
             owners |= dict.fromkeys(taken, name)
-        frozen = [
-            module for _, module in normalisers if module in owners and self._rules[owners[module]].freeze
-        ]
+        frozen = [module for _, module in normalisers if module in owners and self._rules[owners[module]].freeze]
         return {parameter: owners.get(parameter, "default") for _, parameter in named}, frozen
 
 
 def named_parameters(model: nn.Module, task: nn.Module) -> dict[str, nn.Parameter]:
     """Each parameter once. The task's own are under `task.`."""
-    names = {
-        parameter: name for name, parameter in [*task.named_parameters("task"), *model.named_parameters()]
-    }
+    names = {parameter: name for name, parameter in [*task.named_parameters("task"), *model.named_parameters()]}
     return {name: parameter for parameter, name in names.items()}
 
 
@@ -160,9 +140,7 @@ def find_head(model: nn.Module) -> nn.Module:
 def _matcher(name: str, rule: _Rule, model: nn.Module) -> Callable[[str], Any]:
     if name == "backbone" and rule.match is None and not hasattr(model, "backbone"):
         head = set(find_head(model).parameters())
-        excluded = {
-            key for key, parameter in model.named_parameters(remove_duplicate=False) if parameter in head
-        }
+        excluded = {key for key, parameter in model.named_parameters(remove_duplicate=False) if parameter in head}
         return lambda key: key not in excluded and not key.startswith("task.")
     try:
         return re.compile(rule.match or re.escape(name)).search

@@ -38,12 +38,8 @@ class Muon(torch.optim.Optimizer):
             matrices = [parameter for parameter in group["params"] if parameter in hidden]
             others = [parameter for parameter in group["params"] if parameter not in hidden]
             groups.append(group | {"params": matrices, "muon": True, "momentum": momentum})
-            groups.append(
-                group | {"params": others, "muon": False, "name": f"{group['name']}_adamw", "lr": adamw_lr}
-            )
-        super().__init__(
-            [group for group in groups if group["params"]], {"lr": lr, "weight_decay": weight_decay}
-        )
+            groups.append(group | {"params": others, "muon": False, "name": f"{group['name']}_adamw", "lr": adamw_lr})
+        super().__init__([group for group in groups if group["params"]], {"lr": lr, "weight_decay": weight_decay})
         self._inner: list[torch.optim.Optimizer] = []
 
     @torch.no_grad()
@@ -53,11 +49,7 @@ class Muon(torch.optim.Optimizer):
             inner.param_groups[0].update(
                 {key: group[key] for key in ("lr", "weight_decay", "momentum") if key in group}
             )
-            pairs = (
-                list(zip(group["params"], inner.param_groups[0]["params"], strict=True))
-                if group["muon"]
-                else []
-            )
+            pairs = list(zip(group["params"], inner.param_groups[0]["params"], strict=True)) if group["muon"] else []
             for parameter, matrix in pairs:
                 matrix.copy_(parameter.flatten(1))
                 matrix.grad = None if parameter.grad is None else parameter.grad.flatten(1)

@@ -28,9 +28,7 @@ def sgd(
         weight_decay: An L2 penalty.
     """
     nesterov = nesterov and momentum > 0
-    optimizer = torch.optim.SGD(
-        params, lr, momentum, 0, weight_decay, nesterov, fused=can_fuse(params, model)
-    )
+    optimizer = torch.optim.SGD(params, lr, momentum, 0, weight_decay, nesterov, fused=can_fuse(params, model))
     # The fused kernel wants every momentum buffer or none, which fails once a parameter misses a step.
     # Without dampening, starting from zero gives the same updates.
     for group in optimizer.param_groups if momentum else ():

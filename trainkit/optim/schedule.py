@@ -38,12 +38,8 @@ class Schedule:
     """
 
     def __init__(self, target: str | Callable[..., Any] = "constant", **options: Any) -> None:
-        self._target = (
-            registry.resolve("schedule", target, "schedule._target_") if isinstance(target, str) else target
-        )
-        shared, self._options = split_options(
-            options, Timing, self._target, "schedule", supplied=("optimizer",)
-        )
+        self._target = registry.resolve("schedule", target, "schedule._target_") if isinstance(target, str) else target
+        shared, self._options = split_options(options, Timing, self._target, "schedule", supplied=("optimizer",))
         self._timing = Timing(**shared)
         self._curve: Any = None if is_scheduler(self._target) else self._target(**self._options)
 

@@ -26,9 +26,7 @@ class Checkpoints:
     def numbered(self) -> dict[int, Path]:
         """By step, oldest first."""
         paths = self._folder.checkpoints.glob("step-*.pt")
-        return dict(
-            sorted((int(m[1]), path) for path in paths if (m := re.fullmatch(r"step-(\d+)", path.stem)))
-        )
+        return dict(sorted((int(m[1]), path) for path in paths if (m := re.fullmatch(r"step-(\d+)", path.stem))))
 
     def save(self, step: int, state: Mapping[str, Any]) -> None:
         """Copy the state, and write it while training goes on. `wait` reports a failure."""

@@ -27,9 +27,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 for _side in _Loader, _Dumper:  # YAML 1.1 takes 1e-3 for text; Hydra takes it for a number
-    _side.add_implicit_resolver(
-        "tag:yaml.org,2002:float", re.compile(r"[-+]?\d[\d.]*[eE][-+]?\d+$"), "-+0123456789"
-    )
+    _side.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d[\d.]*[eE][-+]?\d+$"), "-+0123456789")
 
 
 @dataclass(frozen=True)
@@ -105,7 +103,8 @@ class RunFolder:
             others = sorted(entry.name for entry in self.path.iterdir() if not entry.name.startswith("."))
             if others:
                 raise UsageError(
-                    f"run.dir: {self.path} is not a run, and holds {listing(others, most=3)}. Name a new or empty folder."
+                    f"run.dir: {self.path} is not a run, and holds {listing(others, most=3)}. "
+                    "Name a new or empty folder."
                 )
 
     def lock(self) -> IO[str]:
@@ -113,13 +112,9 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             handle = files.try_lock(self.lock_file, _LOCK_PATIENCE_SECONDS)
         except OSError as error:
-            raise UsageError(
-                f"Cannot write to {self.path}: {error.strerror}. Choose another folder."
-            ) from None
+            raise UsageError(f"Cannot write to {self.path}: {error.strerror}. Choose another folder.") from None
         if handle is None:
-            raise UsageError(
-                f"{self.path} is in use by a live run. Stop that one first, or choose another run.dir."
-            )
+            raise UsageError(f"{self.path} is in use by a live run. Stop that one first, or choose another run.dir.")
         return handle
 
     def config(self) -> dict[str, Any]:
@@ -143,9 +138,7 @@ class RunFolder:
 
 def check_format(found: int, path: Path) -> None:
     if found > FORMAT:
-        raise UsageError(
-            f"{path} has format {found}, and this trainkit reads up to {FORMAT}. Upgrade trainkit."
-        )
+        raise UsageError(f"{path} has format {found}, and this trainkit reads up to {FORMAT}. Upgrade trainkit.")
 
 
 def to_yaml(value: Any) -> str:

@@ -66,10 +66,7 @@ class Snapshots:
             if isinstance(value, np.generic):
                 return value.item()
             if isinstance(value, Mapping):
-                return {
-                    copy(name, key): copy(item, f"{key}.{name}" if key else name)
-                    for name, item in value.items()
-                }
+                return {copy(name, key): copy(item, f"{key}.{name}" if key else name) for name, item in value.items()}
             if type(value) in (list, tuple, set):
                 return type(value)(copy(item, f"{key}.{position}") for position, item in enumerate(value))
             if type(value) in _PLAIN:

@@ -24,9 +24,7 @@ class Monitor:
         words = set(re.split(r"[/_]", metric.lower()))
         lower, higher = bool(words & _LOWER), bool(words & _HIGHER)
         if mode is None and lower == higher:
-            raise UsageError(
-                f"Is a higher or a lower {metric} better? Set monitor.mode=max or monitor.mode=min."
-            )
+            raise UsageError(f"Is a higher or a lower {metric} better? Set monitor.mode=max or monitor.mode=min.")
         return Monitor(metric, mode or ("min" if lower else "max"))
 
     def on(self, split: str) -> "Monitor":

@@ -88,21 +88,20 @@ class Ranking:
             yield row
 
     def _groups(self) -> dict[tuple[str, ...], tuple[float, float | None, int]]:
-        keys, values = [key for key in self.keys if key not in _REPEATS], {}  # type: ignore[var-annotated]
+        keys = [key for key in self.keys if key not in _REPEATS]
+        values: dict[tuple[str, ...], list[float]] = {}
         for run in self.runs:
             if run.value is not None and run.status in DONE:
                 values.setdefault(self._shown(run, keys), []).append(run.value)
         found = {
-            key: (statistics.fmean(v), statistics.stdev(v) if len(v) > 1 else None, len(v))
-            for key, v in values.items()
+            key: (statistics.fmean(v), statistics.stdev(v) if len(v) > 1 else None, len(v)) for key, v in values.items()
         }
         return dict(sorted(found.items(), key=lambda item: -self._score(item[1][0])))
 
     def _shown(self, run: Run, keys: Iterable[str]) -> tuple[str, ...]:
         values = (run.settings.get(key) for key in keys)
         return tuple(
-            "–" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
-            for value in values
+            "–" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value) for value in values
         )
 
     def _score(self, value: float | None) -> float:
@@ -126,9 +125,7 @@ def _runs_under(folder: Path, depth: int = 3) -> Iterator[tuple[Path, dict[str, 
             found.add(path.name)
             yield path, summary
     if sweep.is_sweep():
-        yield from (
-            (folder / name, {"config": trial["config"]}) for name, trial in sweep.trials(but=found).items()
-        )
+        yield from ((folder / name, {"config": trial["config"]}) for name, trial in sweep.trials(but=found).items())
 
 
 def _monitor(summaries: Iterable[Mapping[str, Any]], metric: str | None, mode: str | None) -> Monitor:
@@ -147,9 +144,7 @@ def _monitor(summaries: Iterable[Mapping[str, Any]], metric: str | None, mode: s
 
 
 def _settings(summary: Mapping[str, Any]) -> dict[str, Any]:
-    flat = flatten(
-        {name: section for name, section in summary["config"].items() if name not in ("run", "sweep")}
-    )
+    flat = flatten({name: section for name, section in summary["config"].items() if name not in ("run", "sweep")})
     return {key.removesuffix("._target_"): value for key, value in flat.items()}
 
 
@@ -161,9 +156,7 @@ def _differing(settings: list[Mapping[str, Any]]) -> list[str]:
         present = [one[key] for one in settings if key in one]
         if any(value != present[0] for value in present):
             return True
-        owner = next(
-            (key[:end] for end in range(len(key) - 1, 0, -1) if key[end] == "." and key[:end] in keys), None
-        )
+        owner = next((key[:end] for end in range(len(key) - 1, 0, -1) if key[end] == "." and key[:end] in keys), None)
         kinds = [one.get(owner) for one in settings if key in one] if owner else [None]
         return len(present) < len(settings) and any(
             key not in one and one.get(owner or "") in kinds for one in settings

@@ -59,18 +59,12 @@ def split_output(output: Any, origin: str, needs_loss: bool) -> tuple[dict[str, 
         loss = rest.pop("loss", None)
         losses = dict(loss) if isinstance(loss, Mapping) else {} if loss is None else {"loss": loss}
     else:
-        found = (
-            f"a dict with the keys {list(output)}" if isinstance(output, Mapping) else type(output).__name__
-        )
+        found = f"a dict with the keys {list(output)}" if isinstance(output, Mapping) else type(output).__name__
         raise UsageError(f"{origin} must return a loss tensor, or a dict with one under 'loss', not {found}.")
     for name, loss in losses.items():
         if not is_scalar(loss) or (needs_loss and not isinstance(loss, Tensor)):
-            found = (
-                f"a tensor of shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
-            )
-            raise UsageError(
-                f"{origin}: {name!r} must be a tensor with no dimensions (take the mean), not {found}."
-            )
+            found = f"a tensor of shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
+            raise UsageError(f"{origin}: {name!r} must be a tensor with no dimensions (take the mean), not {found}.")
     return losses, rest
 
 

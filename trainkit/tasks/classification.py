@@ -99,34 +99,22 @@ class Classification(Task):
         images = pictures.thumbnails(record["input"][:16], self.preprocessing, longest=96)
         names = self.classes or range(record["prediction"].shape[1])
         pairs = zip(record["prediction"][:16].argmax(1).tolist(), record["target"][:16].tolist(), strict=True)
-        captions = [
-            (str(names[a]), "darkgreen") if a == b else (f"{names[a]} ({names[b]})", "red") for a, b in pairs
-        ]
+        captions = [(str(names[a]), "darkgreen") if a == b else (f"{names[a]} ({names[b]})", "red") for a, b in pairs]
         return {"predictions": pictures.grid(list(images), columns=8, captions=captions)}
 
     def _loss(self, logits: Any, target: Tensor, smoothing: float) -> Tensor:
-        if (
-            not isinstance(logits, Tensor)
-            or logits.ndim != 2
-            or logits.shape[1] != len(self.classes or logits[0])
-        ):
+        if not isinstance(logits, Tensor) or logits.ndim != 2 or logits.shape[1] != len(self.classes or logits[0]):
             found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else type(logits).__name__
             raise UsageError(
                 f"task=classification needs the model to return N×{len(self.classes or ()) or 'C'} class scores, "
                 f"not {found}. Correct the model, or choose another task."
             )
         if self.multi_label:
-            return F.binary_cross_entropy_with_logits(
-                logits, target * (1 - smoothing) + smoothing / 2, self.weight
-            )
-        return F.cross_entropy(
-            logits, target, self.weight, ignore_index=_NO_SUCH_LABEL, label_smoothing=smoothing
-        )
+            return F.binary_cross_entropy_with_logits(logits, target * (1 - smoothing) + smoothing / 2, self.weight)
+        return F.cross_entropy(logits, target, self.weight, ignore_index=_NO_SUCH_LABEL, label_smoothing=smoothing)
 
 
 def _unpack(batch: Any) -> tuple[Any, Tensor]:
     if not isinstance(batch, list | tuple) or len(batch) < 2 or not isinstance(batch[1], Tensor):
-        raise UsageError(
-            "task=classification needs (input, label) samples. For other forms, use task=supervised."
-        )
+        raise UsageError("task=classification needs (input, label) samples. For other forms, use task=supervised.")
     return batch[0], batch[1]

@@ -39,11 +39,7 @@ class ConfidentMistakes(Metric):
 
     def merge(self, state: dict[str, Tensor]) -> None:
         if self.worst and state:
-            alike = [
-                key
-                for key in self.worst
-                if key in state and state[key].shape[1:] == self.worst[key].shape[1:]
-            ]
+            alike = [key for key in self.worst if key in state and state[key].shape[1:] == self.worst[key].shape[1:]]
             state = {key: torch.cat([self.worst[key], state[key]]) for key in alike}
         if state:
             rows = state["score"].argsort(descending=True, stable=True)[: self.KEPT]
@@ -82,9 +78,7 @@ class WorstMasks(Metric):
             is_worse = len(self.worst) < self.KEPT or accuracy < self.worst[-1][0]
             if is_worse and accuracy < 1 and pictures.are_images(image[None]):
                 small = pictures.thumbnails(image[None], self.preprocessing, longest=320)[0].cpu()
-                maps = [
-                    pictures.resize_labels(labels, small.shape[-2:]).cpu() for labels in (target, predicted)
-                ]
+                maps = [pictures.resize_labels(labels, small.shape[-2:]).cpu() for labels in (target, predicted)]
                 self.merge([(accuracy, index, [small, *maps])])
 
     def state_dict(self) -> Any:

@@ -21,9 +21,7 @@ def thumbnails(inputs: Tensor, preprocessing: Preprocessing | None, longest: int
     """Model inputs as uint8 images. Without a known normalisation, each is stretched to the full range."""
     inputs = inputs.float()
     if (scale := longest / max(inputs.shape[-2:])) < 1:
-        inputs = F.interpolate(
-            inputs, [max(1, round(side * scale)) for side in inputs.shape[-2:]], mode="area"
-        )
+        inputs = F.interpolate(inputs, [max(1, round(side * scale)) for side in inputs.shape[-2:]], mode="area")
     if preprocessing is not None:
         return preprocessing.to_pixels(inputs)
     low, high = inputs.amin((1, 2, 3), keepdim=True), inputs.amax((1, 2, 3), keepdim=True)
@@ -33,8 +31,7 @@ def thumbnails(inputs: Tensor, preprocessing: Preprocessing | None, longest: int
 def class_colors(count: int) -> Tensor:
     """Distinct colours, count×3. Steps of the golden angle keep neighbouring classes apart."""
     hsv = [
-        ((0.58 + 0.381966 * index) % 1, 0.85 - 0.3 * (index // 4 % 2), 1 - 0.3 * (index % 2))
-        for index in range(count)
+        ((0.58 + 0.381966 * index) % 1, 0.85 - 0.3 * (index // 4 % 2), 1 - 0.3 * (index % 2)) for index in range(count)
     ]
     return (torch.tensor([colorsys.hsv_to_rgb(*color) for color in hsv]) * 255).to(torch.uint8)
 

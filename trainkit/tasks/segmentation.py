@@ -46,15 +46,11 @@ class Segmentation(Task):
     ) -> None:
         super().__init__()
         if not cross_entropy and not dice:
-            raise UsageError(
-                "task.cross_entropy and task.dice are both 0, which leaves nothing to learn from."
-            )
+            raise UsageError("task.cross_entropy and task.dice are both 0, which leaves nothing to learn from.")
         self.classes, self.preprocessing = classes, preprocessing
         self.factors = {"cross_entropy": cross_entropy, "dice": dice, "aux": aux}
         weight = weight_tensor(class_weights, classes, class_counts)
-        self.register_buffer(
-            "weight", torch.ones(len(classes)) if weight is None else weight, persistent=False
-        )
+        self.register_buffer("weight", torch.ones(len(classes)) if weight is None else weight, persistent=False)
         self._metrics = as_metrics(metrics, classes)
 
     def train_step(self, model: Any, batch: Any) -> StepOutput:
@@ -99,9 +95,7 @@ class Segmentation(Task):
 
     def _loss_sums(self, scores: Tensor, masks: Tensor, with_dice: bool = True) -> dict[str, Tensor]:
         if scores.shape[1] != len(self.classes):
-            raise UsageError(
-                f"The model scores {scores.shape[1]} classes, but the masks have {len(self.classes)}."
-            )
+            raise UsageError(f"The model scores {scores.shape[1]} classes, but the masks have {len(self.classes)}.")
         log_probabilities = scores.log_softmax(1).flatten(2)
         counted, labels = (masks >= 0).flatten(1), masks.long().clamp_min(0).flatten(1)
         log_true = log_probabilities.gather(1, labels[:, None])[:, 0]

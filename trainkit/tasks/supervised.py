@@ -74,20 +74,14 @@ class Supervised(Task):
         given = {name: entry for name, entry in (losses or {}).items() if entry is not None}
         given = given or {"loss": "bce" if multi_label else "cross_entropy" if classes else "mse"}
         self._terms = {name: _term(entry, f"task.losses.{name}") for name, entry in given.items()}
-        self.losses = nn.ModuleDict(
-            {n: t.loss for n, t in self._terms.items() if isinstance(t.loss, nn.Module)}
-        )
+        self.losses = nn.ModuleDict({n: t.loss for n, t in self._terms.items() if isinstance(t.loss, nn.Module)})
         self._metrics, self._train_metrics = as_metrics(metrics, classes), train_metrics
         self.input_key, self.target_key = input_key, target_key
 
     def train_step(self, model: Any, batch: Any) -> StepOutput:
         outputs = self.eval_step(model, batch)
         prediction, target = outputs.pop("prediction"), outputs.pop("target")
-        return (
-            outputs | batch_scores(self._metrics, batch, prediction, target)
-            if self._train_metrics
-            else outputs
-        )
+        return outputs | batch_scores(self._metrics, batch, prediction, target) if self._train_metrics else outputs
 
     def eval_step(self, model: Any, batch: Any) -> dict[str, Any]:
         record = self._record(batch)
@@ -102,9 +96,7 @@ class Supervised(Task):
 
     def count_targets(self, model: Any, batch: Any) -> dict[str, Count] | None:
         record = self._record(batch)
-        return {
-            name: count for name, term in self._terms.items() if (count := term.count(record)) is not None
-        } or None
+        return {name: count for name, term in self._terms.items() if (count := term.count(record)) is not None} or None
 
     def metrics(self) -> list[Metric]:
         return self._metrics
@@ -115,9 +107,7 @@ class Supervised(Task):
         input_key = self.input_key or next((key for key in _INPUT_KEYS if key in record), None)
         if input_key is None:
             others = {
-                key: value
-                for key, value in record.items()
-                if key not in (target_key, "meta") and tensors_in(value)
+                key: value for key, value in record.items() if key not in (target_key, "meta") and tensors_in(value)
             }
             record["input"] = others if len(others) != 1 else next(iter(others.values()))
         else:
@@ -137,7 +127,8 @@ def _term(entry: Any, key: str) -> _Term:
         raise UsageError(f"{key} must be a loss's name or {{_target_: import.path}}, not {loss!r}.")
     if getattr(loss, "reduction", "mean") in ("sum", "none"):
         raise UsageError(f"{key} must be a mean, so that the batch can be divided. Set reduction=mean.")
-    return _Term(**options | {"loss": loss})
+    options["loss"] = loss
+    return _Term(**options)
 
 
 def _aligned(prediction: Any, target: Any) -> Any:

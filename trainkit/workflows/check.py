@@ -6,6 +6,7 @@ import hashlib
 import math
 import statistics
 import time
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -43,19 +44,13 @@ def check(job: Job, picture: Path) -> None:
     terminal.say(terminal.table(findings))
     train = trainer.data.train
     if would_stop and isinstance(train, StoredSplit) and train.store.survey.problems:
-        raise UsageError(
-            "Training would stop at the unreadable files. Repair them, or set data.skip_unreadable=true."
-        )
+        raise UsageError("Training would stop at the unreadable files. Repair them, or set data.skip_unreadable=true.")
 
 
 def _show_class_counts(trainer: Trainer) -> None:
     classes = trainer.data.info.classes or []
     splits = {name: split for name, split in trainer.data.splits().items() if isinstance(split, Split)}
-    counts = {
-        name: found
-        for name, split in splits.items()
-        if classes and (found := split.class_counts(len(classes)))
-    }
+    counts = {name: found for name, split in splits.items() if classes and (found := split.class_counts(len(classes)))}
     if not counts:
         return
     rows = list(zip(classes, *counts.values(), strict=False))
@@ -63,13 +58,8 @@ def _show_class_counts(trainer: Trainer) -> None:
     if len(rows) > _MOST_CLASSES_SHOWN:
         terminal.say(f"The {_MOST_CLASSES_SHOWN} rarest of {len(rows)} classes:")
         rows = sorted(rows, key=lambda row: row[1])[:_MOST_CLASSES_SHOWN]
-    cells = [
-        (name, *(terminal.text(f"{n:,}", "" if n else "bold red") for n in numbers))
-        for name, *numbers in rows
-    ]
-    terminal.say(
-        terminal.table(cells, ["pixels of class" if trainer.data.info.mask_values else "class", *counts])
-    )
+    cells = [(name, *(terminal.text(f"{n:,}", "" if n else "bold red") for n in numbers)) for name, *numbers in rows]
+    terminal.say(terminal.table(cells, ["pixels of class" if trainer.data.info.mask_values else "class", *counts]))
 
 
 def _file_findings(trainer: Trainer) -> list[tuple[str, Any]]:
@@ -82,15 +72,9 @@ def _file_findings(trainer: Trainer) -> list[tuple[str, Any]]:
         for index, file in enumerate(split.files.tolist()):
             # Cached pixels also show copies that were saved in another lossless form.
             content = (
-                hashlib.sha1(store.get(file)[0].data).digest()
-                if store.pixels_file
-                else store.survey.checksums[file, 0]
+                hashlib.sha1(store.get(file)[0].data).digest() if store.pixels_file else store.survey.checksums[file, 0]
             )
-            label = (
-                split.targets[index].tobytes()
-                if hasattr(split, "targets")
-                else store.survey.checksums[file, 1]
-            )
+            label = split.targets[index].tobytes() if hasattr(split, "targets") else store.survey.checksums[file, 1]
             alike.setdefault(content, []).append((name, split.name(index), label))
 
     def duplicates(differing: int) -> list[str]:
@@ -127,9 +111,7 @@ def _draw_batch(trainer: Trainer, path: Path) -> list[tuple[str, Any]]:
 
 
 def _try_steps(trainer: Trainer) -> list[tuple[str, Any]]:
-    unreached = {
-        name: p for name, p in named_parameters(trainer.model, trainer.task).items() if p.requires_grad
-    }
+    unreached = {name: p for name, p in named_parameters(trainer.model, trainer.task).items() if p.requires_grad}
 
     def note_gradients(_: Trainer) -> None:
         for name in [name for name, parameter in unreached.items() if parameter.grad is not None]:
@@ -145,9 +127,7 @@ def _try_steps(trainer: Trainer) -> list[tuple[str, Any]]:
             break
     if not math.isfinite(losses[0]):
         raise TrainingError(f"The first step's loss is {losses[0]}. Look for NaN in the data or the model.")
-    pace = statistics.median(
-        later - earlier for earlier, later in zip(moments[1:], moments[2:], strict=False)
-    )
+    pace = statistics.median(later - earlier for earlier, later in pairwise(moments[1:]))
     seconds = pace * trainer.total_steps + _evaluation_seconds(trainer)
     return [
         ("Parameters without a gradient", _finding([listing(unreached)] if unreached else [], counted=False)),
@@ -170,8 +150,7 @@ def _evaluation_seconds(trainer: Trainer) -> float:
     evaluate(trainer, "val", trainer.evaluated_models(), trial=True)
     per_sample = (time.perf_counter() - start) / min(trainer.eval_batch_size, len(trainer.data.val))
     every = (
-        Interval.parse(trainer.settings.eval_every or "0steps").steps(trainer.steps_per_epoch)
-        or trainer.total_steps
+        Interval.parse(trainer.settings.eval_every or "0steps").steps(trainer.steps_per_epoch) or trainer.total_steps
     )
     tested = len(trainer.data.test) if isinstance(trainer.data.test, Split) else 0
     return per_sample * (math.ceil(trainer.total_steps / every) * len(trainer.data.val) + tested)
@@ -180,6 +159,4 @@ def _evaluation_seconds(trainer: Trainer) -> float:
 def _finding(lines: list[str], most: int = 10, counted: bool = True) -> Any:
     if not lines:
         return terminal.text("none", "green")
-    return terminal.text(
-        "\n".join([str(len(lines))] * counted + lines[:most] + ["…"] * (len(lines) > most)), "yellow"
-    )
+    return terminal.text("\n".join([str(len(lines))] * counted + lines[:most] + ["…"] * (len(lines) > most)), "yellow")

@@ -12,8 +12,7 @@ _STATUS_STYLES = {"finished": "green", "early_stopped": "green", "failed": "red"
 def show(ranking: Ranking, most: int = 30) -> None:
     header, rows = ranking.table()
     styled = [
-        [*row[:-2], terminal.text(row[-2], _STATUS_STYLES.get(row[-2], "yellow")), row[-1]]
-        for row in rows[:most]
+        [*row[:-2], terminal.text(row[-2], _STATUS_STYLES.get(row[-2], "yellow")), row[-1]] for row in rows[:most]
     ]
     terminal.say(terminal.table(styled, header))
     if len(rows) > most:

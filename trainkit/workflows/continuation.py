@@ -12,13 +12,13 @@ from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.sections import flatten
 from trainkit.runs.folder import DONE, RunFolder, siblings
 
-# Each is a key, or a section with everything in it.
-_FIXED = ("model", "task._target_", "data._target_", "seed", "init_from", "run.name")
-_FIXED += tuple(
-    f"data.{name}" for name in ("batch_size", "drop_last", "shuffle", "balance", "repeats", "classes")
-)
+Keys = tuple[str, ...]
+"""Each is a key, or a section with everything in it."""
+
+_FIXED: Keys = ("model", "task._target_", "data._target_", "seed", "init_from", "run.name")
+_FIXED += tuple(f"data.{name}" for name in ("batch_size", "drop_last", "shuffle", "balance", "repeats", "classes"))
 _PLACE = ("run.dir", "run.root", "sweep")
-_MACHINERY = (
+_MACHINERY: Keys = (
     *_PLACE,
     "data.workers",
     "data.cache",
@@ -55,13 +55,9 @@ def plan(job: Job) -> Plan:
     folder.refuse_if_foreign()
     if not folder.is_run():
         return Plan(run_dir)
-    changed = {
-        key: pair for key, pair in differences(folder.config(), config).items() if not _under(key, _PLACE)
-    }
+    changed = {key: pair for key, pair in differences(folder.config(), config).items() if not _under(key, _PLACE)}
     described = {key: f"{key}: {before!r} → {after!r}" for key, (before, after) in changed.items()}
-    if fixed := sorted(
-        (key for key in changed if _under(key, _FIXED)), key=lambda key: "_target_" not in key
-    ):
+    if fixed := sorted((key for key in changed if _under(key, _FIXED)), key=lambda key: "_target_" not in key):
         raise UsageError(
             f"{run_dir} holds a run with other settings, which cannot change: "
             f"{listing((described[key] for key in fixed), most=3)}.\n"
@@ -71,9 +67,7 @@ def plan(job: Job) -> Plan:
     goes_on = _LENGTH + (("hooks.early_stop",) if status == "early_stopped" else ())
     has_ended = status in DONE and not any(_under(key, goes_on) for key in changed)
     if has_ended and (
-        idle := [
-            described[key] for key in changed if not _under(key, (*_MACHINERY, "trainer.micro_batch_size"))
-        ]
+        idle := [described[key] for key in changed if not _under(key, (*_MACHINERY, "trainer.micro_batch_size"))]
     ):
         raise UsageError(
             f"The run in {run_dir} has ended, so this would have no effect: {listing(idle, most=3)}.\n"
@@ -91,9 +85,7 @@ def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str
 def experiment_key(config: Mapping[str, Any]) -> str:
     """The same for configs that differ only in where and on what they run."""
     settings = {
-        key: value
-        for key, value in flatten(config).items()
-        if value is not None and not _under(key, _MACHINERY)
+        key: value for key, value in flatten(config).items() if value is not None and not _under(key, _MACHINERY)
     }
     return files.to_json(sorted(settings.items()))
 
@@ -121,5 +113,5 @@ def _requeued(config: Mapping[str, Any]) -> Path | None:
     return None
 
 
-def _under(key: str, prefixes: tuple[str, ...]) -> bool:
+def _under(key: str, prefixes: Keys) -> bool:
     return any(key == prefix or key.startswith(f"{prefix}.") for prefix in prefixes)

@@ -41,9 +41,7 @@ def unstarted(job: Job) -> Iterator[Trainer]:
 def steps(trainer: Trainer, count: int) -> Iterator[StepResult]:
     """Take steps at whatever rates the optimizer has when each is asked for."""
     stepper = Stepper(trainer)
-    for parts in trainer.feed.training(
-        range(count), Division(micro_batch_size=trainer.progress.micro_batch_size)
-    ):
+    for parts in trainer.feed.training(range(count), Division(micro_batch_size=trainer.progress.micro_batch_size)):
         trainer.parts = parts
         result = stepper(parts, trainer.feed.batch_size(trainer.step))
         trainer.progress.step = result.step

@@ -28,7 +28,7 @@ from trainkit.tasks.pictures import are_images
 from trainkit.workflows import launch
 from trainkit.workflows.trained import Trained
 
-_SETTABLE = ("data", "task", "imports", "eval.batch_size", "eval.save")
+_SETTABLE: tuple[str, ...] = ("data", "task", "imports", "eval.batch_size", "eval.save")
 _SETTABLE += tuple(f"trainer.{name}" for name in ("device", "processes", "threads", "precision", "tf32"))
 _MOST_CLASSES_SHOWN = 50
 
@@ -75,9 +75,7 @@ def _evaluate(request: EvalRequest) -> dict[str, float]:
     rows = sorted((row for part in trainer.group.gather(rows) for row in part), key=lambda row: row["index"])
     _show(result, split, trainer.data.val)
     if request.save and trainer.rank == 0:
-        write_collection(request.save, result.columns) if collects else row_files.write_rows(
-            request.save, rows
-        )
+        write_collection(request.save, result.columns) if collects else row_files.write_rows(request.save, rows)
         terminal.say(f"Each sample's result is in {request.save}")
     return {f"{split}/{name}": value for name, value in result.scalars.items()}
 
@@ -86,9 +84,7 @@ def _config(trained: Trained, request: EvalRequest) -> dict[str, Any]:
     for override in request.overrides:
         key = override.lstrip("+~").partition("=")[0]
         if not any(key == allowed or key.startswith(f"{allowed}.") for allowed in _SETTABLE):
-            raise UsageError(
-                f"{key} has no bearing on evaluating saved weights. These do: {', '.join(_SETTABLE)}."
-            )
+            raise UsageError(f"{key} has no bearing on evaluating saved weights. These do: {', '.join(_SETTABLE)}.")
     used = trained.evaluated_with
     machine = {
         "device": "auto",
@@ -99,7 +95,7 @@ def _config(trained: Trained, request: EvalRequest) -> dict[str, Any]:
     training_only = {"compile": False, "sync_bn": False, "micro_batch_size": None, "epochs": None, "steps": 1}
     stored = dict(trained.config)
     stored["trainer"] = stored["trainer"] | machine | training_only
-    stored["eval"] = stored["eval"] | {"batch_size": used["batch_size"]}
+    stored["eval"] = stored["eval"] | {"batch_size": used["batch_size"], "autocast": True}
     config = amend(stored, request.overrides, Application(request.config_dir)).config
     if config["trainer"]["precision"] == "auto":
         config["trainer"]["precision"] = trained.precision_on(devices.pick(config["trainer"]["device"]))
@@ -114,9 +110,7 @@ def _trainer(trained: Trained, blueprint: Blueprint, wanted: str | None) -> tupl
     if name not in splits:
         raise UsageError(f"The data has no {name} split. Choose one with --split: {', '.join(splits)}.")
     if data.info.classes and trained.info.classes and data.info.classes != trained.info.classes:
-        raise UsageError(
-            "This data's classes are not those that the model was trained on, or not in that order."
-        )
+        raise UsageError("This data's classes are not those that the model was trained on, or not in that order.")
     split = splits[name]
     split = split.unaugmented() if isinstance(split, Split) else split
     info = dataclasses.replace(trained.info, preprocessing=data.info.preprocessing)
@@ -150,8 +144,7 @@ class _Mirrored(nn.Module):
         if not are_images(images):
             raise UsageError("--flip needs a model that takes images (N×C×H×W).")
         plain, mirrored = (
-            o["out"] if isinstance(o, Mapping) else o
-            for o in (self.model(images), self.model(images.flip(-1)))
+            o["out"] if isinstance(o, Mapping) else o for o in (self.model(images), self.model(images.flip(-1)))
         )
         return (plain + (mirrored.flip(-1) if mirrored.ndim == 4 else mirrored)) / 2
 
@@ -162,9 +155,7 @@ def _rows(trainer: Trainer, record: Record) -> Iterator[dict[str, Any]]:
         result: dict[str, Any] = {"index": index, "path": trainer.data.val.name(index)}
         if info.mask_values:
             target = record["target"][row]
-            result["pixel_accuracy"] = float(
-                (record["prediction"][row] == target).sum() / (target >= 0).sum()
-            )
+            result["pixel_accuracy"] = float((record["prediction"][row] == target).sum() / (target >= 0).sum())
         elif isinstance(trainer.task, Classification) and info.classes and record["target"].ndim == 1:
             confidence, predicted = record["prediction"][row].float().softmax(0).max(0)
             actual, label = info.classes[record["target"][row]], info.classes[predicted]
@@ -176,9 +167,7 @@ def _rows(trainer: Trainer, record: Record) -> Iterator[dict[str, Any]]:
             }
         else:
             outputs = {key: record[key] for key in trainer.settings.eval_save or ("prediction", "target")}
-            result |= {
-                key: v[row].tolist() if isinstance(v, torch.Tensor) else v[row] for key, v in leaves(outputs)
-            }
+            result |= {key: v[row].tolist() if isinstance(v, torch.Tensor) else v[row] for key, v in leaves(outputs)}
         yield result
 
 
@@ -193,7 +182,5 @@ def _show(result: Evaluation, name: str, split: Any) -> None:
         terminal.say(terminal.table(([terminal.number(value) for value in row] for row in rows), list(table)))
     terminal.say(f"\n{name}: {len(split):,} samples" if isinstance(split, Split) else f"\n{name}", "bold")
     terminal.say(
-        terminal.table(
-            (key, terminal.number(value)) for key, value in result.scalars.items() if "/" not in key
-        )
+        terminal.table((key, terminal.number(value)) for key, value in result.scalars.items() if "/" not in key)
     )

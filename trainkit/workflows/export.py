@@ -49,9 +49,7 @@ def export(trained: Trained, kind: str, output: Path, input_shape: Sequence[int]
     terminal.say(f"Wrote {output} ({terminal.size(output.stat().st_size)}) and loaded it back: {checked}.")
     if kind != "safetensors":
         sizes = ("N", shape[0], "H", "W") if any_size else ("N", *shape)
-        terminal.say(
-            f"It takes {'×'.join(map(str, sizes))} floats, prepared as its metadata says, and returns scores."
-        )
+        terminal.say(f"It takes {'×'.join(map(str, sizes))} floats, prepared as its metadata says, and returns scores.")
 
 
 class _Scores(nn.Module):
@@ -63,9 +61,7 @@ class _Scores(nn.Module):
         output = self.model(inputs)
         output = output.get("out") if isinstance(output, Mapping) else output
         if not isinstance(output, Tensor):
-            raise UsageError(
-                "Only a model that returns one tensor can be exported so. Use --format safetensors."
-            )
+            raise UsageError("Only a model that returns one tensor can be exported so. Use --format safetensors.")
         return output
 
 
@@ -126,13 +122,9 @@ def _through_safetensors(model: nn.Module, path: Path, metadata: dict[str, str])
     from safetensors.torch import load_file, save_file
 
     state = model.state_dict()
-    save_file(
-        {name: t.clone(memory_format=torch.contiguous_format) for name, t in state.items()}, path, metadata
-    )
+    save_file({name: t.clone(memory_format=torch.contiguous_format) for name, t in state.items()}, path, metadata)
     loaded = load_file(path)
-    if loaded.keys() != state.keys() or not all(
-        torch.equal(loaded[name], tensor) for name, tensor in state.items()
-    ):
+    if loaded.keys() != state.keys() or not all(torch.equal(loaded[name], tensor) for name, tensor in state.items()):
         raise TrainingError("The file did not read back as it was written, and was not kept.")
 
 
@@ -145,9 +137,7 @@ def _compare(model: nn.Module, run: Runner, shape: tuple[int, ...], any_size: bo
             expected, found = model(inputs), run(inputs)
         difference = float((expected - found).abs().max()) if expected.shape == found.shape else float("inf")
         if not difference <= _TOLERANCE * max(float(expected.abs().max()), 1):
-            raise TrainingError(
-                f"The exported model differs from the original by {difference:.3g}, and was not kept."
-            )
+            raise TrainingError(f"The exported model differs from the original by {difference:.3g}, and was not kept.")
         worst = max(worst, difference)
     return worst
 
@@ -164,8 +154,6 @@ def _quietly(what: str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = " ".join(str(error.__cause__ or error).split())[:400]
-        raise TrainingError(
-            f"The export failed in {what}: {cause}\nTry --input-shape, or another --format."
-        ) from None
+        raise TrainingError(f"The export failed in {what}: {cause}\nTry --input-shape, or another --format.") from None
     finally:
         logging.disable(logging.NOTSET)

@@ -59,17 +59,11 @@ def _failure(statuses: dict[int, int]) -> BaseException:
     """A negative status is a signal that the rank did not handle."""
     for rank, status in statuses.items():
         if status < 0 and -status not in process.STOP_SIGNALS:
-            return TrainingError(
-                f"Rank {rank} was killed by {signal.Signals(-status).name}. Was it out of memory?"
-            )
-    status = min(
-        (128 - status if status < 0 else status for status in statuses.values()), key=lambda s: (s != 2, s)
-    )
+            return TrainingError(f"Rank {rank} was killed by {signal.Signals(-status).name}. Was it out of memory?")
+    status = min((128 - status if status < 0 else status for status in statuses.values()), key=lambda s: (s != 2, s))
     if status == TIME_LIMIT_STATUS or status > 128:
         return Interrupted(status)
-    return PeerFailed(
-        f"A rank ended with status {status}; its error is shown above.", 2 if status == 2 else 1
-    )
+    return PeerFailed(f"A rank ended with status {status}; its error is shown above.", 2 if status == 2 else 1)
 
 
 def _run_rank(order: Path, threads: str, launcher: str) -> None:

@@ -38,7 +38,8 @@ def predict(trained: Trained, inputs: Sequence[str], options: PredictOptions) ->
     if not len(paths):
         raise UsageError(f"There are no images in {', '.join(inputs)}.")
     terminal.say(trained.describe())
-    predictor, failures = Predictor(trained, options.device, options.batch_size), []
+    predictor = Predictor(trained, options.device, options.batch_size)
+    failures: list[str] = []
     results = _results(predictor, paths, failures)
     if segments:
         count = _write_masks(results, _MaskNames(paths, options), options, len(predictor.classes))
@@ -54,9 +55,7 @@ def predict(trained: Trained, inputs: Sequence[str], options: PredictOptions) ->
 
 def _check(trained: Trained, options: PredictOptions) -> None:
     if trained.info.preprocessing is None:
-        raise UsageError(
-            "This model has no stored image preprocessing. In Python, trainkit.load(RUN) takes tensors."
-        )
+        raise UsageError("This model has no stored image preprocessing. In Python, trainkit.load(RUN) takes tensors.")
     if not trained.info.mask_values:
         if options.overlays:
             raise UsageError("--overlays is for segmentation, and this is a classifier.")
@@ -86,18 +85,14 @@ def _expand(inputs: Iterable[str], output: Path | None) -> Iterator[str]:
                 )
                 skipped = (f"{output.resolve().relative_to(folder.resolve())}/",) if output and inside else ()
                 yield from (
-                    str(folder / image)
-                    for image in scanner.images_under(folder)
-                    if not image.startswith(skipped)
+                    str(folder / image) for image in scanner.images_under(folder) if not image.startswith(skipped)
                 )
             elif match == name or is_image_name(match):
                 yield str(folder)
     scanner.report()
 
 
-def _results(
-    predictor: Predictor, paths: PackedStrings, failures: list[str]
-) -> Iterator[tuple[str, Prepared, Any]]:
+def _results(predictor: Predictor, paths: PackedStrings, failures: list[str]) -> Iterator[tuple[str, Prepared, Any]]:
     def attempt(index: int) -> Prepared | Unreadable:
         try:
             return predictor.prepare(paths[index])
@@ -120,9 +115,7 @@ def _results(
 
 
 def _row(path: str, result: Labelled, options: PredictOptions, multi_label: bool) -> dict[str, Any]:
-    top = [
-        (name, round(value, 6)) for name, value in islice(result.probabilities.items(), options.top_k or 3)
-    ]
+    top = [(name, round(value, 6)) for name, value in islice(result.probabilities.items(), options.top_k or 3)]
     row = {"path": path, "label": result.labels if multi_label else result.label, "confidence": top[0][1]}
     if options.output.suffix.lower() == ".jsonl":
         return row | {"top_k": [{"label": name, "confidence": value} for name, value in top]}
@@ -142,9 +135,7 @@ class _MaskNames:
         inputs = {source.resolve() for source in sources}
         for source in sources:
             if (options.output / self.of(str(source))).resolve() in inputs:
-                raise UsageError(
-                    f"--output: the mask of {source.name} would overwrite an input. Name another folder."
-                )
+                raise UsageError(f"--output: the mask of {source.name} would overwrite an input. Name another folder.")
 
     def of(self, path: str) -> Path:
         source = Path(os.path.abspath(path))  # noqa: PTH100
@@ -166,9 +157,7 @@ def _write_masks(
         outputs = {options.output / names.of(path): result.mask}
         if options.overlays:
             tinted = pictures.overlay(prepared.pixels, torch.from_numpy(result.classes), colors)
-            outputs[options.output / "overlays" / names.of(path).with_suffix(".jpg")] = pictures.to_pil(
-                tinted
-            )
+            outputs[options.output / "overlays" / names.of(path).with_suffix(".jpg")] = pictures.to_pil(tinted)
         for destination, image in outputs.items():
             destination.parent.mkdir(parents=True, exist_ok=True)
             image.save(destination, quality=90)

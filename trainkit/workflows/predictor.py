@@ -108,24 +108,16 @@ class Predictor:
             or source.ndim not in (2, 3)
             or (source.ndim == 3 and len(source) not in (1, 3, 4))
         ):
-            raise UsageError(
-                "Give a path, a PIL image or a C×H×W tensor. For a NumPy array, use PIL.Image.fromarray."
-            )
+            raise UsageError("Give a path, a PIL image or a C×H×W tensor. For a NumPy array, use PIL.Image.fromarray.")
         if source.dtype != torch.uint8:
             if not source.is_floating_point() or source.min() < 0 or source.max() > 1:
-                raise UsageError(
-                    "Give plain pixels, as uint8 or floats from 0 to 1: the predictor normalises them."
-                )
+                raise UsageError("Give plain pixels, as uint8 or floats from 0 to 1: the predictor normalises them.")
             source = (source.float() * 255).round().to(torch.uint8)
-        return Image.fromarray(
-            source.reshape(-1, *source.shape[-2:]).permute(1, 2, 0).squeeze(2).numpy(force=True)
-        )
+        return Image.fromarray(source.reshape(-1, *source.shape[-2:]).permute(1, 2, 0).squeeze(2).numpy(force=True))
 
     def _raw(self, inputs: Any) -> Any:
         if not isinstance(inputs, Tensor | dict):
-            raise UsageError(
-                "This model has no stored preprocessing, so it takes only a batch of ready inputs."
-            )
+            raise UsageError("This model has no stored preprocessing, so it takes only a batch of ready inputs.")
         return to_cpu(self._forward(to_device(inputs, self._device)))
 
     @torch.no_grad()
@@ -137,9 +129,7 @@ class Predictor:
         values, order = probabilities.sort(descending=True, stable=True)
         ranked = dict(zip(map(self.classes.__getitem__, order.tolist()), values.tolist(), strict=True))
         label = next(iter(ranked))
-        labels = (
-            [name for name, value in ranked.items() if value > 0.5] if self._info.multi_label else [label]
-        )
+        labels = [name for name, value in ranked.items() if value > 0.5] if self._info.multi_label else [label]
         return Labelled(label, ranked[label], labels, ranked)
 
     def _segmented(self, output: Any, size: tuple[int, int]) -> Segmented:
@@ -154,9 +144,7 @@ class Predictor:
         return Segmented(classes, mask)
 
 
-def load(
-    path: str | Path, *, weights: str | None = None, device: str = "auto", trust: bool = False
-) -> Predictor:
+def load(path: str | Path, *, weights: str | None = None, device: str = "auto", trust: bool = False) -> Predictor:
     """Open a run folder or a weights file. `weights` and `trust` are as on the command line."""
     return Predictor(Trained.open(path, weights, trust, sections=["model"]), device)
 

@@ -16,13 +16,9 @@ from trainkit.runs.sweep_folder import SweepFolder
 from trainkit.workflows.train import train
 
 
-def resume(
-    path: str, overrides: Sequence[str], app: Application, accepted: tuple[str, ...], trust: bool
-) -> int:
+def resume(path: str, overrides: Sequence[str], app: Application, accepted: tuple[str, ...], trust: bool) -> int:
     if any(override.lstrip("+").startswith("run.") for override in overrides):
-        raise UsageError(
-            "A resumed run stays in its folder. To branch off, copy the folder and resume the copy."
-        )
+        raise UsageError("A resumed run stays in its folder. To branch off, copy the folder and resume the copy.")
 
     def job_for(config: Mapping[str, Any], folder: Path) -> Job:
         if not trust:
@@ -31,9 +27,7 @@ def resume(
             raise UsageError(f"{path} was started from Python. Run that script again, with the same run_dir.")
         job = amend(config, overrides, app)
         job.config["run"]["dir"] = str(folder)
-        if process.is_launched() and not any(
-            override.startswith("trainer.processes=") for override in overrides
-        ):
+        if process.is_launched() and not any(override.startswith("trainer.processes=") for override in overrides):
             job.config["trainer"]["processes"] = 1
         return dataclasses.replace(job, accepted=accepted)
 

@@ -41,9 +41,8 @@ def train(job: Job) -> Path:
         return launch.on_ranks(processes, functools.partial(train, job))
 
     trainer = assemble(job, plan)
-    trainer.on(
-        "before_train", lambda _: [terminal.say(f"Changed {change}", "yellow") for change in plan.changes]
-    )
+    if plan.changes:
+        trainer.on("before_train", lambda _: terminal.say("\n".join(f"Changed {c}" for c in plan.changes), "yellow"))
     try:
         trainer.fit()
     except Interrupted as stop:
@@ -65,15 +64,9 @@ def assemble(job: Job, plan: continuation.Plan) -> "Trainer":
         from trainkit.engine.origin import Origin
         from trainkit.runs.checkpoints import Checkpoints
 
-    stored = (
-        Checkpoints(RunFolder(plan.run_dir), keep=None).any_whole()
-        if plan.continues and plan.run_dir
-        else None
-    )
+    stored = Checkpoints(RunFolder(plan.run_dir), keep=None).any_whole() if plan.continues and plan.run_dir else None
     origin = Origin(job.config, job.records, continuation.default_dir(job.config), job.accepted)
-    return Blueprint(job.config).trainer(
-        origin, plan.run_dir, DataInfo.from_dict(stored["data"]) if stored else None
-    )
+    return Blueprint(job.config).trainer(origin, plan.run_dir, DataInfo.from_dict(stored["data"]) if stored else None)
 
 
 def _leave_as_it_is(folder: RunFolder) -> Path:

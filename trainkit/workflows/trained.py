@@ -32,9 +32,7 @@ class Trained:
         path = _find(Path(run).expanduser(), weights)
         content = formats.read(path)
         if "model" not in content.get("config", {}):
-            raise UsageError(
-                f"{path} was trained from Python and names no architecture. Load its `model` state dict."
-            )
+            raise UsageError(f"{path} was trained from Python and names no architecture. Load its `model` state dict.")
         if not trust:
             require_trust(content["config"], path, sections)
         return Trained(path, content, DataInfo.from_dict(content["data"]))
@@ -49,7 +47,8 @@ class Trained:
 
     def describe(self) -> str:
         kind = "EMA" if self.content.get("averaged") else "live"
-        return f"Weights: {terminal.short_path(self.path)} ({kind} model, epoch {self.content['epoch']}, step {self.content['step']})"
+        when = f"epoch {self.content['epoch']}, step {self.content['step']}"
+        return f"Weights: {terminal.short_path(self.path)} ({kind} model, {when})"
 
     def model(self, blueprint: Blueprint | None = None) -> nn.Module:
         """On the CPU, in evaluation mode."""
@@ -65,15 +64,9 @@ class Trained:
         return model.eval()
 
     def precision_on(self, device: torch.device) -> str:
-        """As in training where this device can do that, otherwise fp32."""
-        precision = (
-            self.evaluated_with["precision"] if device.type == self.evaluated_with["device"] else "fp32"
-        )
-        return (
-            devices.precision_on(device, "auto")
-            if precision == "bf16" and device.type == "cuda"
-            else precision
-        )
+        """As in the run's evaluations where this device can do that, otherwise fp32."""
+        precision = self.evaluated_with["precision"] if device.type == self.evaluated_with["device"] else "fp32"
+        return devices.precision_on(device, "auto") if precision == "bf16" and device.type == "cuda" else precision
 
 
 def _find(run: Path, name: str | None) -> Path:
@@ -82,15 +75,11 @@ def _find(run: Path, name: str | None) -> Path:
             raise UsageError(f"--weights chooses among a run folder's files, and {run} is a file. Drop one.")
         return run
     if SweepFolder(run).is_sweep():
-        raise UsageError(
-            f"{run} is a sweep. Name one of its trials; `{terminal.command()} compare` shows the best."
-        )
+        raise UsageError(f"{run} is a sweep. Name one of its trials; `{terminal.command()} compare` shows the best.")
     if not run.is_dir():
         raise UsageError(f"There is no run folder or weights file {run}.")
     folder = RunFolder(run)
-    present = {
-        path.stem: path for path in [*folder.checkpoints.glob("last.pt"), *folder.weights.glob("[!.]*.pt")]
-    }
+    present = {path.stem: path for path in [*folder.checkpoints.glob("last.pt"), *folder.weights.glob("[!.]*.pt")]}
     if name is not None and name not in present:
         raise UsageError(f"--weights: {run} has no {name}. {suggest(name, present)}")
     summary = folder.summary()

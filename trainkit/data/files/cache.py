@@ -44,16 +44,15 @@ def open_store(files: ImageFiles, source: object, folder: Path, byte_limit: floa
             store = _load(files, home / _state_of(files), byte_limit)
             store = store or _build(files, home / _state_of(files), byte_limit)
     except OSError as error:
-        terminal.warn(
-            f"Cannot keep a cache in {folder} ({error.strerror}); data.cache_dir names another place."
-        )
+        terminal.warn(f"Cannot keep a cache in {folder} ({error.strerror}); data.cache_dir names another place.")
         store = Store(files, _survey(files, None), None)
     extent = f"shorter side at most {resolution} px" if resolution else "full resolution"
     if store.pixels_file:
         terminal.say(f"Cache: {len(files.images):,} images, {terminal.size(store.size)}, {extent}, in {home}")
     elif byte_limit:
         terminal.say(
-            f"A cache would take {terminal.size(store.size)} ({extent}), which does not fit data.cache_limit_gb or the disk. Images are decoded each epoch."
+            f"A cache would take {terminal.size(store.size)} ({extent}), which does not fit data.cache_limit_gb "
+            "or the disk. Images are decoded each epoch."
         )
     return store
 
@@ -94,8 +93,9 @@ def _build(files: ImageFiles, entry: Path, byte_limit: float) -> Store:
     is_whole = pixels.stat().st_size == Store(files, survey, None).size > 0
     atomic.sync(pixels) if is_whole else pixels.unlink()
     # Written last: an entry without it is not whole.
-    with atomic.atomic_path(entry / "survey.npz") as temporary, temporary.open("wb") as file:
-        np.savez(file, **vars(survey) | {"problems": json.dumps(list(survey.problems.items()))})
+    arrays: dict[str, Any] = {**vars(survey), "problems": json.dumps(list(survey.problems.items()))}
+    with atomic.atomic_path(entry / "survey.npz") as temporary, temporary.open("wb") as index:
+        np.savez(index, **arrays)
     return Store(files, survey, pixels if is_whole else None)
 
 

@@ -72,9 +72,7 @@ def to_pixels(image: Image.Image, channels: int) -> NDArray[np.uint8]:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     mode = "L" if channels == 1 else "RGB"
-    return np.array(image if image.mode == mode else image.convert(mode)).reshape(
-        image.height, image.width, channels
-    )
+    return np.array(image if image.mode == mode else image.convert(mode)).reshape(image.height, image.width, channels)
 
 
 def to_mask(image: Image.Image) -> Mask:
@@ -110,13 +108,7 @@ def _upright(image: Image.Image) -> Image.Image:
 def _to_eight_bits(image: Image.Image) -> Image.Image:
     values = np.nan_to_num(np.asarray(image).astype(np.float32))
     # 32-bit files do not say what their range is.
-    top = (
-        65535
-        if "16" in image.mode or values.max() > 255
-        else 1
-        if image.mode == "F" and values.max() <= 1
-        else 255
-    )
+    top = 65535 if "16" in image.mode or values.max() > 255 else 1 if image.mode == "F" and values.max() <= 1 else 255
     if isinstance(transparent := image.info.get("transparency"), int):
         values[values == transparent] = top
     return Image.fromarray((values * (255 / top)).round().clip(0, 255).astype(np.uint8))
@@ -131,9 +123,7 @@ def _packed_colors(image: Image.Image) -> NDArray[np.int64]:
         return np.where(alpha > 0, colors, 0)  # painted on a transparent layer
     if not colors[alpha > 0].any():
         return alpha * 0x010101  # the alpha channel is the mask
-    raise Unreadable(
-        "it has both black and transparent pixels, which may or may not be one class; remove its alpha"
-    )
+    raise Unreadable("it has both black and transparent pixels, which may or may not be one class; remove its alpha")
 
 
 def _tabulate(numbers: NDArray[Any]) -> tuple[list[int], NDArray[Any], list[int]]:

@@ -28,7 +28,9 @@ class LabelledImages(FileSource):
     Args:
         classes: The class names, in order. By default, those of the training images, sorted.
         image_size: Side of the model's square input. By default, the pretrained weights' or 224.
-        train_size: Side of the training crops, where it differs.
+        train_size: Side of the training crops, where it differs. Random crops magnify what they show,
+            so smaller ones match evaluation as well at half the cost: `auto` takes 5/7 of an
+            image_size above 160, unless the model has a fixed input size.
         crop_fraction: Evaluation crops this share of the shorter side from the centre.
             By default, the pretrained weights' or 0.875.
         crop_area: A training crop covers between these shares of the image.
@@ -39,7 +41,7 @@ class LabelledImages(FileSource):
 
     classes: Sequence[str] | None = None
     image_size: PositiveInt | None = None
-    train_size: PositiveInt | None = None
+    train_size: PositiveInt | Literal["auto"] | None = None
     crop_fraction: Annotated[float, Must("a number above 0, at most 1", lambda x: 0 < x <= 1)] | None = None
     crop_area: Range = (0.35, 1.0)
     crop_aspect: Range = (0.75, 1.3333)
@@ -49,18 +51,14 @@ class LabelledImages(FileSource):
         defaults = self.defaults()
         size = self.image_size or defaults.get("image_size", 224)
         shorter = round(size / (self.crop_fraction or defaults.get("crop_fraction", 0.875)))
-        automatic = max(shorter, round(_HEADROOM * (self.train_size or size)))
+        automatic = max(shorter, round(_HEADROOM * self._train_size(size)))
         resolution = automatic if self.resolution == "auto" else self.resolution
-        if (
-            self.known
-            and self.known.preprocessing
-            and self.known.preprocessing.resize is None
-            and not self.image_size
-        ):
-            return self.known.preprocessing  # a model from another source, which stretches its inputs
-        return dataclasses.replace(
-            self.normalisation(), size=(size, size), resize=shorter, resolution=resolution
-        )
+        stored = self.known.preprocessing if self.known else None
+        if stored and stored.resize is None and not self.image_size:
+            return stored  # a model from another source, which stretches its inputs
+        if stored and stored.resize == shorter and self.resolution == "auto":
+            resolution = stored.resolution
+        return dataclasses.replace(self.normalisation(), size=(size, size), resize=shorter, resolution=resolution)
 
     def assemble(self, found: Listing, store: Store, readable: Indices) -> Data:
         classes = self._class_names(found)
@@ -70,7 +68,7 @@ class LabelledImages(FileSource):
         assert preprocessing.size is not None
         splits: dict[str, Any] = {name: WholeImages(store, chosen, targets) for name, chosen in files.items()}
         if "train" in files:
-            size = self.train_size or preprocessing.size[0]
+            size = self._train_size(preprocessing.size[0])
             splits["train"] = RandomCrops(
                 store,
                 files["train"],
@@ -89,15 +87,18 @@ class LabelledImages(FileSource):
         info = DataInfo(classes, None, found.multi_label, shape, preprocessing, fingerprint=fingerprint)
         return Data(splits.get("train"), splits.get("val"), splits.get("test"), info=info)
 
+    def _train_size(self, size: int) -> int:
+        if self.train_size != "auto":
+            return self.train_size or size
+        takes_any_size = (self.expected_input or {}).get("takes_any_size", False)
+        return max(160, 16 * round(size * 5 / 7 / 16)) if takes_any_size and size > 160 else size
+
     def _class_names(self, found: Listing) -> list[str]:
         if self.known and self.known.classes:
             return self.known.classes
         pooled = ("train", None, "val") if self.folds else ("train", None)
         trained = {
-            name
-            for labels, split in zip(found.labels, found.splits, strict=True)
-            if split in pooled
-            for name in labels
+            name for labels, split in zip(found.labels, found.splits, strict=True) if split in pooled for name in labels
         }
         classes = list(self.classes or sorted(trained))
         if len(set(classes)) < len(classes):

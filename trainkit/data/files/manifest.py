@@ -69,9 +69,7 @@ class _Rows:
         self._group = table.column("data.group_column", source.group_column, ("group", "groupid"))
         first = table.rows[0][1]
         named = table.column("data.path_column", source.path_column, _PATH_TITLES)
-        self._path = self._only(
-            "data.path_column", named, [n for n, cell in enumerate(first) if is_image_name(cell)]
-        )
+        self._path = self._only("data.path_column", named, [n for n, cell in enumerate(first) if is_image_name(cell)])
         self._flags: list[int] = []
         if source.label_column is None or isinstance(source.label_column, str):
             taken = (self._path, self._split, self._group)
@@ -90,9 +88,7 @@ class _Rows:
             self._label = self._flags[0] if self._flags else self._only("data.label_column", None, [])
         implied = bool(self._flags or source.label_separator)
         if implied and source.multi_label is False:
-            raise UsageError(
-                "data.label_separator and a list in data.label_column need data.multi_label=true."
-            )
+            raise UsageError("data.label_separator and a list in data.label_column need data.multi_label=true.")
         self._multi_label = True if implied else source.multi_label
         self._separator = re.escape(source.label_separator) if source.label_separator else "[;|,\n]"
         self._images: dict[str, tuple[int, set[str], str | None, str]] = {}
@@ -111,17 +107,15 @@ class _Rows:
                 raise self._table.error(line, self._group, "the group is empty. Give each image one.")
             earlier, other = self._group_splits.setdefault(group, (line, split))
             if other != split:
-                problem = f"the group {group!r} is in {split} here and in {other} in row {earlier}. Keep it in one split."
+                problem = (
+                    f"the group {group!r} is in {split} here and in {other} in row {earlier}. Keep it in one split."
+                )
                 raise self._table.error(line, self._group, problem)
         earlier, known, *place = self._images.setdefault(image, (line, labels, split, group))
         if place != [split, group]:
-            raise self._table.error(
-                line, self._path, f"{image} is in row {earlier} too, in another split or group."
-            )
+            raise self._table.error(line, self._path, f"{image} is in row {earlier} too, in another split or group.")
         if known != labels and not self._multi_label:
-            problem = (
-                f"{image} is {listing(known)} in row {earlier}. Correct one, or set data.multi_label=true."
-            )
+            problem = f"{image} is {listing(known)} in row {earlier}. Correct one, or set data.multi_label=true."
             raise self._table.error(line, self._label, problem)
         known |= labels
 
@@ -129,9 +123,7 @@ class _Rows:
         if (repeats := len(self._table.rows) - len(self._images)) and not self._multi_label:
             terminal.say(f"Passed over: {repeats} repeated row(s).")
         found = Listing(self._root, multi_label=bool(self._multi_label))
-        for image, (_, labels, split, group) in sorted(
-            self._images.items()
-        ):  # the rows' order must not matter
+        for image, (_, labels, split, group) in sorted(self._images.items()):  # the rows' order must not matter
             found.images.append(image)
             found.labels.append(tuple(sorted(labels)))
             found.splits.append(split)
@@ -147,9 +139,7 @@ class _Rows:
     def _image(self, line: int, cell: str) -> str:
         name = os.path.normpath(cell.replace("\\", "/"))
         spellings = [name, unicodedata.normalize("NFD", name), cell]
-        spellings += (
-            [] if is_image_name(name) else [name + suffix for e in EXTENSIONS for suffix in (e, e.upper())]
-        )
+        spellings += [] if is_image_name(name) else [name + suffix for e in EXTENSIONS for suffix in (e, e.upper())]
         for spelling in spellings if cell else ():
             if os.path.isfile(os.path.join(self._root, spelling)):  # noqa: PTH113, PTH118 (never raises)
                 return spelling
@@ -174,13 +164,12 @@ class _Rows:
             problem = f"is {cell!r} one label or several? Set data.multi_label to false or true."
             raise self._table.error(line, self._label, problem)
         labels = {
-            " ".join(label.split())
-            for label in (re.split(self._separator, cell) if self._multi_label else [cell])
+            " ".join(label.split()) for label in (re.split(self._separator, cell) if self._multi_label else [cell])
         } - {""}
         for label in labels:
             earlier, spelling = self._spellings.setdefault(label.casefold(), (line, label))
             if spelling != label and len(label) > 1:  # single letters may well be a set of characters
-                problem = f"{label!r} differs only in case from {spelling!r} in row {earlier}. Spell them alike, or tell them apart."
+                problem = f"{label!r} differs only in case from {spelling!r} in row {earlier}. Spell them alike."
                 raise self._table.error(line, self._label, problem)
         return labels
 

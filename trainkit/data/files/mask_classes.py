@@ -32,9 +32,7 @@ class MaskValues:
         is_grey, palette = bool((colors == (colors & 255) * _GREY).all()), modes == "palette"
         # Image optimisers renumber each file's palette; only the colours then mean the same everywhere.
         renumbered = len(set(zip(values[palette], colors[palette], strict=True))) > len(set(values[palette]))
-        by_index = (
-            palette.any() and "colour" not in modes and not renumbered and (palette.all() or not is_grey)
-        )
+        by_index = palette.any() and "colour" not in modes and not renumbered and (palette.all() or not is_grey)
         if known_mode == "colour" or not (is_grey or by_index):
             return MaskValues("colour", colors)
         if by_index:
@@ -58,9 +56,7 @@ class MaskValues:
         raise UsageError(f"{key}: these are {self.mode} masks, so write {example}, not {written!r}.")
 
 
-def from_mapping(
-    mapping: Mapping[Any, Any], names: Sequence[str], found: MaskValues
-) -> tuple[ClassValues, set[int]]:
+def from_mapping(mapping: Mapping[Any, Any], names: Sequence[str], found: MaskValues) -> tuple[ClassValues, set[int]]:
     """The classes, and the values that the mapping sends to null."""
     present = set(found.of_entry.tolist())
     classes: dict[str | None, list[int]] = {name: [] for name in names}
@@ -88,15 +84,13 @@ def in_order(values: list[int], names: Sequence[str], found: MaskValues) -> Clas
     by_value = found.mode != "colour" and values[0] >= 0 and all(value < len(names) for value in others)
     if not names:
         named = {}
-    elif by_value and (
-        last < len(names) or len(values) != len(names) or (last in _VOID_VALUES and len(values) > 2)
-    ):
+    elif by_value and (last < len(names) or len(values) != len(names) or (last in _VOID_VALUES and len(values) > 2)):
         named = dict(enumerate(names))
     elif len(names) == len(values) or (len(names) == len(others) and last in _VOID_VALUES):
         named = dict(zip(values, names, strict=False))
     else:
         raise UsageError(
-            f"There are {len(names)} class names for {len(values)} mask values ({listing(map(found.show, values), 20)}). "
+            f"{len(names)} class names cannot name {len(values)} mask values ({listing(map(found.show, values), 20)}). "
             "Say which is which with data.values, or leave a value out with data.ignore_index."
         )
     classes = {named.get(value, found.show(value)): [value] for value in values}
@@ -108,15 +102,11 @@ def in_order(values: list[int], names: Sequence[str], found: MaskValues) -> Clas
 
 def _point_out_oddities(classes: ClassValues, last_is_unnamed: bool, found: MaskValues) -> None:
     *others, last = values = [value for (value,) in classes.values()]
-    stands_apart = (
-        last in _VOID_VALUES and len(others) > 1 and (found.mode == "colour" or max(others) < last / 2 - 1)
-    )
+    stands_apart = last in _VOID_VALUES and len(others) > 1 and (found.mode == "colour" or max(others) < last / 2 - 1)
     for name, (value,) in classes.items():
         if name.lower() in _VOID_NAMES or value < 0 or (value == last and (stands_apart or last_is_unnamed)):
             override = (
-                f"data.ignore_index={value}"
-                if found.mode != "colour"
-                else f"'data.ignore_index={found.show(value)}'"
+                f"data.ignore_index={value}" if found.mode != "colour" else f"'data.ignore_index={found.show(value)}'"
             )
             terminal.warn(
                 f"The mask value {found.show(value)} looks like a void label, but is trained as a class. "

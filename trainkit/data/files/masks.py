@@ -57,9 +57,7 @@ class Masks(FileSource):
                 found.splits.append(split)
         scanner.report()
         if not found.images:
-            raise UsageError(
-                f"data.root: {found.root} has no images with masks, such as images/1.jpg and masks/1.png."
-            )
+            raise UsageError(f"data.root: {found.root} has no images with masks, such as images/1.jpg and masks/1.png.")
         return found
 
     def preprocessing(self) -> Preprocessing:
@@ -85,9 +83,7 @@ class Masks(FileSource):
         terminal.say(f"Mask values ({values.mode}): {_describe(classes, values)}{left_out}")
 
         of_entry = np.array([numbers[value] for value in values.of_entry.tolist()], np.int16)
-        files, fingerprint = self.divide(
-            found, store, readable, _rarest_class(owners, of_entry, len(found.images))
-        )
+        files, fingerprint = self.divide(found, store, readable, _rarest_class(owners, of_entry, len(found.images)))
         splits: dict[str, Any] = {name: WholeMasks(store, chosen, of_entry) for name, chosen in files.items()}
         crop = self._crop(store, files.get("train", readable))
         if "train" in files:
@@ -117,21 +113,13 @@ class Masks(FileSource):
             return {name: classes.get(name, []) for name in known or classes}, ignored | nulls
         if known and self.known and self.known.mask_values:
             return dict(zip(known, self.known.mask_values, strict=True)), ignored
-        if (
-            not names and not self.folds
-        ):  # a value that only validation has is more likely a slip than a class
-            present = set(
-                values.of_entry[[found.splits[owner] in ("train", None) for owner in owners]].tolist()
-            )
-        return mask_classes.in_order(
-            sorted(present - ignored), names, values
-        ) if present - ignored else {}, ignored
+        if not names and not self.folds:  # a value that only validation has is more likely a slip than a class
+            present = set(values.of_entry[[found.splits[owner] in ("train", None) for owner in owners]].tolist())
+        return mask_classes.in_order(sorted(present - ignored), names, values) if present - ignored else {}, ignored
 
     def _crop(self, store: Store, files: Indices) -> tuple[int, int]:
         wanted = (self.image_size,) * 2 if isinstance(self.image_size, int) else self.image_size
-        height, width = (
-            np.minimum(wanted, np.median(store.survey.shapes[files, :2], axis=0)).astype(int).tolist()
-        )
+        height, width = np.minimum(wanted, np.median(store.survey.shapes[files, :2], axis=0)).astype(int).tolist()
         return height, width
 
 
@@ -141,9 +129,7 @@ def _paired_folders(scanner: Scanner, root: Path) -> list[tuple[str | None, Path
 
     if (images := child(root, "images")) and (masks := child(root, "masks")):
         mask_splits = scanner.splits_in(masks)
-        candidates = [
-            (split, folder, mask_splits.get(split)) for split, folder in scanner.splits_in(images).items()
-        ]
+        candidates = [(split, folder, mask_splits.get(split)) for split, folder in scanner.splits_in(images).items()]
     else:
         candidates = [(s, child(f, "images"), child(f, "masks")) for s, f in scanner.splits_in(root).items()]  # type: ignore[misc]
     pairs = []
@@ -153,9 +139,7 @@ def _paired_folders(scanner: Scanner, root: Path) -> list[tuple[str | None, Path
         elif split == "test":
             scanner.passed_over["test split without masks"] += 1
         else:
-            raise UsageError(
-                f"data.root: {root} needs the folders images and masks{f' for {split}' if split else ''}."
-            )
+            raise UsageError(f"data.root: {root} needs the folders images and masks{f' for {split}' if split else ''}.")
     return pairs
 
 
@@ -179,9 +163,7 @@ def _by_stem(scanner: Scanner, folder: Path) -> dict[str, str]:
     names: dict[str, str] = {}
     for name in scanner.images_under(folder):
         if (other := names.setdefault(composed(str(PurePosixPath(name).with_suffix(""))), name)) != name:
-            raise UsageError(
-                f"{folder} has both {other} and {name}, so they cannot be paired by name. Rename one."
-            )
+            raise UsageError(f"{folder} has both {other} and {name}, so they cannot be paired by name. Rename one.")
     return names
 
 
@@ -192,12 +174,9 @@ def _names_in(path: Path) -> list[str]:
 
 def _describe(classes: ClassValues, values: MaskValues) -> str:
     shown = {
-        name: "/".join(map(values.show, members[:3])) + "/…" * (len(members) > 3)
-        for name, members in classes.items()
+        name: "/".join(map(values.show, members[:3])) + "/…" * (len(members) > 3) for name, members in classes.items()
     }
-    return listing(
-        (value if value == name else f"{value} → {name}" for name, value in shown.items()), most=40
-    )
+    return listing((value if value == name else f"{value} → {name}" for name, value in shown.items()), most=40)
 
 
 def _rarest_class(owners: Indices, of_entry: Any, count: int) -> Indices:

@@ -75,18 +75,14 @@ class Scanner:
         for name in names:
             split = SPLIT_NAMES.get(name.lower())
             if split and found.setdefault(split, folder / name).name != name:
-                raise UsageError(
-                    f"{folder} has both {found[split].name} and {name}. Merge them, or rename one."
-                )
+                raise UsageError(f"{folder} has both {found[split].name} and {name}. Merge them, or rename one.")
         if not found or ("train" not in found and len(found) < len(names)):  # a class may be called "test"
             return {None: folder}
         self.passed_over.update(f"folder {name}" for name in names if name.lower() not in SPLIT_NAMES)
         return found
 
     def report(self) -> None:
-        if counts := ", ".join(
-            f"{count:,} {what}" for what, count in self.passed_over.most_common() if count
-        ):
+        if counts := ", ".join(f"{count:,} {what}" for what, count in self.passed_over.most_common() if count):
             terminal.say(f"Passed over: {counts}.")
 
     def _list(self, folder: Path) -> tuple[list[str], list[str]]:

@@ -90,9 +90,7 @@ class FileSource(Source):
             raise UsageError("data.transforms: write each as {_target_: torchvision.transforms.v2.NAME}.")
         found = self.list_files()
         masks = PackedStrings(found.masks) if found.masks else None
-        files = ImageFiles(
-            found.root, PackedStrings(found.images), masks, self.preprocessing(), self.max_pixels
-        )
+        files = ImageFiles(found.root, PackedStrings(found.images), masks, self.preprocessing(), self.max_pixels)
         folder = Path(self.cache_dir).expanduser() if self.cache_dir else caching.default_folder()
         identity = type(self).__name__, getattr(self, "labels", None)
         store = caching.open_store(files, identity, folder, self.cache * self.cache_limit_gb * 1e9)
@@ -131,9 +129,7 @@ class FileSource(Source):
                 raise UsageError(f"data.{key} must have {channels} number(s), one for each channel.")
             chosen = tuple(map(float, given or defaults[key]))
             values.append(chosen if len(chosen) == channels else (sum(chosen) / len(chosen),) * channels)
-        return Preprocessing(
-            channels, values[0], values[1], interpolation=defaults.get("interpolation", "bilinear")
-        )
+        return Preprocessing(channels, values[0], values[1], interpolation=defaults.get("interpolation", "bilinear"))
 
     def augment(self) -> Augment:
         return Augment(0, self.flip, self.vertical_flip, self.color_jitter, self.erase)
@@ -154,15 +150,11 @@ class FileSource(Source):
             groups = np.array(found.groups)[readable[pool]] if found.groups else None
             if len(pool):
                 names[pool] = np.where(self._holdout.choose(strata[readable[pool]], groups), "val", "train")
-        return {
-            name: readable[names == name] for name in ("train", "val", "test") if name in names
-        }, fingerprint
+        return {name: readable[names == name] for name in ("train", "val", "test") if name in names}, fingerprint
 
     def _readable(self, store: Store) -> Indices:
         problems = store.survey.problems
-        lines = "".join(f"\n  {problem}" for problem in list(problems.values())[:10]) + "\n  …" * (
-            len(problems) > 10
-        )
+        lines = "".join(f"\n  {problem}" for problem in list(problems.values())[:10]) + "\n  …" * (len(problems) > 10)
         if problems and (not self.skip_unreadable or len(problems) == len(store.files.images)):
             raise UsageError(
                 f"{len(problems)} file(s) in {store.files.root} cannot be used:{lines}\n"

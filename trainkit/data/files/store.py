@@ -39,15 +39,11 @@ class ImageFiles:
         name = self.images[index]
         try:
             content = decoding.read_bytes(self.root / name)
-            pixels = decoding.to_pixels(
-                decoding.open_image(content, self.max_pixels), self.preprocessing.channels
-            )
+            pixels = decoding.to_pixels(decoding.open_image(content, self.max_pixels), self.preprocessing.channels)
             mask, checksum = None, zlib.crc32(content) << 31 | zlib.adler32(content) >> 1
             if self.masks is not None:
                 name = self.masks[index]
-                mask = decoding.to_mask(
-                    decoding.open_image(decoding.read_bytes(self.root / name), self.max_pixels)
-                )
+                mask = decoding.to_mask(decoding.open_image(decoding.read_bytes(self.root / name), self.max_pixels))
                 if mask.codes.shape != pixels.shape[:2]:
                     sizes = ["×".join(map(str, shape[1::-1])) for shape in (mask.codes.shape, pixels.shape)]
                     raise Unreadable(f"it is {sizes[0]}, but its image, turned upright, is {sizes[1]}")

@@ -40,9 +40,7 @@ class WholeImages(StoredSplit):
         self._augment = Augment()
 
     def read(self, request: Request) -> tuple[Tensor, Tensor]:
-        images = [
-            self._preprocessing.fit(_tensor(self.store.get(file)[0])) for file in self.files[request.indices]
-        ]
+        images = [self._preprocessing.fit(_tensor(self.store.get(file)[0])) for file in self.files[request.indices]]
         return torch.stack(images), torch.from_numpy(self.targets[request.indices])
 
     def finish(self, batch: tuple[Tensor, Tensor], request: Request) -> tuple[Tensor, Tensor]:
@@ -86,9 +84,7 @@ class RandomCrops(WholeImages):
         files, size = self.files[request.indices], (self._size, self._size)
         boxes = crop_boxes(self.store.survey.shapes[files, :2], request.seeds, self._area, self._aspect)
         images = torch.empty(len(files), self._preprocessing.channels, *size, dtype=torch.uint8)
-        for row, (file, (top, left, height, width)) in enumerate(
-            zip(files.tolist(), boxes.tolist(), strict=True)
-        ):
+        for row, (file, (top, left, height, width)) in enumerate(zip(files.tolist(), boxes.tolist(), strict=True)):
             crop = _tensor(self.store.get(file)[0][top : top + height, left : left + width])
             images[row] = resize(crop, size, self._preprocessing.interpolation)
             if self._transforms:
@@ -103,20 +99,14 @@ class WholeMasks(StoredSplit):
         """`classes` has the class of each row of the survey's mask entries."""
         super().__init__(store, files)
         self._classes = classes
-        self._first_entry = np.searchsorted(
-            store.survey.mask_entries[:, 0], np.arange(len(store.files.images))
-        )
+        self._first_entry = np.searchsorted(store.survey.mask_entries[:, 0], np.arange(len(store.files.images)))
 
     def read(self, request: Request) -> Any:
         pairs = [(file, *self.store.get(file)) for file in self.files[request.indices]]
-        return [_tensor(image) for _, image, _ in pairs], [
-            self._labelled(file, codes) for file, _, codes in pairs
-        ]
+        return [_tensor(image) for _, image, _ in pairs], [self._labelled(file, codes) for file, _, codes in pairs]
 
     def finish(self, batch: Any, request: Request) -> Any:
-        return [self._preprocessing.normalize(image) for image in batch[0]], [
-            mask.long() for mask in batch[1]
-        ]
+        return [self._preprocessing.normalize(image) for image in batch[0]], [mask.long() for mask in batch[1]]
 
     def fingerprint(self) -> str:
         return checksum(self.store.survey.checksums[self.files], self._classes)
@@ -198,14 +188,12 @@ def crop_boxes(
     wide = np.vstack([np.sqrt(pixels * ratios), np.minimum(widths, heights * aspect[1])]).round().clip(1)
     first = ((tall <= heights) & (wide <= widths)).argmax(0), np.arange(len(seeds))
     height, width = tall[first], wide[first]
-    return np.stack(
-        [draws[0] * (heights - height + 1), draws[1] * (widths - width + 1), height, width], 1
-    ).astype(np.int64)
+    return np.stack([draws[0] * (heights - height + 1), draws[1] * (widths - width + 1), height, width], 1).astype(
+        np.int64
+    )
 
 
-def _window(
-    length: int, mask_length: int, crop: int, scale: float, place: float
-) -> tuple[slice, slice, Indices]:
+def _window(length: int, mask_length: int, crop: int, scale: float, place: float) -> tuple[slice, slice, Indices]:
     """Along one axis: what to take of the image, where it goes in the crop, and the mask's pixels for it."""
     taken = min(length, max(1, round(crop / scale)))
     filled = crop if taken < length else min(crop, max(1, round(taken * scale)))
@@ -218,9 +206,7 @@ def _tensor(pixels: Pixels) -> Tensor:
     return torch.from_numpy(pixels.copy()).permute(2, 0, 1)
 
 
-def _transformed(
-    transforms: Sequence[Any], seed: int, image: Tensor, mask: Tensor | None = None
-) -> list[Tensor]:
+def _transformed(transforms: Sequence[Any], seed: int, image: Tensor, mask: Tensor | None = None) -> list[Tensor]:
     from torchvision import tv_tensors
 
     seed_globals(seed)

@@ -33,23 +33,17 @@ class Table:
     def column(self, key: str, given: str | None, usual: Sequence[str] = ()) -> int | None:
         """The column that the config `key` names, or else the only one with a usual title."""
         wanted = usual if given is None else [simplified(given)]
-        found = [
-            position for position, title in enumerate(self.titles) if title and simplified(title) in wanted
-        ]
+        found = [position for position, title in enumerate(self.titles) if title and simplified(title) in wanted]
         found = [position for position in found if self.titles[position] == given] or found
         if len(found) > 1:
             titles = " and ".join(f"{self.titles[position]} (column {position + 1})" for position in found)
             raise UsageError(f"{self.path} has both {titles}. Choose with {key}=, or rename one.")
         if given is not None and not found:
-            raise UsageError(
-                f"{key}: {self.path} has no column {given!r}. {suggest(given, filter(None, self.titles))}"
-            )
+            raise UsageError(f"{key}: {self.path} has no column {given!r}. {suggest(given, filter(None, self.titles))}")
         return found[0] if found else None
 
 
-def read_table(
-    path: Path, is_header: Callable[[list[str]], bool], is_data: Callable[[list[str]], bool]
-) -> Table:
+def read_table(path: Path, is_header: Callable[[list[str]], bool], is_data: Callable[[list[str]], bool]) -> Table:
     """Rows above the header are titles and notes. Without a known header, it is the row above the data."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise UsageError(f"{path} is a workbook. Save the sheet as CSV.")
@@ -68,9 +62,7 @@ def read_table(
             if titled:
                 return _table(path, rows[position][1], rows[position + 1 :])
             above = rows[position - 1][1] if position else []
-            return _table(
-                path, above if _filled(above) > 1 else [""] * len(rows[position][1]), rows[position:]
-            )
+            return _table(path, above if _filled(above) > 1 else [""] * len(rows[position][1]), rows[position:])
     raise UsageError(
         f"{path} has no header such as `path,label`. Add one, or set data.path_column and data.label_column."
     )
@@ -102,9 +94,7 @@ def _table(path: Path, titles: list[str], rows: list[Row]) -> Table:
     kept = []
     for line, cells in rows:
         is_comment = cells[0].startswith("#") and _filled(cells) == 1
-        if is_comment or list(map(simplified, filter(None, cells))) == list(
-            map(simplified, filter(None, titles))
-        ):
+        if is_comment or list(map(simplified, filter(None, cells))) == list(map(simplified, filter(None, titles))):
             continue
         if any(cells[len(titles) :]):
             raise UsageError(

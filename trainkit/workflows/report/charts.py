@@ -55,9 +55,7 @@ def chart(
     xs, ys = ([point[axis] for points in thinned.values() for point in points] for axis in (0, 1))
     across, up = _Axis([*xs, *(x_ticks or ())], LEFT, RIGHT), _Axis(ys, BOTTOM, TOP)
     series = [
-        Series(
-            name, COLORS[min(number, len(COLORS) - 1)], [(across.place(x), up.place(y)) for x, y in points]
-        )
+        Series(name, COLORS[min(number, len(COLORS) - 1)], [(across.place(x), up.place(y)) for x, y in points])
         for number, (name, points) in enumerate(thinned.items())
     ]
     labels = [(across.place(x), text) for x, text in x_ticks.items()] if x_ticks else across.ticks()

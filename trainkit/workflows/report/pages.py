@@ -21,8 +21,8 @@ def template(name: str) -> Any:
     return environment.get_template(name)
 
 
-def write_page(path: Path, name: str, **values: Any) -> Path:
-    files.write_text(path, template(name).render(values))
+def write_page(path: Path, layout: str, **values: Any) -> Path:
+    files.write_text(path, template(layout).render(values))
     return path
 
 

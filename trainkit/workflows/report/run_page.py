@@ -47,9 +47,7 @@ def write_report(folder: RunFolder, output: Path | None = None) -> Path:
 def _results(metrics: Mapping[str, Any]) -> dict[str, Any]:
     """The latest values, as a table of splits by names."""
     cells = {
-        tuple(key.split("/")): value
-        for key, value in metrics.items()
-        if re.fullmatch(r"(val|test)\w*/[^/]+", key)
+        tuple(key.split("/")): value for key, value in metrics.items() if re.fullmatch(r"(val|test)\w*/[^/]+", key)
     }
     return {
         "cells": cells,
@@ -65,11 +63,7 @@ def _charts(curves: Mapping[str, list[Point]], summary: Mapping[str, Any]) -> It
     }
     for key, points in curves.items():
         prefix, _, name = key.partition("/")
-        if (
-            prefix == "lr"
-            and not name.endswith("no_decay")
-            and (name or not any(k.startswith("lr/") for k in curves))
-        ):
+        if prefix == "lr" and not name.endswith("no_decay") and (name or not any(k.startswith("lr/") for k in curves)):
             by_name.setdefault("learning rate", {})[name or "lr"] = points
         elif re.fullmatch(r"train|(val|test)(_ema)?", prefix) and "/" not in name and name != "epoch_loss":
             by_name.setdefault(name, {})[prefix] = points
@@ -100,10 +94,7 @@ def _confusion(details: Mapping[str, Any]) -> dict[str, Any] | None:
     if not details.get("confusion") or not details.get("per_class"):
         return None
     classes, totals = details["per_class"]["class"], details["per_class"]["count"]
-    cells = {
-        (actual, predicted): (count, count / totals[actual])
-        for actual, predicted, count in details["confusion"]
-    }
+    cells = {(actual, predicted): (count, count / totals[actual]) for actual, predicted, count in details["confusion"]}
     if len(classes) <= _MOST_CLASSES_IN_A_GRID:
         return {"classes": classes, "cells": cells, "as_shares": max(totals) > 9999}
     wrong = sorted((pair for pair in cells if pair[0] != pair[1]), key=lambda pair: cells[pair], reverse=True)

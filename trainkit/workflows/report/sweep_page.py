@@ -1,6 +1,7 @@
 """The page that compares runs: their curves together, and the metric against each setting that differs."""
 
 import math
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ def _against(ranking: Ranking, key: str) -> Chart | None:
         is_wide = min(settings) > 0 and max(settings) / min(settings) >= 10
         places = [math.log10(setting) if is_wide else setting for setting in settings]
         ticks = {place: f"{setting:.3g}" for place, setting in zip(places, settings, strict=True)}
-        gaps = [later - earlier for earlier, later in zip(sorted(ticks), sorted(ticks)[1:], strict=False)]
+        gaps = [later - earlier for earlier, later in pairwise(sorted(ticks))]
         if gaps and min(gaps) * (_MOST_NAMED_TICKS + 2) < sum(gaps):  # the labels would collide
             powers = range(math.floor(min(places)), math.ceil(max(places)) + 1)
             ticks = {power: f"{10.0**power:g}" for power in powers} if is_wide else None
@@ -53,6 +54,4 @@ def _against(ranking: Ranking, key: str) -> Chart | None:
             {n: label[-14:] for n, label in enumerate(labels)},
         )
     points = [(place, value) for place, (_, value) in zip(places, pairs, strict=True)]
-    return chart(
-        f"{ranking.monitor.metric} against {key}", {"trials": points}, key, joined=False, x_ticks=ticks
-    )
+    return chart(f"{ranking.monitor.metric} against {key}", {"trials": points}, key, joined=False, x_ticks=ticks)

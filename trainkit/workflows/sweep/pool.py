@@ -41,9 +41,7 @@ def preload(configs: Iterable[Mapping[str, Any]]) -> None:
         "PIL.PngImagePlugin",
     ]
     needs = {"timm": "timm", "fpn": "timm", "torchvision": "torchvision"}
-    modules += {
-        needs[target] for config in configs if (target := str(config["model"].get("_target_"))) in needs
-    }
+    modules += {needs[target] for config in configs if (target := str(config["model"].get("_target_"))) in needs}
     with importing_quickly():
         for module in modules:
             importlib.import_module(module)
@@ -70,9 +68,7 @@ class Pool:
     def running(self) -> list[str]:
         return [work.name for work, _ in self._running.values()]
 
-    def run(
-        self, works: Iterable[Work], tick: Callable[[], None] = lambda: None
-    ) -> Iterator[tuple[Work, int]]:
+    def run(self, works: Iterable[Work], tick: Callable[[], None] = lambda: None) -> Iterator[tuple[Work, int]]:
         """Yield each work as it ends, with its exit status; a negative one is the signal that killed it."""
         waiting = list(works)[::-1]
         with process.handling_signals(self.stop):
@@ -111,10 +107,7 @@ class Pool:
                 os.kill(child.pid, number)
 
     def _start(self, work: Work, slot: int) -> None:
-        gpus = [
-            self._gpus[(slot * work.gpus + n) % len(self._gpus)]
-            for n in range(min(work.gpus, len(self._gpus)))
-        ]
+        gpus = [self._gpus[(slot * work.gpus + n) % len(self._gpus)] for n in range(min(work.gpus, len(self._gpus)))]
         work.output.parent.mkdir(parents=True, exist_ok=True)
         child = multiprocessing.get_context("fork").Process(target=_in_child, args=(work, gpus, os.getpid()))
         child.start()

@@ -39,9 +39,7 @@ def start(multirun: Multirun, flags: Sequence[str], accepted: tuple[str, ...]) -
     uses_plugins = not (multirun.is_grid and multirun.runs_here)
     if process.is_launched():
         if uses_plugins:
-            raise UsageError(
-                "A sweeper or launcher plugin cannot run under torchrun. Use trainer.processes=N."
-            )
+            raise UsageError("A sweeper or launcher plugin cannot run under torchrun. Use trainer.processes=N.")
         return under_torchrun.run(lambda stack: _open(stack, jobs, constant, flags), _conclude)
     if not uses_plugins:
         at_once = trials.parallelism(jobs)
@@ -103,14 +101,10 @@ def _open_folder(stack: ExitStack, jobs: list[Job]) -> SweepFolder:
     return folder
 
 
-def _open(
-    stack: ExitStack, jobs: list[Job], constant: set[str], flags: Sequence[str]
-) -> tuple[SweepFolder, Trials]:
+def _open(stack: ExitStack, jobs: list[Job], constant: set[str], flags: Sequence[str]) -> tuple[SweepFolder, Trials]:
     folder = _open_folder(stack, jobs)
     named = _name(folder, jobs, constant)
-    pending = {
-        name: _enrol(folder, name, job, flags) for name, job in named.items() if not _is_done(folder, name)
-    }
+    pending = {name: _enrol(folder, name, job, flags) for name, job in named.items() if not _is_done(folder, name)}
     _announce(stack, folder, len(named), len(pending))
     return folder, pending
 
@@ -121,7 +115,8 @@ def _name(folder: SweepFolder | None, jobs: list[Job], constant: set[str]) -> di
         continuation.experiment_key(trial["config"]): name
         for name, trial in (folder.trials() if folder else {}).items()
     }
-    number, named = max((int(name.partition("_")[0]) + 1 for name in known.values()), default=0), {}
+    number = max((int(name.partition("_")[0]) + 1 for name in known.values()), default=0)
+    named: dict[str, Job] = {}
     for job in jobs:
         key = continuation.experiment_key(job.config)
         swept = [override for override in job.overrides if override not in constant]
@@ -136,11 +131,7 @@ def _name(folder: SweepFolder | None, jobs: list[Job], constant: set[str]) -> di
 
 
 def _unfinished(folder: SweepFolder | None, jobs: list[Job], constant: set[str]) -> Trials:
-    return {
-        name: job
-        for name, job in _name(folder, jobs, constant).items()
-        if not (folder and _is_done(folder, name))
-    }
+    return {name: job for name, job in _name(folder, jobs, constant).items() if not (folder and _is_done(folder, name))}
 
 
 def _is_done(folder: SweepFolder, name: str) -> bool:
@@ -150,18 +141,14 @@ def _is_done(folder: SweepFolder, name: str) -> bool:
 def _enrol(folder: SweepFolder, name: str, job: Job, flags: Sequence[str]) -> Job:
     config = copy.deepcopy(job.config)
     config["run"]["dir"] = str(folder.path / name)
-    own = [
-        override for override in job.overrides if not override.lstrip("+").startswith(_NOT_PART_OF_A_TRIAL)
-    ]
+    own = [override for override in job.overrides if not override.lstrip("+").startswith(_NOT_PART_OF_A_TRIAL)]
     folder.record(name, config, job.records, [*flags, *own])
     return dataclasses.replace(job, config=config)
 
 
 def _announce(stack: ExitStack, folder: SweepFolder, total: int, pending: int) -> None:
     stack.enter_context(terminal.logging_to(folder.path / "sweep.log"))
-    terminal.say(
-        f"Sweep {terminal.short_path(folder.path)}: {total} trial(s), {total - pending} already done.", "bold"
-    )
+    terminal.say(f"Sweep {terminal.short_path(folder.path)}: {total} trial(s), {total - pending} already done.", "bold")
 
 
 def _conclude(folder: SweepFolder, status: int) -> int:
@@ -171,13 +158,12 @@ def _conclude(folder: SweepFolder, status: int) -> int:
     terminal.say()
     compare.show(ranking)
     place = terminal.short_path(folder.path)
-    terminal.say(
-        f"See {place}/report.html and leaderboard.csv, or: tensorboard --logdir {shlex.quote(place)}"
-    )
+    terminal.say(f"See {place}/report.html and leaderboard.csv, or: tensorboard --logdir {shlex.quote(place)}")
     if unfinished := [run for run in ranking.runs if run.status not in DONE]:
         trust = " --trust" if any(foreign_code(run.summary["config"]) for run in ranking.runs) else ""
         terminal.say(
-            f"{len(unfinished)} trial(s) did not finish. To continue: {terminal.command()} resume {shlex.quote(place)}{trust}",
+            f"{len(unfinished)} trial(s) did not finish. To continue:\n"
+            f"  {terminal.command()} resume {shlex.quote(place)}{trust}",
             "bold yellow",
         )
     return status
@@ -248,6 +234,4 @@ def _mode(config: Mapping[str, Any]) -> str:
     monitor = config["monitor"]
     if monitor["metric"]:
         return Monitor.of(monitor["metric"], monitor["mode"]).mode
-    return monitor["mode"] or (
-        "max" if config["task"]["_target_"] in ("classification", "segmentation") else "min"
-    )
+    return monitor["mode"] or ("max" if config["task"]["_target_"] in ("classification", "segmentation") else "min")

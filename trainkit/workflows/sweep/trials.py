@@ -50,15 +50,10 @@ def validate(trials: Trials) -> None:
     gpus = _gpus_for(jobs)
     checker = Pool(parallelism(jobs) if gpus else min(process.cores(), 4), gpus)
     with tempfile.TemporaryDirectory(prefix="trainkit-") as scratch:
-        works = [
-            Work(name, functools.partial(_rehearse, job), Path(scratch) / name)
-            for name, job in trials.items()
-        ]
+        works = [Work(name, functools.partial(_rehearse, job), Path(scratch) / name) for name, job in trials.items()]
         for work, status in checker.run(works):
             if status == UsageError.exit_status and not checker.stopped_by:
-                raise UsageError(
-                    f"{pool.last_words(work)}\n(In the trial {work.name}. No trial was started.)"
-                )
+                raise UsageError(f"{pool.last_words(work)}\n(In the trial {work.name}. No trial was started.)")
     if checker.stopped_by:
         raise Interrupted(128 + checker.stopped_by)
 
@@ -69,9 +64,7 @@ def run(folder: SweepFolder, trials: Trials, counted: bool = True, also_stop_on:
     pool.preload(job.config for job in jobs)
     runner, statuses = Pool(parallelism(jobs), _gpus_for(jobs)), []
     works = [
-        Work(
-            name, functools.partial(train, job), folder.output_file(name), job.config["trainer"]["processes"]
-        )
+        Work(name, functools.partial(train, job), folder.output_file(name), job.config["trainer"]["processes"])
         for name, job in trials.items()
     ]
     if also_stop_on:
@@ -91,11 +84,7 @@ def run(folder: SweepFolder, trials: Trials, counted: bool = True, also_stop_on:
 
 
 def _gpus_for(jobs: list[Job]) -> list[str]:
-    return (
-        pool.visible_gpus()
-        if all(job.config["trainer"].get("device") in ("auto", "cuda") for job in jobs)
-        else []
-    )
+    return pool.visible_gpus() if all(job.config["trainer"].get("device") in ("auto", "cuda") for job in jobs) else []
 
 
 def _rehearse(job: Job) -> None:
@@ -132,7 +121,5 @@ def _mark_failed(folder: RunFolder, job: Job, reason: str) -> None:
             "best": None,
             "config": job.config,
         }
-        files.write_json(
-            folder.summary_file, blank | folder.summary() | {"status": "failed", "reason": reason}
-        )
+        files.write_json(folder.summary_file, blank | folder.summary() | {"status": "failed", "reason": reason})
         terminal.record(f"The trial failed. {reason}")
