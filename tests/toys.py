@@ -68,11 +68,6 @@ class ResumableCounting(Counting):
         self.position = state["position"]
 
 
-class Segmenter(nn.Sequential):
-    def __init__(self, in_channels, num_classes):
-        super().__init__(nn.Conv2d(in_channels, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, num_classes, 1))
-
-
 class Broken(nn.Module):
     def __init__(self):
         raise KeyError("my own mistake")
@@ -143,8 +138,8 @@ class Crash(Exception):
 class Mishap(trainkit.Hook):
     """Happens once, while the file `armed` exists in the working directory."""
 
-    def __init__(self, kind="signal", step=3, rank=0, event="after_step"):
-        self.kind, self.step, self.rank, self.event = kind, step, rank, event
+    def __init__(self, kind="signal", step=3, rank=0, event="after_step", only_in=""):
+        self.kind, self.step, self.rank, self.event, self.only_in = kind, step, rank, event, only_in
 
     def setup(self, trainer):
         trainer.on(self.event, self._strike)
@@ -153,13 +148,15 @@ class Mishap(trainkit.Hook):
         armed = Path("armed")
         if (trainer.step, trainer.rank) != (self.step, self.rank) or self.kind == "none" or not armed.exists():
             return
-        if self.kind in ("signal", "crash", "kill", "wait", "hang"):
+        if not trainer.run_dir.name.startswith(self.only_in):
+            return
+        if self.kind in ("signal", "crash", "kill", "wait"):
             armed.unlink()
         if self.kind in ("crash", "raise"):
             raise Crash("the mishap")
         if self.kind == "exit":
             os._exit(3)
-        if self.kind in ("wait", "hang"):  # until the test has sent its signal
+        if self.kind == "wait":  # until the test has sent its signal
             Path("waiting").write_text(str(os.getpid()))
             while Path("waiting").exists():
                 time.sleep(0.02)

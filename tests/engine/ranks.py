@@ -44,14 +44,22 @@ def uneven():
     """50 = 7 × 7 + 1: the last batch is one sample."""
     task = Classification(CLASSES, class_weights=[1, 2, 5], label_smoothing=0.1)
     data = Data(toys.Noisy(50), toys.points(101, 1), batch_size=7)
-    return outcome(fit("uneven", toys.net(), data, {"ema": EMA(0.9)}, task=task, epochs=2, micro_batch_size=2, clip_norm=0.5))
+    return outcome(
+        fit("uneven", toys.net(), data, {"ema": EMA(0.9)}, task=task, epochs=2, micro_batch_size=2, clip_norm=0.5)
+    )
 
 
 def evaluation():
     results = {}
     for count in 101, 2:
-        extra = ["roc_auc", WholeSet(lambda i: {"count": len(i), "ordered": float((i == torch.arange(len(i))).all())}, ["index"])]
-        extra += [torchmetrics.Precision("multiclass", num_classes=3, average="macro"), torchmetrics.CohenKappa("multiclass", num_classes=3)]
+        extra = [
+            "roc_auc",
+            WholeSet(lambda i: {"count": len(i), "ordered": float((i == torch.arange(len(i))).all())}, ["index"]),
+        ]
+        extra += [
+            torchmetrics.Precision("multiclass", num_classes=3, average="macro"),
+            torchmetrics.CohenKappa("multiclass", num_classes=3),
+        ]
         data = Data(toys.points(), toys.points(count, 1), batch_size=8)
         results[count] = Trainer(toys.net(), data, task=Classification(CLASSES, metrics=extra), epochs=1).evaluate()
     return results
@@ -63,21 +71,48 @@ def valid_targets():
     inputs, targets = torch.randn(3, 2, 10, 10, generator=generator), torch.randint(3, (3, 10, 10), generator=generator)
     targets[0, 1:], targets[2] = -100, -100
     results = {"data": (inputs, targets)}
-    for name, task in ("supervised", Supervised({"ce": nn.CrossEntropyLoss(label_smoothing=0.1)})), ("segmentation", Segmentation(CLASSES)):
+    for name, task in (
+        ("supervised", Supervised({"ce": nn.CrossEntropyLoss(label_smoothing=0.1)})),
+        ("segmentation", Segmentation(CLASSES)),
+    ):
         for micro in None, 1:
             torch.manual_seed(0)
             watch, data = toys.Watch(), Data(TensorDataset(inputs, targets), batch_size=3)
-            fit(f"valid-{name}-{micro}", nn.Conv2d(2, 3, 1), data, {"watch": watch}, task=task, steps=1, micro_batch_size=micro)
+            fit(
+                f"valid-{name}-{micro}",
+                nn.Conv2d(2, 3, 1),
+                data,
+                {"watch": watch},
+                task=task,
+                steps=1,
+                micro_batch_size=micro,
+            )
             results[name, micro] = watch.gradients[0]
     return results
 
 
 def own_steps():
-    return outcome(fit("module", toys.SelfTraining(), Data(toys.points(), toys.points(9), batch_size=7), task=ModuleTask(), epochs=1))
+    return outcome(
+        fit(
+            "module",
+            toys.SelfTraining(),
+            Data(toys.points(), toys.points(9), batch_size=7),
+            task=ModuleTask(),
+            epochs=1,
+        )
+    )
 
 
 def learnable_loss():
-    return outcome(fit("learnable", toys.net(), Data(toys.points(), batch_size=7), task=Supervised({"ce": toys.TemperedLoss()}), epochs=1))
+    return outcome(
+        fit(
+            "learnable",
+            toys.net(),
+            Data(toys.points(), batch_size=7),
+            task=Supervised({"ce": toys.TemperedLoss()}),
+            epochs=1,
+        )
+    )
 
 
 def precise_bn():
@@ -122,7 +157,19 @@ def resuming():
     return results
 
 
-SCENARIOS = [digits, uneven, evaluation, valid_targets, own_steps, learnable_loss, precise_bn, stop_on_last_rank, stream, skipping, resuming]
+SCENARIOS = [
+    digits,
+    uneven,
+    evaluation,
+    valid_targets,
+    own_steps,
+    learnable_loss,
+    precise_bn,
+    stop_on_last_rank,
+    stream,
+    skipping,
+    resuming,
+]
 
 if __name__ == "__main__":
     seen = {scenario.__name__: group.join().gather(scenario()) for scenario in SCENARIOS}

@@ -74,7 +74,9 @@ def test_parts_are_weighted_by_their_valid_targets(seen, ranks, micro):
 def test_precise_bn_pools_the_ranks(seen, ranks):
     inputs = toys.points(50).tensors[0]
     for result in seen[ranks]["precise_bn"]:
-        assert_same([result["model"]["0.running_mean"], result["model"]["0.running_var"]], [inputs.mean(0), inputs.var(0)], 1e-6)
+        assert_same(
+            [result["model"]["0.running_mean"], result["model"]["0.running_var"]], [inputs.mean(0), inputs.var(0)], 1e-6
+        )
 
 
 @ranks
@@ -87,7 +89,9 @@ def test_a_stop_on_one_rank_stops_all(seen, folder, ranks):
 @ranks
 def test_a_stream_is_sharded_without_loss(seen, ranks):
     assert sorted(value for values, _ in seen[ranks]["stream"] for value in values) == sorted([*range(37), *range(5)])
-    assert seen[ranks]["stream"][0][1]["metrics"]["val/loss"] == pytest.approx(seen[1]["stream"][0][1]["metrics"]["val/loss"], abs=1e-4)
+    assert seen[ranks]["stream"][0][1]["metrics"]["val/loss"] == pytest.approx(
+        seen[1]["stream"][0][1]["metrics"]["val/loss"], abs=1e-4
+    )
 
 
 @ranks

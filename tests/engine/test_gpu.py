@@ -27,7 +27,9 @@ def test_steps_between_logs_never_wait_for_the_device():
     from trainkit.workflows.train import assemble
 
     overrides = ["+hooks=[ema]", "trainer.steps=20", "trainer.clip_norm=1", "trainer.micro_batch_size=32"]
-    trainer = assemble(Application().job([*overrides, "data.crop_padding=1", "task.class_weights=balanced"]), Plan(None))
+    trainer = assemble(
+        Application().job([*overrides, "data.crop_padding=1", "task.class_weights=balanced"]), Plan(None)
+    )
     trainer.on("after_step", lambda _: torch.cuda.set_sync_debug_mode("error" if 3 <= trainer.step < 20 else "default"))
     try:
         assert trainer.fit()["val/loss"] > 0
@@ -37,7 +39,9 @@ def test_steps_between_logs_never_wait_for_the_device():
 
 def test_a_compiled_model_is_not_compiled_again():
     trainer = Trainer(toys.net(), Data(toys.points(), batch_size=16), hooks=QUIET, epochs=4, compile=True)
-    trainer.on("before_epoch", lambda _: torch.compiler.set_stance("fail_on_recompile" if trainer.epoch > 1 else "default"))
+    trainer.on(
+        "before_epoch", lambda _: torch.compiler.set_stance("fail_on_recompile" if trainer.epoch > 1 else "default")
+    )
     try:
         assert trainer.fit()["train/loss"] > 0
     finally:
@@ -45,8 +49,19 @@ def test_a_compiled_model_is_not_compiled_again():
 
 
 def test_a_deterministic_run_resumes_exactly():
-    common = ["data=folder", f"data.root={make_photos('photos')}", "data.image_size=32", "data.batch_size=8", "data.workers=2"]
-    common += ["data.color_jitter=0.3", "trainer.epochs=3", "trainer.deterministic=true", "+hooks.mishap._target_=tests.toys.Mishap"]
+    common = [
+        "data=folder",
+        f"data.root={make_photos('photos')}",
+        "data.image_size=32",
+        "data.batch_size=8",
+        "data.workers=2",
+    ]
+    common += [
+        "data.color_jitter=0.3",
+        "trainer.epochs=3",
+        "trainer.deterministic=true",
+        "+hooks.mishap._target_=tests.toys.Mishap",
+    ]
     train(*common, "run.dir=unbroken")
     toys.arm()
     with pytest.raises(Interrupted):

@@ -35,7 +35,12 @@ def test_stop_names_the_step_and_the_sample(looks_each_step):
 def test_skip_leaves_weights_statistics_and_average_untouched():
     states = []
     trainer = trainer_for(poisoned=25, on_nonfinite="skip", log_every="1steps")
-    trainer.on("after_step", lambda _: states.append([t.clone() for m in trainer.evaluated_models().values() for t in m.state_dict().values()]))
+    trainer.on(
+        "after_step",
+        lambda _: states.append(
+            [t.clone() for m in trainer.evaluated_models().values() for t in m.state_dict().values()]
+        ),
+    )
     trainer.fit()
     assert_same(states[2], states[1])
     assert (summary("run")["step"], summary("run")["skipped_steps"]) == (10, 2)

@@ -20,7 +20,13 @@ every = st.sampled_from(["1steps", "2steps", "5steps", "1epochs", "2epochs"])
 
 def everything(run_dir, mishap=None, optimizer="adamw", patience=99, **settings):
     """12 steps, with everything on that has state or draws."""
-    hooks = {"console": None, "ema": EMA(), "bn": PreciseBN(20, every=2), "stop": EarlyStop(patience), "tally": toys.Tally()}
+    hooks = {
+        "console": None,
+        "ema": EMA(),
+        "bn": PreciseBN(20, every=2),
+        "stop": EarlyStop(patience),
+        "tally": toys.Tally(),
+    }
     return Trainer(
         toys.net(noisy=True),
         Data(toys.Noisy(), toys.Noisy(20), toys.points(9), batch_size=16),

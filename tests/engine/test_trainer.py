@@ -1,4 +1,5 @@
 import math
+import os
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +30,13 @@ def fit(model=None, data=None, hooks=None, **settings):
 @pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.AdamW])
 def test_weights_equal_a_plain_loop_on_the_same_batches(kind):
     model, watch = toys.net(), toys.Watch()
-    fit(model, hooks={"watch": watch}, optimizer=kind(model.parameters(), lr=0.05), schedule=Schedule("cosine"), clip_norm=0.3)
+    fit(
+        model,
+        hooks={"watch": watch},
+        optimizer=kind(model.parameters(), lr=0.05),
+        schedule=Schedule("cosine"),
+        clip_norm=0.3,
+    )
 
     plain = toys.net()
     optimizer = kind(plain.parameters(), lr=0.05)
@@ -46,7 +53,10 @@ def test_weights_equal_a_plain_loop_on_the_same_batches(kind):
 def test_the_default_optimizer_equals_plain_nesterov_sgd():
     watch, plain = toys.Watch(), toys.net()
     trainer = fit(hooks={"watch": watch})
-    groups = [{"params": [plain[0].weight, plain[2].weight]}, {"params": [plain[0].bias, plain[2].bias], "weight_decay": 0}]
+    groups = [
+        {"params": [plain[0].weight, plain[2].weight]},
+        {"params": [plain[0].bias, plain[2].bias], "weight_decay": 0},
+    ]
     optimizer = torch.optim.SGD(groups, lr=0.1, momentum=0.9, nesterov=True, weight_decay=5e-4)
     for ((inputs, targets),) in watch.batches:
         optimizer.zero_grad()
@@ -63,7 +73,9 @@ def test_micro_batches_leave_the_result_alone(batch, micro, drop_last):
 
 
 def test_workers_leave_the_result_alone():
-    alone, helped = (fit(toys.net(noisy=True), Data(toys.Noisy(), toys.Noisy(9), batch_size=16, workers=n)) for n in (0, 2))
+    alone, helped = (
+        fit(toys.net(noisy=True), Data(toys.Noisy(), toys.Noisy(9), batch_size=16, workers=n)) for n in (0, 2)
+    )
     assert_same(helped.model.state_dict(), alone.model.state_dict())
     assert rows(helped.run_dir) == rows(alone.run_dir)
 
@@ -71,8 +83,6 @@ def test_workers_leave_the_result_alone():
 def test_workers_persist_between_epochs():
     class Pids(toys.Noisy):
         def __getitem__(self, index):
-            import os
-
             return *super().__getitem__(index), os.getpid()
 
     watch = toys.Watch()
@@ -138,7 +148,9 @@ def test_half_precision_clips_the_unscaled_gradient(precision):
         model = toys.net()
         model[2].register_forward_hook(lambda layer, _, output: dtypes.add(output.dtype) if layer.training else None)
         fit(model, steps=1, precision=precision, clip_norm=0.01, optimizer=torch.optim.SGD(model.parameters(), lr=1))
-        return nn.utils.parameters_to_vector(model.parameters()) - nn.utils.parameters_to_vector(toys.net().parameters())
+        return nn.utils.parameters_to_vector(model.parameters()) - nn.utils.parameters_to_vector(
+            toys.net().parameters()
+        )
 
     half = step(precision)
     assert dtypes == {torch.bfloat16 if precision == "bf16" else torch.float16}

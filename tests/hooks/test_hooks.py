@@ -53,7 +53,9 @@ def test_ema_follows_its_formula(every, warmup):
         decay = min(0.5, (1 + updates) / (10 + updates)) if warmup else 0.5
         expected = {k: decay * expected[k] + (1 - decay) * v if v.is_floating_point() else v for k, v in live.items()}
     assert_same(load(trainer.run_dir, "weights/final_ema.pt")["model"], expected, 1e-6)
-    assert summary(trainer.run_dir)["best_ema"]["value"] == max(row.get("val_ema/accuracy", 0) for row in rows(trainer.run_dir))
+    assert summary(trainer.run_dir)["best_ema"]["value"] == max(
+        row.get("val_ema/accuracy", 0) for row in rows(trainer.run_dir)
+    )
 
 
 @pytest.mark.parametrize("stops_early", [False, True])
@@ -82,7 +84,10 @@ def test_frozen_statistics_stay_frozen():
 def test_built_in_hooks_work_in_any_order():
     make = {"ema": EMA, "bn": lambda: PreciseBN(20), "best": Best, "stop": lambda: EarlyStop(2, 0.05)}
     orders = list(itertools.permutations(make))
-    runs = [fit({name: make[name]() for name in order}, eval_every="2steps", monitor_metric="val_ema/loss").run_dir for order in orders]
+    runs = [
+        fit({name: make[name]() for name in order}, eval_every="2steps", monitor_metric="val_ema/loss").run_dir
+        for order in orders
+    ]
     assert len(runs) == 24
     for run in runs[1:]:
         assert_same_run(run, runs[0])
@@ -128,7 +133,9 @@ def test_tensorboard_shows_the_chosen_summary(kind):
     losses = torch.tensor([row["train/loss"] for row in rows(fit({}, steps=3, log_every="1steps").run_dir)])
     run = fit({"tensorboard": TensorBoard(kind)}, steps=3).run_dir
     expected = {"latest": losses[2], "mean": losses[1:].mean(), "median": losses[1:].mean(), "run_mean": losses.mean()}
-    assert [value for step, tag, value in events(run) if (step, tag) == (3, "train/loss")] == [pytest.approx(expected[kind].item())]
+    assert [value for step, tag, value in events(run) if (step, tag) == (3, "train/loss")] == [
+        pytest.approx(expected[kind].item())
+    ]
 
 
 def test_tensorboard_gets_config_hyperparameters_and_pictures():

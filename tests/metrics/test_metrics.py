@@ -40,7 +40,9 @@ def test_classification(seed, batch, ranks):
     assert found["top5"] == reference.top_k_accuracy_score(target, logits, k=5)
     assert found["f1"] == pytest.approx(reference.f1_score(target, labels, average="macro"))
     assert found["roc_auc"] == pytest.approx(reference.roc_auc_score(target, logits.softmax(1), multi_class="ovr"))
-    assert found["average_precision"] == pytest.approx(reference.average_precision_score(np.eye(6)[target], logits.softmax(1)))
+    assert found["average_precision"] == pytest.approx(
+        reference.average_precision_score(np.eye(6)[target], logits.softmax(1))
+    )
     matrix = reference.confusion_matrix(target, labels)
     assert found["confusion"] == [[row, column, matrix[row, column]] for row, column in np.argwhere(matrix)]
 
@@ -50,7 +52,9 @@ def test_iou_ignores_void_and_absent_classes(seed, batch, ranks):
     torch.manual_seed(seed)
     prediction, target = torch.randint(4, (9, 5, 5)), torch.randint(-1, 4, (9, 5, 5))
     found, counted = computed([IoU(CLASSES)], prediction, target, batch, ranks), target >= 0
-    assert found["miou"] == pytest.approx(reference.jaccard_score(target[counted], prediction[counted], average="macro"))
+    assert found["miou"] == pytest.approx(
+        reference.jaccard_score(target[counted], prediction[counted], average="macro")
+    )
     assert found["pixel_accuracy"] == pytest.approx(reference.accuracy_score(target[counted], prediction[counted]))
     assert np.isnan(found["iou/f"])
 

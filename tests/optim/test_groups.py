@@ -15,7 +15,12 @@ class Net(nn.Module):
     def __init__(self):
         super().__init__()
         self.scale = nn.Parameter(torch.ones(3))
-        self.embed, self.norm, self.body, self.out = nn.Embedding(5, 3), nn.LayerNorm(3), nn.Linear(3, 3), nn.Linear(3, 5)
+        self.embed, self.norm, self.body, self.out = (
+            nn.Embedding(5, 3),
+            nn.LayerNorm(3),
+            nn.Linear(3, 3),
+            nn.Linear(3, 5),
+        )
         self.out.weight = self.embed.weight
 
 
@@ -31,12 +36,26 @@ def settings_by_name(recipe, batch_size=64):
 @pytest.mark.parametrize("name", ["sgd", "adam", "adamw", "rmsprop", "muon", torch.optim.Adagrad])
 def test_each_parameter_is_in_one_group_and_only_norms_and_biases_lack_decay(name):
     found = settings_by_name(OptimizerRecipe(name, weight_decay=0.1))
-    assert {name for name, (_, decay) in found.items() if decay} == {"scale", "embed.weight", "body.weight", "losses.ce.temperature"}
-    assert {name for name, (_, decay) in found.items() if not decay} == {"norm.weight", "norm.bias", "body.bias", "out.bias"}
+    assert {name for name, (_, decay) in found.items() if decay} == {
+        "scale",
+        "embed.weight",
+        "body.weight",
+        "losses.ce.temperature",
+    }
+    assert {name for name, (_, decay) in found.items() if not decay} == {
+        "norm.weight",
+        "norm.bias",
+        "body.bias",
+        "out.bias",
+    }
 
 
 def test_rules_apply_in_order_and_reach_tied_weights_by_any_name():
-    groups = {"tied": {"match": "out.weight", "weight_decay": 0.7}, "norm": {"freeze": True}, "backbone": {"lr_scale": 0.1}}
+    groups = {
+        "tied": {"match": "out.weight", "weight_decay": 0.7},
+        "norm": {"freeze": True},
+        "backbone": {"lr_scale": 0.1},
+    }
     found = settings_by_name(OptimizerRecipe("sgd", lr=1, weight_decay=0.5, groups=groups))
     assert found == {
         "embed.weight": (1, 0.7),

@@ -76,7 +76,14 @@ def test_schedulers_can_be_chained():
 
 
 def test_the_logged_rate_is_that_of_the_step():
-    run = train("model=mlp", "schedule=custom", "schedule._target_=torch.optim.lr_scheduler.StepLR", "+schedule.step_size=2", "trainer.steps=3", "log.every=1steps")
+    run = train(
+        "model=mlp",
+        "schedule=custom",
+        "schedule._target_=torch.optim.lr_scheduler.StepLR",
+        "+schedule.step_size=2",
+        "trainer.steps=3",
+        "log.every=1steps",
+    )
     assert [row["lr"] for row in rows(run)] == pytest.approx([0.1, 0.1, 0.01])
 
 

@@ -74,7 +74,9 @@ def test_nested_batches_weighted_losses_and_collections():
     }
     task = Supervised(losses, [WholeSet(lambda paths: float(paths[-1] == "20.png"), ["meta.path"], "in_order")])
     data, model = Data(nested_samples(30), nested_samples(21), batch_size=8), TwoHeads()
-    metrics = Trainer(model, data, task=task, hooks=QUIET, epochs=1, run_dir="run", eval_save=["meta.path", "prediction"]).fit()
+    metrics = Trainer(
+        model, data, task=task, hooks=QUIET, epochs=1, run_dir="run", eval_save=["meta.path", "prediction"]
+    ).fit()
 
     inputs, kinds = toys.points(21).tensors
     output = model(inputs, -inputs)
@@ -109,7 +111,12 @@ def test_a_module_needs_no_validation_loss(capsys):
 
 @pytest.mark.parametrize(
     ("returned", "message"),
-    [(None, "not NoneType"), ({"los": torch.ones(())}, r"keys \['los'\]"), (torch.ones(3), r"shape \(3,\)"), ({"loss": 0.5}, "not float")],
+    [
+        (None, "not NoneType"),
+        ({"los": torch.ones(())}, r"keys \['los'\]"),
+        (torch.ones(3), r"shape \(3,\)"),
+        ({"loss": 0.5}, "not float"),
+    ],
 )
 def test_a_malformed_return_is_explained(returned, message):
     model = toys.SelfTraining()

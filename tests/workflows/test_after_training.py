@@ -1,0 +1,244 @@
+import csv
+import html
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors import safe_open
+from sklearn.metrics import jaccard_score
+from torchvision.transforms.functional import pil_to_tensor, to_tensor
+
+import trainkit
+from tests.support import Process, cli, load, make_photos, make_scans, rows, summary, torchrun, train, write_image
+from trainkit import UsageError
+
+CLASSES = ["${x}", "<script>", "=1+1", "[red]"]
+
+
+@pytest.fixture(scope="module")
+def classifier(tmp_path_factory):
+    root = tmp_path_factory.mktemp("classifier")
+    make_photos(root / "data/train", CLASSES)
+    make_photos(root / "data/val", CLASSES, count=5, seed=1)
+    data = ["data=folder", f"data.root={root}/data", "data.image_size=16", "data.batch_size=8"]
+    return train(*data, "trainer.epochs=4", "+hooks=[ema]", f"run.dir={root}/run")
+
+
+@pytest.fixture(scope="module")
+def segmenter(tmp_path_factory):
+    root = tmp_path_factory.mktemp("segmenter")
+    make_scans(root / "data/train", (0, 7, 255))
+    make_scans(root / "data/val", (0, 7, 255), count=3, seed=1)
+    data = ["data=masks", f"data.root={root}/data", "data.resolution=20", "task=segmentation"]
+    return train(
+        *data,
+        "model=custom",
+        "model._target_=fpn",
+        "+model.pretrained=false",
+        "+model.name=resnet10t",
+        "optimizer=adamw",
+        "trainer.epochs=4",
+        f"run.dir={root}/run",
+    )
+
+
+def evaluated(capsys, *arguments):
+    capsys.readouterr()
+    cli("eval", *arguments, "--json")
+    return json.loads(capsys.readouterr().out)
+
+
+def logged(run, name, prefix="val/"):
+    (row,) = [row for row in rows(run) if row["step"] == load(run, f"weights/{name}.pt")["step"]]
+    return {key.replace(prefix, "val/"): value for key, value in row.items() if key.startswith(prefix)}
+
+
+def read_csv(path):
+    return list(csv.DictReader(Path(path).read_text().splitlines()))
+
+
+def test_eval_reproduces_the_logged_numbers(classifier, segmenter, capsys):
+    assert evaluated(capsys, classifier, "--weights", "final") == logged(classifier, "final")
+    assert evaluated(capsys, classifier / "weights/best_ema.pt") == logged(classifier, "best_ema", "val_ema/")
+    assert evaluated(capsys, segmenter) == logged(segmenter, "best")
+    assert evaluated(capsys, classifier)["val/accuracy"] == max(
+        summary(classifier)[n]["value"] for n in ("best", "best_ema")
+    )
+
+
+def test_eval_under_torchrun(classifier):
+    process = Process(*torchrun(2), "-m", "trainkit", "eval", classifier, "--weights=final", "--json").ends_with(0)
+    assert json.loads(process.stdout) == logged(classifier, "final")
+
+
+def test_eval_on_other_data_keeps_the_class_map(classifier, capsys):
+    shutil.copytree(classifier.parent / "data/val/[red]", "other/[red]")
+    cli("eval", classifier, "--save", "all.csv")
+    table = capsys.readouterr().out
+    assert all(name in table for name in CLASSES)
+    own = [row["correct"] == "True" for row in read_csv("all.csv") if row["actual"] == "[red]"]
+    assert evaluated(capsys, classifier, "data.root=other")["val/accuracy"] == sum(own) / 5
+    with pytest.raises(UsageError, match="has no bearing"):
+        cli("eval", classifier, "optimizer.lr=1")
+
+
+def test_flip_averages_both_views(classifier):
+    shutil.copytree(classifier.parent / "data/val", "mirrored/val")
+    whole = ["data.crop_fraction=1", "data.resolution=null"]
+    for number, path in enumerate(sorted(Path("mirrored").rglob("*.png"))):
+        write_image(path, np.random.default_rng(number).integers(0, 255, (16, 16, 3)))
+    cli("eval", classifier, "data.root=mirrored", *whole, "--save", "plain.npz")
+    cli("eval", classifier, "data.root=mirrored", *whole, "--flip", "--save", "both.npz")
+    for path in Path("mirrored").rglob("*.png"):
+        write_image(path, np.array(Image.open(path))[:, ::-1])
+    cli("eval", classifier, "data.root=mirrored", *whole, "--save", "flipped.npz")
+    plain, flipped, both = (np.load(f"{name}.npz")["prediction"] for name in ("plain", "flipped", "both"))
+    assert both == pytest.approx((plain + flipped) / 2, abs=1e-5)
+
+
+def test_predict_from_the_weights_alone_gives_the_logged_score(classifier):
+    shutil.copy(classifier / "weights/best.pt", "model.pt")
+    shutil.copytree(classifier.parent / "data/val", "new")
+    Path("new/broken.jpg").write_bytes(b"nothing")
+    assert cli("predict", "model.pt", "new", "new/*/0.png", "--output", "out.csv") == 1
+    assert cli("predict", "model.pt", "new/**/*.png", "--output", "out.jsonl", "--top-k", "2") == 0
+    found = [json.loads(line) for line in Path("out.jsonl").read_text().splitlines()]
+    assert (
+        np.mean([row["label"] == Path(row["path"]).parent.name for row in found])
+        == summary(classifier)["best"]["value"]
+    )
+    assert [row["label"] for row in read_csv("out.csv")] == [row["label"].replace("=", "'=") for row in found]
+
+    predictor, image = trainkit.load("model.pt"), Image.open(found[0]["path"])
+    for source in found[0]["path"], image, pil_to_tensor(image), to_tensor(image):
+        assert (predictor(source).label, predictor(source).confidence) == (
+            found[0]["label"],
+            pytest.approx(found[0]["confidence"], abs=1e-5),
+        )
+    assert len(predictor(torch.rand(3, 3, 20, 20))) == 3
+
+
+def test_predicted_masks_give_the_logged_score(segmenter):
+    val = segmenter.parent / "data/val"
+    cli("predict", segmenter, val / "images", "--output", "out", "--overlays")
+    truth, found = (
+        [np.array(Image.open(Path(folder, f"{n}.png"))) for n in range(3)] for folder in (val / "masks", "out")
+    )
+    assert [mask.shape for mask in found] == [mask.shape for mask in truth] and len(os.listdir("out/overlays")) == 3  # noqa: PTH208
+    score = jaccard_score(
+        *(np.concatenate([mask.ravel() for mask in masks]) for masks in (truth, found)), average="macro"
+    )
+    assert score == pytest.approx(summary(segmenter)["best"]["value"])
+
+
+def test_masks_overwrite_neither_each_other_nor_inputs(segmenter):
+    for name in "a/x.png", "b/x.png", "b/x.jpg", "b/y.png":
+        write_image(f"in/{name}", np.zeros((20, 20, 3)))
+    cli("predict", segmenter, "in", "--output", "out")
+    assert {str(path.relative_to("out")) for path in Path("out").rglob("*.png")} == {
+        "a/x.png",
+        "b/x.png.png",
+        "b/x.jpg.png",
+        "y.png",
+    }
+    with pytest.raises(UsageError, match="would overwrite an input"):
+        cli("predict", segmenter, "in/a", "--output", "in/a")
+
+
+@pytest.mark.parametrize("kind", ["classifier", "segmenter"])
+def test_onnx_gives_the_same_scores_at_other_sizes(kind, request):
+    runtime, run = pytest.importorskip("onnxruntime"), request.getfixturevalue(kind)
+    cli("export", run, "--format", "onnx", "--output", "model.onnx")
+    session, predictor = runtime.InferenceSession("model.onnx"), trainkit.load(run)
+    inputs = torch.randn(5, 3, *((16, 16) if kind == "classifier" else (70, 45)))
+    assert session.run(None, {"input": inputs.numpy()})[0] == pytest.approx(
+        predictor.model(inputs).detach().numpy(), abs=1e-3
+    )
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == predictor.classes
+
+
+def test_other_exports_carry_the_metadata(classifier):
+    cli("export", classifier, "--output", "model.pt2")
+    cli("export", classifier, "--output", "model.safetensors")
+    extra = {"classes": ""}
+    assert torch.export.load("model.pt2", extra_files=extra).module()(torch.zeros(7, 3, 16, 16)).shape == (7, 4)
+    with safe_open("model.safetensors", "pt") as file:
+        assert json.loads(file.metadata()["classes"]) == json.loads(extra["classes"]) == CLASSES
+        assert json.loads(file.metadata()["preprocessing"])["size"] == [16, 16]
+
+
+@pytest.mark.parametrize("kind", ["classifier", "segmenter"])
+def test_the_report_in_a_browser(kind, request):
+    browser = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not browser:
+        pytest.skip("needs Chromium")
+    Path("probe.html").write_text(
+        f'<iframe src="{(request.getfixturevalue(kind) / "report.html").as_uri()}" onload="const page = this.contentDocument; '
+        "document.body.textContent = 'RESULT' + JSON.stringify({"
+        "sections: [...page.querySelectorAll('section')].map(s => s.id), widths: [...page.images].map(i => i.naturalWidth), "
+        "scripts: page.scripts.length, text: page.body.innerText}) + 'RESULT'\"></iframe>"
+    )
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+    flags += " allow-file-access-from-files enable-logging=stderr user-data-dir=profile dump-dom" + " no-sandbox" * (
+        os.geteuid() == 0
+    )
+    offline = "--host-resolver-rules=MAP * ~NOTFOUND"
+    process = Process(
+        browser, *(f"--{flag}" for flag in flags.split()), offline, Path("probe.html").absolute().as_uri()
+    ).ends_with(0)
+    seen = json.loads(html.unescape(process.stdout.split("RESULT")[1]))
+    assert seen["sections"] == ["curves", "confusion", "per-class", "mistakes", "time", "config", "environment"]
+    assert seen["widths"] and all(seen["widths"]) and seen["scripts"] == 0 and "CONSOLE" not in process.stderr
+    assert kind == "segmenter" or all(name in seen["text"] for name in CLASSES)
+
+
+def test_reports_of_a_failed_run_and_of_a_thousand_classes():
+    with pytest.raises(trainkit.TrainingError):
+        train("optimizer.lr=1e30", "run.dir=failed")
+    cli("report", "failed")
+    assert "not finite" in Path("failed/report.html").read_text()
+    data = [
+        "data=custom",
+        "data.train._target_=tests.toys.points",
+        "+data.val._target_=tests.toys.points",
+        "data.num_classes=1000",
+    ]
+    page = (train(*data, "model=mlp", "trainer.steps=1") / "report.html").read_text()
+    assert 'class="heat"' in page and "The other 960 classes" in page and len(page) < 400_000
+
+
+def test_find_lr_suggests_a_rate_that_trains(capsys):
+    cli("find-lr", "model=mlp")
+    override = capsys.readouterr().out.split()[-1]
+    assert Image.open("find-lr.png").width > 500 and not Path("runs").exists()
+    assert summary(train("model=mlp", override, "trainer.epochs=3"))["best"]["value"] > 0.9
+
+
+def test_check_finds_what_is_wrong_with_the_data(capsys):
+    make_photos("data/train")
+    make_photos("data/val", count=2, seed=1)
+    shutil.copy("data/train/red/0.png", "data/val/blue/copy.png")
+    Path("data/train/red/empty.jpg").touch()
+    with pytest.raises(UsageError, match="Training would stop"):
+        cli("check", "data=folder", "data.root=data", "data.image_size=16")
+    output = " ".join(capsys.readouterr().out.split())
+    assert "blue 10 3" in output and "empty.jpg: the file is empty" in output and "Memory" in output
+    assert output.count("train/red/0.png (train) = val/blue/copy.png (val)") == 2
+    assert Path("check.png").exists() and not Path("runs").exists()
+
+
+def test_check_names_parameters_without_a_gradient(capsys):
+    cli(
+        "check",
+        "experiment=segment",
+        f"data.root={make_scans('scans')}",
+        "model.pretrained=false",
+        "model.name=resnet10t",
+        "task.aux=0",
+    )
+    assert "aux_head.weight, aux_head.bias" in capsys.readouterr().out
