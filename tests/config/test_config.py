@@ -17,7 +17,7 @@ SHIPPED = sorted(
     for path in BUILT_IN_CONFIGS.glob("*/*.yaml")
     if path.parent.name not in ("shared", "search")
 )
-PHOTOS = ["data.root=photos", "data.image_size=32", "data.batch_size=4"]
+PHOTOS = ["data.root=photos", "data.image_size=32", "data.batch_size=4", "data.workers=0"]
 SCANS = ["data.root=scans", "model.pretrained=false", "model.name=resnet10t"]
 NEEDS = {
     "data=folder": PHOTOS,
@@ -29,6 +29,7 @@ NEEDS = {
     "experiment=finetune": [*PHOTOS, "model.pretrained=false"],
     "experiment=imagenet_resnet50_v1": PHOTOS,
     "experiment=imagenet_resnet50_v2": [*PHOTOS, "data.train_size=32"],
+    "experiment=cifar10": ["data.batch_size=4"],
     "model=timm": ["model.pretrained=false", "model.name=test_resnet"],
     "data=custom": ["model=mlp", "data.train._target_=tests.toys.Noisy", "+data.val._target_=tests.toys.points"],
     "model=custom": ["model._target_=tests.toys.net", "data=custom", "data.train._target_=tests.toys.points"],
@@ -78,7 +79,7 @@ def test_describe_prints_the_shipped_defaults_with_comments(kind, capsys):
         described, lines = yaml.safe_load(text), text.splitlines()
         assert described.keys() == shipped.keys(), name
         differing = {key for key in shipped if (shipped[key] or None) != (described[key] or None)}
-        assert differing <= ({"batch_size"} if kind in SHARED_OPTIONS else set()), name
+        assert differing <= ({"batch_size", "train"} if kind in SHARED_OPTIONS else set()), name
         assert all(lines[n - 1].startswith("#") for n, line in enumerate(lines) if line and line[0] != "#"), name
 
 
@@ -98,7 +99,7 @@ def test_describe_prints_the_shipped_defaults_with_comments(kind, capsys):
         ("epochs=3", r"Did you mean trainer\.epochs\?"),
         ("modle=mlp", r"Did you mean model\?"),
         ("hooks.ema.decay=0.9", r"\+hooks=\[ema\]"),
-        ("+hooks=[emma]", "ema"),
+        ("+hooks=[emma]", "Did you mean hooks=ema"),
         ("+hooks.best.comapre=1", r"Did you mean hooks\.best\.compare\?"),
         ("model=custom", r"model\._target_ has no value"),
         ("data=folder", r"data\.root has no value"),

@@ -70,7 +70,7 @@ def test_the_oddities_decode():
     for number in range(2, 9):
         assert np.abs(found[f"Landscape_{number}.jpg"] - found["Landscape_1.jpg"]).mean() < 5
     assert (found["basn0g16.png"] == found["basi0g16.png"]).all() and 100 < found["basn0g16.png"].mean() < 180
-    assert np.abs(found["baseline_cmyk.jpg"] - found["baseline_rgb_interleaved.jpg"]).mean() < 8
+    assert np.abs(found["baseline_cmyk.jpg"] - found["progressive_huffman_cmyk.jpg"]).mean() < 1
 
 
 def test_evaluation_equals_torchvisions_preprocessing():

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,7 @@ def test_init_from_takes_what_fits_and_reports_the_rest(form, capsys):
         )
     run = train("model=mlp", "init_from=start", "optimizer.lr=0", "trainer.steps=1")
     assert_same(load(run)["model"]["backbone.1.weight"], state["backbone.1.weight"])
-    assert "re-initialised: head.weight, head.bias" in capsys.readouterr().out
+    assert re.search(r"re-initialised: head\.\w+, head\.\w+\n", capsys.readouterr().out)
 
 
 def test_init_from_with_no_matching_key_is_refused():

@@ -21,6 +21,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from trainkit.config import completing, messages
 from trainkit.config.job import Job
+from trainkit.config.overrides import parse
 from trainkit.config.source import UserSource
 from trainkit.foundations.errors import UsageError
 
@@ -50,6 +51,7 @@ class Application:
         self.hydra = Hydra("trainkit", ConfigLoaderImpl(search_path))
 
     def compose(self, overrides: Sequence[str], mode: RunMode = RunMode.RUN, name: str | None = None) -> DictConfig:
+        parse(overrides)  # names the one that is malformed
         with self.explaining(overrides, name):
             config = self.hydra.compose_config(name or self.config_name, list(overrides), mode)
         if "trainer" not in config or "run" not in config:
@@ -110,7 +112,7 @@ class Application:
         try:
             yield
         except (HydraException, OmegaConfBaseException) as error:
-            raise messages.explain(error, known_keys, self.config_dir) from None
+            raise messages.explain(error, known_keys, self.groups(), self.config_dir) from None
         except ValueError as error:  # from a malformed defaults list
             raise UsageError(f"Cannot compose the config: {error}") from None
 

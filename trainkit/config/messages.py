@@ -1,7 +1,7 @@
 """Hydra's and OmegaConf's errors, put in a few lines that name the key and the fix."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from hydra.errors import MissingConfigException
@@ -10,13 +10,16 @@ from omegaconf.errors import MissingMandatoryValue
 from trainkit.foundations.errors import UsageError, nearest, suggest
 
 
-def explain(error: Exception, known_keys: Callable[[], Iterable[str]], config_dir: Path | None) -> UsageError:
+Groups = Mapping[str, Iterable[str]]
+
+
+def explain(error: Exception, known_keys: Callable[[], Iterable[str]], groups: Groups, config_dir: Path | None) -> UsageError:
     for cause in error.__cause__, error.__context__:
         if isinstance(cause, UsageError):
             return cause
     text = str(error)
     if isinstance(error, MissingConfigException):
-        return UsageError(_missing_file(error, config_dir))
+        return UsageError(_missing_file(error, groups, config_dir))
     if isinstance(error, MissingMandatoryValue):
         return UsageError(f"{error.full_key} has no value. Add {error.full_key}=… to the command.")
     if match := re.match(r"Could not override '(.+?)'\.\nTo append", text):
@@ -34,14 +37,14 @@ def explain(error: Exception, known_keys: Callable[[], Iterable[str]], config_di
     return UsageError("\n".join(lines[:4]))
 
 
-def _missing_file(error: MissingConfigException, config_dir: Path | None) -> str:
+def _missing_file(error: MissingConfigException, groups: Groups, config_dir: Path | None) -> str:
     wanted = (error.missing_cfg_file or "").removesuffix(".yaml")
     group, _, name = wanted.rpartition("/")
     if config_dir and (other := config_dir / f"{wanted.removesuffix('.yml')}.yml").exists():
         return f"Hydra reads only .yaml files. Rename {other}."
     if not group:
         return f"There is no {name}.yaml in {config_dir or 'the built-in configs; give your folder with --config-dir'}."
-    return f"{group}={name}: there is no such {group} config. {suggest(name, error.options or (), prefix=f'{group}=')}"
+    return f"{group}={name}: there is no such {group} config. {suggest(name, error.options or groups.get(group, ()), prefix=f'{group}=')}"
 
 
 def _unknown_key(key: str, known: list[str]) -> str:

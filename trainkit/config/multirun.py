@@ -12,7 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from trainkit.config.application import Application, to_job
 from trainkit.config.job import Job
-from trainkit.config.overrides import literal, parse, quoted
+from trainkit.config.overrides import literal, quoted
 from trainkit.foundations.errors import UsageError, require_packages
 
 _PLUGINS = {
@@ -40,7 +40,6 @@ class Multirun:
         params = [f"{key}={value}" for key, value in (self._config.hydra.sweeper.get("params") or {}).items()]
         with self._app.explaining():
             parser = OverridesParser.create(self._app.hydra.config_loader)
-            parse(self._overrides)
             if self.is_grid:
                 points = BasicSweeper.split_arguments(parser.parse_overrides(params + self._overrides), None)[0]
             else:

@@ -1,0 +1,47 @@
+"""The row that times reading and augmenting JPEG files, on one core."""
+
+import time
+from functools import partial
+from itertools import islice
+
+import torch
+from torch.utils.data import DataLoader
+from torchvision import datasets, transforms
+
+from bench.clock import quietly
+from trainkit.data.feed import Feed
+from trainkit.data.files.folder import Folder
+from trainkit.data.order import Division
+from trainkit.foundations.group import Group
+
+SIZE, BATCH, BATCHES = 160, 32, 30
+
+
+def jpeg_folder(options):
+    def rate(batches):
+        with quietly(threads=1):
+            batches = iter(batches())
+            next(batches)
+            start = time.perf_counter()
+            count = sum(len(images) for images, _ in islice(batches, BATCHES))
+            if options.device == "cuda":
+                torch.cuda.synchronize()
+            return count / (time.perf_counter() - start)
+
+    def image_folder():
+        steps = [transforms.RandomResizedCrop(SIZE), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
+        steps.append(transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)))
+        loader = DataLoader(datasets.ImageFolder(options.photos, transforms.Compose(steps)), BATCH, shuffle=True)
+        return ((images.to(options.device), labels) for images, labels in loader)
+
+    def trainkit(cache):
+        data = Folder(root=options.photos, image_size=SIZE, crop_area=(0.08, 1), val_fraction=0, cache=cache).load()
+        data.batch_size = BATCH
+        feed = Feed(data, 0, torch.device(options.device), Group())
+        return (parts[0].batch for parts in feed.training(range(BATCHES + 1), Division()))
+
+    return "images a second", {
+        "ImageFolder": partial(rate, image_folder),
+        "trainkit": partial(rate, partial(trainkit, True)),
+        "trainkit, cache off": partial(rate, partial(trainkit, False)),
+    }

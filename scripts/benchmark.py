@@ -1,0 +1,64 @@
+"""Runs trainkit and its peers in turn on the same work, and prints medians, spread and ratios.
+
+scripts/install bench
+.venv/bin/python scripts/benchmark.py --fashion DIR --photos DIR [--device cuda] [ROW ...]
+"""
+
+import argparse
+import os
+import platform
+import statistics
+import tempfile
+from pathlib import Path
+
+import torch
+from bench import commands, loading, training
+
+ROWS = {
+    "loop": training.loop_cost,
+    "fashion": training.fashion,
+    "jpeg": loading.jpeg_folder,
+    "start": commands.start_up,
+    "ddp": commands.two_processes,
+    "checkpoint": training.checkpoint_stall,
+    "scale": commands.ten_times,
+    "sweep": commands.sweep,
+}
+
+
+def measure(name, options):
+    """A row gives its unit and its contenders, of which the first is the reference."""
+    unit, contenders = ROWS[name](options)
+    results = {contender: [] for contender in contenders}
+    for _ in range(options.rounds):  # in turn, so that a busy moment on the machine hits all alike
+        for contender, run in contenders.items():
+            results[contender].append(run())
+    print(f"\n{name}: {unit}\n{'':34}{'median':>10}{'lowest':>10}{'highest':>10}{'ratio':>8}")
+    reference = next(iter(results.values()))
+    for contender, values in results.items():
+        ratio = statistics.median(value / other for value, other in zip(values, reference, strict=True))
+        figures = "".join(f"{figure:>10.5g}" for figure in (statistics.median(values), min(values), max(values)))
+        print(f"{contender:34}{figures}{ratio:>8.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)} (default: all)")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--fashion", type=os.path.abspath, default="datasets", help="Fashion-MNIST's data.root")
+    parser.add_argument("--photos", type=os.path.abspath, help="JPEG files in class folders")
+    parser.add_argument("--peers", default="lightning,ignite,accelerate,mmengine", help="comma-separated; may be empty")
+    options = parser.parse_args()
+    if unknown := set(options.rows) - set(ROWS):
+        parser.error(f"no such row: {', '.join(unknown)}")
+    if not options.photos and "jpeg" in (options.rows or ROWS):
+        parser.error("the jpeg row needs --photos")
+    device = torch.cuda.get_device_name() if options.device == "cuda" else options.device
+    print(f"{device}, {os.cpu_count()} cores, {platform.machine()}, torch {torch.__version__}")
+    print("A ratio is the median, over the rounds, of a contender's figure divided by the first contender's.")
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        os.environ["TRAINKIT_CACHE"] = str(Path(scratch, "cache"))
+        for row in options.rows or ROWS:
+            measure(row, options)
