@@ -21,7 +21,10 @@ peers.{peer}(model, optimizer, batches, {device!r})
 
 
 def start(*command):
-    own = {"PYTHONPATH": str(Path(__file__).parent.parent), "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+    own = {
+        "PYTHONPATH": str(Path(__file__).parent.parent),
+        "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
+    }
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True, env=os.environ | own)
 
 
@@ -53,7 +56,9 @@ def start_up(options):
 
     contenders = {"bare torch script": script("bare")}
     contenders["trainkit"] = partial(run, *TRAINKIT, "model=mlp", "trainer.steps=2", f"trainer.device={options.device}")
-    return "seconds to the first step", contenders | {peer: script(peer) for peer in ["lightning"] if peer in options.peers}
+    return "seconds to the first step", contenders | {
+        peer: script(peer) for peer in ["lightning"] if peer in options.peers
+    }
 
 
 def two_processes(options):
@@ -77,7 +82,9 @@ print(model.seconds_a_step() * 1e6, metrics["memory/peak_mb"])
 
     def run(*sizes):
         pace, memory = map(float, output_of(sys.executable, "-c", script, *map(str, sizes), options.device).split())
-        print(f"  {sizes[0]:,} samples ({sizes[0] * 264 / 1e6:.0f} MB), {sizes[1]:,} steps: {memory:.0f} MB at the peak")
+        print(
+            f"  {sizes[0]:,} samples ({sizes[0] * 264 / 1e6:.0f} MB), {sizes[1]:,} steps: {memory:.0f} MB at the peak"
+        )
         return pace
 
     return "µs a step", {

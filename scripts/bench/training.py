@@ -99,7 +99,10 @@ def fashion_model(steps, device, tuned=True):
 def fashion(options):
     steps = FASHION_STEPS if options.device == "cpu" else 400
     data = benchmarks.fashion_mnist(options.fashion)
-    images, labels = (array[: steps * FASHION_BATCH] for array in archives.read_idx_set("FashionMNIST", Path(options.fashion), []).train)
+    images, labels = (
+        array[: steps * FASHION_BATCH]
+        for array in archives.read_idx_set("FashionMNIST", Path(options.fashion), []).train
+    )
     resident = torch.tensor(images, device=options.device), torch.tensor(labels, device=options.device).long()
     on_gpu = options.device != "cpu"
 
@@ -110,7 +113,9 @@ def fashion(options):
         return FASHION_BATCH / model.seconds_a_step()
 
     def loader():
-        return DataLoader(PerSample(images, labels), FASHION_BATCH, shuffle=True, num_workers=8 * on_gpu, pin_memory=on_gpu)
+        return DataLoader(
+            PerSample(images, labels), FASHION_BATCH, shuffle=True, num_workers=8 * on_gpu, pin_memory=on_gpu
+        )
 
     contenders = {
         "hand loop, no data work": partial(run, peers.bare, lambda: [next(batched_by_hand(*resident))] * steps),

@@ -49,6 +49,10 @@ def test_completion(line, offered, monkeypatch, capsys):
     assert capsys.readouterr().out.split() == [offered]
 
 
+def test_output_survives_an_ascii_terminal():
+    assert "caf\\xe9" in command("train", "run.name=café", "--cfg", "job", env={"PYTHONIOENCODING": "ascii"}).stdout
+
+
 def test_a_mistake_exits_2_without_a_traceback():
     process = command("train", "optimizer.lrr=1", status=2)
     assert process.output.startswith("Error: Unknown key") and len(process.output.splitlines()) == 1

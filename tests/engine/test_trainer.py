@@ -114,7 +114,8 @@ def test_events_come_in_the_documented_order():
         trainer.on(event, lambda trainer, event=event: seen.append((event, trainer.step)))
     trainer.fit()
     before = "setup before_train before_epoch before_step after_backward optimizer_step"
-    after = "after_step after_epoch before_eval after_eval_step after_eval on_log before_finish after_checkpoint after_train close"
+    after = "after_step after_epoch before_eval after_eval_step after_eval on_log"
+    after += " before_finish after_checkpoint after_train close"
     assert seen == [(event, 0) for event in before.split()] + [(event, 1) for event in after.split()]
 
 

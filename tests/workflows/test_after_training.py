@@ -177,13 +177,14 @@ def test_the_report_in_a_browser(kind, request):
     browser = shutil.which("chromium") or shutil.which("chromium-browser")
     if not browser:
         pytest.skip("needs Chromium")
-    Path("probe.html").write_text(
-        f'<iframe src="{(request.getfixturevalue(kind) / "report.html").as_uri()}" onload="const page = this.contentDocument; '
-        "document.body.textContent = 'RESULT' + JSON.stringify({"
-        "sections: [...page.querySelectorAll('section')].map(s => s.id), widths: [...page.images].map(i => i.naturalWidth), "
-        "scripts: page.scripts.length, text: page.body.innerText}) + 'RESULT'\"></iframe>"
-    )
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+    probe = """const page = this.contentDocument; document.body.textContent = 'RESULT' + JSON.stringify({
+        sections: [...page.querySelectorAll('section')].map(section => section.id),
+        widths: [...page.images].map(image => image.naturalWidth),
+        scripts: page.scripts.length, text: page.body.innerText}) + 'RESULT'"""
+    report = request.getfixturevalue(kind) / "report.html"
+    Path("probe.html").write_text(f'<iframe src="{report.as_uri()}" onload="{probe}"></iframe>')
+    flags = "headless disable-gpu disable-quic no-first-run disable-sync"
+    flags += " disable-background-networking disable-component-update"
     flags += " allow-file-access-from-files enable-logging=stderr user-data-dir=profile dump-dom" + " no-sandbox" * (
         os.geteuid() == 0
     )

@@ -1,1 +1,1 @@
-"""One module for each command. Each has `add_arguments` and `run`, and imports torch late."""
+"""One module for each command. Each has `EXAMPLES`, `add_arguments` and `run`, and imports torch late."""

@@ -1,11 +1,13 @@
-"""examples:
-trainkit check experiment=finetune data.root=~/photos
-"""
+"""`trainkit check`."""
 
 from argparse import ArgumentParser, Namespace
 
 from trainkit.cli import options
 from trainkit.foundations.lazy import importing_quickly
+
+EXAMPLES = """\
+trainkit check experiment=finetune data.root=~/photos
+"""
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -1,7 +1,4 @@
-"""examples:
-trainkit compare runs/
-trainkit compare runs/a runs/b --metric test/accuracy --output comparison.html
-"""
+"""`trainkit compare`."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -11,6 +8,11 @@ from trainkit.foundations.errors import UsageError
 from trainkit.runs.ranking import Ranking
 from trainkit.workflows.compare import show
 from trainkit.workflows.report.sweep_page import write_comparison
+
+EXAMPLES = """\
+trainkit compare runs/
+trainkit compare runs/a runs/b --metric test/accuracy --output comparison.html
+"""
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -1,12 +1,14 @@
-"""examples:
-trainkit describe optimizer sgd
-trainkit describe model my_project.Net
-"""
+"""`trainkit describe`."""
 
 from argparse import ArgumentParser, Namespace
 
 from trainkit.cli.list import add_imports, kind_named
 from trainkit.foundations import registry
+
+EXAMPLES = """\
+trainkit describe optimizer sgd
+trainkit describe model my_project.Net
+"""
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -1,14 +1,16 @@
-"""examples:
-trainkit eval runs/finetune
-trainkit eval runs/finetune --split test --flip --save results.csv
-trainkit eval best.pt data.root=~/other_photos --json
-"""
+"""`trainkit eval`."""
 
 from argparse import ArgumentParser, Namespace
 
 from trainkit.cli import options
 from trainkit.foundations import files, process
 from trainkit.foundations.lazy import importing_quickly
+
+EXAMPLES = """\
+trainkit eval runs/finetune
+trainkit eval runs/finetune --split test --flip --save results.csv
+trainkit eval best.pt data.root=~/other_photos --json
+"""
 
 
 def add_arguments(parser: ArgumentParser) -> None:

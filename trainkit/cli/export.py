@@ -1,7 +1,4 @@
-"""examples:
-trainkit export runs/finetune --format onnx --output model.onnx
-trainkit export best.pt --format safetensors --output model.safetensors
-"""
+"""`trainkit export`."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -10,6 +7,11 @@ from trainkit.foundations.errors import UsageError
 from trainkit.foundations.lazy import importing_quickly
 
 _FORMATS = ("onnx", "pt2", "safetensors")
+
+EXAMPLES = """\
+trainkit export runs/finetune --format onnx --output model.onnx
+trainkit export best.pt --format safetensors --output model.safetensors
+"""
 
 
 def shape(text: str) -> list[int]:

@@ -1,11 +1,13 @@
-"""examples:
-trainkit find-lr data=fashion_mnist optimizer=adamw
-"""
+"""`trainkit find-lr`."""
 
 from argparse import ArgumentParser, Namespace
 
 from trainkit.cli import options
 from trainkit.foundations.lazy import importing_quickly
+
+EXAMPLES = """\
+trainkit find-lr data=fashion_mnist optimizer=adamw
+"""
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -1,12 +1,14 @@
-"""examples:
-trainkit list
-trainkit list optimizer
-trainkit list model --import my_project
-"""
+"""`trainkit list`."""
 
 from argparse import ArgumentParser, Namespace
 
 from trainkit.foundations import registry, terminal
+
+EXAMPLES = """\
+trainkit list
+trainkit list optimizer
+trainkit list model --import my_project
+"""
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import os
 import sys
+import textwrap
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -50,7 +51,7 @@ def dispatch(arguments: Sequence[str]) -> int | None:
     parser = _Parser(
         prog=f"trainkit {name}",
         description=COMMANDS[name],
-        epilog=command.__doc__,
+        epilog="examples:\n" + textwrap.indent(command.EXAMPLES, "  "),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )

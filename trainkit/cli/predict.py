@@ -1,12 +1,14 @@
-"""examples:
-trainkit predict runs/finetune photo.jpg more_photos/ 'archive/**/*.png' --output labels.csv
-trainkit predict runs/segment scans/ --output masks/ --overlays
-"""
+"""`trainkit predict`."""
 
 from argparse import ArgumentParser, Namespace
 
 from trainkit.cli import options
 from trainkit.foundations.lazy import importing_quickly
+
+EXAMPLES = """\
+trainkit predict runs/finetune photo.jpg more_photos/ 'archive/**/*.png' --output labels.csv
+trainkit predict runs/segment scans/ --output masks/ --overlays
+"""
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -1,6 +1,4 @@
-"""examples:
-trainkit report runs/finetune
-"""
+"""`trainkit report`."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -11,6 +9,10 @@ from trainkit.runs.ranking import Ranking
 from trainkit.runs.sweep_folder import SweepFolder
 from trainkit.workflows.report.run_page import write_report
 from trainkit.workflows.report.sweep_page import write_comparison
+
+EXAMPLES = """\
+trainkit report runs/finetune
+"""
 
 
 def add_arguments(parser: ArgumentParser) -> None:

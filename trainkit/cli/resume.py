@@ -1,14 +1,16 @@
-"""examples:
-trainkit resume runs/digits-cnn
-trainkit resume runs/digits-cnn trainer.epochs=40 optimizer.lr=0.01
-trainkit resume runs/digits-cnn optimizer=adamw --accept optimizer
-"""
+"""`trainkit resume`."""
 
 from argparse import ArgumentParser, Namespace
 
 from trainkit.cli import options
 from trainkit.config.application import Application
 from trainkit.workflows.resume import resume
+
+EXAMPLES = """\
+trainkit resume runs/digits-cnn
+trainkit resume runs/digits-cnn trainer.epochs=40 optimizer.lr=0.01
+trainkit resume runs/digits-cnn optimizer=adamw --accept optimizer
+"""
 
 
 def add_arguments(parser: ArgumentParser) -> None:

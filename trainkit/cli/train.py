@@ -1,9 +1,4 @@
-"""examples:
-trainkit train data=fashion_mnist trainer.epochs=4
-trainkit train run.dir=runs/mine +hooks=[ema,early_stop]     (again, to continue it)
-trainkit train -m optimizer.lr=0.01,0.1 seed=0,1,2
-torchrun --nproc-per-node 2 -m trainkit train
-"""
+"""`trainkit train`."""
 
 import dataclasses
 import sys
@@ -14,6 +9,13 @@ from trainkit.cli.help import config_groups
 from trainkit.config.application import Application
 from trainkit.config.multirun import Multirun, asks_for_multirun
 from trainkit.config.overrides import normalise
+
+EXAMPLES = """\
+trainkit train data=fashion_mnist trainer.epochs=4
+trainkit train run.dir=runs/mine +hooks=[ema,early_stop]     (again, to continue it)
+trainkit train -m optimizer.lr=0.01,0.1 seed=0,1,2
+torchrun --nproc-per-node 2 -m trainkit train
+"""
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -9,11 +9,12 @@ from omegaconf.errors import MissingMandatoryValue
 
 from trainkit.foundations.errors import UsageError, nearest, suggest
 
-
 Groups = Mapping[str, Iterable[str]]
 
 
-def explain(error: Exception, known_keys: Callable[[], Iterable[str]], groups: Groups, config_dir: Path | None) -> UsageError:
+def explain(
+    error: Exception, known_keys: Callable[[], Iterable[str]], groups: Groups, config_dir: Path | None
+) -> UsageError:
     for cause in error.__cause__, error.__context__:
         if isinstance(cause, UsageError):
             return cause
@@ -44,7 +45,8 @@ def _missing_file(error: MissingConfigException, groups: Groups, config_dir: Pat
         return f"Hydra reads only .yaml files. Rename {other}."
     if not group:
         return f"There is no {name}.yaml in {config_dir or 'the built-in configs; give your folder with --config-dir'}."
-    return f"{group}={name}: there is no such {group} config. {suggest(name, error.options or groups.get(group, ()), prefix=f'{group}=')}"
+    advice = suggest(name, error.options or groups.get(group, ()), prefix=f"{group}=")
+    return f"{group}={name}: there is no such {group} config. {advice}"
 
 
 def _unknown_key(key: str, known: list[str]) -> str:

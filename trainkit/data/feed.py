@@ -13,6 +13,7 @@ from trainkit.data.order import Division, Order, permutation
 from trainkit.data.split import Indices, Part, Request, Split
 from trainkit.data.stream import Stream, StreamSteps
 from trainkit.data.workers import Workers
+from trainkit.foundations import terminal
 from trainkit.foundations.errors import TrainkitError, UsageError
 from trainkit.foundations.group import Group
 from trainkit.foundations.nested import tensors_in, to_device
@@ -101,6 +102,8 @@ class Feed:
                 f"This run reads a stream, so it must resume with {ranks} process(es) and data.workers={workers}."
             )
         self._stream_states = dict(state["readers"][self._group.rank])
+        if not self._data.train.has_state:
+            terminal.say("The stream has no state_dict, so its current pass is read again up to where it was.")
 
     def close(self) -> None:
         while self._workers:

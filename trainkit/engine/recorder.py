@@ -1,6 +1,7 @@
 """A trainer's use of its run folder. Rank 0 writes; the other ranks only read checkpoints."""
 
 import dataclasses
+import itertools
 import shutil
 import time
 import traceback
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 _SUMMARY_EVERY_SECONDS = 5
 _SHARED_STORAGE_PATIENCE_SECONDS = 10
+_unnamed_runs = itertools.count()  # a restarted script meets its runs in the same order
 
 
 class Recorder:
@@ -43,6 +45,10 @@ class Recorder:
 
     def reopen(self) -> dict[str, Any] | None:
         """Lock the folder if it holds a run, and return its newest whole checkpoint. Collective."""
+        if self.folder is None:
+            self._memo = f"run_dir/{next(_unnamed_runs)}"
+            earlier = self._group.on_main(lambda: self._group.recall(self._memo))
+            self.folder = RunFolder(Path(earlier)) if earlier else None
         self._is_new = not self._group.on_main(self._holds_a_run)
         if self._is_new:
             return None
@@ -162,9 +168,11 @@ class Recorder:
     def _claim(self) -> str:
         base = self._trainer.origin.default_dir.absolute()
         try:
-            return self._group.remembered("run_dir", lambda: str(RunFolder.numbered(base).path))
+            path = str(RunFolder.numbered(base).path)
         except OSError as error:
             raise UsageError(f"run.root: cannot make a folder in {base.parent}: {error.strerror}.") from None
+        self._group.remember(self._memo, path)
+        return path
 
     def _open(self) -> None:
         assert self.folder is not None

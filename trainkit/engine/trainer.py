@@ -22,7 +22,7 @@ from trainkit.engine.progress import Progress
 from trainkit.engine.recorder import Recorder
 from trainkit.engine.scalars import Scalars
 from trainkit.foundations import group, process, terminal
-from trainkit.foundations.errors import Interrupted, UsageError
+from trainkit.foundations.errors import Interrupted, PeerFailed, UsageError
 from trainkit.foundations.seeds import globals_preserved
 from trainkit.metrics.base import Record
 from trainkit.optim.groups import OptimizerRecipe, named_parameters
@@ -124,7 +124,7 @@ class Trainer:
                 raise
             except Exception as error:
                 first = self.group.first_failure(error)
-                self.recorder.record_failure(first, is_origin=first is error)
+                self.recorder.record_failure(first, is_origin=not isinstance(first, PeerFailed))
                 if first is error:
                     raise
                 raise first from None

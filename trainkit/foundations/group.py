@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import re
 import threading
 import time
 import uuid
@@ -14,7 +15,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from trainkit.foundations import process
-from trainkit.foundations.errors import PeerFailed, TrainkitError
+from trainkit.foundations.errors import PeerFailed, TrainingError, TrainkitError
 
 T = TypeVar("T")
 _FAILURE_GRACE_SECONDS = 5
@@ -41,12 +42,14 @@ class Group:
     def copy_from_main(self, tensors: Iterable[Tensor]) -> None:
         """Overwrite the tensors with rank 0's. Collective."""
 
-    def remembered(self, key: str, make: Callable[[], str]) -> str:
-        """`make()`, or what it gave before torchrun restarted the ranks. For rank 0 alone."""
-        return make()
+    def remember(self, key: str, value: str) -> None:
+        """Keep a value for the ranks that torchrun starts after a failure."""
+
+    def recall(self, key: str) -> str | None:
+        return None
 
     def first_failure(self, error: BaseException) -> BaseException:
-        """Tell the other ranks about `error`. Returns it, or `PeerFailed` if one of them was first."""
+        """Tell the other ranks about `error`. Returns what to raise: `PeerFailed` if one of them was first."""
         return error
 
     def on_main(self, work: Callable[[], T]) -> T:
@@ -113,16 +116,19 @@ class _TorchGroup(Group):
             if self.rank != 0:
                 tensor.detach().copy_(received)
 
-    def remembered(self, key: str, make: Callable[[], str]) -> str:
+    def remember(self, key: str, value: str) -> None:
+        self._lasting.set(f"trainkit/remembered/{key}", os.fsencode(value))
+
+    def recall(self, key: str) -> str | None:
         key = f"trainkit/remembered/{key}"
-        if not self._lasting.check([key]):
-            self._lasting.set(key, make().encode(errors="surrogateescape"))
-        return self._lasting.get(key).decode(errors="surrogateescape")
+        return os.fsdecode(self._lasting.get(key)) if self._lasting.check([key]) else None
 
     def first_failure(self, error: BaseException) -> BaseException:
         if self._attempt is None:
             return error
         self._has_failed = True
+        if isinstance(error, RuntimeError) and re.search("Connection (closed|reset) by peer|Broken pipe", str(error)):
+            error = TrainingError(f"Rank {self.rank} lost contact with another rank, which was probably killed.")
         reason = f"{type(error).__name__}: {error}".splitlines()[0][:300]
         mine = f"{self.rank}|{getattr(error, 'exit_status', 1)}|{reason}".encode(errors="replace")
         with suppress(dist.DistError):

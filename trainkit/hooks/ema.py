@@ -1,4 +1,5 @@
 import copy
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import torch
@@ -9,6 +10,8 @@ from trainkit.engine.trainer import Trainer
 from trainkit.foundations.arguments import BelowOne
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.intervals import Every, Interval
+
+Slot = tuple[nn.Module, str]
 
 
 class EMA(Hook):
@@ -40,21 +43,23 @@ class EMA(Hook):
     def before_train(self, trainer: Trainer) -> None:
         if self.updates == 0:  # also when it is added to a run on resume
             self.model.load_state_dict(trainer.model.state_dict())
-        # Averaging an infinite value, as attention masks hold, would give NaN.
-        floats = (name for name, b in self.model.named_buffers() if b.is_floating_point() and b.isfinite().all())
-        self._averaged = {name for name, _ in self.model.named_parameters()}
-        self._averaged |= set(floats) if self._buffers == "average" else set()
+        self._averaged: list[tuple[Slot, Slot]] = []
+        self._copied: list[tuple[Slot, Slot]] = []
+        for own, live in zip(_slots(self.model), _slots(trainer.model), strict=True):
+            tensor = _read(own)
+            wanted = isinstance(tensor, nn.Parameter) or self._buffers == "average"
+            # Averaging an infinite value, as attention masks hold, would give NaN.
+            averages = wanted and tensor.is_floating_point() and bool(tensor.isfinite().all())
+            (self._averaged if averages else self._copied).append((own, live))
 
     @torch.no_grad()
     def after_step(self, trainer: Trainer) -> None:
         if trainer.skipped or trainer.step % self._steps:
             return
         decay = min(self._decay, (1 + self.updates) / (10 + self.updates)) if self._warmup else self._decay
-        own, live = _tensors(self.model), _tensors(trainer.model)
-        averaged = [name for name in own if name in self._averaged and own[name].is_floating_point()]
-        torch._foreach_lerp_([own[name] for name in averaged], [live[name] for name in averaged], 1 - decay)
-        for name in own.keys() - averaged:
-            own[name].copy_(live[name])
+        torch._foreach_lerp_(*_sides(self._averaged), 1 - decay)
+        if self._copied:
+            torch._foreach_copy_(*_sides(self._copied))
         self.updates += 1
 
     def state_dict(self) -> dict[str, Any]:
@@ -65,5 +70,16 @@ class EMA(Hook):
         self.updates = state["updates"]
 
 
-def _tensors(model: nn.Module) -> dict[str, Tensor]:
-    return dict([*model.named_parameters(), *model.named_buffers()])
+def _slots(model: nn.Module) -> Iterator[Slot]:
+    """Where each tensor is held, since a model may replace its buffers. A tied one is listed once."""
+    for name, _tensor in (*model.named_parameters(), *model.named_buffers()):
+        owner, _, attribute = name.rpartition(".")
+        yield model.get_submodule(owner), attribute
+
+
+def _read(slot: Slot) -> Tensor:
+    return getattr(*slot)
+
+
+def _sides(pairs: list[tuple[Slot, Slot]]) -> tuple[list[Tensor], list[Tensor]]:
+    return [_read(own) for own, _ in pairs], [_read(live) for _, live in pairs]

@@ -82,12 +82,10 @@ def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str
     return {key: (old.get(key, _Absent()), new.get(key, _Absent())) for key in keys}
 
 
-def experiment_key(config: Mapping[str, Any]) -> str:
-    """The same for configs that differ only in where and on what they run."""
-    settings = {
-        key: value for key, value in flatten(config).items() if value is not None and not _under(key, _MACHINERY)
-    }
-    return files.to_json(sorted(settings.items()))
+def experiment_key(config: Mapping[str, Any], swept: Keys = ()) -> str:
+    """The same for configs that differ only in where and on what they run, unless that is being swept."""
+    counted = ((k, v) for k, v in flatten(config).items() if v is not None and (k in swept or not _under(k, _MACHINERY)))
+    return files.to_json(sorted(counted))
 
 
 def is_same_experiment(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:

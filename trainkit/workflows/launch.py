@@ -1,5 +1,6 @@
 """`trainer.processes=N`: starts torchrun's launcher, and is the module that its ranks run."""
 
+import io
 import logging
 import os
 import pickle
@@ -78,6 +79,9 @@ def _run_rank(order: Path, threads: str, launcher: str) -> None:
 
 def prepare_process() -> None:
     """For a process that trainkit owns, before it imports torch."""
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):  # a name that the terminal's encoding lacks must not end a run
+            stream.reconfigure(errors="backslashreplace")
     terminal.show_python_logging()
     if process.is_launched():
         # Otherwise each rank warns, from C++, that DDP found no unused parameter.

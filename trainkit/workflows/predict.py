@@ -128,21 +128,29 @@ class _MaskNames:
     """`<stem>.png`. Inputs that share a stem keep their folders, and if need be their extensions."""
 
     def __init__(self, paths: PackedStrings, options: PredictOptions) -> None:
-        sources = [Path(os.path.abspath(paths[index])) for index in range(len(paths))]  # noqa: PTH100 (no link is followed)
-        self._common = Path(os.path.commonpath([source.parent for source in sources]))
-        self._shared_stems = _repeated(source.stem.casefold() for source in sources)
-        self._shared_places = _repeated(str(source.with_suffix("")).casefold() for source in sources)
-        inputs = {source.resolve() for source in sources}
-        for source in sources:
-            if (options.output / self.of(str(source))).resolve() in inputs:
+        def sources() -> Iterator[Path]:
+            return (_absolute(paths[index]) for index in range(len(paths)))
+
+        self._common = Path(os.path.commonpath(list({source.parent for source in sources()})))
+        self._shared_stems = _repeated(source.stem.casefold() for source in sources())
+        sharing = (source for source in sources() if source.stem.casefold() in self._shared_stems)
+        self._shared_places = _repeated(str(source.with_suffix("")).casefold() for source in sharing)
+        output = options.output.resolve()
+        at_risk = {real for source in sources() if (real := source.resolve()).is_relative_to(output)}
+        for source in sources() if at_risk else ():
+            if output / self.of(str(source)) in at_risk:
                 raise UsageError(f"--output: the mask of {source.name} would overwrite an input. Name another folder.")
 
     def of(self, path: str) -> Path:
-        source = Path(os.path.abspath(path))  # noqa: PTH100
+        source = _absolute(path)
         if source.stem.casefold() not in self._shared_stems:
             return Path(f"{source.stem}.png")
         name = source.name if str(source.with_suffix("")).casefold() in self._shared_places else source.stem
         return source.relative_to(self._common).with_name(f"{name}.png")
+
+
+def _absolute(path: str) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its own name)
 
 
 def _repeated(names: Iterable[str]) -> set[str]:

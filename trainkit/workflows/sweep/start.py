@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import itertools
 import shlex
 import signal
 from collections.abc import Callable, Mapping, Sequence
@@ -111,21 +112,16 @@ def _open(stack: ExitStack, jobs: list[Job], constant: set[str], flags: Sequence
 
 def _name(folder: SweepFolder | None, jobs: list[Job], constant: set[str]) -> dict[str, Job]:
     """A trial keeps the folder that its config already has, wherever it now comes in the grid."""
-    known = {
-        continuation.experiment_key(trial["config"]): name
-        for name, trial in (folder.trials() if folder else {}).items()
-    }
-    number = max((int(name.partition("_")[0]) + 1 for name in known.values()), default=0)
-    named: dict[str, Job] = {}
-    for job in jobs:
-        key = continuation.experiment_key(job.config)
-        swept = [override for override in job.overrides if override not in constant]
+    swept = [[override for override in job.overrides if override not in constant] for job in jobs]
+    keys = tuple({override.lstrip("+").partition("=")[0] for overrides in swept for override in overrides})
+    recorded = folder.trials() if folder else {}
+    known = {continuation.experiment_key(trial["config"], keys): name for name, trial in recorded.items()}
+    numbers = itertools.count(max((int(name.partition("_")[0]) + 1 for name in recorded), default=0))
+    named = {}
+    for job, overrides in zip(jobs, swept, strict=True):
+        key = continuation.experiment_key(job.config, keys)
         if key not in known:
-            known[key], number = trial_name(number, swept), number + 1
-        if known[key] in named and named[known[key]].config != job.config:
-            raise UsageError(
-                f"Trials that differ only in {' '.join(swept)} are the same experiment. Run them one by one."
-            )
+            known[key] = trial_name(next(numbers), overrides)
         named[known[key]] = job
     return named
 

@@ -43,4 +43,6 @@ def remembered(make: Callable[[], str]) -> str:
         return make()
     from trainkit.foundations import group
 
-    return group.join().remembered("sweep_dir", make)
+    path = group.join().recall("sweep_dir") or make()
+    group.join().remember("sweep_dir", path)
+    return path
