@@ -30,7 +30,8 @@ def measure(name, options):
     """A row gives its unit and its contenders, of which the first is the reference."""
     unit, contenders = ROWS[name](options)
     results = {contender: [] for contender in contenders}
-    for _ in range(options.rounds):  # in turn, so that a busy moment on the machine hits all alike
+    # In turn, so that a busy moment on the machine hits all alike. The short row needs more rounds.
+    for _ in range(options.rounds * (8 if name == "loop" else 1)):
         for contender, run in contenders.items():
             results[contender].append(run())
     print(f"\n{name}: {unit}\n{'':34}{'median':>10}{'lowest':>10}{'highest':>10}{'ratio':>8}")

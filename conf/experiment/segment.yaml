@@ -8,7 +8,7 @@ defaults:
   - override /schedule: poly
 
 trainer:
-  epochs: 40
+  epochs: 24
   precision: auto
 data:
   color_jitter: 0.3

@@ -20,7 +20,7 @@ from trainkit.data.split import Split
 from trainkit.hooks import EMA
 from trainkit.models.cnn import CNN
 
-LOOP_STEPS, FASHION_STEPS, FASHION_BATCH = 2000, 50, 128
+LOOP_STEPS, FASHION_STEPS, FASHION_BATCH = 510, 50, 128
 
 
 def chosen_peers(options):

@@ -1,7 +1,7 @@
 """Delivers batches to one rank's device."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,7 @@ class Feed:
         self.order = Order(data, seed) if isinstance(data.train, Split) else None
         self._workers: dict[object, Workers] = {}
         self._stream_states: dict[int, Any] = {}
+        self._on_cpu = device.type == "cpu"
         self._copies = torch.cuda.Stream(device) if device.type == "cuda" else None
         for split in data.splits().values():
             if isinstance(split, Split) and data.workers == 0:
@@ -44,7 +45,7 @@ class Feed:
                 size = len(batch.indices)
                 if size not in spans:
                     spans[size] = division.spans(size)
-                yield [batch.cut(span) for span in spans[size]]
+                yield [batch] if spans[size] == [slice(0, size)] else [batch.cut(span) for span in spans[size]]
 
         yield from self._read(self._data.train, requests, workers_key=("train", steps))
 
@@ -152,23 +153,25 @@ class Feed:
     def _read(
         self, split: Split, requests: Callable[[], Iterator[list[Request]]], workers_key: object
     ) -> Iterator[list[Part]]:
-        reader = _Reader(split)
-        results: Iterable[Any] = map(reader.__getitem__, requests())
-        if self._data.workers and workers_key is not None:
-            if workers_key not in self._workers:
-                self._workers[workers_key] = Workers(reader, _Again(requests), self._data.workers, bool(self._copies))
-            results = self._workers[workers_key]
-        for result in results:
+        if not self._data.workers or workers_key is None:
+            for step in requests():
+                yield [self._deliver(split, request, split.read(request)) for request in step]
+            return
+        if workers_key not in self._workers:
+            self._workers[workers_key] = Workers(
+                _Reader(split), _Again(requests), self._data.workers, bool(self._copies)
+            )
+        for result in self._workers[workers_key]:
             if isinstance(result, TrainkitError):
                 raise result
             yield [self._deliver(split, request, batch) for request, batch in result]
 
     def _deliver(self, split: Split, request: Request, batch: Any) -> Part:
-        return Part(split.finish(self._upload(batch), request), request.indices)
+        return Part(split.finish(batch if self._on_cpu else self._upload(batch), request), request.indices)
 
     def _upload(self, batch: Any) -> Any:
         if self._copies is None:
-            return batch if self._device.type == "cpu" else to_device(batch, self._device)
+            return to_device(batch, self._device)
         # The host runs ahead of the GPU, so a copy on its own stream overlaps the previous step.
         with torch.cuda.stream(self._copies):
             batch = to_device(batch, self._device)

@@ -45,11 +45,11 @@ class Loop:
             if progress.step_is_open:
                 self._close_step()
             while not trainer.is_ending:
-                if trainer.step % trainer.steps_per_epoch == 0:
-                    trainer.epoch = trainer.step // trainer.steps_per_epoch + 1
+                if progress.step % trainer.steps_per_epoch == 0:
+                    trainer.epoch = progress.step // trainer.steps_per_epoch + 1
                     self._emit_seeded("before_epoch")
                 self._take_step(batches)
-                if trainer.step % trainer.steps_per_epoch == 0:
+                if progress.step % trainer.steps_per_epoch == 0:
                     trainer.emit("after_epoch")
                 self._close_step()
             self._finish()
@@ -75,7 +75,8 @@ class Loop:
         trainer.scalars.unread.append(result)
         if result.outcome == "failed" or len(trainer.scalars.unread) >= _MOST_UNREAD_STEPS:
             self.logbook.read_steps()
-        faults.count_skip(result, trainer)
+        if trainer.skipped or progress.faults_in_a_row:
+            faults.count_skip(result, trainer)
         trainer.emit("after_step")
         self.logbook.count_step(result.batch_size, loaded - start, time.perf_counter() - loaded)
 

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from trainkit.data.split import Indices
 from trainkit.foundations.group import Group
+from trainkit.foundations.nested import map_tensors
 
 
 class PartResult(NamedTuple):
@@ -43,8 +44,8 @@ class NonFinite(Exception):
 class Scalars:
     """Sums are taken on the host, in step and rank order, so they do not depend on when they are read."""
 
-    def __init__(self, group: Group, steps_per_epoch: int) -> None:
-        self._group, self._steps_per_epoch = group, steps_per_epoch
+    def __init__(self, group: Group, steps_per_epoch: int, on_cpu: bool) -> None:
+        self._group, self._steps_per_epoch, self._on_cpu = group, steps_per_epoch, on_cpu
         self.unread: list[StepResult] = []
         self._window: dict[str, list[tuple[float, int]]] = {}
         self._run: dict[str, tuple[float, int]] = {}
@@ -55,11 +56,10 @@ class Scalars:
         if not self.unread:
             return
         steps, self.unread = self.unread, []
-        numbers = _as_floats([value for step in steps for value in _values(step)])
-        own = [(next(numbers), [_refilled(part, numbers) for part in step.parts]) for step in steps]
-        for step, by_rank in zip(steps, zip(*self._group.gather(own), strict=True), strict=True):
+        steps = steps if self._on_cpu else _fetched(steps)
+        for step, *others in zip(*self._group.gather(steps), strict=True):
             if step.outcome != "dropped":
-                self._add(step, by_rank[0][0], [part for _, parts in by_rank for part in parts])
+                self._add(step, step.parts + [part for other in others for part in other.parts])
 
     def summaries(self) -> dict[str, Summary]:
         return {
@@ -85,27 +85,20 @@ class Scalars:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._window, self._run, self._epoch = state["window"], state["run"], state["epoch"]
 
-    def _add(self, step: StepResult, norm: float, parts: list[PartResult]) -> None:
-        values: dict[str, float] = {}
+    def _add(self, step: StepResult, parts: list[PartResult]) -> None:
+        values, norm, updated = {"loss": 0.0}, float(step.gradient_norm), step.outcome == "updated"
         for part in parts:
             for name, loss in part.losses.items():
-                values[name] = values.get(name, 0.0) + loss
-        values = {"loss": 0.0} | values | {"loss": sum(values.values(), 0.0)}
-        if (
-            not math.isfinite(values["loss"])
-            or step.outcome == "failed"
-            or (step.outcome == "updated" and not math.isfinite(norm))
-        ):
+                values["loss"] += loss
+                if name != "loss":
+                    values[name] = values.get(name, 0.0) + loss
+        if not math.isfinite(values["loss"]) or step.outcome == "failed" or (updated and not math.isfinite(norm)):
             guilty = [part for part in parts if not math.isfinite(sum(part.losses.values()))]
             indices = [int(index) for part in guilty or parts for index in part.indices]
             raise NonFinite(step.step, "loss" if guilty else "gradient", indices)
-        for name in dict.fromkeys(name for part in parts for name in part.statistics):
-            known = [
-                (p.statistics[name], len(p.indices)) for p in parts if math.isfinite(p.statistics.get(name, math.nan))
-            ]
-            if known:
-                values[name] = sum(value * size for value, size in known) / sum(size for _, size in known)
-        if step.outcome == "updated":
+        if parts[0].statistics or len(parts) > 1:
+            values |= _mean_statistics(parts)
+        if updated:
             values["grad_norm"] = norm
 
         size, epoch = step.batch_size, (step.step - 1) // self._steps_per_epoch
@@ -117,22 +110,21 @@ class Scalars:
         self._epoch = epoch, total + values["loss"] * size, seen + size
 
 
-def _values(step: StepResult) -> Iterator[Any]:
-    yield step.gradient_norm
-    for part in step.parts:
-        yield from part.losses.values()
-        yield from part.statistics.values()
+def _mean_statistics(parts: list[PartResult]) -> dict[str, float]:
+    """By sample. A part on which a statistic is undefined, as AUC is on one class, is left out."""
+    sums: dict[str, tuple[float, int]] = {}
+    for part in parts:
+        for name, value in part.statistics.items():
+            if math.isfinite(value):
+                total, size = sums.get(name, (0.0, 0))
+                sums[name] = total + value * len(part.indices), size + len(part.indices)
+    return {name: total / size for name, (total, size) in sums.items()}
 
 
-def _refilled(part: PartResult, numbers: Iterator[float]) -> PartResult:
-    return PartResult(
-        part.indices, {n: next(numbers) for n in part.losses}, {n: next(numbers) for n in part.statistics}
-    )
-
-
-def _as_floats(values: list[Any]) -> Iterator[float]:
-    """With a single copy from the device."""
-    remote = [isinstance(value, Tensor) and not value.is_cpu for value in values]
-    tensors = [value.float() for value, far in zip(values, remote, strict=True) if far]
-    fetched = iter(torch.stack(tensors).tolist() if tensors else ())
-    return (next(fetched) if far else float(value) for value, far in zip(values, remote, strict=True))
+def _fetched(steps: list[StepResult]) -> list[StepResult]:
+    """With numbers in place of tensors, by a single copy from the device."""
+    tensors: list[Tensor] = []
+    map_tensors(steps, tensors.append)
+    remote = [tensor.float() for tensor in tensors if not tensor.is_cpu]
+    numbers = iter(torch.stack(remote).tolist() if remote else ())
+    return map_tensors(steps, lambda tensor: tensor.item() if tensor.is_cpu else next(numbers))

@@ -1,7 +1,8 @@
 """One optimizer step over one global batch."""
 
 import math
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
@@ -19,10 +20,8 @@ from trainkit.tasks.base import is_scalar, split_output
 if TYPE_CHECKING:
     from trainkit.engine.trainer import Trainer
 
-_SAMPLES = "#samples"
-_EVERY_LOSS = "#all"
+_ANY_LOSS = "*"
 _SMALLEST_LOSS_SCALE = 2.0**-14
-_NOTHING = nullcontext()
 Shares = Mapping[str, Tensor | float]
 
 
@@ -34,23 +33,29 @@ class Stepper:
         self._seed = derive(self._settings.seed, Purpose.STEP, trainer.rank)
         self._origin = f"{type(trainer.task).__name__}.train_step"
         self._counted: list[str] | None = None
-        self._skips = self._settings.on_nonfinite == "skip"
+        self._skips, self._scales = self._settings.on_nonfinite == "skip", trainer.scaler.is_enabled()
+        self._on_cpu, self._autocasts = self._device.type == "cpu", trainer.precision != "fp32"
+        self._seeded_device = None if self._on_cpu else self._device
+        # On the CPU a number is cheaper to keep than a tensor; on a GPU, reading it would mean waiting.
+        self._keep = Tensor.item if self._on_cpu else Tensor.detach
+        self._optimizer_step = _without_profiler_label(trainer.optimizer)
         # Looking at a step's outcome makes the host wait for a GPU. Otherwise it is left to `Scalars`.
-        self.looks_each_step = self._skips or trainer.scaler.is_enabled() or self._device.type == "cpu"
+        self.looks_each_step = self._skips or self._scales or self._on_cpu
 
     def __call__(self, parts: list[Part], batch_size: int) -> StepResult:
         trainer, callbacks = self._trainer, self._trainer.hooks.callbacks
         if callbacks["before_step"] or callbacks["prepare_batch"]:
-            seed_globals(derive(self._seed, trainer.step), self._device)
+            seed_globals(derive(trainer.step, start=self._seed), self._seeded_device)
             trainer.emit("before_step")
             parts = [Part(trainer.prepared(part.batch, "train"), part.indices) for part in parts]
         buffers = [(b, b.clone()) for b in (*trainer.model.buffers(), *trainer.task.buffers())] if self._skips else []
 
         results = self._accumulate(parts, batch_size)
-        if trainer.scaler.is_enabled() and any(parameter.grad is not None for parameter in self._parameters):
+        if self._scales and any(parameter.grad is not None for parameter in self._parameters):
             trainer.scaler.unscale_(trainer.optimizer)
             trainer.scaler.update()
-        trainer.emit("after_backward")
+        if callbacks["after_backward"]:
+            trainer.emit("after_backward")
 
         norm = self._gradient_norm()
         outcome = self._outcome(results, norm, buffers) if self.looks_each_step else "updated"
@@ -65,54 +70,61 @@ class Stepper:
 
     def _accumulate(self, parts: list[Part], batch_size: int) -> list[PartResult]:
         """Leave the gradient of the global batch's mean loss in the parameters."""
-        trainer, results = self._trainer, []
         shares = self._shares(parts, batch_size)
         if not parts:  # this rank must still take part in the all-reduce
             self._backward(self._wrapped.forward(lambda: (None, None))[0])
-        for number, (part, share) in enumerate(zip(parts, shares, strict=True)):
-            seed_globals(derive(self._seed, trainer.step, number), self._device)
-            with (
-                self._wrapped.accumulating() if number < len(parts) - 1 else _NOTHING,
-                tolerating_one_sample(trainer.model) if len(part.indices) == 1 else _NOTHING,
-            ):
-                loss, result = self._wrapped.forward(lambda: self._forward(part, share))  # noqa: B023
-                self._backward(loss)
-            results.append(result)
+            return []
+        last, results = len(parts) - 1, []
+        for number in range(last):
+            with self._wrapped.accumulating():
+                results.append(self._pass(parts[number], shares[number], number))
+        results.append(self._pass(parts[last], shares[last], last))
         return results
+
+    def _pass(self, part: Part, shares: Shares, number: int) -> PartResult:
+        seed_globals(derive(self._trainer.progress.step, number, start=self._seed), self._seeded_device)
+        loss, result = self._wrapped.forward(self._forward, part, shares)
+        self._backward(loss)
+        return result
 
     def _forward(self, part: Part, shares: Shares) -> tuple[Tensor | None, PartResult]:
         trainer = self._trainer
-        with devices.autocast(self._device, trainer.precision):
-            losses, scalars = split_output(self._wrapped.train_step(part.batch), self._origin, needs_loss=True)
+        if self._autocasts or len(part.indices) == 1:
+            guard = tolerating_one_sample(trainer.model) if len(part.indices) == 1 else nullcontext()
+            with guard, devices.autocast(self._device, trainer.precision):
+                output = self._wrapped.train_step(part.batch)
+        else:
+            output = self._wrapped.train_step(part.batch)
+        losses, scalars = split_output(output, self._origin, needs_loss=True)
         total, weighted = None, {}
         for name, loss in losses.items():
-            share = shares.get(name, shares.get(_EVERY_LOSS, shares[_SAMPLES]))
+            share = shares.get(name, shares[_ANY_LOSS])
             # A mean over no targets is NaN, and must not count.
-            if isinstance(share, Tensor):
+            if not isinstance(share, float):
                 loss = torch.where(share > 0, loss * share, 0)
             elif share == 0:
                 continue
             elif share != 1:
                 loss = loss.float() * share
-            total, weighted[name] = loss if total is None else total + loss, loss.detach()
-        if total is not None and not total.requires_grad and trainer.step == 0 and trainer.world_size == 1:
+            total, weighted[name] = loss if total is None else total + loss, self._keep(loss)
+        if total is not None and not total.requires_grad and trainer.step == 0:
             raise UsageError(f"The loss from {self._origin} does not depend on any trainable parameter.")
         for name, value in scalars.items():
             if not is_scalar(value):
                 raise UsageError(f"{self._origin} returned {name!r}, which is not a scalar and cannot be logged.")
-            scalars[name] = value.detach() if isinstance(value, Tensor) else value
+            scalars[name] = self._keep(value) if isinstance(value, Tensor) else float(value)
         if total is not None and trainer.world_size > 1:
             total = total * trainer.world_size  # DDP averages, and the shares are meant to be summed
         return total, PartResult(part.indices, weighted, scalars)
 
     def _backward(self, loss: Tensor | None) -> None:
         if loss is not None and loss.requires_grad:
-            self._trainer.scaler.scale(loss).backward()
+            (self._trainer.scaler.scale(loss) if self._scales else loss).backward()
 
     def _shares(self, parts: list[Part], batch_size: int) -> list[Shares]:
         """Each part's share of the global batch's targets, for each loss. Collective."""
         trainer = self._trainer
-        shares: list[Any] = [{_SAMPLES: len(part.indices) / batch_size} for part in parts]
+        shares: list[Any] = [{_ANY_LOSS: len(part.indices) / batch_size} for part in parts]
         if self._counted == []:
             return shares
         counts = [self._count(part) for part in parts]
@@ -129,29 +141,29 @@ class Stepper:
         table /= trainer.group.add_up(table.sum(0)).clamp_min(torch.finfo().tiny)
         for share, counted, row in zip(shares, counts, table.tolist() if table.is_cpu else table, strict=True):
             for (name, count), value in zip(counted.items(), row, strict=True):
-                share[name] = value if isinstance(count, Tensor) or count else 0
+                share[name] = value if isinstance(count, Tensor) or count else 0.0
         return shares
 
     def _count(self, part: Part) -> Mapping[str, Any]:
         counts = self._trainer.task.count_targets(self._trainer.model, part.batch)
-        return {} if counts is None else counts if isinstance(counts, Mapping) else {_EVERY_LOSS: counts}
+        return {} if counts is None else counts if isinstance(counts, Mapping) else {_ANY_LOSS: counts}
 
     def _gradient_norm(self) -> Tensor | float:
         gradients = [g.coalesce().values() if g.is_sparse else g for p in self._parameters if (g := p.grad) is not None]
         if not gradients:
             return 0.0
         norms = torch._foreach_norm(gradients)
-        if self._device.type == "cpu":
-            return math.hypot(*(norm.item() for norm in norms))
+        if self._on_cpu:
+            return math.hypot(*map(Tensor.item, norms))
         return torch.linalg.vector_norm(torch.stack(norms))
 
     def _outcome(self, results: list[PartResult], norm: Tensor | float, buffers: list[tuple[Tensor, Tensor]]) -> str:
         """`updated`, `overflow` (normal in fp16), `dropped` or `failed`; the same on every rank."""
         trainer = self._trainer
         faulty = overflow = not math.isfinite(norm)
-        if trainer.scaler.is_enabled():
+        if self._scales:
             faulty = overflow and trainer.scaler.get_scale() < _SMALLEST_LOSS_SCALE
-        if self._skips or trainer.scaler.is_enabled():
+        if self._skips or self._scales:
             values = [loss for result in results for loss in result.losses.values()]
             values += [
                 (now.isfinite() == before.isfinite()).all().log() for now, before in buffers if now.is_floating_point()
@@ -168,4 +180,15 @@ class Stepper:
         if trainer.hooks.callbacks["optimizer_step"]:
             trainer.emit("optimizer_step")
         else:
-            trainer.optimizer.step()
+            self._optimizer_step()
+
+
+def _without_profiler_label(optimizer: torch.optim.Optimizer) -> Callable[[], object]:
+    """torch wraps `step` to run step hooks and label it for the profiler, which costs a tenth of a tiny step."""
+    bare = getattr(type(optimizer).step, "__wrapped__", None)
+    if bare is None or "step" in vars(optimizer) or not type(optimizer).__module__.startswith("torch.optim."):
+        return optimizer.step
+    module = sys.modules[torch.optim.Optimizer.__module__]
+    hooks = [optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks]
+    hooks += [module._global_optimizer_pre_hooks, module._global_optimizer_post_hooks]
+    return lambda: optimizer.step() if any(hooks) else bare(optimizer)

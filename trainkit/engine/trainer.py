@@ -82,7 +82,7 @@ class Trainer:
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == "fp16")
         self.hooks = Hooks(hooks)
 
-        self.progress, self.scalars = Progress(), Scalars(self.group, self.steps_per_epoch)
+        self.progress, self.scalars = Progress(), Scalars(self.group, self.steps_per_epoch, self.device.type == "cpu")
         self.recorder = Recorder(self, Path(run_dir).expanduser().absolute() if run_dir else None)
         self.monitor = Monitor(self.task.monitor, "min")
         self.averaged: dict[str, nn.Module] = {}

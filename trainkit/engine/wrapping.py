@@ -12,7 +12,7 @@ from trainkit.foundations.errors import UsageError, suggest
 from trainkit.foundations.group import Group
 from trainkit.tasks.base import Task
 
-Work = Callable[[], tuple[Tensor | None, Any]]
+Work = Callable[..., tuple[Tensor | None, Any]]
 
 
 class Local:
@@ -29,9 +29,9 @@ class Local:
     def train_step(self, batch: Any) -> Any:
         return self._train_step(self._model, batch)
 
-    def forward(self, work: Work) -> tuple[Tensor | None, Any]:
+    def forward(self, work: Work, *arguments: Any) -> tuple[Tensor | None, Any]:
         """`work` returns the loss to call backward on, if there is one, and anything else."""
-        return work()
+        return work(*arguments)
 
     def accumulating(self) -> AbstractContextManager[None]:
         """For every micro-batch but a step's last."""
@@ -46,8 +46,8 @@ class Distributed(Local):
         # its buckets after the first step, which would round a resumed run differently.
         self._ddp = DistributedDataParallel(self._coupled, find_unused_parameters=True)
 
-    def forward(self, work: Work) -> tuple[Tensor | None, Any]:
-        return self._ddp(work), self._coupled.extras
+    def forward(self, work: Work, *arguments: Any) -> tuple[Tensor | None, Any]:
+        return self._ddp(lambda: work(*arguments)), self._coupled.extras
 
     def accumulating(self) -> AbstractContextManager[None]:
         return self._ddp.no_sync()

@@ -39,8 +39,9 @@ def _mix(x: Any) -> Any:
     return x ^ (x >> 31)
 
 
-def derive(*coordinates: int) -> int:
-    state = 0
+def derive(*coordinates: int, start: int = 0) -> int:
+    """`derive(b, start=derive(a))` is `derive(a, b)`."""
+    state = start
     for coordinate in coordinates:
         state = _mix((state + _GOLDEN + coordinate) & _MASK)
     return state

@@ -37,7 +37,7 @@ class TensorBoard(Hook):
         if self._sizes is not None or trainer.step == 0:
             _cut_back(self._folder, self._sizes or {})
         is_first = not any(self._folder.glob(_EVENT_FILES))
-        self.writer = SummaryWriter(str(self._folder))
+        self.writer = SummaryWriter(str(self._folder), flush_secs=5)
         if is_first and trainer.origin.config:
             lines = to_yaml(trainer.origin.config).splitlines()
             self.writer.add_text("config", "\n".join(f"    {line}" for line in lines), 0)  # a code block stays text
@@ -62,7 +62,6 @@ class TensorBoard(Hook):
         self.writer.file_writer.add_summary(scalars, trainer.step)
         for name, image in trainer.images.items():
             self.writer.add_image(name, image, trainer.step)
-        self.writer.flush()
 
     def close(self, trainer: Trainer) -> None:
         if self.writer is not None:

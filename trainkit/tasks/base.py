@@ -53,6 +53,8 @@ class Task(nn.Module):
 def split_output(output: Any, origin: str, needs_loss: bool) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """A step's result as its named losses and everything else. An unnamed loss is called `loss`."""
     if isinstance(output, Tensor):
+        if output.ndim == 0:
+            return {"loss": output}, {}
         losses, rest = {"loss": output}, {}
     elif isinstance(output, Mapping) and (output.get("loss") is not None or not needs_loss):
         rest = dict(output)

@@ -103,18 +103,20 @@ class Classification(Task):
         return {"predictions": pictures.grid(list(images), columns=8, captions=captions)}
 
     def _loss(self, logits: Any, target: Tensor, smoothing: float) -> Tensor:
-        if not isinstance(logits, Tensor) or logits.ndim != 2 or logits.shape[1] != len(self.classes or logits[0]):
+        shape = logits.shape if isinstance(logits, Tensor) else ()
+        if len(shape) != 2 or (self.classes and shape[1] != len(self.classes)):
             found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else type(logits).__name__
             raise UsageError(
                 f"task=classification needs the model to return N×{len(self.classes or ()) or 'C'} class scores, "
                 f"not {found}. Correct the model, or choose another task."
             )
+        weight = self._buffers["weight"]  # a module's attribute lookup is slow for buffers
         if self.multi_label:
-            return F.binary_cross_entropy_with_logits(logits, target * (1 - smoothing) + smoothing / 2, self.weight)
-        return F.cross_entropy(logits, target, self.weight, ignore_index=_NO_SUCH_LABEL, label_smoothing=smoothing)
+            return F.binary_cross_entropy_with_logits(logits, target * (1 - smoothing) + smoothing / 2, weight)
+        return F.cross_entropy(logits, target, weight, ignore_index=_NO_SUCH_LABEL, label_smoothing=smoothing)
 
 
 def _unpack(batch: Any) -> tuple[Any, Tensor]:
-    if not isinstance(batch, list | tuple) or len(batch) < 2 or not isinstance(batch[1], Tensor):
+    if not isinstance(batch, (list, tuple)) or len(batch) < 2 or not isinstance(batch[1], Tensor):
         raise UsageError("task=classification needs (input, label) samples. For other forms, use task=supervised.")
     return batch[0], batch[1]

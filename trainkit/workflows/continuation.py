@@ -84,7 +84,9 @@ def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str
 
 def experiment_key(config: Mapping[str, Any], swept: Keys = ()) -> str:
     """The same for configs that differ only in where and on what they run, unless that is being swept."""
-    counted = ((k, v) for k, v in flatten(config).items() if v is not None and (k in swept or not _under(k, _MACHINERY)))
+    counted = (
+        (k, v) for k, v in flatten(config).items() if v is not None and (k in swept or not _under(k, _MACHINERY))
+    )
     return files.to_json(sorted(counted))
 
 
