@@ -73,8 +73,5 @@ def mmengine(model, optimizer, batches, device):
         def build_dataloader(loader, **_):
             return loader
 
-        def _log_env(self, _):  # needs OpenCV, and runs before the clock starts
-            pass
-
     length = {"by_epoch": True, "max_epochs": 1}
     OnDevice(Module(), "mmengine", batches, train_cfg=length, optim_wrapper=OptimWrapper(optimizer)).train()

@@ -25,7 +25,10 @@ def assert_files_are_finite():
 @pytest.mark.parametrize("looks_each_step", [True, False], ids=["as on a CPU", "as on a GPU"])
 def test_stop_names_the_step_and_the_sample(looks_each_step):
     trainer = trainer_for(poisoned=25, checkpoint_every="2steps")
-    trainer.on("before_epoch", lambda _: setattr(trainer._loop._stepper, "looks_each_step", looks_each_step))
+    if not looks_each_step:
+        trainer.scalars._on_cpu = False
+        deferring = {"looks_each_step": False, "_on_cpu": False, "_keep": torch.Tensor.detach}
+        trainer.on("before_epoch", lambda _: vars(trainer._loop._stepper).update(deferring))
     with pytest.raises(TrainingError, match=r"(?s)not finite at step 3.*hold NaN or infinity: #25\."):
         trainer.fit()
     assert summary("run")["status"] == "failed"

@@ -22,7 +22,7 @@ def everything(run_dir, mishap=None, optimizer="adamw", patience=99, **settings)
     """12 steps, with everything on that has state or draws."""
     hooks = {
         "console": None,
-        "ema": EMA(),
+        "ema": EMA(every="3steps"),
         "bn": PreciseBN(20, every=2),
         "stop": EarlyStop(patience),
         "tally": toys.Tally(),
@@ -61,6 +61,7 @@ def interrupted(run_dir, step, **settings):
     patience=st.sampled_from([2, 99]),
 )
 @example("signal", 12, "after_step", {}, "sgd", 99)
+@example("signal", 2, "after_step", {}, "sgd", 99)
 @example("signal", 4, "after_step", {}, "muon", 99)
 @example("signal", 12, "before_finish", {}, "sgd", 99)
 @example("crash", 12, "after_checkpoint", {}, "sgd", 99)
@@ -146,6 +147,14 @@ def test_a_run_whose_checkpoints_are_all_damaged_is_left_alone():
     with pytest.raises(UsageError, match="Every checkpoint"):
         plain("run").fit()
     assert summary("run")["step"] == 6
+
+
+def test_a_finished_run_without_checkpoints_keeps_its_weights():
+    plain("run", epochs=1).fit()
+    shutil.rmtree("run/checkpoints")
+    with pytest.raises(UsageError, match="no whole checkpoint"):
+        plain("run").fit()
+    assert load("run")["step"] == 4
 
 
 def test_a_newer_format_is_refused():

@@ -7,7 +7,8 @@ import torch
 import torchvision
 from safetensors.torch import save_file
 
-from tests.support import assert_same, load, make_photos, make_scans, summary, train
+import trainkit
+from tests.support import assert_same, cli, load, make_photos, make_scans, summary, train
 from trainkit import UsageError
 from trainkit.models.fpn import FPN
 from trainkit.models.from_timm import timm_model
@@ -89,6 +90,12 @@ def test_a_torchvision_segmenter_trains_with_its_auxiliary_head_and_a_last_batch
         "trainer.precision=fp32",
     )
     assert summary(run)["metrics"]["train/aux"] > 0
+
+
+def test_a_model_that_wants_version_numbers_loads_again():
+    run = train("model=torchvision", "model.name=mnasnet0_5", "trainer.steps=1", "data.val_fraction=0", "+hooks=[ema]")
+    assert cli("resume", run, "trainer.steps=2") == 0
+    assert trainkit.load(run)(torch.zeros(1, 8, 8)).label.isdigit()
 
 
 def test_a_model_too_deep_for_the_images_says_so():

@@ -136,7 +136,7 @@ def test_predicted_masks_give_the_logged_score(segmenter):
     assert score == pytest.approx(summary(segmenter)["best"]["value"])
 
 
-def test_masks_overwrite_neither_each_other_nor_inputs(segmenter):
+def test_masks_overwrite_neither_each_other_nor_the_users_files(segmenter):
     for name in "a/x.png", "b/x.png", "b/x.jpg", "b/y.png":
         write_image(f"in/{name}", np.zeros((20, 20, 3)))
     cli("predict", segmenter, "in", "--output", "out")
@@ -146,8 +146,9 @@ def test_masks_overwrite_neither_each_other_nor_inputs(segmenter):
         "b/x.jpg.png",
         "y.png",
     }
-    with pytest.raises(UsageError, match="would overwrite an input"):
-        cli("predict", segmenter, "in/a", "--output", "in/a")
+    assert cli("predict", segmenter, "in", "--output", "out") == 0
+    with pytest.raises(UsageError, match="not an earlier prediction"):
+        cli("predict", segmenter, "in/a", "--output", "in/b")
 
 
 @pytest.mark.parametrize("kind", ["classifier", "segmenter"])

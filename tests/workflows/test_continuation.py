@@ -68,8 +68,9 @@ def test_a_folder_is_never_overwritten(override, message, capsys):
     assert {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()} == before
 
 
-def test_a_folder_of_other_things_is_refused():
-    Path("config.yaml").write_text("mine: 1")
+@pytest.mark.parametrize("name", ["config.yaml", ".env"])
+def test_a_folder_of_other_things_is_refused(name):
+    Path(name).write_text("mine: 1")
     with pytest.raises(UsageError, match="is not a run"):
         train("run.dir=.")
 

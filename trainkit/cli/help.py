@@ -24,7 +24,7 @@ Examples:
   trainkit train trainer.processes=2
   trainkit train -m optimizer.lr=0.01,0.1 seed=0,1,2
   trainkit train --cfg job
-  trainkit predict runs/finetune new_photos/ --output labels.csv
+  trainkit predict runs/finetune new_photos/ --output predictions.csv
 
 Shell completion: eval "$(trainkit -sc install=bash)"
 See trainkit COMMAND --help for a command's options."""

@@ -6,8 +6,8 @@ from trainkit.cli import options
 from trainkit.foundations.lazy import importing_quickly
 
 EXAMPLES = """\
-trainkit predict runs/finetune photo.jpg more_photos/ 'archive/**/*.png' --output labels.csv
-trainkit predict runs/segment scans/ --output masks/ --overlays
+trainkit predict runs/finetune photo.jpg more_photos/ 'archive/**/*.png' --output predictions.csv
+trainkit predict runs/segment scans/ --output predicted_masks/ --overlays
 """
 
 

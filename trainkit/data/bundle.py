@@ -71,6 +71,8 @@ class Data(Batching):
             self.info = dataclasses.replace(self.info, class_counts=counts)
         if self.balance and self.train is not None and not (is_indexed and self.train.labels() is not None):
             raise UsageError("data.balance needs one class per sample (a Dataset gives them as `targets`).")
+        if self.repeats > 1 and not self.shuffle:
+            raise UsageError("data.repeats needs data.shuffle: every epoch would take only the first samples.")
         if isinstance(self.train, Stream) and (self.repeats > 1 or not self.shuffle):
             raise UsageError("A stream sets its own order: leave data.repeats and data.shuffle alone.")
 

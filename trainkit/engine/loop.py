@@ -34,7 +34,12 @@ class Loop:
             _Timer(every, trainer.steps_per_epoch)
             for every in (settings.eval_every, settings.log_every, settings.checkpoint_every)
         )
-        self._deadline = started + Interval.parse(settings.time_limit).amount if settings.time_limit else math.inf
+        self._deadline = math.inf
+        if settings.time_limit:  # ranks that torchrun restarts do not get a new clock
+            key = f"started/{trainer.run_dir}"
+            started = float(trainer.group.recall(key) or started)
+            trainer.group.remember(key, str(started))
+            self._deadline = started + Interval.parse(settings.time_limit).amount
         self._first_step = trainer.step
 
     def run(self) -> None:
@@ -157,7 +162,7 @@ class Loop:
 
     def _exit_status(self) -> int:
         # The limit waits for one step, so that a job with too short a limit still gets on.
-        out_of_time = time.monotonic() > self._deadline and self._progress.step > self._first_step
+        out_of_time = time.time() > self._deadline and self._progress.step > self._first_step
         return self._signals.exit_status or (TIME_LIMIT_STATUS if out_of_time else 0)
 
     def _emit_seeded(self, event: str) -> None:

@@ -18,7 +18,7 @@ from trainkit.foundations import files, terminal
 from trainkit.foundations.errors import TrainkitError, UsageError
 from trainkit.runs import environment, formats
 from trainkit.runs.checkpoints import Checkpoints
-from trainkit.runs.folder import FORMAT, RunFolder
+from trainkit.runs.folder import DONE, FORMAT, RunFolder
 from trainkit.runs.metrics_log import MetricsLog
 from trainkit.runs.samples import write_collection
 from trainkit.runs.weights import WeightsFiles
@@ -57,6 +57,8 @@ class Recorder:
 
         def find() -> Path | None:
             found.append(self._checkpoints.newest_whole())
+            if found[0] is None:
+                self._allow_starting_over()
             return found[0] and found[0][0]
 
         self._resumed_from = self._group.on_main(find)
@@ -164,6 +166,17 @@ class Recorder:
         if bool(self.folder.config()) != bool(self._trainer.origin.config):
             raise UsageError(f"{self.folder.path} belongs to another experiment. Choose another folder.")
         return True
+
+    def _allow_starting_over(self) -> None:
+        """Starting over discards the folder's weights and log, which is right only if they are a false start."""
+        assert self.folder is not None
+        status = self.folder.summary().get("status")
+        if status in DONE or (status == "interrupted" and not self._checkpoints.numbered()):
+            raise UsageError(
+                f"{self.folder.path} has no whole checkpoint to continue from. "
+                "Start a new run from its weights, with init_from= and another run.dir."
+            )
+        terminal.say("The run has no checkpoint yet, so it starts from its beginning.")
 
     def _claim(self) -> str:
         base = self._trainer.origin.default_dir.absolute()

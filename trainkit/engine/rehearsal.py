@@ -100,7 +100,13 @@ def choose_monitor(trainer: "Trainer") -> Monitor:
     known = ["train/loss", TRAINING_LOSS, "train/grad_norm"]
     known += [name for hook in trainer.hooks.named.values() for name in hook.logs]
     if trainer.data.val is not None:
-        result = evaluate(trainer, "val", {"val": trainer.model}, settings.eval_save, trial=True)["val"]
+        try:
+            result = evaluate(trainer, "val", {"val": trainer.model}, settings.eval_save, trial=True)["val"]
+        except torch.OutOfMemoryError:
+            size = trainer.eval_batch_size
+            raise UsageError(
+                f"{size} validation samples do not fit on {trainer.device}. Lower eval.batch_size."
+            ) from None
         known += [f"{split}/{name}" for split in trainer.evaluated_models() for name in result.scalars]
     metric = settings.monitor_metric or trainer.task.monitor
     if metric.startswith("train/") and metric not in known:

@@ -10,6 +10,7 @@ from torch import nn
 from trainkit.engine.progress import Progress
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError
+from trainkit.foundations.tensor_files import load_state
 
 if TYPE_CHECKING:
     from trainkit.engine.trainer import Trainer
@@ -49,6 +50,7 @@ def capture(trainer: "Trainer") -> dict[str, Any]:
         "feed": trainer.feed.state_dict(),
         "progress": dataclasses.asdict(trainer.progress),
         "total_steps": trainer.total_steps,
+        "processes": trainer.world_size,
         "seed": trainer.settings.seed,
         "identity": trainer.data.identity(),
     }
@@ -64,7 +66,7 @@ def restore(trainer: "Trainer", stored: Mapping[str, Any]) -> None:
         )
     for name, module in ("model", trainer.model), ("task", trainer.task):
         try:
-            module.load_state_dict(stored[name])
+            load_state(module, stored[name])
         except RuntimeError as error:
             detail = " ".join(str(error).split())[:300]
             raise UsageError(f"The {name} is not the one in this run's checkpoint. {detail}\n{_START_ANEW}") from None
@@ -78,6 +80,12 @@ def restore(trainer: "Trainer", stored: Mapping[str, Any]) -> None:
 
     progress = trainer.progress = Progress(**stored["progress"])
     trainer.epoch = stored["epoch"]
+    before = stored["processes"], stored["evaluated_with"]["threads"] if trainer.device.type == "cpu" else None
+    if before != (trainer.world_size, before[1] and torch.get_num_threads()):
+        same = f"trainer.processes={before[0]}" + (f" trainer.threads={before[1]}" if before[1] else "")
+        terminal.say(
+            f"Until now this run had {same}. It sees the same samples, but will not match bit for bit.", "yellow"
+        )
     hooks_changed = stored["config"].get("hooks") != trainer.origin.config.get("hooks")
     if progress.step < trainer.total_steps and (trainer.total_steps != stored["total_steps"] or hooks_changed):
         progress.finished, progress.stop_reason = False, None

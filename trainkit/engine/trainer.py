@@ -102,7 +102,7 @@ class Trainer:
 
         A stop signal or the time limit saves the run and raises `Interrupted`.
         """
-        signals, started = process.StopRequest(), time.monotonic()
+        signals, started = process.StopRequest(), time.time()
         with ExitStack() as stack:
             stack.enter_context(globals_preserved())
             stack.enter_context(devices.configured(self.device, self.settings))

@@ -3,12 +3,13 @@
 import pickle
 import warnings
 import zipfile
+from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from trainkit.foundations.errors import UsageError
 
@@ -55,3 +56,10 @@ def read_state_dict(path: Path) -> dict[str, Tensor]:
     if tensors := {str(name): value for name, value in found if isinstance(value, Tensor)}:
         return tensors
     raise UsageError(f"{path} holds no state dict.")
+
+
+def load_state(module: nn.Module, state: Mapping[str, Any], strict: bool = True) -> None:
+    """Stored dicts are plain, and some modules refuse one without their version numbers."""
+    versioned: Any = OrderedDict(state)
+    versioned._metadata = getattr(module.state_dict(), "_metadata", None)
+    module.load_state_dict(versioned, strict)

@@ -10,6 +10,7 @@ from trainkit.engine.trainer import Trainer
 from trainkit.foundations.arguments import BelowOne
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.intervals import Every, Interval
+from trainkit.foundations.tensor_files import load_state
 
 Slot = tuple[nn.Module, str]
 
@@ -32,7 +33,7 @@ class EMA(Hook):
         buffers: Literal["average", "copy"] = "average",
     ) -> None:
         self._decay, self._warmup, self._every, self._buffers = decay, warmup, every, buffers
-        self.updates = 0
+        self.updates, self._was_restored = 0, False
 
     def setup(self, trainer: Trainer) -> None:
         if "ema" in trainer.averaged:
@@ -41,7 +42,7 @@ class EMA(Hook):
         self._steps = Interval.parse(self._every).steps(trainer.steps_per_epoch)
 
     def before_train(self, trainer: Trainer) -> None:
-        if self.updates == 0:  # also when it is added to a run on resume
+        if not self._was_restored:  # a hook that is added on resume starts from the restored model
             self.model.load_state_dict(trainer.model.state_dict())
         self._averaged: list[tuple[Slot, Slot]] = []
         self._copied: list[tuple[Slot, Slot]] = []
@@ -66,8 +67,8 @@ class EMA(Hook):
         return {"model": self.model.state_dict(), "updates": self.updates}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.model.load_state_dict(state["model"])
-        self.updates = state["updates"]
+        load_state(self.model, state["model"])
+        self.updates, self._was_restored = state["updates"], True
 
 
 def _slots(model: nn.Module) -> Iterator[Slot]:

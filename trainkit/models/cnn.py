@@ -1,3 +1,4 @@
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -49,8 +50,10 @@ class CNN(nn.Module):
             layers += [nn.BatchNorm2d(next_depth), activate()]
             depth = next_depth
         if max(height, width) > grid:
-            height, width = min(height, grid), min(width, grid)
-            layers.append(nn.AdaptiveAvgPool2d((height, width)))
+            # Adaptive pooling has no deterministic gradient on a GPU.
+            cell = math.ceil(height / grid), math.ceil(width / grid)
+            height, width = math.ceil(height / cell[0]), math.ceil(width / cell[1])
+            layers.append(nn.AvgPool2d(cell, ceil_mode=True))
         features = depth * height * width
         layers.append(nn.Flatten())
         if hidden:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, listing
-from trainkit.foundations.tensor_files import read_state_dict
+from trainkit.foundations.tensor_files import load_state, read_state_dict
 
 _WRAPPERS = re.compile(r"^(?:module\.|_orig_mod\.)+")
 
@@ -44,7 +44,7 @@ def transfer(model: nn.Module, state: Mapping[str, Tensor], source: str) -> Tran
             f"{source}: no tensor fits the model. The file has {listing(found, most=3)}; "
             f"the model has {listing(own, most=3)}. Is it the same architecture?"
         )
-    model.load_state_dict(matching, strict=False)
+    load_state(model, matching, strict=False)
     return Transfer(
         loaded=list(matching),
         resized=[name for name in found if name in own and name not in matching],

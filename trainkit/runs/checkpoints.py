@@ -64,8 +64,8 @@ class Checkpoints:
                 found = found if found and found[1]["step"] >= content["step"] else (path, content)
         if self._damaged and not found and (len(numbered) != 1 or self._keep == 1):
             raise UsageError(
-                f"Every checkpoint in {self._folder.checkpoints} is damaged. Restore one, or delete that folder "
-                "to start the run over, or start a new one from its weights with init_from=."
+                f"Every checkpoint in {self._folder.checkpoints} is damaged. Restore one, "
+                "or start a new run from its weights with init_from=."
             )
         return found
 

@@ -14,6 +14,7 @@ from trainkit.foundations.errors import UsageError, listing
 FORMAT = 1
 """Of the folder, its checkpoints and its weights files."""
 DONE = ("finished", "early_stopped")
+_LITTER = re.compile(r"\.lock|\.DS_Store|\..*\.partial")
 _LOCK_PATIENCE_SECONDS = 2  # a run that was just killed may take a moment to let go
 
 
@@ -100,7 +101,7 @@ class RunFolder:
         if self.path.exists() and not self.path.is_dir():
             raise UsageError(f"run.dir: {self.path} is a file. Name a folder.")
         if self.path.is_dir() and not self.is_run():
-            others = sorted(entry.name for entry in self.path.iterdir() if not entry.name.startswith("."))
+            others = sorted(entry.name for entry in self.path.iterdir() if not _LITTER.fullmatch(entry.name))
             if others:
                 raise UsageError(
                     f"run.dir: {self.path} is not a run, and holds {listing(others, most=3)}. "

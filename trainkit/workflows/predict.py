@@ -4,12 +4,14 @@ import glob
 import os
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image, PngImagePlugin
 
 from trainkit.data.files.decoding import Unreadable
 from trainkit.data.files.packed import PackedStrings
@@ -60,6 +62,12 @@ def _check(trained: Trained, options: PredictOptions) -> None:
         if options.overlays:
             raise UsageError("--overlays is for segmentation, and this is a classifier.")
         row_files.check_destination(options.output, "--output")
+        data = trained.config["data"]
+        table = Path(data.get("root") or ".", data["labels"]) if isinstance(data.get("labels"), str) else None
+        if table and table.resolve() == options.output.resolve():
+            raise UsageError(
+                f"--output: {options.output} holds the labels that the model was trained on. Name another file."
+            )
     elif options.output.suffix.lower() in (".csv", ".jsonl", ".png") or options.top_k or options.batch_size:
         raise UsageError(
             "This model writes a folder of masks: name one with --output, without --top-k or --batch-size."
@@ -135,11 +143,11 @@ class _MaskNames:
         self._shared_stems = _repeated(source.stem.casefold() for source in sources())
         sharing = (source for source in sources() if source.stem.casefold() in self._shared_stems)
         self._shared_places = _repeated(str(source.with_suffix("")).casefold() for source in sharing)
-        output = options.output.resolve()
-        at_risk = {real for source in sources() if (real := source.resolve()).is_relative_to(output)}
-        for source in sources() if at_risk else ():
-            if output / self.of(str(source)) in at_risk:
-                raise UsageError(f"--output: the mask of {source.name} would overwrite an input. Name another folder.")
+        for source in sources():
+            if (target := options.output / self.of(str(source))).exists() and not _is_a_prediction(target):
+                raise UsageError(
+                    f"--output: {target} is not an earlier prediction, and would be lost. Name another folder."
+                )
 
     def of(self, path: str) -> Path:
         source = _absolute(path)
@@ -147,6 +155,12 @@ class _MaskNames:
             return Path(f"{source.stem}.png")
         name = source.name if str(source.with_suffix("")).casefold() in self._shared_places else source.stem
         return source.relative_to(self._common).with_name(f"{name}.png")
+
+
+def _is_a_prediction(path: Path) -> bool:
+    with suppress(OSError), Image.open(path) as image:
+        return image.info.get("Software") == "trainkit"
+    return False
 
 
 def _absolute(path: str) -> Path:
@@ -160,7 +174,8 @@ def _repeated(names: Iterable[str]) -> set[str]:
 def _write_masks(
     results: Iterable[tuple[str, Prepared, Any]], names: _MaskNames, options: PredictOptions, classes: int
 ) -> int:
-    colors, count = pictures.class_colors(classes), 0
+    colors, count, signature = pictures.class_colors(classes), 0, PngImagePlugin.PngInfo()
+    signature.add_text("Software", "trainkit")  # tells a later call that it may overwrite this file
     for path, prepared, result in results:
         outputs = {options.output / names.of(path): result.mask}
         if options.overlays:
@@ -168,6 +183,6 @@ def _write_masks(
             outputs[options.output / "overlays" / names.of(path).with_suffix(".jpg")] = pictures.to_pil(tinted)
         for destination, image in outputs.items():
             destination.parent.mkdir(parents=True, exist_ok=True)
-            image.save(destination, quality=90)
+            image.save(destination, quality=90, pnginfo=signature)
         count += 1
     return count

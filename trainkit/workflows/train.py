@@ -110,7 +110,7 @@ def _suggest_next_steps(trainer: "Trainer") -> None:
     folder = shlex.quote(terminal.short_path(trainer.run_dir))
     commands = [_command(trainer, "eval")] if trainer.data.val is not None else []
     if trainer.data.info.preprocessing:
-        output = "masks/" if trainer.data.info.mask_values else "predictions.csv"
+        output = "predicted_masks/" if trainer.data.info.mask_values else "predictions.csv"
         commands.append(f"{_command(trainer, 'predict', ['model'])} IMAGES --output {output}")
         commands.append(f"{_command(trainer, 'export', ['model'])} --format onnx --output model.onnx")
     commands += [f"tensorboard --logdir {folder}"] if "tensorboard" in trainer.hooks.named else []

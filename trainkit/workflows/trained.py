@@ -14,6 +14,7 @@ from trainkit.data.info import DataInfo
 from trainkit.engine import devices
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, suggest
+from trainkit.foundations.tensor_files import load_state
 from trainkit.runs import formats
 from trainkit.runs.folder import RunFolder
 from trainkit.runs.monitor import Monitor
@@ -54,7 +55,7 @@ class Trained:
         """On the CPU, in evaluation mode."""
         model = (blueprint or Blueprint(self.config)).model(self.info, restoring=True)
         try:
-            model.load_state_dict(self.content["model"])
+            load_state(model, self.content["model"])
         except RuntimeError as error:
             raise UsageError(
                 f"{self.path} does not fit the model that its config builds. {' '.join(str(error).split())[:300]}"

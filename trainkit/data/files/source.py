@@ -141,8 +141,9 @@ class FileSource(Source):
         fingerprint = checksum(np.sort(store.survey.checksums[readable, 0]))
         names: NDArray[Any] = np.array([split or "train" for split in found.splits], "U5")[readable]
         if self.known and self.known.fingerprint != fingerprint and not any(found.splits):
-            terminal.say(
-                f"These are not the files that the model was trained with, so all {len(readable):,} are evaluated."
+            terminal.warn(
+                f"These files differ from the run's and have no splits, so all {len(readable):,} are evaluated. "
+                "If the model was trained on some of them, the scores are too high."
             )
             names[:] = "val"
         elif self.folds or "val" not in names:
