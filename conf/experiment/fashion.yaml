@@ -6,7 +6,7 @@ defaults:
   - override /schedule: linear
 
 trainer:
-  epochs: 12
+  epochs: 10
   precision: auto
 data:
   erase: 0.25
@@ -16,4 +16,4 @@ model:
 task:
   label_smoothing: 0.1
 eval:
-  every: 4epochs
+  every: 5epochs

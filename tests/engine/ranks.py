@@ -143,13 +143,13 @@ def skipping():
 
 
 def resuming():
-    """A signal to the last rank alone, with everything that is random turned on."""
+    """A signal to the last rank alone, with everything random on. The last batch, of 5, leaves a rank one sample."""
     ranks, results = group.join(), []
     for name in "unbroken", "broken", "broken":
         if len(results) == 1 and ranks.rank == ranks.size - 1:
             toys.arm()
         hooks = {"ema": EMA(), "bn": PreciseBN(20), "mishap": toys.Mishap(step=5, rank=ranks.size - 1)}
-        data, task = Data(toys.Noisy(), toys.points(20), batch_size=13), Classification(CLASSES, mixup=0.4)
+        data, task = Data(toys.Noisy(), toys.points(20), batch_size=15), Classification(CLASSES, mixup=0.4)
         try:
             results.append(fit(name, toys.net(noisy=True), data, hooks, task=task, epochs=3, log_every="2steps").step)
         except Interrupted as stop:

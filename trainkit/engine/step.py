@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from trainkit.data.order import Division
 from trainkit.data.split import Part
 from trainkit.engine import devices, wrapping
 from trainkit.engine.normalisation import tolerating_one_sample
@@ -71,6 +72,9 @@ class Stepper:
     def _accumulate(self, parts: list[Part], batch_size: int) -> list[PartResult]:
         """Leave the gradient of the global batch's mean loss in the parameters."""
         shares = self._shares(parts, batch_size)
+        if (ranks := self._trainer.world_size) > 1:
+            rounds = Division(0, ranks, self._trainer.progress.micro_batch_size).rounds(batch_size)
+            self._wrapped.begin_step(has_lone_sample=batch_size < 2 * ranks * rounds)
         if not parts:  # this rank must still take part in the all-reduce
             self._backward(self._wrapped.forward(lambda: (None, None))[0])
             return []

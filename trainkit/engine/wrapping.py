@@ -13,6 +13,7 @@ from trainkit.foundations.group import Group
 from trainkit.tasks.base import Task
 
 Work = Callable[..., tuple[Tensor | None, Any]]
+_WRITE_ONLY = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
 class Local:
@@ -25,6 +26,9 @@ class Local:
             self._model = torch.compile(model, backend=compile_backend(compile))
         elif compile:
             self._train_step = torch.compile(task.train_step, backend=compile_backend(compile))
+
+    def begin_step(self, has_lone_sample: bool) -> None:
+        """`has_lone_sample`: some rank may get a micro-batch of one, on which BatchNorm reads its statistics."""
 
     def train_step(self, batch: Any) -> Any:
         return self._train_step(self._model, batch)
@@ -45,6 +49,15 @@ class Distributed(Local):
         # Looking for unused parameters lets a rank with no samples take part, and stops DDP regrouping
         # its buckets after the first step, which would round a resumed run differently.
         self._ddp = DistributedDataParallel(self._coupled, find_unused_parameters=True)
+        # A checkpoint holds rank 0's buffers alone, so a step may depend on no other rank's. DDP sends them
+        # before each step, which is needless while they are only statistics that training does not read.
+        holders = [module for module in self._coupled.modules() if list(module.buffers(recurse=False))]
+        self._norms = [module for module in holders if type(module) in _WRITE_ONLY]
+        self._always_sends = any(type(module) not in _WRITE_ONLY for module in holders)
+
+    def begin_step(self, has_lone_sample: bool) -> None:
+        reads_buffers = self._always_sends or has_lone_sample or not all(m.training for m in self._norms)
+        self._ddp.require_forward_param_sync = reads_buffers
 
     def forward(self, work: Work, *arguments: Any) -> tuple[Tensor | None, Any]:
         return self._ddp(lambda: work(*arguments)), self._coupled.extras
