@@ -1,6 +1,7 @@
 """From what the shell passes to what Hydra's override grammar accepts."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -74,6 +75,8 @@ def _as_text(value: str) -> str:
     if value == "null":
         return value
     value = os.path.expanduser(value)  # noqa: PTH111 (Path would also rewrite the slashes)
+    if re.fullmatch(r"[\w.-]*/[\w./-]*", value, re.ASCII):  # needs no quotes, and reads better without
+        return value
     names_real_folder = any("${" in path.name and _exists(str(path)) for path in (Path(value), *Path(value).parents))
     return quoted(literal(value) if names_real_folder else value)
 

@@ -71,7 +71,7 @@ class Display:
         if status in DONE:
             metric = summary["monitor"]["metric"]
             value, seconds = (
-                terminal.number(summary["metrics"].get(metric)),
+                terminal.number(summary["best"]["value"] if summary["best"] else summary["metrics"].get(metric)),
                 terminal.duration(summary["seconds"]["total"]),
             )
             terminal.say(f"{start}{name}: {status}, {metric} {value}, {seconds}", "green")
