@@ -5,6 +5,7 @@ defaults:
   - override /hydra/sweeper: optuna
 
 hydra:
+  mode: MULTIRUN
   sweeper:
     n_trials: 20
     n_jobs: 1

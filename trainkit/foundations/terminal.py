@@ -8,6 +8,8 @@ import logging
 import math
 import os
 import re
+import shlex
+import shutil
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -144,6 +146,14 @@ def with_progress(items: Iterable[T], total: int, label: str) -> Iterator[T]:
 def command() -> str:
     """How the user starts trainkit, for the commands that it suggests."""
     return os.environ.get("TRAINKIT_COMMAND", "trainkit")
+
+
+def tensorboard_command(folder: Path) -> str:
+    """Under `scripts/run`, the environment's programs are not on the PATH."""
+    program = (
+        "tensorboard" if shutil.which("tensorboard") else short_path(Path(sys.executable).with_name("tensorboard"))
+    )
+    return shlex.join([program, "--logdir", short_path(folder)])
 
 
 def short_path(path: Path) -> str:

@@ -107,13 +107,12 @@ def _say_how_to_resume(trainer: "Trainer", stop: Interrupted) -> None:
 def _suggest_next_steps(trainer: "Trainer") -> None:
     if "console" not in trainer.hooks.named:
         return
-    folder = shlex.quote(terminal.short_path(trainer.run_dir))
     commands = [_command(trainer, "eval")] if trainer.data.val is not None else []
     if trainer.data.info.preprocessing:
         output = "predicted_masks/" if trainer.data.info.mask_values else "predictions.csv"
         commands.append(f"{_command(trainer, 'predict', ['model'])} IMAGES --output {output}")
         commands.append(f"{_command(trainer, 'export', ['model'])} --format onnx --output model.onnx")
-    commands += [f"tensorboard --logdir {folder}"] if "tensorboard" in trainer.hooks.named else []
+    commands += [terminal.tensorboard_command(trainer.run_dir)] if "tensorboard" in trainer.hooks.named else []
     terminal.say(f"\nOpen {terminal.short_path(trainer.run_dir / 'report.html')}, or try:", "bold")
     for command in commands:
         terminal.say(f"  {command}")

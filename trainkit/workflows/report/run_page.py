@@ -63,7 +63,7 @@ def _charts(curves: Mapping[str, list[Point]], summary: Mapping[str, Any]) -> It
     }
     for key, points in curves.items():
         prefix, _, name = key.partition("/")
-        if prefix == "lr" and not name.endswith("no_decay") and (name or not any(k.startswith("lr/") for k in curves)):
+        if prefix == "lr" and "no_decay" not in name and (name or not any(k.startswith("lr/") for k in curves)):
             by_name.setdefault("learning rate", {})[name or "lr"] = points
         elif re.fullmatch(r"train|(val|test)(_ema)?", prefix) and "/" not in name and name != "epoch_loss":
             by_name.setdefault(name, {})[prefix] = points

@@ -154,7 +154,7 @@ def _conclude(folder: SweepFolder, status: int) -> int:
     terminal.say()
     compare.show(ranking)
     place = terminal.short_path(folder.path)
-    terminal.say(f"See {place}/report.html and leaderboard.csv, or: tensorboard --logdir {shlex.quote(place)}")
+    terminal.say(f"See {place}/report.html and leaderboard.csv, or run:\n  {terminal.tensorboard_command(folder.path)}")
     if unfinished := [run for run in ranking.runs if run.status not in DONE]:
         trust = " --trust" if any(foreign_code(run.summary["config"]) for run in ranking.runs) else ""
         terminal.say(
