@@ -1,6 +1,6 @@
 """SIGKILLs real trainkit processes at random moments, and compares the end with an unbroken run.
 
-.venv/bin/python scripts/chaos.py --kills 60,25,15
+.venv/bin/python scripts/chaos.py --kills 84,11,6
 """
 
 import argparse
@@ -135,7 +135,7 @@ def trial(ranks: int, kills: int, dice: random.Random) -> Counter:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", default="60,25,15", help="on 1, 2, 3... ranks")
+    parser.add_argument("--kills", default="84,11,6", help="on 1, 2, 3... ranks")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     dice, counts = random.Random(arguments.seed), map(int, arguments.kills.split(","))
