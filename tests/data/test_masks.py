@@ -7,6 +7,7 @@ from torchvision.transforms import v2
 
 from tests.support import make_scans, write_image
 from trainkit import UsageError
+from trainkit.config.application import Application
 from trainkit.data.files.masks import Masks
 from trainkit.data.split import Request
 
@@ -95,3 +96,10 @@ def test_masks_that_do_not_fit_are_named(spoil, message):
     spoil()
     with pytest.raises(UsageError, match=message):
         load()
+
+
+def test_colours_can_be_mapped_from_the_command_line():
+    make_scans("scans", ((0, 0, 0), (255, 0, 0)))
+    job = Application().job(["data=masks", "data.root=scans", "data.values={0x000000:background,0xff0000:car}"])
+    info = load(values=job.config["data"]["values"]).info
+    assert (info.classes, info.mask_values) == (["background", "car"], [[0], [0xFF0000]])

@@ -43,9 +43,9 @@ class MaskValues:
         return f"#{value:06x}" if self.mode == "colour" else str(value)
 
     def parse(self, written: Any, key: str) -> range:
-        """A number, a range such as `1-255`, or a colour such as `#ff0000`."""
+        """A number, a range such as `1-255`, or a colour such as `#ff0000` (`0xff0000` as a key in an override)."""
         text = str(written).strip()
-        if color := re.fullmatch(r"#([0-9a-fA-F]{6})", text):
+        if color := re.fullmatch(r"(?:#|0x)([0-9a-fA-F]{6})", text):
             value = int(color[1], 16)
             if self.mode == "colour" or (self.mode == "grey" and value % _GREY == 0):
                 value = value if self.mode == "colour" else value & 255
