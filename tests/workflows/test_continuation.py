@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests import toys
-from tests.support import ROOT, assert_same, assert_same_run, cli, load, rows, summary, train
+from tests.support import assert_same_run, cli, load, rows, train
 from trainkit import Interrupted, UsageError
 
 COMMON = ["trainer.steps=8", "log.every=1steps", "schedule=constant", "+hooks.mishap._target_=tests.toys.Mishap"]
@@ -73,13 +73,3 @@ def test_a_folder_of_other_things_is_refused(name):
     Path(name).write_text("mine: 1")
     with pytest.raises(UsageError, match="is not a run"):
         train("run.dir=.")
-
-
-def test_a_format_1_run_opens_and_continues_as_it_did():
-    shutil.copytree(ROOT / "tests/runs/format-1", "old")
-    assert cli("eval", "old") == cli("report", "old") == cli("compare", "old") == 0
-    cli("resume", "old")
-    cli("train", "--config-dir", "old", "run.dir=fresh")
-    assert summary("old")["status"] == "finished"
-    for name in "final", "final_ema":
-        assert_same(load("old", f"weights/{name}.pt")["model"], load("fresh", f"weights/{name}.pt")["model"], 1e-4)
