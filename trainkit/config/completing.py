@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from trainkit.config.overrides import PATH_KEYS
 from trainkit.foundations.errors import UsageError
+from trainkit.foundations.keys import Role, keys_with
 
 DEFAULT_EPOCHS = 10
 
@@ -26,7 +26,7 @@ def default_name(choices: Mapping[str, Any]) -> str:
 
 def anchor_paths(config: dict[str, Any]) -> None:
     """Make paths absolute, so that the run can be resumed from any directory."""
-    for key in PATH_KEYS:
+    for key in keys_with(Role.PATH):
         section, _, name = key.rpartition(".")
         holder = config.get(section) if section else config
         if not isinstance(holder, dict) or type(holder.get(name)) not in (str, int):

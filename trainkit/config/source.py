@@ -2,6 +2,7 @@
 
 import io
 from pathlib import Path
+from typing import Any
 
 import yaml
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
@@ -11,6 +12,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.text_files import read_text
+from trainkit.runs.folder import RunFolder
 
 
 class UserSource(FileConfigSource):
@@ -36,4 +38,8 @@ class UserSource(FileConfigSource):
             raise UsageError(f"{path} is not a valid config: {str(error).splitlines()[0]}") from None
         if not isinstance(config, DictConfig):
             raise UsageError(f"{path} must hold `key: value` lines, not a list.")
+        run = RunFolder(path.parent)
+        if path == run.config_file and run.is_run():  # `--config-dir RUN` repeats the run as it was
+            plain: Any = OmegaConf.to_container(config)
+            config = OmegaConf.create(run.upgraded(plain))
         return ConfigResult(config=config, path=f"{self.scheme()}://{self.path}", provider=self.provider, header=header)

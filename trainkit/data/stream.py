@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch.utils.data._utils.worker
 from torch.utils.data import IterableDataset, default_collate, get_worker_info
 
 from trainkit.data.dataset import Collate
@@ -18,6 +17,7 @@ from trainkit.data.split import Indices, checksum
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.nested import tensors_in
 from trainkit.foundations.seeds import derive, seed_globals
+from trainkit.foundations.torch_internals import hide_worker_info
 
 _END = object()
 
@@ -135,7 +135,7 @@ class StreamSteps(IterableDataset[Any]):
         if self.stream.self_sharded:
             seed = derive(seed, self.rank, lane)
         else:  # a stream that shards by worker would be sharded twice, and lose samples
-            torch.utils.data._utils.worker._worker_info = None
+            hide_worker_info()
         if lane < self.steps.start % lanes:
             yield None  # the loader always asks worker 0 first
         cursor = Cursor(self.stream, seed, self.states.get(lane))

@@ -7,6 +7,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from trainkit.foundations import process
+from trainkit.foundations.torch_internals import stop_workers
 
 
 class Workers:
@@ -30,12 +31,7 @@ class Workers:
             return iter(self._loader)
 
     def close(self) -> None:
-        running: Any = self._loader._iterator
-        if running is not None:
-            running._shutdown_workers()
-            for worker in running._workers:  # torch ends stragglers with SIGTERM, which these ignore
-                worker.kill()
-                worker.join()
+        stop_workers(self._loader)
 
 
 def _unchanged(item: Any) -> Any:

@@ -18,9 +18,10 @@ from trainkit.foundations import files, terminal
 from trainkit.foundations.errors import TrainkitError, UsageError
 from trainkit.runs import environment, formats
 from trainkit.runs.checkpoints import Checkpoints
-from trainkit.runs.folder import DONE, FORMAT, RunFolder
+from trainkit.runs.folder import DONE, RunFolder
 from trainkit.runs.metrics_log import MetricsLog
 from trainkit.runs.samples import write_collection
+from trainkit.runs.upgrade import FORMAT
 from trainkit.runs.weights import WeightsFiles
 
 if TYPE_CHECKING:

@@ -12,23 +12,43 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from trainkit.foundations.errors import UsageError
+from trainkit.foundations.errors import TrainingError, UsageError
 
 PARTIAL = ".partial"
+
+
+class WriteFailed(TrainingError, OSError):
+    """A full disk, a vanished folder or the like."""
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failure to write `path` into one short message."""
+    try:
+        yield
+    except WriteFailed:
+        raise
+    except OSError as error:
+        room = "its folder is gone"
+        with suppress(OSError):
+            room = f"{shutil.disk_usage(path.parent).free / 1e6:.0f} MB of the disk are free"
+        problem = f"Could not save {path}: {error.strerror or error} ({room})."
+        raise WriteFailed(f"{problem} Earlier files are whole: make room, and resume.") from error
 
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a temporary path; on success it is synced and takes the place of `path`."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
-    try:
-        yield temporary
-        sync(temporary)
-        temporary.replace(path)
-        sync(path.parent)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield temporary
+            sync(temporary)
+            temporary.replace(path)
+            sync(path.parent)
+        finally:
+            temporary.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:

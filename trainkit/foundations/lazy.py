@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
+_MANY_MODULES = 100
+
 
 def lazy_exports(package: str, names_by_module: Mapping[str, Sequence[str]]) -> Callable[[str], Any]:
     """Make a module-level `__getattr__` for `package`."""
@@ -23,12 +25,21 @@ def lazy_exports(package: str, names_by_module: Mapping[str, Sequence[str]]) -> 
 @contextmanager
 def importing_quickly() -> Iterator[None]:
     """Importing torch makes a million lasting objects, which the collector would scan again and again."""
-    if "torch._dynamo" in sys.modules or not gc.isenabled():
+    if not gc.isenabled():
         yield
         return
+    modules_before = len(sys.modules)
     gc.disable()
     try:
         yield
     finally:
-        gc.freeze()
+        if len(sys.modules) > modules_before + _MANY_MODULES:  # otherwise it would only keep garbage for good
+            gc.freeze()
         gc.enable()
+
+
+def import_torch_compiler() -> None:
+    """The first optimizer would import it, which takes as long as importing torch."""
+    import torch
+
+    torch.compiler.disable(lambda: None)

@@ -61,6 +61,14 @@ def resolve(kind: str, target: object, key: str) -> Callable[..., Any]:
     return _registered[kind][target]
 
 
+def target_of(kind: str, component: Callable[..., Any]) -> str:
+    """The `_target_` that names `component`: its registered name, or else its import path."""
+    path = f"{component.__module__}.{component.__qualname__}"
+    built_in = [name for name, known in BUILT_IN.get(kind, {}).items() if known == path]
+    registered = [name for name, known in _registered.get(kind, {}).items() if known is component]
+    return [*built_in, *registered, path][0]
+
+
 def import_modules(modules: Iterable[str]) -> None:
     for module in modules:
         if _import_if_present(module) is None:

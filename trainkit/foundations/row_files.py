@@ -1,15 +1,16 @@
 """Writes rows as CSV or JSON Lines, a row at a time."""
 
 import csv
-import itertools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from trainkit.foundations import files
 from trainkit.foundations.errors import UsageError
 
+Row = Mapping[str, Any]
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
 
@@ -21,25 +22,33 @@ def check_destination(path: Path, flag: str, suffixes: tuple[str, ...] = (".csv"
     files.check_writable(path.parent, flag)
 
 
-def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> int:
-    """Returns how many there were. With none, an existing file is left alone."""
-    rows, count = iter(rows), 0
-    if (first := next(rows, None)) is None:
-        return 0
-    is_csv = path.suffix.lower() == ".csv"
-    with (
-        files.atomic_path(path) as temporary,
-        temporary.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
-    ):
-        table = csv.writer(file)
-        if is_csv:
-            table.writerow(map(_cell, first))
-        for count, row in enumerate(itertools.chain([first], rows), start=1):  # noqa: B007
-            if is_csv:
-                table.writerow(_cell(row.get(name)) for name in first)
-            else:
+def write_rows(path: Path, rows: Iterable[Row]) -> None:
+    with writing_rows(path) as write:
+        for row in rows:
+            write(row)
+
+
+@contextmanager
+def writing_rows(path: Path) -> Iterator[Callable[[Row], None]]:
+    """Yield a function that takes one row. The file appears at the end; with no rows, one that exists is kept."""
+    with ExitStack() as stack:
+        file: IO[str] | None = None
+        columns: list[str] = []
+
+        def write(row: Row) -> None:
+            nonlocal file
+            if file is None:
+                temporary = stack.enter_context(files.atomic_path(path))
+                file = stack.enter_context(temporary.open("w", encoding="utf-8", errors="surrogateescape", newline=""))
+            if path.suffix.lower() != ".csv":
                 file.write(files.to_json(row) + "\n")
-    return count
+                return
+            if not columns:
+                columns.extend(row)
+                csv.writer(file).writerow(map(_cell, columns))
+            csv.writer(file).writerow(_cell(row.get(name)) for name in columns)
+
+        yield write
 
 
 def _cell(value: Any) -> Any:

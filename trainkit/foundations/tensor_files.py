@@ -3,7 +3,6 @@
 import pickle
 import warnings
 import zipfile
-from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from trainkit.foundations.errors import UsageError
+from trainkit.foundations.torch_internals import with_module_versions
 
 
 class DamagedFile(UsageError):
@@ -59,7 +59,5 @@ def read_state_dict(path: Path) -> dict[str, Tensor]:
 
 
 def load_state(module: nn.Module, state: Mapping[str, Any], strict: bool = True) -> None:
-    """Stored dicts are plain, and some modules refuse one without their version numbers."""
-    versioned: Any = OrderedDict(state)
-    versioned._metadata = getattr(module.state_dict(), "_metadata", None)
-    module.load_state_dict(versioned, strict)
+    """`load_state_dict` for a stored dict, which is plain."""
+    module.load_state_dict(with_module_versions(state, module), strict)

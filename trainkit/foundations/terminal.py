@@ -31,6 +31,7 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 class _State:
     console: Console | None = None
     log: Path | None = None
+    warnings: "Warnings | None" = None
     unlogged: deque[str] = deque(maxlen=200)  # said before the run folder existed
 
 
@@ -85,6 +86,49 @@ def say(message: RenderableType = "", style: str = "") -> None:
 
 
 def warn(message: str) -> None:
+    """Within `collecting_warnings`, the same warning is given only once."""
+    if _State.warnings is None:
+        _show_warning(message)
+    else:
+        _State.warnings.add(message)
+
+
+class Warnings:
+    """A run's warnings. They are held back until `show`, so that they stand together."""
+
+    def __init__(self) -> None:
+        self.messages: list[str] = []
+        self._is_holding = True
+
+    def add(self, message: str) -> None:
+        if message not in self.messages:
+            self.messages.append(message)
+            if not self._is_holding:
+                _show_warning(message)
+
+    def show(self) -> None:
+        """Show those that were held back, and from now on each as it comes."""
+        if self._is_holding:
+            self._is_holding = False
+            for message in self.messages:
+                _show_warning(message)
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[Warnings]:
+    """Within an outer one, it yields that one's list."""
+    if _State.warnings is not None:
+        yield _State.warnings
+        return
+    warnings = _State.warnings = Warnings()
+    try:
+        yield warnings
+    finally:
+        _State.warnings = None
+        warnings.show()  # a warning may explain the error that follows
+
+
+def _show_warning(message: str) -> None:
     say(f"Warning: {message}", "yellow")
 
 
@@ -116,7 +160,7 @@ def logging_to(path: Path) -> Iterator[None]:
 
 def start_afresh() -> None:
     """For a forked process, whose output goes elsewhere and whose log is its own."""
-    _State.console = _State.log = None
+    _State.console = _State.log = _State.warnings = None
     _State.unlogged.clear()
 
 

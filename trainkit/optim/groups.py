@@ -13,6 +13,10 @@ from trainkit.foundations.arguments import NonNegative, PositiveInt, check_field
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.sections import split_options
 
+DenseOrConvolution = (
+    nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d | nn.ConvTranspose1d | nn.ConvTranspose2d | nn.ConvTranspose3d
+)
+
 
 @dataclass(kw_only=True)
 class Grouping:
@@ -133,7 +137,7 @@ def find_head(model: nn.Module) -> nn.Module:
     """The output layer: timm's classifier, or else the last dense or convolution layer."""
     if hasattr(model, "get_classifier") and isinstance(head := model.get_classifier(), nn.Module):  # type: ignore[operator]
         return head
-    layers = [module for module in model.modules() if isinstance(module, nn.Linear | nn.modules.conv._ConvNd)]
+    layers = [module for module in model.modules() if isinstance(module, DenseOrConvolution)]
     return layers[-1] if layers else nn.Identity()
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from trainkit.foundations.arguments import BelowOne, NonNegative
-from trainkit.optim.groups import find_head
+from trainkit.optim.groups import DenseOrConvolution, find_head
 from trainkit.optim.optimizers import Betas, Groups, as_floats, can_fuse
 
 
@@ -30,7 +30,7 @@ class Muon(torch.optim.Optimizer):
         adamw_betas: Betas = (0.9, 0.99),
     ) -> None:
         head = set(find_head(model).parameters())
-        layers = (m for m in model.modules() if isinstance(m, nn.Linear | nn.modules.conv._ConvNd))
+        layers = (m for m in model.modules() if isinstance(m, DenseOrConvolution))
         hidden = {layer.weight for layer in layers} - head
         self._adamw_options = {"betas": as_floats(adamw_betas), "fused": can_fuse(params, model)}
         groups = []

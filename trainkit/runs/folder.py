@@ -10,9 +10,8 @@ import yaml
 
 from trainkit.foundations import files
 from trainkit.foundations.errors import UsageError, listing
+from trainkit.runs.upgrade import FORMAT, upgrade
 
-FORMAT = 1
-"""Of the folder, its checkpoints and its weights files."""
 DONE = ("finished", "early_stopped")
 _LITTER = re.compile(r"\.lock|\.DS_Store|\..*\.partial")
 _LOCK_PATIENCE_SECONDS = 2  # a run that was just killed may take a moment to let go
@@ -126,20 +125,21 @@ class RunFolder:
             raise UsageError(f"Cannot read {self.config_file}: {' '.join(str(error).split())}") from None
         if not isinstance(config, dict):
             raise UsageError(f"{self.config_file} is not a trainkit config.")
-        return config
+        return self.upgraded(config)
+
+    def upgraded(self, config: dict[str, Any]) -> dict[str, Any]:
+        """This folder's config in today's form. The summary has the format number."""
+        return upgrade("config", config, self.path, self.summary().get("format", FORMAT))
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         files.write_text(self.config_file, to_yaml(config))
 
     def summary(self) -> dict[str, Any]:
-        summary = files.read_json(self.summary_file)
-        check_format(summary.get("format", FORMAT), self.path)
-        return summary
+        return upgrade("summary", files.read_json(self.summary_file), self.path)
 
-
-def check_format(found: int, path: Path) -> None:
-    if found > FORMAT:
-        raise UsageError(f"{path} has format {found}, and this trainkit reads up to {FORMAT}. Upgrade trainkit.")
+    def evaluation(self, split: str) -> dict[str, Any]:
+        """The latest results of a split that are not single numbers. Empty if there are none."""
+        return upgrade("evaluation", files.read_json(self.evaluations / f"{split}.json"), self.path)
 
 
 def to_yaml(value: Any) -> str:

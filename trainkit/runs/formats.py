@@ -1,6 +1,5 @@
 """What checkpoints and weights files have in common: plain data, a `format` number and a `model`."""
 
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,32 +9,26 @@ import torch
 from torch import Tensor
 
 from trainkit.foundations import files, tensor_files
-from trainkit.foundations.errors import TrainingError, UsageError
+from trainkit.foundations.errors import UsageError
 from trainkit.foundations.nested import map_tensors
-from trainkit.runs.folder import FORMAT, check_format
+from trainkit.runs.upgrade import FORMAT, upgrade
 
 _PLAIN = (type(None), bool, int, float, str, bytes, torch.dtype, torch.device, torch.Size)
 
 
 def write(path: Path, content: Mapping[str, Any]) -> None:
-    try:
-        with files.atomic_path(path) as temporary:
+    with files.atomic_path(path) as temporary:
+        try:
             torch.save({"format": FORMAT, **content}, temporary)
-    except (OSError, RuntimeError) as error:  # torch reports a failed write as a RuntimeError
-        free = shutil.disk_usage(path.parent).free if path.parent.is_dir() else 0
-        cause = error.strerror if isinstance(error, OSError) else "the write failed"
-        raise TrainingError(
-            f"Could not save {path}: {cause} ({free / 1e6:.0f} MB of the disk are free). "
-            "Earlier files are whole: make room, and resume."
-        ) from error
+        except RuntimeError as error:  # how torch reports a failed write
+            raise OSError(None, "the write failed") from error
 
 
 def read(path: Path) -> dict[str, Any]:
     content = tensor_files.read(path)
     if not isinstance(content, dict) or not isinstance(content.get("format"), int):
         raise tensor_files.DamagedFile(f"{path} was not written by trainkit: it has no format number.")
-    check_format(content["format"], path)
-    return content
+    return upgrade("weights", content, path)
 
 
 class Snapshots:

@@ -10,6 +10,7 @@ from typing import Any
 
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, suggest
+from trainkit.foundations.keys import Role, role_of
 from trainkit.foundations.sections import flatten
 from trainkit.runs.folder import DONE, RunFolder
 from trainkit.runs.monitor import Monitor
@@ -144,8 +145,9 @@ def _monitor(summaries: Iterable[Mapping[str, Any]], metric: str | None, mode: s
 
 
 def _settings(summary: Mapping[str, Any]) -> dict[str, Any]:
-    flat = flatten({name: section for name, section in summary["config"].items() if name not in ("run", "sweep")})
-    return {key.removesuffix("._target_"): value for key, value in flat.items()}
+    settings = flatten(summary["config"])
+    settings.pop("run.name", None)  # the folder's name shows it
+    return {key.removesuffix("._target_"): value for key, value in settings.items() if Role.PLACE not in role_of(key)}
 
 
 def _differing(settings: list[Mapping[str, Any]]) -> list[str]:

@@ -8,7 +8,8 @@ from typing import IO, Any
 
 from trainkit.foundations import files
 from trainkit.foundations.errors import UsageError
-from trainkit.runs.folder import FORMAT, RunFolder, check_format
+from trainkit.runs.folder import RunFolder
+from trainkit.runs.upgrade import FORMAT, upgrade
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class SweepFolder:
 
     def refuse_if_foreign(self) -> None:
         if self.is_sweep():
-            check_format(files.read_json(self.path / "sweep.json").get("format", FORMAT), self.path)
+            upgrade("sweep", files.read_json(self.path / "sweep.json"), self.path)  # refuses a newer format
         elif RunFolder(self.path).is_run():
             raise UsageError(f"run.dir: {self.path} holds a single run. Name another folder for the sweep.")
         else:
@@ -35,7 +36,7 @@ class SweepFolder:
 
     def trial(self, name: str) -> dict[str, Any]:
         """Its `config`, Hydra's `records`, and the `arguments` that repeat it. Empty if there is none."""
-        return files.read_json(self.path / ".trials" / f"{name}.json")
+        return upgrade("trial", files.read_json(self.path / ".trials" / f"{name}.json"), self.path)
 
     def trials(self, but: Collection[str] = ()) -> dict[str, dict[str, Any]]:
         """By folder name."""
@@ -51,7 +52,7 @@ class SweepFolder:
     ) -> None:
         files.write_json(
             self.path / ".trials" / f"{name}.json",
-            {"config": config, "records": records, "arguments": arguments},
+            {"format": FORMAT, "config": config, "records": records, "arguments": arguments},
         )
 
     def output_file(self, name: str) -> Path:

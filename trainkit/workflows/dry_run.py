@@ -31,7 +31,7 @@ def unstarted(job: Job) -> Iterator[Trainer]:
         and isinstance(batch_size, int)
     ):
         trainer_keys["micro_batch_size"] = max(1, math.ceil(batch_size / trainer_keys["processes"]))
-    trainer = assemble(dataclasses.replace(job, config=config), Plan(None))
+    trainer = assemble(Plan(dataclasses.replace(job, config=config)))
     with closing(trainer.feed), devices.configured(trainer.device, trainer.settings):
         trainer.rehearse()
         trainer.hooks.keep_only("prepare_batch", "optimizer_step")

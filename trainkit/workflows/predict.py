@@ -47,7 +47,8 @@ def predict(trained: Trained, inputs: Sequence[str], options: PredictOptions) ->
         count = _write_masks(results, _MaskNames(paths, options), options, len(predictor.classes))
     else:
         rows = (_row(path, result, options, trained.info.multi_label) for path, _, result in results)
-        count = row_files.write_rows(options.output, rows)
+        row_files.write_rows(options.output, rows)
+        count = len(paths) - len(failures)
     if count:
         terminal.say(f"Wrote {count:,} {'mask' if segments else 'prediction'}(s) to {options.output}")
     if failures:

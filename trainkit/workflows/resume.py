@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from trainkit.assembly.trust import require_trust
+from trainkit.assembly.trust import kept_inside, require_trust
 from trainkit.config.application import Application
 from trainkit.config.job import Job
 from trainkit.config.stored import amend
@@ -23,6 +23,7 @@ def resume(path: str, overrides: Sequence[str], app: Application, accepted: tupl
     def job_for(config: Mapping[str, Any], folder: Path) -> Job:
         if not trust:
             require_trust(config, path)
+            config = kept_inside(config)
         if "model" not in config:
             raise UsageError(f"{path} was started from Python. Run that script again, with the same run_dir.")
         job = amend(config, overrides, app)

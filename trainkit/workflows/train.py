@@ -11,7 +11,7 @@ from trainkit.assembly.trust import foreign_code
 from trainkit.config.job import Job
 from trainkit.foundations import process, terminal
 from trainkit.foundations.errors import TIME_LIMIT_STATUS, Interrupted, UsageError
-from trainkit.foundations.lazy import importing_quickly
+from trainkit.foundations.lazy import import_torch_compiler, importing_quickly
 from trainkit.runs.folder import RunFolder
 from trainkit.workflows import continuation, launch
 from trainkit.workflows.report.run_page import write_report
@@ -40,7 +40,7 @@ def train(job: Job) -> Path:
     if processes > 1 and not process.is_launched():
         return launch.on_ranks(processes, functools.partial(train, job))
 
-    trainer = assemble(job, plan)
+    trainer = assemble(plan)
     if plan.changes:
         trainer.on("before_train", lambda _: terminal.say("\n".join(f"Changed {c}" for c in plan.changes), "yellow"))
     try:
@@ -55,10 +55,10 @@ def train(job: Job) -> Path:
     return trainer.run_dir
 
 
-def assemble(job: Job, plan: continuation.Plan) -> "Trainer":
+def assemble(plan: continuation.Plan) -> "Trainer":
+    job = plan.job
     with importing_quickly():
-        import torch._dynamo  # noqa: F401 (every optimizer loads it)
-
+        import_torch_compiler()
         from trainkit.assembly.blueprint import Blueprint
         from trainkit.data.info import DataInfo
         from trainkit.engine.origin import Origin

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from trainkit.foundations import process, terminal
-from trainkit.foundations.lazy import importing_quickly
+from trainkit.foundations.lazy import import_torch_compiler, importing_quickly
 from trainkit.workflows.exits import exit_status_of
 
 _TICK_SECONDS = 0.5
@@ -35,7 +35,6 @@ def preload(configs: Iterable[Mapping[str, Any]]) -> None:
     from trainkit.workflows.report.pages import template
 
     modules = [
-        "torch._dynamo",
         "trainkit.assembly.blueprint",
         "torch.utils.tensorboard",
         "PIL.PngImagePlugin",
@@ -43,6 +42,7 @@ def preload(configs: Iterable[Mapping[str, Any]]) -> None:
     needs = {"timm": "timm", "fpn": "timm", "torchvision": "torchvision"}
     modules += {needs[target] for config in configs if (target := str(config["model"].get("_target_"))) in needs}
     with importing_quickly():
+        import_torch_compiler()
         for module in modules:
             importlib.import_module(module)
     template("run.html").environment.get_template("base.html")

@@ -21,6 +21,7 @@ from trainkit.runs.folder import DONE, RunFolder
 from trainkit.runs.monitor import Monitor
 from trainkit.runs.ranking import Ranking
 from trainkit.runs.sweep_folder import SweepFolder, trial_name
+from trainkit.runs.upgrade import with_values_of
 from trainkit.workflows import compare, continuation
 from trainkit.workflows.report.sweep_page import write_comparison
 from trainkit.workflows.sweep import trials, under_torchrun
@@ -120,6 +121,11 @@ def _name(folder: SweepFolder | None, jobs: list[Job], constant: set[str]) -> di
     named = {}
     for job, overrides in zip(jobs, swept, strict=True):
         key = continuation.experiment_key(job.config, keys)
+        if key not in known and recorded:
+            # A sweep keeps the defaults that it began with, so that all of its trials compare.
+            first = next(iter(recorded.values()))
+            job = dataclasses.replace(job, config=with_values_of(first["config"], job.config))
+            key = continuation.experiment_key(job.config, keys)
         if key not in known:
             known[key] = trial_name(next(numbers), overrides)
         named[known[key]] = job
@@ -177,7 +183,7 @@ class _PluginTrial:
 
     def __call__(self, job: Job) -> float:
         with files.locked(self.folder.path / ".trials" / ".lock"):
-            (name,) = _name(self.folder, [job], self.constant)
+            ((name, job),) = _name(self.folder, [job], self.constant).items()
             job = _enrol(self.folder, name, job, self.flags)
         status = 0 if _is_done(self.folder, name) else self._run(name, job)
         if status > 128:

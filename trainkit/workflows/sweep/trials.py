@@ -12,8 +12,9 @@ from trainkit.assembly.plain_keys import checked_settings
 from trainkit.config.job import Job
 from trainkit.foundations import files, process, terminal
 from trainkit.foundations.errors import TIME_LIMIT_STATUS, Interrupted, UsageError
-from trainkit.runs.folder import DONE, FORMAT, RunFolder
+from trainkit.runs.folder import DONE, RunFolder
 from trainkit.runs.sweep_folder import SweepFolder
+from trainkit.runs.upgrade import FORMAT
 from trainkit.workflows.sweep import pool
 from trainkit.workflows.sweep.display import Display
 from trainkit.workflows.sweep.pool import Pool, Work

@@ -29,7 +29,7 @@ def run(
                 raise UsageError(
                     "Under torchrun, trials run one at a time. For sweep.jobs, use trainer.processes instead."
                 )
-            assemble(job, continuation.Plan(None)).rehearse()
+            assemble(continuation.Plan(job)).rehearse()
         for number, (name, job) in enumerate(pending.items(), start=1):
             gc.collect()
             terminal.say(f"\n[{number}/{len(pending)}] {name}", "bold")

@@ -1,0 +1,72 @@
+"""What each config key is to a stored run. Resume, sweeps, `compare` and trust all read it here."""
+
+from enum import Flag, auto
+
+
+class Role(Flag):
+    """A key without a role is free to change: a resumed run applies the new value, and says so."""
+
+    FREE = 0
+    FIXED = auto()
+    """Part of what the run is. Another value needs another run."""
+    LENGTH = auto()
+    """Changing it extends a run that has ended."""
+    MACHINERY = auto()
+    """Says where or on what the run goes. Configs that differ only here are one experiment."""
+    PLACE = auto()
+    """Says where results are kept. It is never shown as a change or a difference."""
+    PATH = auto()
+    """Typed as text, and stored so that it works from any directory."""
+    OUTSIDE = auto()
+    """Runs code or writes outside the run's folder, so a stored value is followed only with `--trust`."""
+
+
+# A section's roles hold for every key in it.
+_ROLES = {
+    "seed": Role.FIXED,
+    "imports": Role.OUTSIDE,
+    "init_from": Role.FIXED | Role.PATH,
+    "run.name": Role.FIXED,
+    "run.dir": Role.MACHINERY | Role.PLACE | Role.PATH,
+    "run.root": Role.MACHINERY | Role.PLACE | Role.PATH,
+    "sweep": Role.MACHINERY | Role.PLACE,
+    "model": Role.FIXED,
+    "model.weights": Role.PATH,
+    "task._target_": Role.FIXED,
+    "data._target_": Role.FIXED,
+    "data.batch_size": Role.FIXED,
+    "data.drop_last": Role.FIXED,
+    "data.shuffle": Role.FIXED,
+    "data.balance": Role.FIXED,
+    "data.repeats": Role.FIXED,
+    "data.classes": Role.FIXED,
+    "data.root": Role.PATH,
+    "data.labels": Role.PATH,
+    "data.workers": Role.MACHINERY,
+    "data.cache": Role.MACHINERY,
+    "data.cache_dir": Role.MACHINERY | Role.PATH | Role.OUTSIDE,
+    "data.cache_limit_gb": Role.MACHINERY,
+    "trainer.epochs": Role.LENGTH,
+    "trainer.steps": Role.LENGTH,
+    "trainer.processes": Role.MACHINERY,
+    "trainer.threads": Role.MACHINERY,
+    "trainer.device": Role.MACHINERY,
+    "trainer.time_limit": Role.MACHINERY,
+    "checkpoint": Role.MACHINERY,
+    "log": Role.MACHINERY,
+    "hooks.console": Role.MACHINERY,
+    "hooks.tensorboard": Role.MACHINERY,
+    "hooks.profiler": Role.MACHINERY,
+}
+
+
+def role_of(key: str) -> Role:
+    role = Role.FREE
+    while key:
+        role |= _ROLES.get(key, Role.FREE)
+        key = key.rpartition(".")[0]
+    return role
+
+
+def keys_with(role: Role) -> tuple[str, ...]:
+    return tuple(key for key, roles in _ROLES.items() if role in roles)

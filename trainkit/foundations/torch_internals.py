@@ -1,0 +1,38 @@
+"""Every private torch name that trainkit uses. Each has no public way, and a test that pins it."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import torch.utils.data._utils.worker
+from torch import nn
+from torch.utils.data import DataLoader
+
+
+def cpu_has_bf16() -> bool:
+    """torch 2.9 has no public query for this instruction set."""
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def with_module_versions(state: Mapping[str, Any], module: nn.Module) -> Mapping[str, Any]:
+    """Some modules refuse a state without version numbers, and those live only in this attribute."""
+    versioned: Any = OrderedDict(state)
+    versioned._metadata = getattr(module.state_dict(), "_metadata", None)
+    return versioned
+
+
+def hide_worker_info() -> None:
+    """Make `get_worker_info()` answer None in this loader worker. torch offers no setter."""
+    torch.utils.data._utils.worker._worker_info = None
+
+
+def stop_workers(loader: DataLoader[Any]) -> None:
+    """End a loader's persistent workers now. Left alone, they end only when the loader is collected."""
+    running: Any = loader._iterator
+    if running is None:
+        return
+    running._shutdown_workers()
+    for worker in running._workers:  # torch ends stragglers with SIGTERM, which trainkit's workers ignore
+        worker.kill()
+        worker.join()

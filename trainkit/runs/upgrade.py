@@ -1,0 +1,140 @@
+"""Turns what earlier releases stored into today's form. No other code knows of old formats.
+
+Files are upgraded each time they are read, and never rewritten for it.
+"""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from trainkit.foundations.catalog import BUILT_IN
+from trainkit.foundations.errors import UsageError
+
+FORMAT = 2
+"""Of run folders, sweep folders, checkpoints and weights files."""
+
+Stored = dict[str, Any]
+Kind = Literal["config", "summary", "trial", "sweep", "weights", "evaluation"]
+
+
+class _AddedKey(NamedTuple):
+    """A key that format 1 lacks, and whose default is not what format 1 did."""
+
+    section: str
+    name: str
+    components: tuple[str, ...]
+    """The built-ins that have it."""
+    earlier: Any
+    default: Any
+
+
+_ADDED_KEYS: tuple[_AddedKey, ...] = ()
+
+
+def upgrade(kind: Kind, stored: Stored, source: Path, format: int | None = None) -> Stored:
+    """`stored` in today's form. `format` is for a config, which carries no number. Checkpoints are `weights`."""
+    found = stored.get("format", 1) if format is None else format
+    if not isinstance(found, int) or found > FORMAT:
+        raise UsageError(f"{source} has format {found}, and this trainkit reads up to {FORMAT}. Upgrade trainkit.")
+    return stored if found == FORMAT or not stored else _FROM_FORMAT_1[kind](stored)
+
+
+def with_values_of(stored: Mapping[str, Any], config: Stored) -> Stored:
+    """`config` as it applies to the stored run: a default that has changed since gives way to the run's value."""
+    config = copy.deepcopy(config)
+    for key, section in _added_keys_in(config):
+        stored_section = stored.get(key.section)
+        had_earlier = isinstance(stored_section, Mapping) and stored_section.get(key.name, key.default) == key.earlier
+        if had_earlier and section.get(key.name, key.default) == key.default:
+            section[key.name] = copy.deepcopy(key.earlier)
+    return config
+
+
+def _added_keys_in(config: Stored) -> Iterator[tuple[_AddedKey, Stored]]:
+    for key in _ADDED_KEYS:
+        section = config.get(key.section)
+        targets = [*key.components, *(BUILT_IN[key.section][name] for name in key.components)]
+        if isinstance(section, dict) and section.get("_target_") in targets:
+            yield key, section
+
+
+def _config(config: Stored) -> Stored:
+    config = copy.deepcopy(config)
+    for key, section in _added_keys_in(config):
+        section.setdefault(key.name, copy.deepcopy(key.earlier))
+    return config
+
+
+def _holder_of_a_config(stored: Stored) -> Stored:
+    has_config = isinstance(stored.get("config"), dict)
+    return stored | {"config": _config(stored["config"])} if has_config else stored
+
+
+def _weights(stored: Stored) -> Stored:
+    if "data" not in stored or "config" not in stored:
+        return stored  # not a whole file; its reader says so
+    added = {
+        "input": _input(stored["data"], stored["config"]),
+        "output": None,
+        "task_parameters": list(stored["task"]),  # format 1 does not tell them from buffers
+        "hooks": None,
+        "total_steps": stored["step"],
+        "steps_per_epoch": -(-stored["step"] // stored["epoch"]) or 1,
+        "modes": {},
+    }
+    return added | _holder_of_a_config(stored)
+
+
+def _input(data: Stored, config: Stored) -> Stored:
+    if data.get("preprocessing"):
+        limit = {name: value for name, value in config.get("data", {}).items() if name == "max_pixels"}
+        return {"_target_": "images", "preprocessing": data["preprocessing"], "shape": data["input_shape"], **limit}
+    shape = data.get("input_shape")
+    return {"_target_": "tensors", "form": {"tensor": {"dtype": "float32", "shape": list(shape)}} if shape else None}
+
+
+def _evaluation(stored: Stored) -> Stored:
+    """Format 1 left it to the report to turn these three results into sections."""
+    sections: list[Stored] = []
+    table = stored.get("per_class")
+    if table and stored.get("confusion"):
+        matrix = {"labels": table["class"], "cells": stored["confusion"]}
+        sections.append({"kind": "matrix", "id": "confusion", "title": "Confusion matrix", **matrix})
+    if table:
+        scores = {"columns": table, "score": "iou" if "iou" in table else "f1"}
+        sections.append({"kind": "table", "id": "per-class", "title": "Per-class scores", **scores})
+    if "mistakes" in stored:
+        gallery = _worst_masks(stored) if "colors" in stored else _confident_mistakes(stored)
+        sections.append({"kind": "gallery", "id": "mistakes", **gallery})
+    return stored | {"sections": sections}
+
+
+def _confident_mistakes(stored: Stored) -> Stored:
+    figures = [
+        mistake | {"heading": mistake["predicted"], "caption": f"{mistake['confidence']:.0%}, is {mistake['actual']}"}
+        for mistake in stored["mistakes"]
+    ]
+    return {"title": "Most confident mistakes", "figures": figures}
+
+
+def _worst_masks(stored: Stored) -> Stored:
+    figures = [worst | {"caption": f"{worst['pixel_accuracy']:.1%} of pixels right"} for worst in stored["mistakes"]]
+    return {
+        "title": "Worst images",
+        "note": "Input, truth and prediction. Ignored pixels are dark.",
+        "legend": dict(zip(stored["per_class"]["class"], stored["colors"], strict=True)),
+        "figures": [
+            worst | {"caption": f"{worst['pixel_accuracy']:.1%} of pixels right"} for worst in stored["mistakes"]
+        ],
+    }
+
+
+_FROM_FORMAT_1: dict[Kind, Callable[[Stored], Stored]] = {
+    "config": _config,
+    "summary": _holder_of_a_config,
+    "trial": _holder_of_a_config,
+    "sweep": dict,
+    "weights": _weights,
+    "evaluation": _evaluation,
+}
