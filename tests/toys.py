@@ -101,7 +101,7 @@ class Watch(trainkit.Hook):
 
     def before_step(self, trainer):
         self.indices.append(trainer.indices)
-        self.batches.append([part.batch for part in trainer.parts])
+        self.batches.append([part.batch for part in trainer.events.current.parts])
 
     def after_backward(self, trainer):
         self.gradients.append([p.grad.clone() for p in trainer.model.parameters() if p.grad is not None])

@@ -7,23 +7,31 @@ from trainkit.foundations.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from trainkit.data.bundle import Data
+    from trainkit.data.inputs.base import Example, Input, Item, Prepared
     from trainkit.engine.hook import Hook
     from trainkit.engine.trainer import Trainer
     from trainkit.foundations.errors import Interrupted, TrainingError, UsageError
     from trainkit.foundations.registry import register
     from trainkit.metrics.base import Metric
-    from trainkit.tasks.base import Task
+    from trainkit.outputs.base import Output
+    from trainkit.tasks.base import Task, Update
     from trainkit.workflows.api import train
     from trainkit.workflows.predictor import load
 
 __all__ = [
     "Data",
+    "Example",
     "Hook",
+    "Input",
     "Interrupted",
+    "Item",
     "Metric",
+    "Output",
+    "Prepared",
     "Task",
     "Trainer",
     "TrainingError",
+    "Update",
     "UsageError",
     "__version__",
     "load",
@@ -36,12 +44,14 @@ if not TYPE_CHECKING:
         __name__,
         {
             "data.bundle": ["Data"],
+            "data.inputs.base": ["Example", "Input", "Item", "Prepared"],
             "engine.hook": ["Hook"],
             "engine.trainer": ["Trainer"],
             "foundations.errors": ["Interrupted", "TrainingError", "UsageError"],
             "foundations.registry": ["register"],
             "metrics.base": ["Metric"],
-            "tasks.base": ["Task"],
+            "outputs.base": ["Output"],
+            "tasks.base": ["Task", "Update"],
             "workflows.api": ["train"],
             "workflows.predictor": ["load"],
         },

@@ -4,3 +4,4 @@ metrics: []
 train_metrics: false
 input_key: null
 target_key: null
+class_axis: null

@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
 from bench.clock import quietly
-from trainkit.data.feed import Feed
+from trainkit.data.feeds import feeds_for
 from trainkit.data.files.folder import Folder
 from trainkit.data.order import Division
 from trainkit.foundations.group import Group
@@ -37,8 +37,8 @@ def jpeg_folder(options):
     def trainkit(cache):
         data = Folder(root=options.photos, image_size=SIZE, crop_area=(0.08, 1), val_fraction=0, cache=cache).load()
         data.batch_size = BATCH
-        feed = Feed(data, 0, torch.device(options.device), Group())
-        return (parts[0].batch for parts in feed.training(range(BATCHES + 1), Division()))
+        feed = feeds_for(data, 0, torch.device(options.device), Group())["train"]
+        return (parts[0].batch for parts in feed.steps(range(BATCHES + 1), Division()))
 
     return "images a second", {
         "ImageFolder": partial(rate, image_folder),

@@ -137,7 +137,7 @@ def checkpoint_stall(options):
         trainer = trained(steps=1)
         with quietly():
             trainer.fit()
-        parts = {"model": trainer.model, "ema": trainer.averaged["ema"], "optimizer": trainer.optimizer}
+        parts = {"model": trainer.model, "ema": trainer.learner.averaged["ema"], "optimizer": trainer.optimizer}
         start = time.perf_counter()
         torch.save({name: part.state_dict() for name, part in parts.items()}, "plain.pt")
         return 1e3 * (time.perf_counter() - start)
@@ -145,7 +145,7 @@ def checkpoint_stall(options):
     def in_background():
         """From the end of one step to the start of the next, with time between saves for the write to end."""
         trainer, ends, stalls = trained(steps=5, checkpoint_every="1steps", eval_every=None, log_every="9steps"), [], []
-        trainer.on("after_step", lambda _: (trainer.recorder._checkpoints.wait(), ends.append(time.perf_counter())))
+        trainer.on("after_step", lambda _: (trainer.session.checkpointer.wait(), ends.append(time.perf_counter())))
         trainer.on("before_step", lambda _: stalls.extend(time.perf_counter() - end for end in ends[-1:]))
         with quietly():
             trainer.fit()

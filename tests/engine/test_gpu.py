@@ -27,9 +27,7 @@ def test_steps_between_logs_never_wait_for_the_device():
     from trainkit.workflows.train import assemble
 
     overrides = ["+hooks=[ema]", "trainer.steps=20", "trainer.clip_norm=1", "trainer.micro_batch_size=32"]
-    trainer = assemble(
-        Application().job([*overrides, "data.crop_padding=1", "task.class_weights=balanced"]), Plan(None)
-    )
+    trainer = assemble(Plan(Application().job([*overrides, "data.crop_padding=1", "task.class_weights=balanced"])))
     trainer.on("after_step", lambda _: torch.cuda.set_sync_debug_mode("error" if 3 <= trainer.step < 20 else "default"))
     try:
         assert trainer.fit()["val/loss"] > 0

@@ -22,13 +22,8 @@ def assert_files_are_finite():
     assert files and all(tensor.isfinite().all() for file in files for tensor in tensors_in(torch.load(file)))
 
 
-@pytest.mark.parametrize("looks_each_step", [True, False], ids=["as on a CPU", "as on a GPU"])
-def test_stop_names_the_step_and_the_sample(looks_each_step):
+def test_stop_names_the_step_and_the_sample():
     trainer = trainer_for(poisoned=25, checkpoint_every="2steps")
-    if not looks_each_step:
-        trainer.scalars._on_cpu = False
-        deferring = {"looks_each_step": False, "_on_cpu": False, "_keep": torch.Tensor.detach}
-        trainer.on("before_epoch", lambda _: vars(trainer._loop._stepper).update(deferring))
     with pytest.raises(TrainingError, match=r"(?s)not finite at step 3.*hold NaN or infinity: #25\."):
         trainer.fit()
     assert summary("run")["status"] == "failed"
@@ -41,7 +36,7 @@ def test_skip_leaves_weights_statistics_and_average_untouched():
     trainer.on(
         "after_step",
         lambda _: states.append(
-            [t.clone() for m in trainer.evaluated_models().values() for t in m.state_dict().values()]
+            [t.clone() for m in trainer.learner.evaluated_models("val").values() for t in m.state_dict().values()]
         ),
     )
     trainer.fit()
@@ -62,9 +57,9 @@ def test_skip_gives_up_after_many_in_a_row():
 
 def test_an_fp16_overflow_is_not_a_fault():
     trainer = trainer_for(None, precision="fp16")
-    trainer.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**22)
+    trainer.learner.optimizations[0].scaler = torch.amp.GradScaler("cpu", init_scale=2.0**22)
     trainer.fit()
-    assert 0 < summary("run")["skipped_steps"] == 10 - trainer.hooks.named["ema"].updates < 10
+    assert 0 < summary("run")["skipped_steps"] == 10 - trainer.hooks["ema"].updates < 10
     assert_files_are_finite()
 
 

@@ -15,7 +15,7 @@ import trainkit
 from tests import toys
 from tests.support import QUIET, assert_same, load, rows, summary, train
 from trainkit import Data, Hook, Trainer, UsageError
-from trainkit.engine.hook import EVENTS
+from trainkit.engine.events import EVENTS
 from trainkit.optim import Schedule
 
 
@@ -174,8 +174,8 @@ def test_channels_last_is_used_only_where_the_model_can_take_it():
             return self.head(self.flatten(self.conv(images)))
 
     data = Data(TensorDataset(torch.randn(8, 3, 4, 4), torch.arange(8) % 2))
-    assert fit(Net(lambda x: x.flatten(1)), data).channels_last
-    assert not fit(Net(lambda x: x.view(len(x), -1)), data).channels_last
+    assert fit(Net(lambda x: x.flatten(1)), data).learner.channels_last
+    assert not fit(Net(lambda x: x.view(len(x), -1)), data).learner.channels_last
 
 
 def test_a_last_batch_of_one_does_not_crash_batch_norm():

@@ -44,7 +44,7 @@ def test_classification(seed, batch, ranks):
         reference.average_precision_score(np.eye(6)[target], logits.softmax(1))
     )
     matrix = reference.confusion_matrix(target, labels)
-    assert found["confusion"] == [[row, column, matrix[row, column]] for row, column in np.argwhere(matrix)]
+    assert found["confusion"].cells == [[row, column, matrix[row, column]] for row, column in np.argwhere(matrix)]
 
 
 @cases

@@ -124,8 +124,8 @@ def test_torchrun_recovers_from_a_killed_rank_on_one_node_and_on_two():
 
 
 def test_nodes_without_shared_storage_fail_clearly():
-    script = "import trainkit, trainkit.engine.recorder as recorder; from tests import toys\n"
-    script += "recorder._SHARED_STORAGE_PATIENCE_SECONDS = 1\n"
+    script = "import trainkit, trainkit.runs.claim as claim; from tests import toys\n"
+    script += "claim._SHARED_STORAGE_PATIENCE_SECONDS = 1\n"
     script += "trainkit.Trainer(toys.net(), trainkit.Data(toys.points()), steps=1, run_dir='run').fit()"
     for name in "a", "b":
         Path(name).mkdir()

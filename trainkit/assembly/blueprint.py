@@ -14,8 +14,9 @@ from trainkit.data.bundle import Data, Source
 from trainkit.data.custom import with_input_shape
 from trainkit.data.info import DataInfo
 from trainkit.engine import devices
-from trainkit.engine.evaluation import evaluating
-from trainkit.engine.hook import DEFAULT_HOOKS, Hook
+from trainkit.engine.hook import Hook
+from trainkit.engine.hook_set import DEFAULT_HOOKS
+from trainkit.engine.modes import evaluating
 from trainkit.engine.origin import Origin
 from trainkit.engine.trainer import Trainer
 from trainkit.foundations import registry
@@ -66,7 +67,7 @@ class Blueprint:
             run_dir=run_dir,
             **self.settings,
         )
-        trainer.origin = origin
+        trainer.session.origin = origin
         return trainer
 
     def data(self, known: DataInfo | None = None) -> Data:
@@ -100,6 +101,10 @@ class Blueprint:
         return {
             name: Component.parse("hook", section, f"hooks.{name}") for name, section in sections if section is not None
         }
+
+    def target(self, kind: str) -> Any:
+        """The class or function that a section names."""
+        return self._component(kind).target
 
     def _component(self, kind: str) -> Component:
         return Component.parse(kind, self.config.get(kind), kind)

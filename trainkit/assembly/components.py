@@ -8,7 +8,7 @@ from typing import Any
 
 from trainkit.data.bundle import Batching
 from trainkit.foundations import registry
-from trainkit.foundations.arguments import signature_of
+from trainkit.foundations.arguments import PositiveInt, signature_of
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.sections import split_options
 from trainkit.optim.groups import Grouping
@@ -87,6 +87,8 @@ class Component:
 
     def arguments(self, facts: Mapping[str, Any]) -> dict[str, Any]:
         supplied = {name: facts[name] for name in SUPPLIED.get(self.kind, ()) if name in facts and self.lacks(name)}
+        if "classes" in supplied and _takes_a_count(signature_of(self.target).parameters["classes"]):
+            supplied["classes"] = len(supplied["classes"])
         return {name: _build_inner(value, facts) for name, value in self.options.items()} | supplied
 
     def build(self, facts: Mapping[str, Any]) -> Any:
@@ -109,6 +111,13 @@ class Component:
             ):
                 raise UsageError(f"{self.key}: {error}") from None
             raise
+
+
+def _takes_a_count(parameter: inspect.Parameter) -> bool:
+    """As `classes: int = 1` does in segmentation_models_pytorch."""
+    if parameter.annotation is parameter.empty:
+        return type(parameter.default) is int
+    return parameter.annotation in (int, int | None, "int", PositiveInt)
 
 
 def _parse_inner(value: Any, kind: str, key: str) -> Any:

@@ -8,7 +8,7 @@ COMMANDS = {
     "check": "Inspect the config, the data and one step, without starting a run",
     "find-lr": "Try a range of learning rates, and suggest one",
     "eval": "Measure saved weights on a split",
-    "predict": "Label images, or write their masks",
+    "predict": "Run saved weights on new files",
     "export": "Write a checked, portable model",
     "compare": "Rank runs and sweeps in a table",
     "report": "Write a run's report.html",

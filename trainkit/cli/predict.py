@@ -13,13 +13,18 @@ trainkit predict runs/segment scans/ --output predicted_masks/ --overlays
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_trained_model(parser)
-    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="image files, folders or glob patterns")
+    parser.add_argument(
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="image files, folders or glob patterns; for data=custom, .npy or .npz files",
+    )
     parser.add_argument(
         "--output",
         "-o",
         type=options.path,
         required=True,
-        help="a .csv or .jsonl file, or a folder for masks",
+        help="a .csv or .jsonl file, or a folder for pictures",
     )
     parser.add_argument(
         "--top-k", type=options.positive, metavar="K", help="classes to list for each image (default: 3)"

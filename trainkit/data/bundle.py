@@ -10,6 +10,8 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from trainkit.data.dataset import Collate, DatasetSplit, class_names
 from trainkit.data.info import DataInfo
+from trainkit.data.inputs.base import Input
+from trainkit.data.inputs.images import Images
 from trainkit.data.split import Split
 from trainkit.data.stream import Stream
 from trainkit.foundations.arguments import Count, PositiveInt, check_fields
@@ -45,6 +47,7 @@ class Data(Batching):
         classes: Class names in index order. By default, the training set's `classes`.
         collate: Makes a batch from a list of samples. By default, torch's.
         self_sharded: The streams already give each rank and worker its own samples.
+        input: How `predict` and `export` get the model's input. By default, it is ready tensors.
     """
 
     train: Any
@@ -55,12 +58,17 @@ class Data(Batching):
     collate: Collate | None = None
     self_sharded: bool = False
     info: DataInfo = field(default_factory=DataInfo)
+    input: Input | None = None
 
     def __post_init__(self) -> None:
         check_fields(self, "data")
+        if not isinstance(self.input, Input | None):
+            raise UsageError(f"data.input must be a trainkit.Input, not {type(self.input).__name__}.")
         classes = self.classes or self.info.classes or class_names(self.train)
         self.train, self.val, self.test = map(self._wrap, ("train", "val", "test"))
         self.info = dataclasses.replace(self.info, classes=list(classes) if classes else None)
+        if self.input is None and self.info.preprocessing:
+            self.input = Images(self.info.preprocessing, self.info.input_shape)
         is_indexed = isinstance(self.train, Split)
         if classes and is_indexed and (counts := self.train.class_counts(len(classes))):
             if len(counts) > len(classes):

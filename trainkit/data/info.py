@@ -28,6 +28,11 @@ class DataInfo:
     fingerprint: str | None = None
     """Identifies the files as a whole, however they were split."""
 
+    @property
+    def counted(self) -> str:
+        """What `class_counts` counts."""
+        return "pixels" if self.mask_values else "samples"
+
     def facts(self) -> dict[str, Any]:
         """Arguments for a component whose signature names them. Unknown facts are left out."""
         channels = self.preprocessing.channels if self.preprocessing else (self.input_shape or [None])[0]

@@ -2,6 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 from trainkit.foundations.seeds import Seeds
 
 Indices = NDArray[np.int64]
+UNREADABLE = "Unreadable files"
+"""The heading of the findings that would stop a run."""
 
 
 class Request(NamedTuple):
@@ -64,6 +67,10 @@ class Split(ABC):
     def unaugmented(self) -> "Split":
         """The same samples as evaluation would see them, where that can be arranged."""
         return self
+
+    def findings(self, splits: Mapping[str, Any]) -> Mapping[str, list[str]]:
+        """For `check`: what is wrong in this and the data's other splits, as lines by heading."""
+        return {}
 
     def keep_on(self, device: torch.device) -> None:  # noqa: B027
         """Move all samples to `device`, if they are few enough."""

@@ -1,1 +1,1 @@
-"""The training loop. `trainer` gives the order of events; each other module does one part."""
+"""Training. `trainer` builds the parts, `loop` gives the order of events, and `learner` takes the step."""

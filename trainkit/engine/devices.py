@@ -1,8 +1,11 @@
-"""Choosing the device, and setting torch up for it."""
+"""Choosing the device, and setting torch up for it.
+
+A device is whatever torch reports as its accelerator, and is asked through torch's module for it.
+"""
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 import torch
 from torch import nn
@@ -10,38 +13,48 @@ from torch import nn
 from trainkit.engine.settings import Settings
 from trainkit.foundations import process
 from trainkit.foundations.errors import UsageError
+from trainkit.foundations.torch_internals import cpu_has_bf16
 
 _NO_AUTOCAST = nullcontext()
 
 
 def available() -> list[str]:
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
-    return [*gpus, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if accelerator is None:
+        return ["cpu"]
+    if accelerator.type == "mps":
+        return ["mps", "cpu"]
+    count = torch.get_device_module(accelerator).device_count()
+    return [*(f"{accelerator.type}:{index}" for index in range(count)), "cpu"]
 
 
 def pick(wanted: str, key: str = "trainer.device") -> torch.device:
-    present, alone = available(), process.world_size() == 1
-    if not alone and (wanted == "mps" or wanted.startswith("cuda:")):
+    present = available()
+    is_alone = process.world_size() == 1
+    if not is_alone and (wanted == "mps" or ":" in wanted):
         raise UsageError(f"{key}={wanted} is one device, for several processes. Use cuda or cpu.")
     if wanted == "auto":
-        wanted = "cuda" if "cuda:0" in present else present[0] if alone else "cpu"
-    name = f"cuda:{process.local_rank()}" if wanted == "cuda" else wanted
+        wanted = present[0].partition(":")[0] if is_alone or "cuda:0" in present else "cpu"
+    is_numbered = f"{wanted}:0" in present
+    name = f"{wanted}:{process.local_rank()}" if is_numbered else wanted
     if name not in present:
-        shown = name if "cuda:0" in present else wanted
-        raise UsageError(f"{key}: there is no {shown} here. Available: {', '.join(present)}.")
+        raise UsageError(f"{key}: there is no {name} here. Available: {', '.join(present)}.")
     device = torch.device(name)
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
+    if device.index is not None:
+        torch.get_device_module(device).set_device(device)
     return device
 
 
+def describe(device: torch.device) -> str:
+    return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type
+
+
 def precision_on(device: torch.device, wanted: str) -> str:
-    has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    if wanted == "bf16" and device.type == "cuda" and not has_bf16:
-        raise UsageError(f"trainer.precision: {torch.cuda.get_device_name(device)} has no bf16. Use fp16.")
-    if device.type == "cpu":  # without its own instructions, bf16 is several times slower than fp32
-        has_bf16 = torch.cpu._is_avx512_bf16_supported()
-    return wanted if wanted != "auto" else "bf16" if has_bf16 else "fp32"
+    if wanted == "auto":
+        return "bf16" if _has_bf16_instructions(device) else "fp32"
+    if wanted == "bf16" and device.type == "cuda" and not _has_bf16_instructions(device):
+        raise UsageError(f"trainer.precision: {describe(device)} has no bf16. Use fp16.")
+    return wanted
 
 
 def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
@@ -53,36 +66,28 @@ def autocast(device: torch.device, precision: str) -> AbstractContextManager[obj
 @contextmanager
 def configured(device: torch.device, settings: Settings) -> Iterator[None]:
     """Apply the settings that torch keeps globally, and put them back afterwards."""
-    threads, deterministic = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
-    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-    flags = (cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32) if device.type == "cuda" else None
-    if settings.threads:
-        torch.set_num_threads(settings.threads)
-    if settings.deterministic:
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.use_deterministic_algorithms(True)
-    if flags:
-        cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = (
-            not settings.deterministic,
-            settings.tf32,
-            settings.tf32,
-        )
-    try:
-        yield
-    finally:
+    with ExitStack() as undo:
         if settings.threads:
-            torch.set_num_threads(threads)
+            undo.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(settings.threads)
         if settings.deterministic:
-            torch.use_deterministic_algorithms(deterministic)
-        if flags:
-            cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = flags
+            undo.callback(torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled())
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            torch.use_deterministic_algorithms(True)
+        if device.type == "cuda":
+            undo.enter_context(_flag_set(torch.backends.cudnn, "benchmark", not settings.deterministic))
+            undo.enter_context(_flag_set(torch.backends.cudnn, "allow_tf32", settings.tf32))
+            undo.enter_context(_flag_set(torch.backends.cuda.matmul, "allow_tf32", settings.tf32))
+        yield
 
 
 def set_layout(model: nn.Module, layout: torch.memory_format) -> None:
     """Activations follow the convolutions' weights, so inputs need no converting."""
     for module in model.modules():
-        if isinstance(module, nn.Conv2d | nn.ConvTranspose2d) and "weight" in module._parameters:
-            module.weight.data = module.weight.data.clone(memory_format=layout)
+        if isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
+            weight = dict(module.named_parameters(recurse=False)).get("weight")  # weight norm computes its own
+            if weight is not None:
+                weight.data = weight.data.clone(memory_format=layout)
 
 
 def peak_memory(device: torch.device) -> int:
@@ -90,3 +95,20 @@ def peak_memory(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
     return process.peak_memory()
+
+
+def _has_bf16_instructions(device: torch.device) -> bool:
+    """Without them, bf16 is several times slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and cpu_has_bf16()
+
+
+@contextmanager
+def _flag_set(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)

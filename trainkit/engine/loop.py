@@ -1,191 +1,186 @@
 """The order of events in a run."""
 
-import math
 import time
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
+from trainkit.data.feeds import Feed
 from trainkit.data.order import Division
 from trainkit.data.split import Part
 from trainkit.engine import faults
-from trainkit.engine.evaluation import evaluate
-from trainkit.engine.logbook import Logbook
-from trainkit.engine.step import Stepper
-from trainkit.foundations.errors import TIME_LIMIT_STATUS, Interrupted
-from trainkit.foundations.intervals import Interval
-from trainkit.foundations.process import StopRequest
+from trainkit.engine.averages import NonFinite, TrainingAverages
+from trainkit.engine.checkpointer import Checkpointer
+from trainkit.engine.clocks import Stopwatch, Timer
+from trainkit.engine.evaluator import Evaluator
+from trainkit.engine.events import Events
+from trainkit.engine.interface import Interface
+from trainkit.engine.learner import Learner
+from trainkit.engine.progress import Progress
+from trainkit.engine.results import Outcome
+from trainkit.engine.settings import Settings
+from trainkit.engine.stopping import Stopping
+from trainkit.foundations.errors import Interrupted
+from trainkit.foundations.group import Group
 from trainkit.foundations.seeds import Purpose, derive, seed_globals
-from trainkit.runs.monitor import TRAINING_LOSS
-
-if TYPE_CHECKING:
-    from trainkit.engine.trainer import Trainer
-
-_MOST_UNREAD_STEPS = 200
+from trainkit.runs.journal import Journal
+from trainkit.runs.monitor import TRAINING_LOSS, Monitor
 
 
+@dataclass(kw_only=True)
 class Loop:
-    """Every method is collective."""
+    """Every method is collective: all ranks go through the same calls, in the same order."""
 
-    def __init__(self, trainer: "Trainer", signals: StopRequest, started: float) -> None:
-        self._trainer, self._progress, self._signals = trainer, trainer.progress, signals
-        self._stepper, self.logbook = Stepper(trainer), Logbook(trainer)
-        settings = trainer.settings
-        self._evaluation, self._logging, self._saving = (
-            _Timer(every, trainer.steps_per_epoch)
-            for every in (settings.eval_every, settings.log_every, settings.checkpoint_every)
-        )
-        self._deadline = math.inf
-        if settings.time_limit:  # ranks that torchrun restarts do not get a new clock
-            key = f"started/{trainer.run_dir}"
-            started = float(trainer.group.recall(key) or started)
-            trainer.group.remember(key, str(started))
-            self._deadline = started + Interval.parse(settings.time_limit).amount
-        self._first_step = trainer.step
+    settings: Settings
+    group: Group
+    progress: Progress
+    events: Events
+    feeds: Mapping[str, Feed]
+    learner: Learner
+    evaluator: Evaluator
+    interface: Interface
+    averages: TrainingAverages
+    monitor: Monitor
+    stopping: Stopping
+    checkpointer: Checkpointer
+    journal: Journal
+
+    def __post_init__(self) -> None:
+        per_epoch = self.progress.steps_per_epoch
+        self._evaluation_timer = Timer(self.settings.eval_every, per_epoch)
+        self._log_timer = Timer(self.settings.log_every, per_epoch)
+        self._checkpoint_timer = Timer(self.settings.checkpoint_every, per_epoch)
+        self._stopwatch = Stopwatch(self.progress, self.learner.device)
 
     def run(self) -> None:
-        trainer, progress = self._trainer, self._progress
-        division = Division(trainer.rank, trainer.world_size, progress.micro_batch_size)
-        batches = trainer.feed.training(range(trainer.step, trainer.total_steps), division)
+        progress = self.progress
+        division = Division(self.group.rank, self.group.size, progress.micro_batch_size)
+        batches = self.feeds["train"].steps(range(progress.step, progress.total_steps), division)
         try:
-            if progress.step_is_open:
+            if progress.step_is_open:  # the run was interrupted in this step's evaluation
                 self._close_step()
-            while not trainer.is_ending:
-                if progress.step % trainer.steps_per_epoch == 0:
-                    trainer.epoch = progress.step // trainer.steps_per_epoch + 1
-                    self._emit_seeded("before_epoch")
+            while not progress.is_ending:
+                if progress.is_between_epochs:
+                    progress.begin_epoch()
+                    self._fire_seeded("before_epoch")
                 self._take_step(batches)
-                if progress.step % trainer.steps_per_epoch == 0:
-                    trainer.emit("after_epoch")
+                if progress.is_between_epochs:
+                    with self.learner.modes.around_evaluation():
+                        self.events.fire("after_epoch")
                 self._close_step()
             self._finish()
         except Interrupted:
-            self._agree()
+            self.stopping.agree(wants_to_save=True)  # a hook's request to stop must be in the checkpoint
             self._checkpoint(wait=True)
             raise
 
-    def raise_if_interrupted(self) -> None:
-        if status := self._trainer.group.highest([self._exit_status()])[0]:
-            raise Interrupted(status)
-
     def _take_step(self, batches: Iterator[list[Part]]) -> None:
-        trainer, progress = self._trainer, self._progress
+        progress = self.progress
         start = time.perf_counter()
-        trainer.parts = next(batches)
+        parts = next(batches)
         loaded = time.perf_counter()
-        trainer.schedule.apply(progress.step)
-        result = self._stepper(trainer.parts, trainer.feed.batch_size(progress.step))
-        progress.rates = [float(group["lr"]) for group in trainer.optimizer.param_groups]
-        progress.step, progress.step_is_open = result.step, True
-        trainer.skipped = result.outcome != "updated"
-        trainer.scalars.unread.append(result)
-        if result.outcome == "failed" or len(trainer.scalars.unread) >= _MOST_UNREAD_STEPS:
-            self.logbook.read_steps()
-        if trainer.skipped or progress.faults_in_a_row:
-            faults.count_skip(result, trainer)
-        trainer.emit("after_step")
-        self.logbook.count_step(result.batch_size, loaded - start, time.perf_counter() - loaded)
+
+        self.learner.follow_schedules()
+        result = self.learner.step(parts, self.feeds["train"].batch_size(progress.step))
+        progress.count_step(result.outcome, self.learner.rates())
+        self.interface.observe(progress.step, self.events.current.batch)
+
+        if self.averages.add(result):
+            self._read_steps()
+        if result.outcome is Outcome.DROPPED:
+            faults.report_dropped_step(progress, self.settings.max_skipped)
+        self.events.current.skipped = result.outcome is not Outcome.UPDATED
+        self.events.fire("after_step")
+        self._stopwatch.count_step(result.batch_size, loaded - start, time.perf_counter() - loaded)
 
     def _close_step(self) -> None:
-        trainer, step = self._trainer, self._progress.step
-        evaluates = self._evaluation.is_due(step) or trainer.is_ending
-        logs = self._logging.is_due(step) or step == 1
+        """Evaluate, log, and then save or leave, as each is due."""
+        progress = self.progress
+        evaluates = self._evaluation_timer.is_due(progress.step) or progress.is_ending
+        logs = self._log_timer.is_due(progress.step) or progress.step == 1
         if evaluates:
             self._validate()
         if evaluates or logs:
-            self.logbook.write()
-        if logs:
-            trainer.scalars.start_window()
-        self._progress.step_is_open = False
-        exit_status, saves = self._agree()
-        if trainer.is_ending:
-            return
-        if exit_status:
-            raise Interrupted(exit_status)
-        if saves:
+            self._log()
+        if logs:  # an evaluation leaves the window alone, so that `eval.every` changes no other row
+            self.averages.start_window()
+        progress.close_step()
+
+        agreement = self.stopping.agree(self._checkpoint_timer.is_due(progress.step))
+        if progress.is_ending:
+            return  # finishing saves too
+        if agreement.exit_status:
+            raise Interrupted(agreement.exit_status)
+        if agreement.saves:
             self._checkpoint(wait=False)
 
     def _validate(self) -> None:
-        trainer, progress = self._trainer, self._progress
-        self.logbook.read_steps()
-        with self.logbook.timing("evaluation"):
-            self._emit_seeded("before_eval")
-            if trainer.data.val is not None:
+        self._read_steps()
+        with self.learner.between_steps():
+            with self._stopwatch.timing("evaluation"):
+                self._fire_seeded("before_eval")
                 self._evaluate("val")
-        trainer.log({TRAINING_LOSS: trainer.scalars.epoch_loss()})
-        progress.metrics |= self.logbook.training_values()
-        progress.evaluations, progress.evaluated_at = progress.evaluations + 1, progress.step
-        with self.logbook.timing("saving"):
-            self._emit_seeded("after_eval")
-        trainer.schedule.observe(trainer.monitor.score(progress.metrics))
+            self.progress.log({TRAINING_LOSS: self.averages.epoch_loss()})
+            self.progress.count_evaluation(self.averages.logged_values())
+            with self._stopwatch.timing("saving"):  # the best weights are written here
+                self._fire_seeded("after_eval")
+        self.learner.observe(self.monitor.score(self.progress.metrics))
 
     def _evaluate(self, split: str) -> None:
-        trainer = self._trainer
-        for name, result in evaluate(
-            trainer, split, trainer.evaluated_models(split), trainer.settings.eval_save
-        ).items():
-            trainer.log({f"{name}/{metric}": value for metric, value in result.scalars.items()})
-            trainer.recorder.save_evaluation(name, result)
+        if split not in self.feeds:
+            return
+        feed = self.feeds[split]
+        results = self.evaluator.evaluate(feed, self.learner.evaluated_models(split), self.settings.eval_save)
+        for name, result in results.items():
+            self.progress.log({f"{name}/{metric}": value for metric, value in result.scalars.items()})
+            self.journal.write_evaluation(name, self.progress.step, result.plain(feed.sample_name), result.columns)
+
+    def _log(self) -> None:
+        """Write this step's row, or add to it what has come up since."""
+        self._read_steps()
+        routine: dict[str, float] = {}
+        if not self.progress.step_has_a_row:
+            routine |= self.learner.optimizer_values(self.progress.rates)
+            routine |= self.averages.logged_values()
+            routine |= self._stopwatch.logged_values()
+        self.events.current.logged = self.progress.extend_row(routine)
+        self.journal.write_row(self.progress.row, self.progress.summary())
+        self.checkpointer.raise_if_failed()
+        self.events.fire("on_log")
+        self.events.current.images = {}
+
+    def _read_steps(self) -> None:
+        """Wait for the device, and fail if a step was not finite. This comes before any log, evaluation or save."""
+        try:
+            with self._stopwatch.timing("compute"):
+                self.averages.read()
+        except NonFinite as fault:
+            raise faults.explain(fault, self.feeds["train"]) from None
 
     def _finish(self) -> None:
-        trainer, progress = self._trainer, self._progress
-        if progress.evaluated_at != progress.step:
+        if self.progress.evaluated_at != self.progress.step:  # a hook stopped the run between evaluations
             self._validate()
-            self.logbook.write()
-        with self.logbook.timing("evaluation"):
-            self._emit_seeded("before_finish")
-            if trainer.data.test is not None:
-                self._evaluate("test")
-        for name, model in trainer.evaluated_models("final").items():
-            trainer.save_weights(name, model)
-        if progress.unlogged:
-            self.logbook.write()
-        progress.finished = True
+            self._log()
+        self.learner.finish()
+        with self._stopwatch.timing("evaluation"):
+            self._fire_seeded("before_finish")
+            self._evaluate("test")
+        for name, model in self.learner.evaluated_models("final").items():
+            self.checkpointer.save_weights(name, model)
+        if self.progress.unlogged:
+            self._log()
+        self.progress.finish()
         self._checkpoint(wait=True)
 
     def _checkpoint(self, wait: bool) -> None:
-        trainer = self._trainer
-        self.logbook.read_steps()
-        with self.logbook.timing("saving"):
-            trainer.recorder.save_checkpoint(wait or bool(trainer.hooks.callbacks["after_checkpoint"]))
-        self._saving.restart()
-        trainer.emit("after_checkpoint")
+        self._read_steps()
+        with self._stopwatch.timing("saving"):
+            # `after_checkpoint` promises that the file is on disk.
+            self.checkpointer.save(self.progress.step, wait or self.events.is_heard("after_checkpoint"))
+        self._checkpoint_timer.restart()
+        self.events.fire("after_checkpoint")
 
-    def _agree(self) -> tuple[int, bool]:
-        """Settle what only some ranks may know. Returns an exit status or 0, and whether to save."""
-        trainer = self._trainer
-        flags = [trainer.requested_stop is not None, self._exit_status(), self._saving.is_due(trainer.step)]
-        stops, exit_status, saves = trainer.group.highest(flags)
-        if stops and not trainer.is_ending:
-            reasons = trainer.group.gather(trainer.requested_stop)
-            self._progress.stop_reason = next(reason for reason in reasons if reason is not None)
-        return exit_status, bool(saves)
-
-    def _exit_status(self) -> int:
-        # The limit waits for one step, so that a job with too short a limit still gets on.
-        out_of_time = time.time() > self._deadline and self._progress.step > self._first_step
-        return self._signals.exit_status or (TIME_LIMIT_STATUS if out_of_time else 0)
-
-    def _emit_seeded(self, event: str) -> None:
-        """For events that may be the first thing that a resumed run does."""
-        trainer = self._trainer
-        seed_globals(
-            derive(trainer.settings.seed, Purpose.HOOKS, trainer.step, trainer.rank, *event.encode()),
-            trainer.device,
-        )
-        trainer.emit(event)
-
-
-class _Timer:
-    def __init__(self, every: str | None, steps_per_epoch: int) -> None:
-        interval = Interval.parse(every or "0steps")
-        self._seconds = interval.amount if interval.unit == "second" else 0
-        self._steps = 0 if self._seconds else interval.steps(steps_per_epoch)
-        self.restart()
-
-    def restart(self) -> None:
-        self._since = time.monotonic()
-
-    def is_due(self, step: int) -> bool:
-        if self._seconds:
-            return time.monotonic() - self._since >= self._seconds
-        return self._steps > 0 and step % self._steps == 0
+    def _fire_seeded(self, event: str) -> None:
+        """For events that may be the first thing that a resumed run does. The others follow a seeded step."""
+        seed = derive(self.settings.seed, Purpose.HOOKS, self.progress.step, self.group.rank, *event.encode())
+        seed_globals(seed, self.learner.device)
+        self.events.fire(event)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 class OptimizerState:
     def __init__(self, optimizer: torch.optim.Optimizer, parameters: Mapping[str, nn.Parameter]) -> None:
+        self.type = type(optimizer).__name__
         self._optimizer = optimizer
         names = {parameter: name for name, parameter in parameters.items()}
         held = (parameter for group in optimizer.param_groups for parameter in group["params"])
@@ -18,7 +19,7 @@ class OptimizerState:
     def state_dict(self) -> dict[str, Any]:
         state = self._optimizer.state_dict()["state"]
         return {
-            "type": type(self._optimizer).__name__,
+            "type": self.type,
             "state": {self._names[key] if isinstance(key, int) else key: value for key, value in state.items()},
             "groups": self._settings(),
             "configured": self._configured,

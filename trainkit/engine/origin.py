@@ -3,6 +3,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from trainkit.runs.checkpoints import ReadOnce
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -15,3 +17,5 @@ class Origin:
     """Without a `run_dir`, the folder is this one, numbered upward."""
     accepted: Collection[str] = ()
     """Changes that a resume may go on with: `optimizer`, `data`."""
+    read: ReadOnce = field(default_factory=ReadOnce)
+    """Holds the checkpoint, if it was read to build the run."""

@@ -1,141 +1,175 @@
-"""Tries things out before step 1, and leaves the model as it found it."""
+"""Tries things out before step 1. A trial fires only `prepare_batch`, and leaves no trace."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
 
 import torch
 from torch import nn
 
+from trainkit.data.feeds import Feed
 from trainkit.data.order import Division
-from trainkit.engine import devices
-from trainkit.engine.evaluation import evaluate
-from trainkit.engine.normalisation import tolerating_one_sample
-from trainkit.engine.optimizer_state import match_layout
+from trainkit.engine import compilation
+from trainkit.engine.averages import step_values
+from trainkit.engine.evaluator import Evaluator
+from trainkit.engine.events import Events
+from trainkit.engine.hook_set import HookSet
+from trainkit.engine.learner import Learner
+from trainkit.engine.progress import Progress
+from trainkit.engine.results import StepResult, read_in_place
+from trainkit.engine.settings import Settings
+from trainkit.engine.undo import undoing_changes
 from trainkit.foundations import terminal
-from trainkit.foundations.errors import TrainingError, UsageError, suggest
-from trainkit.foundations.seeds import Purpose, derive, seed_globals
+from trainkit.foundations.errors import TrainingError, UsageError, listing, suggest
+from trainkit.foundations.group import Group
 from trainkit.runs.monitor import TRAINING_LOSS, Monitor
-from trainkit.tasks.base import split_output
-
-if TYPE_CHECKING:
-    from trainkit.engine.trainer import Trainer
 
 _ROOM_FOR_OPTIMIZER_AND_DDP = 3  # times the size of the parameters
 
 
-@contextmanager
-def trial_step(trainer: "Trainer", size: int) -> Iterator[list[str]]:
-    """Forward and backward on `size` of the coming samples. Yields what the step logs, gradients in place."""
-    roots = nn.ModuleList([trainer.model, trainer.task])
-    buffers = [(buffer, buffer.clone()) for buffer in roots.buffers()]
-    seed_globals(derive(trainer.settings.seed, Purpose.BUILD), trainer.device)
-    try:
-        batch = trainer.prepared(trainer.feed.preview(trainer.step, size).batch, "train")
-        with tolerating_one_sample(trainer.model), devices.autocast(trainer.device, trainer.precision):
-            output = trainer.task.train_step(trainer.model, batch)
-        losses, scalars = split_output(output, f"{type(trainer.task).__name__}.train_step", needs_loss=True)
-        total: Any = sum(losses.values())
-        if total.requires_grad:
-            total.backward()
-        yield [*losses, *scalars]
-    finally:
-        roots.zero_grad()
-        with torch.no_grad():
-            for buffer, before in buffers:
-                buffer.copy_(before)
+@dataclass(kw_only=True)
+class Rehearsal:
+    settings: Settings
+    group: Group
+    progress: Progress
+    events: Events
+    hooks: HookSet
+    feeds: Mapping[str, Feed]
+    learner: Learner
+    evaluator: Evaluator
 
+    def run(self) -> Monitor:
+        """Find every mistake that can be found without training, and settle what is `auto`. Collective."""
+        if self.settings.compile:
+            compilation.backend_of(self.settings)
+        for feed in self.feeds.values():
+            feed.check()
+        self._point_out_eval_modes()
+        self._choose_layout()
+        self.progress.divide_batches(self._choose_micro_batch_size())
+        if self.settings.sync_bn and self.group.size > 1:
+            self._check_sync_bn()
+        return self._choose_monitor()
 
-def choose_layout(trainer: "Trainer") -> bool:
-    """Put convolutions in channels-last, which is faster, unless the model's code cannot take it."""
-    model, wanted = trainer.model, trainer.settings.channels_last
-    if not wanted or not any(isinstance(module, nn.Conv2d) for module in model.modules()):
-        return False
-    if wanted == "auto" and trainer.device.type == "mps":
-        return False
-    _set_layout(trainer, torch.channels_last)
-    if wanted == "auto" and getattr(model, "channels_last", None) is not True:
+    @contextmanager
+    def trial(self, *events: str) -> Iterator[None]:
+        """Afterwards the model, the task and the hooks are as they were. `events` fire besides `prepare_batch`."""
+        preparing = self.hooks.among(self.events.owners("prepare_batch")).values()
+        changeable = [self.learner.model, self.learner.task, self.progress, self.events.current]
+        with undoing_changes(changeable, preparing), self.events.only("prepare_batch", *events):
+            yield
+
+    def _try_step(self, samples: int) -> StepResult:
+        part = self.feeds["train"].preview(self.progress.step, samples)
+        with self.trial():
+            return self.learner.step([part], len(part.indices))
+
+    def _point_out_eval_modes(self) -> None:
+        """A pretrained model inside the user's own is in eval mode without anyone having meant that."""
+        suspects = [
+            name
+            for name, module in self.learner.modes.kept_in_eval().items()
+            if list(module.children()) and any(parameter.requires_grad for parameter in module.parameters())
+        ]
+        if suspects:
+            terminal.warn(
+                f"{listing(suspects, most=3)} came in eval mode, and will train without dropout or BatchNorm updates. "
+                "If that is not meant, call .train() on it when you build it."
+            )
+
+    def _choose_layout(self) -> None:
+        """Put convolutions in channels-last, which is faster, unless the model's code cannot take it."""
+        model = self.learner.model
+        wanted = self.settings.channels_last
+        if not wanted or not any(isinstance(module, nn.Conv2d) for module in model.modules()):
+            return
+        if wanted == "auto" and self.learner.device.type not in ("cpu", "cuda"):
+            return
+        self.learner.set_layout(channels_last=True)
+        if wanted == "auto" and getattr(model, "channels_last", None) is not True:
+            try:
+                self._try_step(2)
+            except RuntimeError:  # usually `.view`; any other cause will come up again in step 1
+                self.learner.set_layout(channels_last=False)
+
+    def _choose_micro_batch_size(self) -> int | None:
+        """For `auto`, halve until a step fits on every rank."""
+        wanted = self.settings.micro_batch_size
+        if wanted != "auto":
+            return wanted
+        # A resumed run starts from the size that it had: BatchNorm and dropout see the micro-batch.
+        whole_share = Division(0, self.group.size).largest_share(self.evaluator.global_batch_size)
+        size = self.progress.micro_batch_size or whole_share
+        while self.group.all_reduce_max([not self._fits(size)])[0]:
+            if size == 1:
+                raise TrainingError(
+                    f"Not even one sample fits in the memory of {self.learner.device}. Use a smaller model or input."
+                )
+            size = math.ceil(size / 2)
+        return size
+
+    def _fits(self, samples: int) -> bool:
+        parameters = [parameter for one in self.learner.optimizations for parameter in one.parameters()]
+        reserved = _ROOM_FOR_OPTIMIZER_AND_DDP * sum(parameter.nbytes for parameter in parameters)
         try:
-            with trial_step(trainer, 2):
-                pass
-        except RuntimeError:  # usually `.view`; any other cause will come up again in step 1
-            _set_layout(trainer, torch.contiguous_format)
+            _ballast = torch.empty(reserved, dtype=torch.uint8, device=self.learner.device)
+            self._try_step(samples)
+        except (RuntimeError, MemoryError) as error:
+            if not _is_out_of_memory(error):
+                raise
             return False
-    return True
+        return True
 
+    def _check_sync_bn(self) -> None:
+        """SyncBatchNorm waits for every rank in every forward pass."""
+        last_rank = Division(self.group.size - 1, self.group.size, self.progress.micro_batch_size)
+        for steps_done in 0, self.progress.steps_per_epoch - 1:
+            size = self.feeds["train"].batch_size(steps_done)
+            if len(last_rank.spans(size)) < last_rank.rounds(size):
+                raise UsageError(
+                    f"trainer.sync_bn needs samples on every rank in each pass, and a batch of {size} leaves one "
+                    "without. Set data.drop_last=true, or a larger batch or micro-batch."
+                )
 
-def choose_micro_batch_size(trainer: "Trainer") -> int | None:
-    """For `auto`, halve until a step fits on every rank. Collective."""
-    wanted = trainer.settings.micro_batch_size
-    if wanted != "auto":
-        return wanted
-    # A resumed run starts from the size that it had: BatchNorm and dropout see the micro-batch.
-    size = trainer.progress.micro_batch_size or Division(0, trainer.world_size).largest_share(trainer.data.batch_size)
-    while trainer.group.highest([not _fits(trainer, size)])[0]:
-        if size == 1:
-            raise TrainingError(
-                f"Not even one sample fits in the memory of {trainer.device}. Use a smaller model or input."
-            )
-        size = math.ceil(size / 2)
-    return size
+    def _choose_monitor(self) -> Monitor:
+        settings = self.settings
+        task = self.learner.task
+        known = {"train/loss", TRAINING_LOSS, *self._validation_names()}
+        known |= {name for hook in self.hooks.values() for name in hook.logs}
+        metric = settings.monitor_metric or task.monitor
+        if metric.startswith("train/") and metric not in known:
+            known |= self._training_names()
+        if metric in known:
+            return Monitor.of_task(task, metric, settings.monitor_mode)
+        if settings.monitor_metric or settings.monitor_mode:
+            raise UsageError(f"monitor.metric: nothing is logged as {metric}. {suggest(metric, known)}")
+        reason = f"Validation gives no {metric}" if "val" in self.feeds else "There is no validation data"
+        terminal.say(f"{reason}, so the monitor follows the epoch's mean training loss ({TRAINING_LOSS}).")
+        return Monitor(TRAINING_LOSS, "min")
 
-
-def check_sync_bn(trainer: "Trainer") -> None:
-    """SyncBatchNorm waits for every rank in every forward pass."""
-    whole = trainer.data.batch_size
-    last = trainer.feed.batch_size(trainer.steps_per_epoch - 1)
-    poorest = Division(trainer.world_size - 1, trainer.world_size, trainer.progress.micro_batch_size)
-    for size in whole, last:
-        if len(poorest.spans(size)) < poorest.rounds(size):
-            raise UsageError(
-                f"trainer.sync_bn needs samples on every rank in each pass, and a batch of {size} leaves one without. "
-                "Set data.drop_last=true, or a larger batch or micro-batch."
-            )
-
-
-def choose_monitor(trainer: "Trainer") -> Monitor:
-    """Run one validation batch, to learn which metrics exist."""
-    settings = trainer.settings
-    known = ["train/loss", TRAINING_LOSS, "train/grad_norm"]
-    known += [name for hook in trainer.hooks.named.values() for name in hook.logs]
-    if trainer.data.val is not None:
+    def _validation_names(self) -> list[str]:
+        """Run one batch, to learn which metrics exist."""
+        if "val" not in self.feeds:
+            return []
         try:
-            result = evaluate(trainer, "val", {"val": trainer.model}, settings.eval_save, trial=True)["val"]
+            with self.trial():
+                live = {"val": self.learner.model}
+                result = self.evaluator.try_first_batch(self.feeds["val"], live, self.settings.eval_save)["val"]
         except torch.OutOfMemoryError:
-            size = trainer.eval_batch_size
             raise UsageError(
-                f"{size} validation samples do not fit on {trainer.device}. Lower eval.batch_size."
+                f"{self.evaluator.batch_size} validation samples do not fit on {self.learner.device}. "
+                "Lower eval.batch_size."
             ) from None
-        known += [f"{split}/{name}" for split in trainer.evaluated_models() for name in result.scalars]
-    metric = settings.monitor_metric or trainer.task.monitor
-    if metric.startswith("train/") and metric not in known:
-        with trial_step(trainer, 2) as names:
-            known += [f"train/{name}" for name in names]
-    if metric in known:
-        return Monitor.of(metric, settings.monitor_mode)
-    if settings.monitor_metric or settings.monitor_mode:
-        raise UsageError(f"monitor.metric: nothing is logged as {metric}. {suggest(metric, set(known))}")
-    reason = "There is no validation data" if trainer.data.val is None else f"Validation gives no {metric}"
-    terminal.say(f"{reason}, so the monitor follows the epoch's mean training loss ({TRAINING_LOSS}).")
-    return Monitor(TRAINING_LOSS, "min")
+        return [f"{split}/{name}" for split in self.learner.evaluated_models("val") for name in result.scalars]
+
+    def _training_names(self) -> set[str]:
+        result = self._try_step(2)
+        read_in_place([result])
+        statistics = [name for update in result.updates for part in update.parts for name in part.statistics]
+        return {f"train/{name}" for name in (*step_values(result), *statistics)}  # also those undefined on two samples
 
 
-def _set_layout(trainer: "Trainer", layout: torch.memory_format) -> None:
-    for model in trainer.evaluated_models().values():
-        devices.set_layout(model, layout)
-    match_layout(trainer.optimizer)
-
-
-def _fits(trainer: "Trainer", size: int) -> bool:
-    reserved = _ROOM_FOR_OPTIMIZER_AND_DDP * sum(p.nbytes for p in trainer.model.parameters() if p.requires_grad)
-    try:
-        ballast = torch.empty(reserved, dtype=torch.uint8, device=trainer.device)
-        with trial_step(trainer, size):
-            del ballast
-    except (RuntimeError, MemoryError) as error:
-        is_memory = isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(error)
-        if not is_memory and "out of memory" not in str(error):
-            raise
-        return False
-    return True
+def _is_out_of_memory(error: Exception) -> bool:
+    says_so = "allocate memory" in str(error) or "out of memory" in str(error)  # the CPU and MPS have no type for it
+    return says_so or isinstance(error, torch.OutOfMemoryError | MemoryError)

@@ -1,11 +1,11 @@
 """The trainer's settings. `trainer.epochs` is `epochs` here, and `eval.every` is `eval_every`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from trainkit.foundations.arguments import Count, Positive, PositiveInt, check_value, signature_of
-from trainkit.foundations.errors import UsageError
+from trainkit.foundations.errors import UsageError, suggest
 from trainkit.foundations.intervals import Clock, Every, EveryOrClock
 
 SECTIONS = ("eval", "log", "checkpoint", "monitor")
@@ -39,6 +39,13 @@ class Settings:
     checkpoint_keep: PositiveInt | None = 2
     monitor_metric: str | None = None
     monitor_mode: Literal["min", "max"] | None = None
+
+    @staticmethod
+    def of(given: Mapping[str, Any]) -> "Settings":
+        known = signature_of(Settings).parameters
+        for name in given.keys() - known.keys():
+            raise UsageError(f"Trainer has no setting {name!r}. {suggest(name, known)}")
+        return Settings(**given)
 
     def __post_init__(self) -> None:
         for name, parameter in signature_of(Settings).parameters.items():

@@ -1,38 +1,39 @@
-"""`Trainer`: what users construct, and what hooks see."""
+"""`Trainer`: what users construct, and what hooks see. It builds the engine's parts, none of which knows it."""
 
-import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from trainkit.data.bundle import Data
-from trainkit.data.feed import Feed
-from trainkit.data.split import Part
-from trainkit.engine import devices, preparation, rehearsal, state, wrapping
-from trainkit.engine.evaluation import evaluate
-from trainkit.engine.hook import Callback, Hook, Hooks
-from trainkit.engine.loop import Loop
-from trainkit.engine.optimizer_state import OptimizerState
-from trainkit.engine.origin import Origin
+from trainkit.data.feeds import feeds_for
+from trainkit.engine import devices
+from trainkit.engine.averages import TrainingAverages
+from trainkit.engine.evaluator import Evaluator
+from trainkit.engine.events import Callback, Events
+from trainkit.engine.hook_set import HookSet, Listener
+from trainkit.engine.interface import Interface
+from trainkit.engine.learner import Learner
+from trainkit.engine.parallel import parallel_for
 from trainkit.engine.progress import Progress
-from trainkit.engine.recorder import Recorder
-from trainkit.engine.scalars import Scalars
-from trainkit.foundations import group, process, terminal
-from trainkit.foundations.errors import Interrupted, PeerFailed, UsageError
-from trainkit.foundations.seeds import globals_preserved
+from trainkit.engine.session import Session
+from trainkit.engine.settings import Settings
+from trainkit.engine.stopping import Stopping
+from trainkit.foundations import group
+from trainkit.foundations.errors import UsageError
+from trainkit.foundations.read_only import read_only
 from trainkit.metrics.base import Record
-from trainkit.optim.groups import OptimizerRecipe, named_parameters
+from trainkit.optim.groups import OptimizerRecipe
 from trainkit.optim.schedule import Schedule
-from trainkit.runs.formats import Snapshots
+from trainkit.runs.claim import FolderClaim
 from trainkit.runs.monitor import Monitor
 from trainkit.tasks.base import Task
 from trainkit.tasks.classification import Classification
 
-T = TypeVar("T")
+_STREAM_EPOCH_STEPS = 1000
+"""A stream has no length, so this stands in wherever a setting counts epochs."""
 
 
 class Trainer:
@@ -55,192 +56,202 @@ class Trainer:
         task: Task | None = None,
         optimizer: torch.optim.Optimizer | OptimizerRecipe | None = None,
         schedule: Schedule | None = None,
-        hooks: Mapping[str, Hook | None] | Sequence[Hook] = (),
+        hooks: Mapping[str, Listener | None] | Sequence[Listener] = (),
         run_dir: str | Path | None = None,
         **settings: Any,
     ) -> None:
-        for name, value, kind in ("data", data, Data), ("task", task, Task), ("schedule", schedule, Schedule):
-            if not isinstance(value, kind) and (value is not None or kind is Data):
-                raise UsageError(f"{name} must be a trainkit {kind.__name__}, not {type(value).__name__}.")
-        self.settings = preparation.settings_from(settings)
-        self.origin = Origin()
+        _check_arguments(model, data, task, schedule)
+        task = Classification(data.info.classes) if task is None else task
+        self.data = data
+        self.settings = Settings.of(settings)
         self.device = devices.pick(self.settings.device)
-        self.precision = devices.precision_on(self.device, self.settings.precision)
-        self.eval_precision = self.precision if self.settings.eval_autocast else "fp32"
         self.group = group.join()
-        self.rank, self.world_size = self.group.rank, self.group.size
+        self.rank = self.group.rank
+        self.world_size = self.group.size
 
-        self.data, self.feed = data, Feed(data, self.settings.seed, self.device, self.group)
-        self.steps_per_epoch, self.total_steps = preparation.run_length(self.settings, self.feed)
-        self.model = preparation.placed(model, self.settings, self.device, self.world_size)
-        self.task = (task or Classification(data.info.classes)).to(self.device)
-        self.group.copy_from_main(named_parameters(self.model, self.task).values())
-        self.optimizer, self.frozen = preparation.optimizer_for(optimizer, self.model, self.task, data.batch_size)
-        self.optimizer_state = OptimizerState(self.optimizer, named_parameters(self.model, self.task))
-        self.schedule = schedule or Schedule()
-        self.schedule.bind(self.optimizer, self.total_steps, self.steps_per_epoch)
-        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == "fp16")
-        self.hooks = Hooks(hooks)
-
-        self.progress, self.scalars = Progress(), Scalars(self.group, self.steps_per_epoch, self.device.type == "cpu")
-        self.recorder = Recorder(self, Path(run_dir).expanduser().absolute() if run_dir else None)
-        self.monitor = Monitor(self.task.monitor, "min")
-        self.averaged: dict[str, nn.Module] = {}
-        """Further models to evaluate and save: `ema` is logged as `val_ema/…`."""
-        self.epoch, self.skipped, self.split, self.channels_last = 1, False, "train", False
-        self.batch: Any = None
-        self.parts: list[Part] = []
-        self.record = Record()
-        self.logged: dict[str, float] = {}
-        self.images: dict[str, Tensor] = {}
-        self.requested_stop: str | None = None
-        self._loop: Loop | None = None
-        self._is_set_up = False
+        self.hooks = HookSet(hooks)
+        self.events = Events(self)
+        self.hooks.subscribe_to(self.events)
+        self.feeds = feeds_for(data, self.settings.seed, self.device, self.group)
+        self.progress = _progress_for(self.settings, self.feeds["train"].steps_per_epoch)
+        self.stopping = Stopping(self.group, self.progress)
+        self.averages = TrainingAverages(self.group, self.progress.steps_per_epoch)
+        parallel = parallel_for(self.device, self.group)
+        self.learner = Learner(
+            model,
+            task,
+            optimizer=optimizer,
+            schedule=schedule or Schedule(),
+            batch_size=data.batch_size,
+            settings=self.settings,
+            parallel=parallel,
+            progress=self.progress,
+            events=self.events,
+        )
+        self.evaluator = Evaluator(
+            task=task,
+            device=self.device,
+            precision=self.learner.precision if self.settings.eval_autocast else "fp32",
+            global_batch_size=data.batch_size,
+            settings=self.settings,
+            group=self.group,
+            progress=self.progress,
+            events=self.events,
+            stopping=self.stopping,
+        )
+        self.session = Session(
+            settings=self.settings,
+            data=data,
+            parallel=parallel,
+            progress=self.progress,
+            events=self.events,
+            hooks=self.hooks,
+            feeds=self.feeds,
+            learner=self.learner,
+            evaluator=self.evaluator,
+            interface=Interface(data, task),
+            averages=self.averages,
+            stopping=self.stopping,
+            claim=FolderClaim(Path(run_dir).expanduser().absolute() if run_dir else None, self.group),
+        )
 
     def fit(self) -> dict[str, float]:
         """Train, or continue the run in `run_dir`. Returns the latest value of each metric.
 
         A stop signal or the time limit saves the run and raises `Interrupted`.
         """
-        signals, started = process.StopRequest(), time.time()
-        with ExitStack() as stack:
-            stack.enter_context(globals_preserved())
-            stack.enter_context(devices.configured(self.device, self.settings))
-            stack.callback(self.recorder.close)
-            stack.callback(self.feed.close)
-            try:
-                self._set_up()
-                stack.callback(self.emit, "close")
-                if stored := self.recorder.reopen():
-                    state.restore(self, stored)
-                del stored
-                self.rehearse()
-                stack.enter_context(process.handling_signals(signals))
-                self.recorder.begin()
-                self._train(signals, started)
-            except Interrupted:
-                if self.rank == 0 and self.recorder.has_begun:
-                    self.recorder.write_summary("interrupted")
-                raise
-            except Exception as error:
-                first = self.group.first_failure(error)
-                self.recorder.record_failure(first, is_origin=not isinstance(first, PeerFailed))
-                if first is error:
-                    raise
-                raise first from None
-            finally:
-                self._loop = None
+        self.session.fit()
         return dict(self.metrics)
 
     def evaluate(self, split: str = "val") -> dict[str, float]:
         """The metrics of the model as it is now, on `val` or `test`. Nothing is logged or saved."""
-        if split not in self.data.splits():
-            raise UsageError(f"The data has no {split} split. It has: {', '.join(self.data.splits())}.")
-        with globals_preserved(), devices.configured(self.device, self.settings):
-            results = evaluate(self, split, self.evaluated_models(split))
-        if self._loop is None:
-            self.feed.close()
+        if split not in self.feeds:
+            raise UsageError(f"The data has no {split} split. It has: {', '.join(self.feeds)}.")
+        with self.session.evaluating():
+            results = self.evaluator.evaluate(self.feeds[split], self.learner.evaluated_models(split))
         return {f"{name}/{key}": value for name, result in results.items() for key, value in result.scalars.items()}
 
     def on(self, event: str, callback: Callback, replace: bool = False) -> None:
         """Call `callback(trainer)` at one of `Hook`'s events, beside or instead of what is there."""
-        self.hooks.add(event, callback, replace)
+        self.events.add(event, callback, replace=replace)
 
     def stop(self, reason: str) -> None:
         """End the run on all ranks within one more step, with final weights. One rank may call it alone."""
-        self.requested_stop = self.requested_stop or str(reason)
+        self.stopping.request(str(reason))
 
     def log(self, values: Mapping[str, Any]) -> None:
         """Add numbers to the next line of metrics.jsonl, and to `metrics` at once. Rank 0's are kept."""
-        numbers = {name: float(value) for name, value in values.items()}
-        self.progress.unlogged |= numbers
-        self.progress.metrics |= numbers
+        self.progress.log({name: float(value) for name, value in values.items()})
 
     def log_image(self, name: str, image: Tensor) -> None:
         """Show a C×H×W picture (uint8, or floats from 0 to 1) in TensorBoard, at the next log."""
-        self.images[name] = image.detach().cpu()
+        self.events.current.images[name] = image.detach().cpu()
 
     def save_weights(self, name: str, model: nn.Module | None = None) -> None:
         """Write `weights/<name>.pt`, from rank 0."""
-        self.recorder.save_weights(name, self.model if model is None else model)
+        self.session.save_weights(name, self.model if model is None else model)
+
+    @property
+    def config(self) -> Mapping[str, Any]:
+        """The run's resolved config, read-only. Empty for a trainer that was built in Python."""
+        return read_only(self.session.origin.config)
+
+    @property
+    def run_dir(self) -> Path:
+        return self.session.run_dir
+
+    @property
+    def model(self) -> nn.Module:
+        return self.learner.model
+
+    @property
+    def task(self) -> Task:
+        return self.learner.task
+
+    @property
+    def optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        """By the name of their update."""
+        return {one.update.name: one.optimizer for one in self.learner.optimizations}
+
+    @property
+    def optimizer(self) -> torch.optim.Optimizer:
+        """That of the update under way, or else the first."""
+        return self.optimizers[self.update] if self.update else self.learner.optimizations[0].optimizer
+
+    @property
+    def update(self) -> str | None:
+        """The name of the update under way."""
+        return self.events.current.update
+
+    @property
+    def monitor(self) -> Monitor:
+        return self.session.monitor
 
     @property
     def step(self) -> int:
         return self.progress.step
 
     @property
+    def epoch(self) -> int:
+        return self.progress.epoch
+
+    @property
+    def total_steps(self) -> int:
+        return self.progress.total_steps
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self.progress.steps_per_epoch
+
+    @property
     def metrics(self) -> Mapping[str, float]:
         return self.progress.metrics
 
     @property
+    def logged(self) -> Mapping[str, float]:
+        return self.events.current.logged
+
+    @property
     def indices(self) -> list[int]:
         """This rank's samples in the current step."""
-        return [index for part in self.parts for index in part.indices.tolist()]
+        return [index for part in self.events.current.parts for index in part.indices.tolist()]
 
     @property
-    def run_dir(self) -> Path:
-        if self.recorder.folder is None:
-            raise UsageError("The run folder does not exist before `before_train`.")
-        return self.recorder.folder.path
-
-    # What follows is for the engine and the built-in hooks.
+    def skipped(self) -> bool:
+        return self.events.current.skipped
 
     @property
-    def is_ending(self) -> bool:
-        return self.progress.step >= self.total_steps or self.progress.stop_reason is not None
+    def split(self) -> str:
+        return self.events.current.split
 
     @property
-    def eval_batch_size(self) -> int:
-        whole = self.data.batch_size
-        return self.settings.eval_batch_size or min(self.progress.micro_batch_size or whole, whole)
+    def record(self) -> Record:
+        return self.events.current.record
 
-    def evaluated_models(self, prefix: str = "val") -> dict[str, nn.Module]:
-        return {prefix: self.model, **{f"{prefix}_{name}": model for name, model in self.averaged.items()}}
+    @property
+    def batch(self) -> Any:
+        return self.events.current.batch
 
-    def emit(self, event: str) -> None:
-        for callback in self.hooks.callbacks[event]:
-            callback(self)
+    @batch.setter
+    def batch(self, batch: Any) -> None:
+        self.events.current.batch = batch
 
-    def prepared(self, batch: Any, split: str) -> Any:
-        self.batch, self.split = batch, split
-        self.emit("prepare_batch")
-        return self.batch
 
-    def interruptibly(self, items: Iterable[T]) -> Iterator[T]:
-        """Yield `items`, and raise `Interrupted` on all ranks once one is told to stop. Collective."""
-        return self.group.in_lockstep(items, self._loop.raise_if_interrupted if self._loop else lambda: None)
+def _check_arguments(model: object, data: object, task: object, schedule: object) -> None:
+    for name, value, kind in ("data", data, Data), ("task", task, Task), ("schedule", schedule, Schedule):
+        if not isinstance(value, kind) and (value is not None or kind is Data):
+            raise UsageError(f"{name} must be a trainkit {kind.__name__}, not {type(value).__name__}.")
+    if not isinstance(model, nn.Module):
+        raise UsageError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
+    for name, module in ("model", model), ("task", task):
+        if isinstance(module, nn.Module) and any(map(nn.parameter.is_lazy, module.parameters())):
+            raise UsageError(f"The {name} has lazy layers without a size yet. Call it once when you build it.")
+    if isinstance(data, Data) and data.train is None:
+        raise UsageError("There are no training samples. Check data.root, or set data.train.")
 
-    def rehearse(self) -> None:
-        """Find every mistake that can be found without training. Writes nothing. Collective."""
-        self._set_up()
-        for module in self.model, self.task:
-            module.train()
-        for module in self.frozen:
-            module.eval()
-        if self.settings.compile:
-            wrapping.compile_backend(self.settings.compile)
-        self.feed.check_streams()
-        self.channels_last = rehearsal.choose_layout(self)
-        self.progress.micro_batch_size = rehearsal.choose_micro_batch_size(self)
-        if self.settings.sync_bn and self.world_size > 1:
-            rehearsal.check_sync_bn(self)
-        self.monitor = rehearsal.choose_monitor(self)
 
-    def _set_up(self) -> None:
-        if not self._is_set_up:
-            self._is_set_up = True
-            self.emit("setup")
-
-    def _train(self, signals: process.StopRequest, started: float) -> None:
-        trains = not self.progress.finished
-        if trains:
-            self.emit("before_train")
-            Snapshots().check(self.hooks.state_dict(), "hooks")
-            self._loop = Loop(self, signals, started)
-            self._loop.run()
-        else:
-            terminal.say(f"The run in {terminal.short_path(self.run_dir)} has already ended; nothing to train.")
-        if self.rank == 0:
-            self.recorder.write_summary("early_stopped" if self.progress.stop_reason else "finished")
-        if trains:
-            self.emit("after_train")
+def _progress_for(settings: Settings, steps_per_epoch: int | None) -> Progress:
+    if steps_per_epoch is None and settings.steps is None:
+        raise UsageError("The training data is a stream, which has no epochs. Set trainer.steps.")
+    per_epoch = steps_per_epoch or _STREAM_EPOCH_STEPS
+    return Progress(total_steps=settings.steps or (settings.epochs or 0) * per_epoch, steps_per_epoch=per_epoch)

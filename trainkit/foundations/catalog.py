@@ -25,6 +25,14 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "supervised": "trainkit.tasks.supervised.Supervised",
         "module": "trainkit.tasks.module.ModuleTask",
     },
+    "input": {
+        "images": "trainkit.data.inputs.images.Images",
+        "tensors": "trainkit.data.inputs.tensors.Tensors",
+    },
+    "output": {
+        "classes": "trainkit.outputs.classes.Classes",
+        "masks": "trainkit.outputs.masks.Masks",
+    },
     "optimizer": {
         "sgd": "trainkit.optim.optimizers.sgd",
         "adam": "trainkit.optim.optimizers.adam",

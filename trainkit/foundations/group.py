@@ -6,6 +6,7 @@ import re
 import threading
 import time
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ from trainkit.foundations.errors import PeerFailed, TrainingError, TrainkitError
 
 T = TypeVar("T")
 _FAILURE_GRACE_SECONDS = 5
+_BUCKET_BYTES = 32 << 20
 
 
 class Group:
@@ -31,15 +33,15 @@ class Group:
         """Every rank's value, in rank order, on every rank. Collective."""
         return [value]
 
-    def highest(self, numbers: Sequence[int]) -> Sequence[int]:
+    def all_reduce_max(self, numbers: Sequence[int]) -> Sequence[int]:
         """The largest of each number over the ranks. Never waits for the device. Collective."""
         return numbers
 
-    def add_up(self, tensor: Tensor) -> Tensor:
+    def all_reduce_sum(self, tensor: Tensor) -> Tensor:
         """Sum over the ranks, in place, on the tensor's device. Collective."""
         return tensor
 
-    def copy_from_main(self, tensors: Iterable[Tensor]) -> None:
+    def broadcast(self, tensors: Iterable[Tensor]) -> None:
         """Overwrite the tensors with rank 0's. Collective."""
 
     def remember(self, key: str, value: str) -> None:
@@ -68,10 +70,10 @@ class Group:
     def in_lockstep(self, items: Iterable[T], check: Callable[[], None]) -> Iterator[T]:
         """Yield this rank's items, calling the collective `check` equally often on ranks with fewer."""
         for item in items:
-            self.highest([1])
+            self.all_reduce_max([1])
             check()
             yield item
-        while self.highest([0])[0]:
+        while self.all_reduce_max([0])[0]:
             check()
 
 
@@ -100,21 +102,22 @@ class _TorchGroup(Group):
         dist.all_gather_object(values, value, group=self._control)
         return values
 
-    def highest(self, numbers: Sequence[int]) -> Sequence[int]:
+    def all_reduce_max(self, numbers: Sequence[int]) -> Sequence[int]:
         tensor = torch.tensor(numbers)
         dist.all_reduce(tensor, dist.ReduceOp.MAX, group=self._control)
         return tensor.tolist()
 
-    def add_up(self, tensor: Tensor) -> Tensor:
+    def all_reduce_sum(self, tensor: Tensor) -> Tensor:
         dist.all_reduce(tensor)
         return tensor
 
-    def copy_from_main(self, tensors: Iterable[Tensor]) -> None:
-        for tensor in tensors:
-            received = tensor.detach().contiguous()
-            dist.broadcast(received, src=0)
+    def broadcast(self, tensors: Iterable[Tensor]) -> None:
+        for bucket in _buckets(tensor.detach() for tensor in tensors):
+            joined = torch.cat([tensor.reshape(-1) for tensor in bucket])
+            dist.broadcast(joined, src=0)
             if self.rank != 0:
-                tensor.detach().copy_(received)
+                for tensor, received in zip(bucket, joined.split([tensor.numel() for tensor in bucket]), strict=True):
+                    tensor.copy_(received.view(tensor.shape))
 
     def remember(self, key: str, value: str) -> None:
         self._lasting.set(f"trainkit/remembered/{key}", os.fsencode(value))
@@ -153,6 +156,20 @@ class _TorchGroup(Group):
             rank, status, _ = self._attempt.get("failure").split(b"|", 2)
             if int(rank) != self.rank and not self._leaving.wait(_FAILURE_GRACE_SECONDS):
                 os._exit(int(status))
+
+
+def _buckets(tensors: Iterable[Tensor]) -> Iterator[list[Tensor]]:
+    """Tensors of one type that travel as one message, since each message has a fixed cost."""
+    filling: dict[object, list[Tensor]] = {}
+    sizes: Counter[object] = Counter()
+    for tensor in tensors:
+        kind = tensor.dtype, tensor.device.type
+        filling.setdefault(kind, []).append(tensor)
+        sizes[kind] += tensor.nbytes
+        if sizes[kind] > _BUCKET_BYTES:
+            del sizes[kind]
+            yield filling.pop(kind)
+    yield from filling.values()
 
 
 def _fresh_token(store: Any, rank: int, size: int) -> str:

@@ -1,11 +1,21 @@
-"""Batches, outputs and states: tensors and other values inside dicts, lists and tuples."""
+"""Batches, outputs and states: tensors and other values inside dicts, lists, tuples and dataclasses."""
 
 import copy
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 import torch
 from torch import Tensor
+
+
+def fields_of(value: Any) -> Mapping[str, Any] | None:
+    """The named parts of a mapping or a dataclass. None for anything else."""
+    if isinstance(value, Mapping):
+        return value
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return None
 
 
 def map_tensors(value: Any, change: Callable[[Tensor], Any]) -> Any:
@@ -19,16 +29,22 @@ def map_tensors(value: Any, change: Callable[[Tensor], Any]) -> Any:
         return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
     if isinstance(value, Mapping):
         changed = copy.copy(value) if isinstance(value, MutableMapping) else {}
-        changed.update({key: map_tensors(item, change) for key, item in value.items()})
+        for key, item in value.items():  # Hugging Face's outputs refuse `update`
+            changed[key] = map_tensors(item, change)
         return changed
+    if fields := fields_of(value):
+        instance = copy.copy(value)
+        for name, item in fields.items():
+            object.__setattr__(instance, name, map_tensors(item, change))  # it may be frozen
+        return instance
     return value
 
 
 def leaves(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Each value under its dotted key. A list of strings is one value: it is a collated column."""
-    if isinstance(value, Mapping):
-        children = list(value.items())
-    elif isinstance(value, list | tuple) and any(isinstance(v, Tensor | Mapping | list) for v in value):
+    if (fields := fields_of(value)) is not None:
+        children: list[tuple[Any, Any]] = list(fields.items())
+    elif isinstance(value, list | tuple) and any(map(_holds_structure, value)):
         children = list(enumerate(value))
     else:
         yield prefix, value
@@ -38,6 +54,7 @@ def leaves(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def tensors_in(value: Any) -> list[Tensor]:
+    """In the order in which `map_tensors` meets them."""
     return [leaf for _, leaf in leaves(value) if isinstance(leaf, Tensor)]
 
 
@@ -50,3 +67,9 @@ def to_device(value: Any, device: torch.device) -> Any:
 
 def to_cpu(value: Any) -> Any:
     return map_tensors(value, lambda tensor: tensor.detach().cpu())
+
+
+def _holds_structure(item: Any) -> bool:
+    if isinstance(item, tuple):
+        return any(map(_holds_structure, item))
+    return isinstance(item, Tensor | list) or fields_of(item) is not None

@@ -26,15 +26,15 @@ class Best(Hook):
             monitor = trainer.monitor.on(name.replace("best", "val", 1))
             if (best["metric"], best["mode"]) != (monitor.metric, monitor.mode):
                 terminal.say(f"The monitor has changed, so {name}.pt will be chosen afresh from here on.")
-                del trainer.progress.best[name]
+                trainer.progress.forget_best(name)
 
     def after_eval(self, trainer: Trainer) -> None:
         metrics = {key: value for key, value in trainer.metrics.items() if not key.startswith(("time/", "memory/"))}
-        for split, model in trainer.evaluated_models().items():
+        for split, model in trainer.learner.evaluated_models("val").items():
             name, monitor = split.replace("val", "best", 1), trainer.monitor.on(split)
             if self._improves(metrics, trainer.progress.best.get(name), monitor, split):
                 trainer.save_weights(name, model)
-                trainer.progress.best[name] = {
+                record = {
                     "metric": monitor.metric,
                     "mode": monitor.mode,
                     "value": metrics[monitor.metric],
@@ -42,6 +42,7 @@ class Best(Hook):
                     "epoch": trainer.epoch,
                     "metrics": metrics,
                 }
+                trainer.progress.set_best(name, record)
 
     def _improves(self, metrics: Metrics, best: Mapping[str, Any] | None, monitor: Monitor, split: str) -> bool:
         if monitor.score(metrics) == -math.inf or best is None:

@@ -6,10 +6,10 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 from rich.text import Text
 
-from trainkit.engine import overview
 from trainkit.engine.hook import Hook
 from trainkit.engine.trainer import Trainer
 from trainkit.foundations import terminal
+from trainkit.hooks import overview
 
 _REDRAW_SECONDS = 0.25
 _PIPED_LINE_SECONDS = 10
@@ -90,7 +90,7 @@ class Console(Hook):
 
 
 def _epoch(trainer: Trainer) -> str:
-    epochs = -(-trainer.total_steps // trainer.steps_per_epoch)
+    epochs = trainer.progress.total_epochs
     return f"epoch {trainer.epoch:>{len(str(epochs))}}/{epochs}"
 
 
@@ -111,10 +111,12 @@ def _status(trainer: Trainer) -> str:
 def _headline(trainer: Trainer) -> dict[str, float]:
     """The losses and the monitored metric of each model, and others while there is room."""
     logged = trainer.logged
-    names = ["val/loss", *(trainer.monitor.on(split).metric for split in trainer.evaluated_models())]
+    names = ["val/loss", *(trainer.monitor.on(split).metric for split in trainer.learner.evaluated_models("val"))]
     names += [name for name in logged if name.startswith("val/") and name.count("/") == 1]
     chosen = [name for name in dict.fromkeys(names) if name in logged and name != "train/epoch_loss"]
-    room = _MOST_VALUES_IN_A_LINE if terminal.console().width > 120 else 1 + len(trainer.evaluated_models())
+    room = (
+        _MOST_VALUES_IN_A_LINE if terminal.console().width > 120 else 1 + len(trainer.learner.evaluated_models("val"))
+    )
     return {"loss": logged["train/epoch_loss"], **{name: logged[name] for name in chosen[:room]}}
 
 

@@ -1,18 +1,23 @@
 import copy
+import pickle
 from collections.abc import Iterator
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from trainkit.engine.hook import Hook
 from trainkit.engine.trainer import Trainer
+from trainkit.foundations import terminal
 from trainkit.foundations.arguments import BelowOne
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.intervals import Every, Interval
+from trainkit.foundations.nested import tensors_in
 from trainkit.foundations.tensor_files import load_state
 
 Slot = tuple[nn.Module, str]
+"""Where a tensor is held. A model may replace its buffers, so the tensor itself will not do."""
 
 
 class EMA(Hook):
@@ -32,55 +37,83 @@ class EMA(Hook):
         every: Every = "1steps",
         buffers: Literal["average", "copy"] = "average",
     ) -> None:
-        self._decay, self._warmup, self._every, self._buffers = decay, warmup, every, buffers
-        self.updates, self._was_restored = 0, False
+        self._decay = decay
+        self._warmup = warmup
+        self._every = every
+        self._buffers = buffers
+        self._was_restored = False
+        self.updates = 0
 
     def setup(self, trainer: Trainer) -> None:
-        if "ema" in trainer.averaged:
+        if "ema" in trainer.learner.averaged:
             raise UsageError("There are two EMA hooks. Keep one.")
-        self.model = trainer.averaged["ema"] = copy.deepcopy(trainer.model).eval().requires_grad_(False)
+        self.model = _copy_of(trainer.model)
+        self.model.eval()
+        self.model.requires_grad_(False)
+        trainer.learner.averaged["ema"] = self.model
         self._steps = Interval.parse(self._every).steps(trainer.steps_per_epoch)
 
     def before_train(self, trainer: Trainer) -> None:
         if not self._was_restored:  # a hook that is added on resume starts from the restored model
             self.model.load_state_dict(trainer.model.state_dict())
+        if not self.updates:
+            trainer.learner.withheld.add("ema")  # until then it is only the initial weights
+            if trainer.step // self._steps == trainer.total_steps // self._steps:
+                terminal.warn("The run ends before the EMA's first update, so it has none. Lower hooks.ema.every.")
         self._averaged: list[tuple[Slot, Slot]] = []
         self._copied: list[tuple[Slot, Slot]] = []
-        for own, live in zip(_slots(self.model), _slots(trainer.model), strict=True):
-            tensor = _read(own)
-            wanted = isinstance(tensor, nn.Parameter) or self._buffers == "average"
+        for name, tensor in (*self.model.named_parameters(), *self.model.named_buffers()):
+            is_wanted = isinstance(tensor, nn.Parameter) or self._buffers == "average"
+            is_inexact = tensor.is_floating_point() or tensor.is_complex()
             # Averaging an infinite value, as attention masks hold, would give NaN.
-            averages = wanted and tensor.is_floating_point() and bool(tensor.isfinite().all())
-            (self._averaged if averages else self._copied).append((own, live))
+            averages = is_wanted and is_inexact and not tensor.is_sparse and bool(tensor.isfinite().all())
+            (self._averaged if averages else self._copied).append((_slot(self.model, name), _slot(trainer.model, name)))
 
     @torch.no_grad()
     def after_step(self, trainer: Trainer) -> None:
         if trainer.skipped or trainer.step % self._steps:
             return
         decay = min(self._decay, (1 + self.updates) / (10 + self.updates)) if self._warmup else self._decay
-        torch._foreach_lerp_(*_sides(self._averaged), 1 - decay)
-        if self._copied:
-            torch._foreach_copy_(*_sides(self._copied))
+        pairs = list(_same_shaped(self._averaged))
+        if pairs:
+            get_ema_multi_avg_fn(decay)(*map(list, zip(*pairs, strict=True)), None)
+        for own, live in _same_shaped(self._copied):
+            own.copy_(live)
         self.updates += 1
+        trainer.learner.withheld.discard("ema")
 
     def state_dict(self) -> dict[str, Any]:
         return {"model": self.model.state_dict(), "updates": self.updates}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         load_state(self.model, state["model"])
-        self.updates, self._was_restored = state["updates"], True
+        self.updates = state["updates"]
+        self._was_restored = True
 
 
-def _slots(model: nn.Module) -> Iterator[Slot]:
-    """Where each tensor is held, since a model may replace its buffers. A tied one is listed once."""
-    for name, _tensor in (*model.named_parameters(), *model.named_buffers()):
-        owner, _, attribute = name.rpartition(".")
-        yield model.get_submodule(owner), attribute
+def _copy_of(model: nn.Module) -> nn.Module:
+    # `deepcopy` refuses a tensor that was computed from parameters, as weight norm's or a cached output is.
+    computed = [t for module in model.modules() for t in tensors_in(list(vars(module).values())) if not t.is_leaf]
+    try:
+        return copy.deepcopy(model, {id(tensor): tensor.detach().clone() for tensor in computed})
+    except (TypeError, RuntimeError, pickle.PicklingError) as error:
+        raise UsageError(
+            f"The EMA needs a copy of the model, and copy.deepcopy failed: {str(error).splitlines()[0][:200]}\n"
+            "Give the model a __deepcopy__ that shares what cannot be copied, or remove the hook."
+        ) from None
 
 
-def _read(slot: Slot) -> Tensor:
-    return getattr(*slot)
+def _slot(model: nn.Module, name: str) -> Slot:
+    owner, _, attribute = name.rpartition(".")
+    return model.get_submodule(owner), attribute
 
 
-def _sides(pairs: list[tuple[Slot, Slot]]) -> tuple[list[Tensor], list[Tensor]]:
-    return [_read(own) for own, _ in pairs], [_read(live) for _, live in pairs]
+def _same_shaped(slots: list[tuple[Slot, Slot]]) -> Iterator[tuple[Tensor, Tensor]]:
+    """The average's tensor and the live one. A buffer that has grown or changed type, as caches do, starts afresh."""
+    for own_slot, live_slot in slots:
+        own = getattr(*own_slot)
+        live = getattr(*live_slot)
+        if live is not None and own is not None and own.shape == live.shape and own.dtype == live.dtype:
+            yield own, live
+        else:
+            setattr(*own_slot, copy.deepcopy(live if live is None else live.detach()))

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from trainkit.engine import devices
-from trainkit.engine.evaluation import evaluating
 from trainkit.engine.hook import Hook
+from trainkit.engine.modes import evaluating
 from trainkit.engine.normalisation import batch_norms
 from trainkit.engine.trainer import Trainer
 from trainkit.foundations import terminal
@@ -29,34 +29,39 @@ class PreciseBN(Hook):
         self._done_at = -1
 
     def before_train(self, trainer: Trainer) -> None:
-        self._layers = [name for name, layer in batch_norms(trainer.model).items() if layer not in trainer.frozen]
-        if not self._layers:
+        if not _layers_that_train(trainer):
             terminal.warn("The model has no BatchNorm layer that trains, so precise_bn has nothing to do.")
 
     def before_eval(self, trainer: Trainer) -> None:
-        if trainer.is_ending or (self._every and (trainer.progress.evaluations + 1) % self._every == 0):
+        if trainer.progress.is_ending or (self._every and (trainer.progress.evaluations + 1) % self._every == 0):
             self._recompute(trainer)
 
     def before_finish(self, trainer: Trainer) -> None:
         self._recompute(trainer)
 
     def _recompute(self, trainer: Trainer) -> None:
-        if not self._layers or self._done_at == trainer.step:
+        layers = _layers_that_train(trainer)
+        if not layers or self._done_at == trainer.step:
             return
-        models = list(trainer.evaluated_models().values())
-        moments = [_Moments(model.get_submodule(name)) for model in models for name in self._layers]
+        models = list(trainer.learner.evaluated_models("val").values())
+        moments = [_Moments(model.get_submodule(name)) for model in models for name in layers]
         with evaluating(trainer.task, *models), _measuring(moments):
-            for part in trainer.interruptibly(trainer.feed.calibration(self._samples, trainer.eval_batch_size)):
+            parts = trainer.feeds["train"].calibration(self._samples, trainer.evaluator.batch_size)
+            for part in trainer.stopping.interruptibly(parts):
                 seed = derive(trainer.settings.seed, Purpose.CALIBRATION, int(part.indices[0]))
                 seed_globals(seed, trainer.device)
-                batch = trainer.prepared(part.batch, "train")
+                batch = trainer.events.prepare(part.batch, "train")
                 for model in models:
-                    with devices.autocast(trainer.device, trainer.precision):
+                    with devices.autocast(trainer.device, trainer.learner.precision):
                         trainer.task.eval_step(model, batch)
         by_rank = trainer.group.gather([layer.sums.cpu() for layer in moments])
         for layer, sums in zip(moments, zip(*by_rank, strict=True), strict=True):
             layer.install(torch.stack(sums).sum(0))
         self._done_at = trainer.step
+
+
+def _layers_that_train(trainer: Trainer) -> list[str]:
+    return [name for name, layer in batch_norms(trainer.model).items() if trainer.learner.modes.trains(layer)]
 
 
 class _Moments:

@@ -38,8 +38,8 @@ class TensorBoard(Hook):
             _cut_back(self._folder, self._sizes or {})
         is_first = not any(self._folder.glob(_EVENT_FILES))
         self.writer = SummaryWriter(str(self._folder), flush_secs=5)
-        if is_first and trainer.origin.config:
-            lines = to_yaml(trainer.origin.config).splitlines()
+        if is_first and trainer.session.origin.config:
+            lines = to_yaml(trainer.session.origin.config).splitlines()
             self.writer.add_text("config", "\n".join(f"    {line}" for line in lines), 0)  # a code block stays text
             self._describe_hyperparameters(trainer)
 
@@ -54,13 +54,13 @@ class TensorBoard(Hook):
         from tensorboard.compat.proto.summary_pb2 import Summary
 
         values = {name: value for name, value in trainer.logged.items() if not name.startswith("train_latest/")}
-        for name, summary in trainer.scalars.summaries().items() if self._summary != "mean" else ():
+        for name, summary in trainer.averages.summaries().items() if self._summary != "mean" else ():
             if f"train/{name}" in values:
                 values[f"train/{name}"] = getattr(summary, self._summary)
         # As one event: each costs a checksum and a hand-over to the writer's thread.
         scalars = Summary(value=[Summary.Value(tag=name, simple_value=value) for name, value in values.items()])
         self.writer.file_writer.add_summary(scalars, trainer.step)
-        for name, image in trainer.images.items():
+        for name, image in trainer.events.current.images.items():
             self.writer.add_image(name, image, trainer.step)
 
     def close(self, trainer: Trainer) -> None:
@@ -81,7 +81,9 @@ class TensorBoard(Hook):
         """`add_hparams` would start a second run in a sub-folder; this uses the run's own scalars."""
         from torch.utils.tensorboard.summary import hparams
 
-        settings = {key: value for key, value in flatten(trainer.origin.config).items() if not key.startswith("run.")}
+        settings = {
+            key: value for key, value in flatten(trainer.session.origin.config).items() if not key.startswith("run.")
+        }
         shown = {key: v if isinstance(v, int | float | str) else str(v) for key, v in settings.items() if v is not None}
         for summary in hparams(shown, dict.fromkeys([trainer.monitor.metric, "train/loss"], 0))[:2]:
             self.writer.file_writer.add_summary(summary)

@@ -1,1 +1,5 @@
 """Metrics accumulate on one rank's device. The engine merges the ranks' states."""
+
+from trainkit.metrics.sections import Figure, Gallery, Matrix, Table
+
+__all__ = ["Figure", "Gallery", "Matrix", "Table"]

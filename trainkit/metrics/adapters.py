@@ -12,7 +12,7 @@ from trainkit.foundations import registry
 from trainkit.foundations.arguments import signature_of
 from trainkit.foundations.errors import UsageError
 from trainkit.metrics.base import Metric, Record, SummedMetric, sample_count, widen
-from trainkit.metrics.whole_set import WholeSet, name_of
+from trainkit.metrics.whole_set import WholeSetOfScores, name_of
 
 Metrics = Sequence[Any] | Mapping[str, Any]
 
@@ -50,6 +50,9 @@ class _SampleMean(SummedMetric):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
         self.function = function
+
+    def update(self, record: Record) -> None:
+        self.merge(self.measure(record["prediction"], record["target"]))  # it may want more than the scores
 
     def measure(self, prediction: Any, target: Any) -> dict[str, Tensor]:
         samples, result = sample_count(target), self.function(prediction, target)
@@ -95,7 +98,7 @@ def _from_torchmetrics(metric: Any) -> Metric:
         fresh.update(prediction, target)
         return fresh.compute()
 
-    return WholeSet(compute_at_once, name=name)
+    return WholeSetOfScores(compute_at_once, name=name)
 
 
 class _SummedTorchMetric(SummedMetric):

@@ -6,28 +6,30 @@ import torch
 from torch import Tensor
 
 from trainkit.foundations.errors import UsageError, listing
-from trainkit.foundations.nested import leaves, tensors_in
+from trainkit.foundations.model_calls import scores_of
+from trainkit.foundations.nested import fields_of, leaves, tensors_in
 
 
 class Record(dict[str, Any]):
     """An evaluation batch and its outputs. Nested values are found by dotted key, as `meta.path`.
 
-    The items of a tuple batch are called `input`, `target` and `meta`.
+    The items of a tuple batch are called `input`, `target` and `meta`. Any other batch that is no dict is the `input`.
     """
 
     @classmethod
     def of(cls, batch: Any, outputs: Mapping[str, Any]) -> "Record":
-        if not isinstance(batch, Mapping):
-            items = batch if isinstance(batch, list | tuple) else [batch]
-            names = ["input", "target", "meta", *map(str, range(3, len(items)))]
-            batch = dict(zip(names, items, strict=False))
+        if isinstance(batch, list | tuple):
+            names = ["input", "target", "meta", *map(str, range(3, len(batch)))]
+            batch = dict(zip(names, batch, strict=False))
+        elif not isinstance(batch, Mapping):
+            batch = {"input": batch, **(fields_of(batch) or {})}
         return cls({**batch, **outputs})
 
     def __missing__(self, key: str) -> Any:
         value: Any = self
         for name in key.split("."):
-            if isinstance(value, Mapping) and name in value:
-                value = value[name]
+            if name in (fields := fields_of(value) or {}):
+                value = fields[name]
             elif isinstance(value, list | tuple) and name.isdigit() and int(name) < len(value):
                 value = value[int(name)]
             else:
@@ -53,7 +55,7 @@ class Metric(ABC):
 
     @abstractmethod
     def compute(self) -> Mapping[str, Any]:
-        """Values by name. Numbers are logged; anything else is kept for tables and the report."""
+        """Values by name. Numbers are logged, and a `Table`, `Matrix` or `Gallery` goes into the report."""
 
 
 class SummedMetric(Metric):
@@ -69,7 +71,7 @@ class SummedMetric(Metric):
         """The sums for one batch."""
 
     def update(self, record: Record) -> None:
-        self.merge(self.measure(record["prediction"], record["target"]))
+        self.merge(self.measure(scores_of(record["prediction"]), record["target"]))
 
     def state_dict(self) -> dict[str, Tensor]:
         return self.totals

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from trainkit.foundations.arguments import BelowOne, PositiveInt
+from trainkit.foundations.model_calls import scores_of
 from trainkit.metrics.base import Record, SummedMetric
+from trainkit.metrics.sections import Matrix, Table
 
 
 class Accuracy(SummedMetric):
@@ -41,7 +43,7 @@ class _ByClass(SummedMetric):
         self.classes = list(classes)
 
     def update(self, record: Record) -> None:
-        for prediction, target in _each_size(record["prediction"], record["target"]):
+        for prediction, target in _each_size(scores_of(record["prediction"]), record["target"]):
             self.merge(self.measure(*_labels(prediction, target)))
 
     def measure(self, prediction: Tensor, target: Tensor) -> Mapping[str, Tensor]:
@@ -63,9 +65,11 @@ class _ByClass(SummedMetric):
             "count": actual,
         }
 
-    def table(self, *columns: str) -> dict[str, list[Any]]:
+    def per_class(self, *columns: str, score: str) -> dict[str, Any]:
+        """As plain columns, and as a section for the report."""
         scores = self.scores()
-        return {"class": self.classes, **{name: scores[name].tolist() for name in (*columns, "count")}}
+        table = {"class": self.classes, **{name: scores[name].tolist() for name in (*columns, "count")}}
+        return {"per_class": table, "per-class": Table("Per-class scores", table, score)}
 
 
 class F1(_ByClass):
@@ -74,7 +78,7 @@ class F1(_ByClass):
     def compute(self) -> dict[str, Any]:
         return {
             "f1": self.scores()["f1"].nanmean().item(),
-            "per_class": self.table("precision", "recall", "f1"),
+            **self.per_class("precision", "recall", "f1", score="f1"),
         }
 
 
@@ -90,7 +94,7 @@ class MultiLabel(F1):
         self.threshold = threshold
 
     def update(self, record: Record) -> None:
-        predicted, actual = record["prediction"].float().sigmoid() > self.threshold, record["target"] > 0.5
+        predicted, actual = scores_of(record["prediction"]).float().sigmoid() > self.threshold, record["target"] > 0.5
         exact = (predicted == actual).all(1)
         by_label = {"hits": predicted & actual, "predicted": predicted, "actual": actual}
         self.merge({name: flags.sum(0) for name, flags in by_label.items()})
@@ -112,7 +116,8 @@ class Confusion(_ByClass):
 
     def compute(self) -> dict[str, Any]:
         filled = self.matrix().nonzero()
-        return {"confusion": torch.cat([filled, self.matrix()[tuple(filled.T)][:, None]], dim=1).tolist()}
+        cells = torch.cat([filled, self.matrix()[tuple(filled.T)][:, None]], dim=1).tolist()
+        return {"confusion": Matrix("Confusion matrix", self.classes, cells)}
 
 
 class IoU(Confusion):
@@ -126,7 +131,7 @@ class IoU(Confusion):
             "miou": iou.nanmean().item(),
             "pixel_accuracy": _ratio(matrix.trace(), matrix.sum()).item(),
             **{f"iou/{name}": value for name, value in zip(self.classes, iou.tolist(), strict=True)},
-            "per_class": self.table("iou", "precision", "recall"),
+            **self.per_class("iou", "precision", "recall", score="iou"),
             **super().compute(),
         }
 

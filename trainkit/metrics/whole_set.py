@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from trainkit.foundations.errors import UsageError
-from trainkit.foundations.nested import leaves
+from trainkit.foundations.model_calls import scores_of
+from trainkit.foundations.nested import fields_of, leaves
 from trainkit.metrics.base import Metric, Record
 
 
@@ -24,7 +25,7 @@ class Collection(Metric):
         columns = {"index": record["index"]}
         for key in self.keys:
             value = record[key]
-            columns |= dict(leaves(value, key)) if isinstance(value, Mapping) else {key: value}
+            columns |= dict(leaves(value, key)) if fields_of(value) is not None else {key: value}
         for key, column in columns.items():
             if (
                 getattr(column, "ndim", 1) == 0
@@ -86,14 +87,21 @@ class WholeSet(Collection):
         return result if isinstance(result, Mapping) else {self.name: result}
 
 
-class RocAuc(WholeSet):
+class WholeSetOfScores(WholeSet):
+    """For a function of plain scores, which a model may have wrapped."""
+
+    def update(self, record: Record) -> None:
+        super().update(Record(record, prediction=scores_of(record["prediction"])))
+
+
+class RocAuc(WholeSetOfScores):
     """Area under the ROC curve. With several classes or labels, the mean of each against the rest."""
 
     def __init__(self) -> None:
         super().__init__(lambda *columns: _mean_over_classes("roc_auc_score", *columns), name="roc_auc")
 
 
-class AveragePrecision(WholeSet):
+class AveragePrecision(WholeSetOfScores):
     """Average precision. With several classes or labels, the mean of each against the rest."""
 
     def __init__(self) -> None:

@@ -1,7 +1,7 @@
 """Sorts parameters into optimizer groups, by name."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -68,7 +68,20 @@ class OptimizerRecipe:
         self, model: nn.Module, task: nn.Module, batch_size: int
     ) -> tuple[torch.optim.Optimizer, list[nn.Module]]:
         """The optimizer, and the frozen modules whose running statistics must stay as they are."""
+        (optimizer,), frozen = self.build_each(model, task, batch_size, [set(named_parameters(model, task).values())])
+        return optimizer, frozen
+
+    def build_each(
+        self, model: nn.Module, task: nn.Module, batch_size: int, shares: Sequence[Collection[nn.Parameter]]
+    ) -> tuple[list[torch.optim.Optimizer], list[nn.Module]]:
+        """The same, with an optimizer for each share of the parameters."""
         owners, frozen = self._assign(model, task)
+        shared_out = [{parameter: name for parameter, name in owners.items() if parameter in share} for share in shares]
+        return [self._build_one(owned, model, task, batch_size) for owned in shared_out], frozen
+
+    def _build_one(
+        self, owners: Mapping[nn.Parameter, str], model: nn.Module, task: nn.Module, batch_size: int
+    ) -> torch.optim.Optimizer:
         undecayed = _undecayed(self._grouping.no_decay, model, task)
         groups: dict[str, dict[str, Any]] = {}
         for parameter, name in owners.items():
@@ -91,7 +104,7 @@ class OptimizerRecipe:
             group["lr"] = float(group["lr"]) * rule.lr_scale * self._batch_factor(batch_size)
             if "weight_decay" in group and (exempt or rule.weight_decay is not None):
                 group["weight_decay"] = rule.weight_decay or 0.0
-        return optimizer, frozen
+        return optimizer
 
     def _construct(self, groups: list[dict[str, Any]], model: nn.Module) -> torch.optim.Optimizer:
         extra = {"model": model} if "model" in signature_of(self._make).parameters else {}

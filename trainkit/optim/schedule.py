@@ -66,11 +66,17 @@ class Schedule:
         return factor
 
     def apply(self, steps_done: int) -> None:
-        factor = self.factor(steps_done)
-        for group, rate in zip(self._optimizer.param_groups, self.base_rates, strict=True):
-            group["lr"] = rate * factor
-            if isinstance(self._curve, TorchScheduler):
+        self.set_factor(self.factor(steps_done))
+        if isinstance(self._curve, TorchScheduler):
+            for group in self._optimizer.param_groups:
                 self._curve.set_momentum(group)
+
+    def set_factor(self, factor: float) -> None:
+        groups = self._optimizer.param_groups
+        if len(groups) > len(self.base_rates):  # a hook has added one
+            self.base_rates += [float(group["lr"]) for group in groups[len(self.base_rates) :]]
+        for group, rate in zip(groups, self.base_rates, strict=True):
+            group["lr"] = rate * factor
 
     def observe(self, score: float) -> None:
         """Tell a curve that follows the monitor its value, signed so that higher is better."""

@@ -24,12 +24,24 @@ class Monitor:
         words = set(re.split(r"[/_]", metric.lower()))
         lower, higher = bool(words & _LOWER), bool(words & _HIGHER)
         if mode is None and lower == higher:
-            raise UsageError(f"Is a higher or a lower {metric} better? Set monitor.mode=max or monitor.mode=min.")
+            raise UsageError(
+                f"Is a higher or a lower {metric} better? Set monitor.mode=max or monitor.mode=min, "
+                "or give the task a monitor_mode."
+            )
         return Monitor(metric, mode or ("min" if lower else "max"))
+
+    @staticmethod
+    def of_task(task: Any, metric: str | None, mode: str | None) -> "Monitor":
+        """The config's `metric` and `mode` win over those of the task, which may be an instance or a class."""
+        if task.monitor_mode not in (None, "min", "max"):
+            raise UsageError(f"The task's monitor_mode must be 'min' or 'max', not {task.monitor_mode!r}.")
+        metric = metric or task.monitor
+        is_the_tasks = _on_split(metric, "val") == _on_split(task.monitor, "val")
+        return Monitor.of(metric, mode or (task.monitor_mode if is_the_tasks else None))
 
     def on(self, split: str) -> "Monitor":
         """The same metric for another evaluated model: `val` is the live one, `val_ema` the average."""
-        return Monitor(re.sub(r"^val(_\w+)?/", f"{split}/", self.metric), self.mode)
+        return Monitor(_on_split(self.metric, split), self.mode)
 
     def score(self, metrics: Mapping[str, Any]) -> float:
         """The value, signed so that higher is better. A missing or non-finite one loses to any other."""
@@ -37,3 +49,7 @@ class Monitor:
         if not isinstance(value, int | float) or not math.isfinite(value):
             return -math.inf
         return value if self.mode == "max" else -value
+
+
+def _on_split(metric: str, split: str) -> str:
+    return re.sub(r"^val(_\w+)?/", f"{split}/", metric)

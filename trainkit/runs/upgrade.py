@@ -83,13 +83,16 @@ def _weights(stored: Stored) -> Stored:
         "steps_per_epoch": -(-stored["step"] // stored["epoch"]) or 1,
         "modes": {},
     }
+    if "progress" in stored:
+        stored = stored | {"progress": stored["progress"] | {"epoch": stored["epoch"]}}
     return added | _holder_of_a_config(stored)
 
 
 def _input(data: Stored, config: Stored) -> Stored:
     if data.get("preprocessing"):
+        preprocessing = {"_preprocessing_": data["preprocessing"]}
         limit = {name: value for name, value in config.get("data", {}).items() if name == "max_pixels"}
-        return {"_target_": "images", "preprocessing": data["preprocessing"], "shape": data["input_shape"], **limit}
+        return {"_target_": "images", "preprocessing": preprocessing, "shape": data["input_shape"], **limit}
     shape = data.get("input_shape")
     return {"_target_": "tensors", "form": {"tensor": {"dtype": "float32", "shape": list(shape)}} if shape else None}
 
@@ -124,9 +127,7 @@ def _worst_masks(stored: Stored) -> Stored:
         "title": "Worst images",
         "note": "Input, truth and prediction. Ignored pixels are dark.",
         "legend": dict(zip(stored["per_class"]["class"], stored["colors"], strict=True)),
-        "figures": [
-            worst | {"caption": f"{worst['pixel_accuracy']:.1%} of pixels right"} for worst in stored["mistakes"]
-        ],
+        "figures": figures,
     }
 
 

@@ -1,17 +1,41 @@
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
+from trainkit.data.info import DataInfo
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.nested import tensors_in
 from trainkit.metrics.base import Metric, Record
+from trainkit.outputs.base import Output
 
 Count = Tensor | float
 StepOutput = Tensor | Mapping[str, Any]
+
+DEFAULT_UPDATE = "default"
+INPUT_KEYS = ("input", "inputs")
+TARGET_KEYS = ("target", "targets", "label", "labels", "y")
+
+
+@dataclass(frozen=True)
+class Update:
+    """One optimizer's part of a step. It goes over all the micro-batches before the next update begins.
+
+    Args:
+        name: Its loss is logged as `train/NAME_loss`.
+        trains: A module or a parameter, or several.
+        step: Takes `(model, batch)`, and returns what `Task.train_step` does.
+        every: Take it only at every Nth step.
+    """
+
+    name: str
+    trains: nn.Module | nn.Parameter | Iterable[nn.Module | nn.Parameter]
+    step: Callable[[Any, Any], StepOutput]
+    every: int = 1
 
 
 class Task(nn.Module):
@@ -19,6 +43,9 @@ class Task(nn.Module):
 
     monitor = "val/loss"
     """The metric that picks the best weights, unless `monitor.metric` names another."""
+
+    monitor_mode: Literal["min", "max"] | None = None
+    """Whether a lower or a higher `monitor` is better. It may be left out where the name shows it."""
 
     calls_forward = True
     """False if the steps reach the model through other methods; `torch.compile` then takes the whole step."""
@@ -34,6 +61,10 @@ class Task(nn.Module):
         """Return named outputs for metrics and hooks. `loss` and other scalars are averaged and logged."""
         return self.train_step(model, batch)
 
+    def updates(self, model: Any) -> Sequence[Update]:
+        """The updates of a step, in order. Each has its own optimizer."""
+        return [Update(DEFAULT_UPDATE, [model, self], self.train_step)]
+
     def count_targets(self, model: Any, batch: Any) -> Count | Mapping[str, Count] | None:
         """How many targets the loss, or each named loss, averages over. None means the batch size.
 
@@ -41,13 +72,54 @@ class Task(nn.Module):
         """
         return None
 
+    def may_count_targets(self, model: Any) -> bool:
+        """False promises that `count_targets` always gives None, which spares the ranks an exchange each step."""
+        return type(self).count_targets is not Task.count_targets
+
     def metrics(self) -> Iterable[Metric]:
         """Metrics over the outputs of `eval_step`."""
         return ()
 
     def draw(self, record: Record) -> Mapping[str, Tensor]:
-        """Pictures (uint8, C×H×W) of an evaluation's first batch, for TensorBoard."""
+        """Pictures (uint8, C×H×W) of an evaluation's first batch, for TensorBoard and the report."""
         return {}
+
+    def output(self, info: DataInfo) -> Output | None:
+        """What `predict`, `load` and `export` give. Without one, they run the model alone."""
+        return None
+
+    def model_inputs(self, batch: Any) -> Any:
+        """The part of a training batch that a prediction starts from: a tuple's first item, a dict without targets."""
+        if isinstance(batch, list | tuple):
+            return batch[0]
+        return inputs_in(batch, TARGET_KEYS) if isinstance(batch, Mapping) else batch
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        # A layer called `output` would be hidden by the method. The engine asks the class, so the layer can win.
+        if name in ("output", "updates") and isinstance(value, nn.Module):
+            vars(self)[name] = value
+
+
+def output_of(task: Task, info: DataInfo) -> Output | None:
+    output = type(task).output(task, info)
+    if not isinstance(output, Output | None):
+        raise UsageError(f"{type(task).__name__}.output must return a trainkit.Output, not {type(output).__name__}.")
+    return output
+
+
+def has_own_output(task_class: Any) -> bool:
+    """An output inherited from a built-in task knows nothing of the layers that a subclass adds."""
+    return not getattr(task_class, "output", Task.output).__module__.startswith("trainkit.")
+
+
+def inputs_in(batch: Mapping[str, Any], target_keys: Sequence[str]) -> Any:
+    """The value under `input` or `inputs`; otherwise all tensors but the targets, or the only one."""
+    for key in INPUT_KEYS:
+        if key in batch:
+            return batch[key]
+    others = {key: value for key, value in batch.items() if key not in (*target_keys, "meta") and tensors_in(value)}
+    return next(iter(others.values())) if len(others) == 1 else others
 
 
 def split_output(output: Any, origin: str, needs_loss: bool) -> tuple[dict[str, Tensor], dict[str, Any]]:

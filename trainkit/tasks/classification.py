@@ -4,14 +4,18 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor
 
+from trainkit.data import pictures
+from trainkit.data.info import DataInfo
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.foundations.arguments import BelowOne, NonNegative
 from trainkit.foundations.errors import UsageError
+from trainkit.foundations.model_calls import call_model, scores_of
 from trainkit.metrics.adapters import Metrics, as_metrics
 from trainkit.metrics.base import Metric, Record
 from trainkit.metrics.classification import F1, Accuracy, Confusion, MultiLabel
 from trainkit.metrics.whole_set import AveragePrecision
-from trainkit.tasks import pictures
+from trainkit.outputs.base import Output
+from trainkit.outputs.classes import Classes
 from trainkit.tasks.base import StepOutput, Task, batch_scores
 from trainkit.tasks.class_weights import ClassWeights, weight_tensor
 from trainkit.tasks.mistakes import ConfidentMistakes
@@ -33,6 +37,7 @@ class Classification(Task):
         train_metrics: Also log accuracy, and those further metrics, on training batches.
     """
 
+    monitor = "val/accuracy"
     weight: Tensor | None
 
     def __init__(
@@ -49,8 +54,12 @@ class Classification(Task):
         train_metrics: bool = False,
     ) -> None:
         super().__init__()
-        self.classes, self.multi_label, self.preprocessing = classes, multi_label, preprocessing
-        self.label_smoothing, self.mixup, self.cutmix = label_smoothing, mixup, cutmix
+        self.classes = classes
+        self.multi_label = multi_label
+        self.preprocessing = preprocessing
+        self.label_smoothing = label_smoothing
+        self.mixup = mixup
+        self.cutmix = cutmix
         self.monitor = "val/average_precision" if multi_label else "val/accuracy"
         self.register_buffer("weight", weight_tensor(class_weights, classes, class_counts), persistent=False)
         self._scored = [
@@ -64,7 +73,7 @@ class Classification(Task):
         kept = 1.0
         if self.mixup or self.cutmix:
             inputs, kept = mix(inputs, self.mixup, self.cutmix)
-        logits = model(inputs)
+        logits = scores_of(call_model(model, inputs))
         loss = self._loss(logits, target, self.label_smoothing)
         if kept < 1:
             loss = kept * loss + (1 - kept) * self._loss(logits, target.flip(0), self.label_smoothing)
@@ -74,13 +83,20 @@ class Classification(Task):
 
     def eval_step(self, model: Any, batch: Any) -> StepOutput:
         inputs, target = _unpack(batch)
-        logits = model(inputs)
+        logits = scores_of(call_model(model, inputs))
         return {"loss": self._loss(logits, target, smoothing=0.0), "prediction": logits, "target": target}
 
     def count_targets(self, model: Any, batch: Any) -> Tensor | None:
         if self.weight is None or self.multi_label or batch[1].is_floating_point():
             return None
         return self.weight[batch[1]].sum()
+
+    def may_count_targets(self, model: Any) -> bool:
+        return self.weight is not None or type(self).count_targets is not Classification.count_targets
+
+    def output(self, info: DataInfo) -> Output | None:
+        classes = self.classes or info.classes
+        return Classes(list(classes), self.multi_label) if classes else None
 
     def metrics(self) -> list[Metric]:
         if self.multi_label:
@@ -110,7 +126,7 @@ class Classification(Task):
                 f"task=classification needs the model to return N×{len(self.classes or ()) or 'C'} class scores, "
                 f"not {found}. Correct the model, or choose another task."
             )
-        weight = self._buffers["weight"]  # a module's attribute lookup is slow for buffers
+        weight = self.weight
         if self.multi_label:
             return F.binary_cross_entropy_with_logits(logits, target * (1 - smoothing) + smoothing / 2, weight)
         return F.cross_entropy(logits, target, weight, ignore_index=_NO_SUCH_LABEL, label_smoothing=smoothing)

@@ -1,16 +1,15 @@
 """The samples that the model gets most wrong, with small pictures, for the report."""
 
-import base64
-import io
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from trainkit.data import pictures
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.metrics.base import Metric, Record
-from trainkit.tasks import pictures
+from trainkit.metrics.sections import Figure, Gallery
 
 
 class ConfidentMistakes(Metric):
@@ -46,20 +45,17 @@ class ConfidentMistakes(Metric):
             self.worst = {key: column[rows] for key, column in state.items()}
 
     def compute(self) -> dict[str, Any]:
-        worst = self.worst
-        return {
-            "mistakes": [
-                {
-                    "index": int(worst["index"][row]),
-                    "actual": self.classes[int(worst["actual"][row])],
-                    "predicted": self.classes[int(worst["predicted"][row])],
-                    "confidence": float(score),
-                    "pictures": [_embedded(worst["picture"][row])] if "picture" in worst else [],
-                }
-                for row, score in enumerate(worst.get("score", []))
-                if score > 0
-            ]
-        }
+        figures = [self._figure(row) for row, score in enumerate(self.worst.get("score", [])) if score > 0]
+        return {"mistakes": Gallery("Most confident mistakes", figures)}
+
+    def _figure(self, row: int) -> Figure:
+        mistake = {key: column[row] for key, column in self.worst.items()}
+        return Figure(
+            [mistake["picture"]] if "picture" in mistake else [],
+            caption=f"{float(mistake['score']):.0%}, is {self.classes[int(mistake['actual'])]}",
+            heading=self.classes[int(mistake["predicted"])],
+            index=int(mistake["index"]),
+        )
 
 
 class WorstMasks(Metric):
@@ -89,22 +85,14 @@ class WorstMasks(Metric):
 
     def compute(self) -> dict[str, Any]:
         colors = pictures.class_colors(len(self.classes))
-        mistakes = [
-            {
-                "index": index,
-                "pixel_accuracy": accuracy,
-                "pictures": [
-                    _embedded(image),
-                    *(_embedded(pictures.overlay(image, m, colors)) for m in maps),
-                ],
-            }
+        figures = [
+            Figure(
+                [image, *(pictures.overlay(image, labels, colors) for labels in maps)],
+                caption=f"{accuracy:.1%} of pixels right",
+                index=index,
+            )
             for accuracy, index, (image, *maps) in self.worst
         ]
-        return {"mistakes": mistakes, "colors": colors.tolist()}
-
-
-def _embedded(image: Tensor) -> str:
-    """As a data URL."""
-    kind, buffer = "png" if max(image.shape) <= 64 else "jpeg", io.BytesIO()
-    pictures.to_pil(image).save(buffer, kind, quality=85)
-    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+        note = "Input, truth and prediction. Ignored pixels are dark."
+        legend = dict(zip(self.classes, colors.tolist(), strict=True))
+        return {"mistakes": Gallery("Worst images", figures, note, legend)}

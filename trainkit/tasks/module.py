@@ -33,6 +33,9 @@ class ModuleTask(Task):
     def count_targets(self, model: Any, batch: Any) -> Count | Mapping[str, Count] | None:
         return model.count_targets(batch) if hasattr(model, "count_targets") else None
 
+    def may_count_targets(self, model: Any) -> bool:
+        return hasattr(model, "count_targets") or type(self).count_targets is not ModuleTask.count_targets
+
     def metrics(self) -> list[Metric]:
         return self._metrics
 

@@ -2,23 +2,25 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from trainkit.data import pictures
+from trainkit.data.info import DataInfo
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.foundations.arguments import NonNegative
 from trainkit.foundations.errors import UsageError
 from trainkit.metrics.adapters import Metrics, as_metrics
 from trainkit.metrics.base import Metric, Record
 from trainkit.metrics.classification import IoU
-from trainkit.tasks import pictures
+from trainkit.outputs.base import Output
+from trainkit.outputs.masks import Masks, scores_at
 from trainkit.tasks.base import StepOutput, Task
 from trainkit.tasks.class_weights import ClassWeights, weight_tensor
 from trainkit.tasks.mistakes import WorstMasks
 
 
 class Segmentation(Task):
-    """A class for each pixel. The model returns N×C×H×W scores, or a dict with `out` and `aux`.
+    """A class for each pixel. The model returns N×C×H×W scores, or a dict with `out` or `logits`, and `aux`.
 
     Pixels with a negative target are ignored. Scores are resized to the mask.
 
@@ -77,6 +79,9 @@ class Segmentation(Task):
         images = torch.cat([(part >= 0).flatten(1).any(1) for part in masks]).sum()
         return {"cross_entropy": pixels, "aux": pixels, "dice": images}
 
+    def output(self, info: DataInfo) -> Output:
+        return Masks(list(self.classes), info.mask_values, info.mask_colors, info.mask_mode)
+
     def metrics(self) -> list[Metric]:
         return [IoU(self.classes), WorstMasks(self.classes, self.preprocessing), *self._metrics]
 
@@ -117,15 +122,6 @@ class Segmentation(Task):
             for name, total in sums.items()
             if self.factors[name]
         }
-
-
-def scores_at(output: Any, size: Sequence[int]) -> Tensor:
-    """A segmenter's main output, resized to `size`."""
-    scores = output.get("out") if isinstance(output, Mapping) else output
-    if not isinstance(scores, Tensor) or scores.ndim != 4:
-        raise UsageError("task=segmentation needs a model that returns N×C×H×W scores, such as model=fpn.")
-    scores = scores.float()
-    return scores if scores.shape[-2:] == tuple(size) else F.interpolate(scores, tuple(size), mode="bilinear")
 
 
 def _same_size_batches(batch: Any) -> list[tuple[Tensor, Tensor]]:

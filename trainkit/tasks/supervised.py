@@ -1,20 +1,22 @@
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainkit.foundations import registry
 from trainkit.foundations.arguments import check_options, signature_of
 from trainkit.foundations.errors import UsageError
-from trainkit.foundations.nested import tensors_in
+from trainkit.foundations.model_calls import call_model, scores_of
 from trainkit.metrics.adapters import Metrics, as_metrics
 from trainkit.metrics.base import Metric, Record
-from trainkit.tasks.base import Count, StepOutput, Task, batch_scores
+from trainkit.tasks.base import TARGET_KEYS, Count, StepOutput, Task, batch_scores, inputs_in
+from trainkit.tasks.class_axis import ClassAxis
 
-_INPUT_KEYS = ("input", "inputs")
-_TARGET_KEYS = ("target", "targets", "label", "labels", "y")
 _TAKES_LABELS = nn.CrossEntropyLoss | nn.NLLLoss
+_FUNCTIONS_OF_LABELS = (F.cross_entropy, F.nll_loss)
 _TAKES_FLOATS = nn.MSELoss | nn.L1Loss | nn.HuberLoss | nn.SmoothL1Loss | nn.BCELoss | nn.BCEWithLogitsLoss
 
 
@@ -25,8 +27,14 @@ class _Term:
     prediction: str = "prediction"
     target: str = "target"
 
-    def __call__(self, record: Record) -> Tensor:
-        prediction, target = record[self.prediction], record[self.target]
+    def __call__(self, record: Record, arrange: Callable[[Any, Any], Any]) -> Tensor:
+        """`arrange` puts the classes on axis 1, where torch's losses look for them."""
+        prediction = record[self.prediction]
+        target = record[self.target]
+        if _is_torchs(self.loss):  # the user's own may want all that the model returned
+            prediction = scores_of(prediction)
+        if self.takes_labels:
+            prediction = arrange(prediction, target)
         if isinstance(self.loss, _TAKES_FLOATS):
             prediction, target = _aligned(prediction, target), target.float()
             if prediction.shape != target.shape:  # torch would broadcast, and train on nonsense
@@ -36,6 +44,10 @@ class _Term:
                 )
         loss = self.loss(prediction, target)
         return loss if self.weight == 1 else self.weight * loss
+
+    @property
+    def takes_labels(self) -> bool:
+        return isinstance(self.loss, _TAKES_LABELS) or getattr(self.loss, "func", self.loss) in _FUNCTIONS_OF_LABELS
 
     def count(self, record: Record) -> Count | None:
         if hasattr(self.loss, "count_targets"):
@@ -58,6 +70,8 @@ class Supervised(Task):
         train_metrics: Also log the metrics on training batches.
         input_key: Where a dict sample holds the input. By default `input`, `inputs`, or all other tensors.
         target_key: Where a dict sample holds the target. By default `target`, `label`, their plurals, or `y`.
+        class_axis: Where scores of more than two dimensions hold the classes: 1, as in N×C×H×W, or -1, as in
+            N×T×V. By default, the one that fits the target's shape.
     """
 
     def __init__(
@@ -69,6 +83,7 @@ class Supervised(Task):
         target_key: str | None = None,
         classes: Sequence[str] | None = None,
         multi_label: bool = False,
+        class_axis: Literal[1, -1] | None = None,
     ) -> None:
         super().__init__()
         given = {name: entry for name, entry in (losses or {}).items() if entry is not None}
@@ -76,7 +91,9 @@ class Supervised(Task):
         self._terms = {name: _term(entry, f"task.losses.{name}") for name, entry in given.items()}
         self.losses = nn.ModuleDict({n: t.loss for n, t in self._terms.items() if isinstance(t.loss, nn.Module)})
         self._metrics, self._train_metrics = as_metrics(metrics, classes), train_metrics
-        self.input_key, self.target_key = input_key, target_key
+        self.input_key = input_key
+        self.target_key = target_key
+        self._class_axis = ClassAxis(class_axis)
 
     def train_step(self, model: Any, batch: Any) -> StepOutput:
         outputs = self.eval_step(model, batch)
@@ -85,14 +102,20 @@ class Supervised(Task):
 
     def eval_step(self, model: Any, batch: Any) -> dict[str, Any]:
         record = self._record(batch)
-        inputs = record["input"]
-        record["prediction"] = model(**inputs) if isinstance(inputs, Mapping) else model(inputs)
-        losses = {name: term(record) for name, term in self._terms.items()}
-        return {
-            "loss": losses,
-            "prediction": _aligned(record["prediction"], record["target"]),
-            "target": record["target"],
-        }
+        prediction = record["prediction"] = call_model(model, record["input"])
+        target = record["target"]
+        arrange = functools.partial(self._class_axis.moved_to_second, model)
+        losses = {name: term(record, arrange) for name, term in self._terms.items()}
+        # Metrics get the scores in the form that a loss on the whole prediction has taken.
+        whole = [term for term in self._terms.values() if (term.prediction, term.target) == ("prediction", "target")]
+        if any(_is_torchs(term.loss) for term in whole):
+            prediction = scores_of(prediction)
+        if any(term.takes_labels for term in whole):
+            prediction = arrange(prediction, target)
+        return {"loss": losses, "prediction": _aligned(prediction, target), "target": target}
+
+    def model_inputs(self, batch: Any) -> Any:
+        return self._record(batch)["input"]
 
     def count_targets(self, model: Any, batch: Any) -> dict[str, Count] | None:
         record = self._record(batch)
@@ -103,15 +126,8 @@ class Supervised(Task):
 
     def _record(self, batch: Any) -> Record:
         record = Record.of(batch, {})
-        target_key = self.target_key or next((key for key in _TARGET_KEYS if key in record), "target")
-        input_key = self.input_key or next((key for key in _INPUT_KEYS if key in record), None)
-        if input_key is None:
-            others = {
-                key: value for key, value in record.items() if key not in (target_key, "meta") and tensors_in(value)
-            }
-            record["input"] = others if len(others) != 1 else next(iter(others.values()))
-        else:
-            record["input"] = record[input_key]
+        target_key = self.target_key or next((key for key in TARGET_KEYS if key in record), "target")
+        record["input"] = record[self.input_key] if self.input_key else inputs_in(record, [target_key])
         record["target"] = record[target_key]
         return record
 
@@ -129,6 +145,10 @@ def _term(entry: Any, key: str) -> _Term:
         raise UsageError(f"{key} must be a mean, so that the batch can be divided. Set reduction=mean.")
     options["loss"] = loss
     return _Term(**options)
+
+
+def _is_torchs(loss: Any) -> bool:
+    return getattr(getattr(loss, "func", loss), "__module__", "").startswith("torch.")
 
 
 def _aligned(prediction: Any, target: Any) -> Any:

@@ -6,31 +6,46 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from trainkit.assembly.blueprint import Blueprint
+from trainkit.assembly.trust import kept_inside
 from trainkit.config.application import Application
 from trainkit.config.stored import amend
 from trainkit.data.bundle import Data
+from trainkit.data.pictures import are_images
 from trainkit.data.split import Split
 from trainkit.engine import devices
-from trainkit.engine.evaluation import Evaluation, evaluate
-from trainkit.engine.hook import DEFAULT_HOOKS, Hook
+from trainkit.engine.hook import Hook
+from trainkit.engine.hook_set import DEFAULT_HOOKS
+from trainkit.engine.origin import Origin
+from trainkit.engine.tally import Evaluation
 from trainkit.engine.trainer import Trainer
 from trainkit.foundations import process, row_files, terminal
-from trainkit.foundations.errors import UsageError
-from trainkit.foundations.nested import leaves
+from trainkit.foundations.errors import UsageError, listing
+from trainkit.foundations.model_calls import scores_of
 from trainkit.metrics.base import Record
+from trainkit.metrics.sections import Table
+from trainkit.outputs.base import Output, Scores
 from trainkit.runs.samples import write_collection
-from trainkit.tasks.classification import Classification
-from trainkit.tasks.pictures import are_images
+from trainkit.tasks.base import is_scalar
 from trainkit.workflows import launch
 from trainkit.workflows.trained import Trained
 
-_SETTABLE: tuple[str, ...] = ("data", "task", "imports", "eval.batch_size", "eval.save")
-_SETTABLE += tuple(f"trainer.{name}" for name in ("device", "processes", "threads", "precision", "tf32"))
-_MOST_CLASSES_SHOWN = 50
+_SETTABLE = (
+    "data",
+    "task",
+    "imports",
+    "eval.batch_size",
+    "eval.save",
+    "trainer.device",
+    "trainer.processes",
+    "trainer.threads",
+    "trainer.precision",
+    "trainer.tf32",
+)
+_USUAL_KEYS = ("prediction", "target")
+_MOST_ROWS_SHOWN = 50
 
 
 @dataclass(frozen=True)
@@ -59,23 +74,31 @@ def _evaluate(request: EvalRequest) -> dict[str, float]:
         return launch.on_ranks(config["trainer"]["processes"], request)
     terminal.say(trained.describe())
     trainer, split = _trainer(trained, Blueprint(config), request.split)
+    feed = trainer.feeds["val"]
+    output = trainer.session.interface.output or Scores()
     if request.flip and not trainer.task.calls_forward:
         raise UsageError("--flip needs a task that calls the model on images; task=module does not.")
-    collects = request.save is not None and request.save.suffix == ".npz"
-    keys = (config["eval"]["save"] or ["prediction", "target"]) if collects else []
+    model = _Mirrored(trainer.model, output) if request.flip else trainer.model
+
+    saves_arrays = request.save is not None and request.save.suffix.lower() == ".npz"
     rows: list[dict[str, Any]] = []
-    if request.save and not collects:
-        trainer.on("after_eval_step", lambda _: rows.extend(_rows(trainer, trainer.record)))
-    with devices.configured(trainer.device, trainer.settings):
-        try:
-            model = _Mirrored(trainer.model) if request.flip else trainer.model
-            result = evaluate(trainer, "val", {split: model}, keys)[split]
-        finally:
-            trainer.feed.close()
-    rows = sorted((row for part in trainer.group.gather(rows) for row in part), key=lambda row: row["index"])
+    with trainer.session.preparing_batches(_hook_states(trained, trainer)):
+        keys = _saved_keys(trainer, model) if request.save else []
+
+        def keep_rows(_: Trainer) -> None:
+            if request.save and not saves_arrays:
+                rows.extend(_rows(trainer, output, keys))
+
+        trainer.on("after_eval_step", keep_rows, replace=True)
+        result = trainer.evaluator.evaluate(feed, {split: model}, keys if saves_arrays else ())[split]
+
     _show(result, split, trainer.data.val)
+    rows = sorted((row for part in trainer.group.gather(rows) for row in part), key=lambda row: row["index"])
     if request.save and trainer.rank == 0:
-        write_collection(request.save, result.columns) if collects else row_files.write_rows(request.save, rows)
+        if saves_arrays:
+            write_collection(request.save, result.columns)
+        else:
+            row_files.write_rows(request.save, rows)
         terminal.say(f"Each sample's result is in {request.save}")
     return {f"{split}/{name}": value for name, value in result.scalars.items()}
 
@@ -93,7 +116,7 @@ def _config(trained: Trained, request: EvalRequest) -> dict[str, Any]:
         "precision": "auto",
     }
     training_only = {"compile": False, "sync_bn": False, "micro_batch_size": None, "epochs": None, "steps": 1}
-    stored = dict(trained.config)
+    stored = dict(trained.config) if request.trust else kept_inside(trained.config)
     stored["trainer"] = stored["trainer"] | machine | training_only
     stored["eval"] = stored["eval"] | {"batch_size": used["batch_size"], "autocast": True}
     config = amend(stored, request.overrides, Application(request.config_dir)).config
@@ -103,7 +126,7 @@ def _config(trained: Trained, request: EvalRequest) -> dict[str, Any]:
 
 
 def _trainer(trained: Trained, blueprint: Blueprint, wanted: str | None) -> tuple[Trainer, str]:
-    """A trainer whose validation data is the chosen split."""
+    """A trainer whose validation data is the chosen split, and which stands where the weights were saved."""
     data = blueprint.data(known=trained.info)
     splits = data.splits()
     name = wanted or next((name for name in ("val", "test") if name in splits), "val")
@@ -114,8 +137,6 @@ def _trainer(trained: Trained, blueprint: Blueprint, wanted: str | None) -> tupl
     split = splits[name]
     split = split.unaugmented() if isinstance(split, Split) else split
     info = dataclasses.replace(trained.info, preprocessing=data.info.preprocessing)
-    task = blueprint.task(info)
-    task.load_state_dict(trained.content["task"], strict=False)
     preparing = {
         key: hook.build(info.facts())
         for key, hook in blueprint.hooks().items()
@@ -124,63 +145,86 @@ def _trainer(trained: Trained, blueprint: Blueprint, wanted: str | None) -> tupl
     trainer = Trainer(
         trained.model(blueprint),
         Data(split, split, workers=data.workers, info=info),
-        task=task,
+        task=trained.task(blueprint, info, strict=False),  # overrides may have changed its losses
         hooks=dict.fromkeys(DEFAULT_HOOKS) | preparing,
         **blueprint.settings,
     )
-    trainer.emit("setup")
-    trainer.hooks.keep_only("prepare_batch")
+    trainer.session.origin = Origin(trained.config)
+    trainer.progress.go_to(trained.content)
     return trainer, name
+
+
+def _hook_states(trained: Trained, trainer: Trainer) -> Mapping[str, Any]:
+    if trained.content["hooks"] is not None:
+        return trained.content["hooks"]
+    preparing = trainer.hooks.among(trainer.events.owners("prepare_batch"))
+    if stateful := [name for name, hook in preparing.items() if type(hook).state_dict is not Hook.state_dict]:
+        terminal.warn(
+            f"This file lacks the state of the hook(s) {listing(stateful)}, so the scores may not be the logged ones. "
+            "A checkpoint has it: try --weights last."
+        )
+    return {}
 
 
 class _Mirrored(nn.Module):
     """Averages the scores of an image and of its mirror image."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, output: Output) -> None:
         super().__init__()
         self.model = model
+        self.output = output
 
     def forward(self, images: Tensor) -> Tensor:
         if not are_images(images):
             raise UsageError("--flip needs a model that takes images (N×C×H×W).")
-        plain, mirrored = (
-            o["out"] if isinstance(o, Mapping) else o for o in (self.model(images), self.model(images.flip(-1)))
-        )
-        return (plain + (mirrored.flip(-1) if mirrored.ndim == 4 else mirrored)) / 2
+        mirrored = self.output.unmirror(self.model(images.flip(-1)))
+        return (scores_of(self.model(images)) + mirrored) / 2
 
 
-def _rows(trainer: Trainer, record: Record) -> Iterator[dict[str, Any]]:
-    info = trainer.data.info
-    for row, index in enumerate(record["index"].tolist()):
-        result: dict[str, Any] = {"index": index, "path": trainer.data.val.name(index)}
-        if info.mask_values:
-            target = record["target"][row]
-            result["pixel_accuracy"] = float((record["prediction"][row] == target).sum() / (target >= 0).sum())
-        elif isinstance(trainer.task, Classification) and info.classes and record["target"].ndim == 1:
-            confidence, predicted = record["prediction"][row].float().softmax(0).max(0)
-            actual, label = info.classes[record["target"][row]], info.classes[predicted]
-            result |= {
-                "actual": actual,
-                "label": label,
-                "confidence": round(float(confidence), 6),
-                "correct": actual == label,
-            }
-        else:
-            outputs = {key: record[key] for key in trainer.settings.eval_save or ("prediction", "target")}
-            result |= {key: v[row].tolist() if isinstance(v, torch.Tensor) else v[row] for key, v in leaves(outputs)}
-        yield result
+def _saved_keys(trainer: Trainer, model: nn.Module) -> list[str]:
+    """`eval.save`; or else the prediction and the target, or whatever else the task gives for each sample."""
+    if trainer.settings.eval_save:
+        return list(trainer.settings.eval_save)
+    keys: list[str] = []
+
+    def note_keys(_: Trainer) -> None:
+        record = trainer.record
+        given = Record.of(trainer.batch, {"index": None})
+        own = [key for key, value in record.items() if key not in given and not is_scalar(value)]
+        keys.extend([key for key in _USUAL_KEYS if key in record] if "prediction" in record else own)
+
+    trainer.on("after_eval_step", note_keys, replace=True)
+    with trainer.session.rehearsal.trial("after_eval_step"):
+        trainer.evaluator.try_first_batch(trainer.feeds["val"], {"val": model})
+    if not keys:
+        raise UsageError("--save: the task's eval_step returns nothing for each sample. Return a `prediction` too.")
+    return keys
+
+
+def _rows(trainer: Trainer, output: Output, keys: Sequence[str]) -> Iterator[dict[str, Any]]:
+    indices = trainer.record["index"].tolist()
+    for index, row in zip(indices, output.compare(trainer.record, keys), strict=True):
+        yield {"index": index, "path": trainer.feeds["val"].sample_name(index), **row}
 
 
 def _show(result: Evaluation, name: str, split: Any) -> None:
-    if table := result.details.get("per_class"):
-        rows = list(zip(*table.values(), strict=True))
-        if len(rows) > _MOST_CLASSES_SHOWN:
-            terminal.say(f"\nThe {_MOST_CLASSES_SHOWN} weakest of {len(rows)} classes:")
-            score = list(table).index("iou" if "iou" in table else "f1")
-            rows = sorted((row for row in rows if row[-1]), key=lambda row: row[score])[:_MOST_CLASSES_SHOWN]
-        terminal.say()
-        terminal.say(terminal.table(([terminal.number(value) for value in row] for row in rows), list(table)))
+    for section in result.sections.values():
+        if isinstance(section, Table):
+            _show_table(section.to_json())
     terminal.say(f"\n{name}: {len(split):,} samples" if isinstance(split, Split) else f"\n{name}", "bold")
     terminal.say(
         terminal.table((key, terminal.number(value)) for key, value in result.scalars.items() if "/" not in key)
     )
+
+
+def _show_table(table: Mapping[str, Any]) -> None:
+    columns = table["columns"]
+    rows = list(zip(*columns.values(), strict=True))
+    if len(rows) > _MOST_ROWS_SHOWN:
+        terminal.say(f"\nThe {_MOST_ROWS_SHOWN} {'weakest' if table['score'] else 'first'} of {len(rows)} rows:")
+        if table["score"]:
+            score = list(columns).index(table["score"])
+            rows = sorted((row for row in rows if row[score] == row[score]), key=lambda row: row[score])  # not NaN
+    terminal.say()
+    shown = ([terminal.number(value) for value in row] for row in rows[:_MOST_ROWS_SHOWN])
+    terminal.say(terminal.table(shown, list(columns)))

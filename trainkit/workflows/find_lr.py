@@ -40,12 +40,13 @@ def _smoothed_losses(job: Job, rates: list[float]) -> list[float]:
     with dry_run.unstarted(job) as trainer:
         if not configured:
             raise UsageError("find-lr scales optimizer.lr, which must be set and above 0.")
-        results, average = dry_run.steps(trainer, len(rates)), 0.0
+        results = dry_run.steps(trainer, len(rates))
+        average = 0.0
         losses: list[float] = []
         for rate in terminal.with_progress(rates, len(rates), "Trying rates"):
-            for group, base in zip(trainer.optimizer.param_groups, trainer.schedule.base_rates, strict=True):
-                group["lr"] = base * rate / configured
-            average = _SMOOTHING * average + (1 - _SMOOTHING) * dry_run.loss_of(next(results))
+            for optimization in trainer.learner.optimizations:
+                optimization.schedule.set_factor(rate / configured)
+            average = _SMOOTHING * average + (1 - _SMOOTHING) * next(results).loss()
             if not math.isfinite(average):
                 break
             losses.append(average / (1 - _SMOOTHING ** (len(losses) + 1)))

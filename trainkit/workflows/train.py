@@ -40,33 +40,44 @@ def train(job: Job) -> Path:
     if processes > 1 and not process.is_launched():
         return launch.on_ranks(processes, functools.partial(train, job))
 
-    trainer = assemble(plan)
-    if plan.changes:
-        trainer.on("before_train", lambda _: terminal.say("\n".join(f"Changed {c}" for c in plan.changes), "yellow"))
-    try:
-        trainer.fit()
-    except Interrupted as stop:
-        if trainer.recorder.has_begun:
-            _say_how_to_resume(trainer, stop)
-        raise
+    with terminal.collecting_warnings():
+        trainer = assemble(plan)
+        if plan.changes:
+            changes = "\n".join(f"Changed {change}" for change in plan.changes)
+            trainer.on("before_train", lambda _: terminal.say(changes, "yellow"))
+        try:
+            trainer.fit()
+        except Interrupted as stop:
+            if trainer.session.claim.has_begun:
+                _say_how_to_resume(trainer, stop)
+            raise
     if trainer.rank == 0:
-        write_report(RunFolder(trainer.run_dir))
+        _try_to_report(RunFolder(trainer.run_dir))
         _suggest_next_steps(trainer)
     return trainer.run_dir
 
 
 def assemble(plan: continuation.Plan) -> "Trainer":
-    job = plan.job
     with importing_quickly():
         import_torch_compiler()
         from trainkit.assembly.blueprint import Blueprint
         from trainkit.data.info import DataInfo
         from trainkit.engine.origin import Origin
-        from trainkit.runs.checkpoints import Checkpoints
+        from trainkit.runs.checkpoints import CheckpointFiles
 
-    stored = Checkpoints(RunFolder(plan.run_dir), keep=None).any_whole() if plan.continues and plan.run_dir else None
+    job = plan.job
     origin = Origin(job.config, job.records, continuation.default_dir(job.config), job.accepted)
+    stored = None
+    if plan.continues and plan.run_dir:
+        stored = CheckpointFiles(RunFolder(plan.run_dir), keep=None, read=origin.read).any_whole()
     return Blueprint(job.config).trainer(origin, plan.run_dir, DataInfo.from_dict(stored["data"]) if stored else None)
+
+
+def _try_to_report(folder: RunFolder) -> None:
+    try:
+        write_report(folder)
+    except Exception as error:  # the weights are saved, and a page is not worth failing a run for
+        terminal.warn(f"The report could not be written: {error}")
 
 
 def _leave_as_it_is(folder: RunFolder) -> Path:
@@ -79,12 +90,12 @@ def _leave_as_it_is(folder: RunFolder) -> Path:
         f"To extend it: {terminal.command()} resume {shlex.quote(terminal.short_path(folder.path))} trainer.epochs=N"
     )
     if process.rank() == 0 and not (folder.path / "report.html").exists() and os.access(folder.path, os.W_OK):
-        write_report(folder)
+        _try_to_report(folder)
     return folder.path
 
 
 def _command(trainer: "Trainer", name: str, sections: list[str] | None = None) -> str:
-    trust = " --trust" if foreign_code(trainer.origin.config, sections) else ""
+    trust = " --trust" if foreign_code(trainer.config, sections) else ""
     return f"{terminal.command()} {name} {shlex.quote(terminal.short_path(trainer.run_dir))}{trust}"
 
 
@@ -93,7 +104,7 @@ def _say_how_to_resume(trainer: "Trainer", stop: Interrupted) -> None:
     command, ranks = _command(trainer, "resume"), trainer.world_size
     if ranks != int(os.environ.get("LOCAL_WORLD_SIZE", ranks)):
         command = command.replace(terminal.command(), "torchrun OPTIONS -m trainkit", 1)
-    elif ranks != trainer.origin.config["trainer"].get("processes", 1):
+    elif ranks != trainer.config["trainer"].get("processes", 1):
         command += f" trainer.processes={ranks}"
     with process.handling_signals(lambda _: None), terminal.logging_to(RunFolder(trainer.run_dir).log_file):
         terminal.say(
@@ -105,14 +116,17 @@ def _say_how_to_resume(trainer: "Trainer", stop: Interrupted) -> None:
 
 
 def _suggest_next_steps(trainer: "Trainer") -> None:
-    if "console" not in trainer.hooks.named:
+    from trainkit.outputs.implied import implied_output
+
+    if "console" not in trainer.hooks:
         return
     commands = [_command(trainer, "eval")] if trainer.data.val is not None else []
-    if trainer.data.info.preprocessing:
-        output = "predicted_masks/" if trainer.data.info.mask_values else "predictions.csv"
-        commands.append(f"{_command(trainer, 'predict', ['model'])} IMAGES --output {output}")
-        commands.append(f"{_command(trainer, 'export', ['model'])} --format onnx --output model.onnx")
-    commands += [terminal.tensorboard_command(trainer.run_dir)] if "tensorboard" in trainer.hooks.named else []
+    interface = trainer.session.interface
+    output = interface.output or implied_output(trainer.data.info)
+    built = ["model"] if type(output).__module__.startswith("trainkit.") else ["model", "task"]
+    commands.append(f"{_command(trainer, 'predict', built)} {interface.input.usage} --output {output.usage}")
+    commands.append(f"{_command(trainer, 'export', built)} --format onnx --output model.onnx")
+    commands += [terminal.tensorboard_command(trainer.run_dir)] if "tensorboard" in trainer.hooks else []
     terminal.say(f"\nOpen {terminal.short_path(trainer.run_dir / 'report.html')}, or try:", "bold")
     for command in commands:
         terminal.say(f"  {command}")

@@ -1,9 +1,10 @@
 """Finds and opens the weights that `eval`, `predict` and `export` work on."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -11,14 +12,29 @@ from torch import nn
 from trainkit.assembly.blueprint import Blueprint
 from trainkit.assembly.trust import require_trust
 from trainkit.data.info import DataInfo
+from trainkit.data.inputs.base import Input
+from trainkit.data.portable import from_stored
 from trainkit.engine import devices
 from trainkit.foundations import terminal
-from trainkit.foundations.errors import UsageError, suggest
+from trainkit.foundations.catalog import BUILT_IN
+from trainkit.foundations.errors import UsageError, listing, suggest
 from trainkit.foundations.tensor_files import load_state
+from trainkit.outputs.base import Output
+from trainkit.outputs.implied import implied_output
 from trainkit.runs import formats
 from trainkit.runs.folder import RunFolder
 from trainkit.runs.monitor import Monitor
 from trainkit.runs.sweep_folder import SweepFolder
+from trainkit.tasks.base import Task, has_own_output, output_of
+
+
+class Pipeline(NamedTuple):
+    """What stands before and behind the model in a prediction."""
+
+    input: Input
+    output: Output
+    task: Task | None
+    """Only built for an output of the user's own, which may need it."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +42,7 @@ class Trained:
     path: Path
     content: Mapping[str, Any]
     info: DataInfo
+    is_trusted: bool
 
     @staticmethod
     def open(run: str | Path, weights: str | None, trust: bool, sections: Iterable[str] | None) -> "Trained":
@@ -36,7 +53,7 @@ class Trained:
             raise UsageError(f"{path} was trained from Python and names no architecture. Load its `model` state dict.")
         if not trust:
             require_trust(content["config"], path, sections)
-        return Trained(path, content, DataInfo.from_dict(content["data"]))
+        return Trained(path, content, DataInfo.from_dict(content["data"]), trust)
 
     @property
     def config(self) -> Mapping[str, Any]:
@@ -54,20 +71,54 @@ class Trained:
     def model(self, blueprint: Blueprint | None = None) -> nn.Module:
         """On the CPU, in evaluation mode."""
         model = (blueprint or Blueprint(self.config)).model(self.info, restoring=True)
-        try:
-            load_state(model, self.content["model"])
-        except RuntimeError as error:
-            raise UsageError(
-                f"{self.path} does not fit the model that its config builds. {' '.join(str(error).split())[:300]}"
-            ) from None
+        self._load("model", model)
         if self.evaluated_with["channels_last"]:
             devices.set_layout(model, torch.channels_last)
         return model.eval()
+
+    def task(self, blueprint: Blueprint | None = None, info: DataInfo | None = None, strict: bool = True) -> Task:
+        """On the CPU, in evaluation mode."""
+        task = (blueprint or Blueprint(self.config)).task(info or self.info)
+        self._load("task", task, strict)
+        return task.eval()
+
+    def pipeline(self) -> Pipeline:
+        stored = {name: self.content[name] for name in ("input", "output")}
+        is_users = stored["output"] is not None and stored["output"]["_target_"] not in BUILT_IN["output"]
+        if not self.is_trusted:
+            require_trust({**stored, "task": self.config["task"] if is_users else None}, self.path)
+        # Building the task comes first, since that imports the module which registers the output.
+        task = self.task() if is_users or self._has_gained_an_output() else None
+        reader = from_stored("input", stored["input"])
+        if task is not None and not is_users:
+            return Pipeline(reader, output_of(task, self.info) or implied_output(self.info), task)
+        if task is None and (left_out := self.content["task_parameters"]):
+            terminal.warn(
+                f"The task has trainable layers of its own ({listing(left_out, most=3)}), and they are left out: "
+                "these results are the model's alone. To use them, define Task.output in your task."
+            )
+        output = from_stored("output", stored["output"]) if stored["output"] else implied_output(self.info)
+        return Pipeline(reader, output, task)
 
     def precision_on(self, device: torch.device) -> str:
         """As in the run's evaluations where this device can do that, otherwise fp32."""
         precision = self.evaluated_with["precision"] if device.type == self.evaluated_with["device"] else "fp32"
         return devices.precision_on(device, "auto") if precision == "bf16" and device.type == "cuda" else precision
+
+    def _has_gained_an_output(self) -> bool:
+        """A task may define its output only after training, and that must not take another run."""
+        if not self.is_trusted or (self.content["output"] and not self.content["task_parameters"]):
+            return False
+        with suppress(UsageError, ImportError):  # the model alone may be all that is installed here
+            return has_own_output(Blueprint(self.config).target("task"))
+        return False
+
+    def _load(self, name: str, module: nn.Module, strict: bool = True) -> None:
+        try:
+            load_state(module, self.content[name], strict)
+        except RuntimeError as error:
+            detail = " ".join(str(error).split())[:300]
+            raise UsageError(f"{self.path} does not fit the {name} that its config builds. {detail}") from None
 
 
 def _find(run: Path, name: str | None) -> Path:

@@ -5,7 +5,7 @@ from typing import Any
 
 from trainkit.foundations import files, terminal
 from trainkit.runs.folder import RunFolder
-from trainkit.runs.metrics_log import read_rows
+from trainkit.runs.journal import read_rows
 from trainkit.workflows.report import charts
 from trainkit.workflows.report.charts import Point
 

@@ -18,7 +18,6 @@ from trainkit.config.multirun import Multirun
 from trainkit.foundations import files, process, row_files, terminal
 from trainkit.foundations.errors import Interrupted, TrainingError, UsageError
 from trainkit.runs.folder import DONE, RunFolder
-from trainkit.runs.monitor import Monitor
 from trainkit.runs.ranking import Ranking
 from trainkit.runs.sweep_folder import SweepFolder, trial_name
 from trainkit.runs.upgrade import with_values_of
@@ -47,14 +46,13 @@ def start(multirun: Multirun, flags: Sequence[str], accepted: tuple[str, ...]) -
         at_once = trials.parallelism(jobs)
         jobs = [trials.with_share_of_cores(job, at_once) for job in jobs]
         constant = set(jobs[0].overrides).intersection(*(job.overrides for job in jobs))
-    if multirun.runs_here:  # a login node may have neither the GPUs nor the data
-        trials.validate(_unfinished(_named_folder(jobs), jobs, constant))
+    # A login node may have neither the GPUs nor the data.
+    mode = trials.validate(_unfinished(_named_folder(jobs), jobs, constant)) if multirun.runs_here else None
     with ExitStack() as stack:
         if uses_plugins:
             folder = _open_folder(stack, jobs)
-            return _through_plugins(
-                multirun, _PluginTrial(folder, constant, flags, _mode(jobs[0].config), not multirun.runs_here)
-            )
+            mode = mode or trials.declared_mode(jobs[0].config)
+            return _through_plugins(multirun, _PluginTrial(folder, constant, flags, mode, not multirun.runs_here))
         folder, pending = _open(stack, jobs, constant, flags)
         return _conclude(folder, trials.run(folder, pending) if pending else 0)
 
@@ -229,11 +227,3 @@ def _through_plugins(multirun: Multirun, trial: _PluginTrial) -> int:
     return _conclude(
         trial.folder, status or int(not all(_is_done(trial.folder, name) for name in trial.folder.trials()))
     )
-
-
-def _mode(config: Mapping[str, Any]) -> str:
-    """The monitor's direction, as far as the config shows it. Each trial's result is checked against it."""
-    monitor = config["monitor"]
-    if monitor["metric"]:
-        return Monitor.of(monitor["metric"], monitor["mode"]).mode
-    return monitor["mode"] or ("max" if config["task"]["_target_"] in ("classification", "segmentation") else "min")

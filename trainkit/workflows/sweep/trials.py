@@ -7,12 +7,14 @@ import signal
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from trainkit.assembly.plain_keys import checked_settings
 from trainkit.config.job import Job
 from trainkit.foundations import files, process, terminal
 from trainkit.foundations.errors import TIME_LIMIT_STATUS, Interrupted, UsageError
 from trainkit.runs.folder import DONE, RunFolder
+from trainkit.runs.monitor import Monitor
 from trainkit.runs.sweep_folder import SweepFolder
 from trainkit.runs.upgrade import FORMAT
 from trainkit.workflows.sweep import pool
@@ -40,23 +42,41 @@ def with_share_of_cores(job: Job, at_once: int) -> Job:
     return dataclasses.replace(job, config=config, overrides=[*job.overrides, f"trainer.threads={threads}"])
 
 
-def validate(trials: Trials) -> None:
-    """Build and rehearse each trial. Only a mistake in a config stops the sweep; a crash is that trial's own."""
+def validate(trials: Trials) -> str | None:
+    """Build and rehearse each trial. Only a mistake in a config stops the sweep; a crash is that trial's own.
+
+    Returns the direction of their monitor, if one got far enough to tell it.
+    """
     for job in trials.values():
         checked_settings(job.config)
     if not trials:
-        return
+        return None
     pool.preload(job.config for job in trials.values())
     jobs = list(trials.values())
     gpus = _gpus_for(jobs)
     checker = Pool(parallelism(jobs) if gpus else min(process.cores(), 4), gpus)
     with tempfile.TemporaryDirectory(prefix="trainkit-") as scratch:
-        works = [Work(name, functools.partial(_rehearse, job), Path(scratch) / name) for name, job in trials.items()]
+        mode_file = Path(scratch) / ".mode"
+        works = [
+            Work(name, functools.partial(_rehearse, job, mode_file), Path(scratch) / name)
+            for name, job in trials.items()
+        ]
         for work, status in checker.run(works):
             if status == UsageError.exit_status and not checker.stopped_by:
                 raise UsageError(f"{pool.last_words(work)}\n(In the trial {work.name}. No trial was started.)")
-    if checker.stopped_by:
-        raise Interrupted(128 + checker.stopped_by)
+        if checker.stopped_by:
+            raise Interrupted(128 + checker.stopped_by)
+        return mode_file.read_text() if mode_file.exists() else None
+
+
+def declared_mode(config: Mapping[str, Any]) -> str:
+    """The monitor's direction as the config and the task's class give it, for trials that cannot be rehearsed here."""
+    from trainkit.assembly.blueprint import Blueprint
+    from trainkit.tasks.base import Task
+
+    target = Blueprint(config).target("task")
+    task = target if isinstance(target, type) and issubclass(target, Task) else Task
+    return Monitor.of_task(task, config["monitor"]["metric"], config["monitor"]["mode"]).mode
 
 
 def run(folder: SweepFolder, trials: Trials, counted: bool = True, also_stop_on: int | None = None) -> int:
@@ -88,11 +108,11 @@ def _gpus_for(jobs: list[Job]) -> list[str]:
     return pool.visible_gpus() if all(job.config["trainer"].get("device") in ("auto", "cuda") for job in jobs) else []
 
 
-def _rehearse(job: Job) -> None:
+def _rehearse(job: Job, mode_file: Path) -> None:
     from trainkit.workflows import dry_run
 
-    with dry_run.unstarted(job):
-        pass
+    with dry_run.unstarted(job) as trainer:
+        files.write_text(mode_file, trainer.monitor.mode)
 
 
 def _cause(status: int) -> str:

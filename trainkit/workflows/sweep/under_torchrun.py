@@ -29,7 +29,8 @@ def run(
                 raise UsageError(
                     "Under torchrun, trials run one at a time. For sweep.jobs, use trainer.processes instead."
                 )
-            assemble(continuation.Plan(job)).rehearse()
+            with assemble(continuation.Plan(job)).session.dry_run():
+                pass
         for number, (name, job) in enumerate(pending.items(), start=1):
             gc.collect()
             terminal.say(f"\n[{number}/{len(pending)}] {name}", "bold")

@@ -21,7 +21,10 @@ def thumbnails(inputs: Tensor, preprocessing: Preprocessing | None, longest: int
     """Model inputs as uint8 images. Without a known normalisation, each is stretched to the full range."""
     inputs = inputs.float()
     if (scale := longest / max(inputs.shape[-2:])) < 1:
-        inputs = F.interpolate(inputs, [max(1, round(side * scale)) for side in inputs.shape[-2:]], mode="area")
+        size = [max(1, round(side * scale)) for side in inputs.shape[-2:]]
+        # MPS has an area resize only for sizes that divide the input's, so average whole cells first.
+        cell = min(math.floor(1 / scale), *inputs.shape[-2:])
+        inputs = F.interpolate(F.avg_pool2d(inputs, cell), size, mode="bilinear")
     if preprocessing is not None:
         return preprocessing.to_pixels(inputs)
     low, high = inputs.amin((1, 2, 3), keepdim=True), inputs.amax((1, 2, 3), keepdim=True)
@@ -48,7 +51,11 @@ def overlay(image: Tensor, labels: Tensor, colors: Tensor) -> Tensor:
 
 
 def to_pil(image: Tensor) -> Image.Image:
-    return Image.fromarray(image.cpu().expand(3, -1, -1).permute(1, 2, 0).numpy())
+    """From a C×H×W or H×W tensor: uint8, or floats from 0 to 1."""
+    image = image.detach().cpu()
+    if image.dtype != torch.uint8:
+        image = (image.float().nan_to_num().clamp(0, 1) * 255).round().to(torch.uint8)
+    return Image.fromarray(image.expand(3, -1, -1).permute(1, 2, 0).numpy())
 
 
 def grid(images: Sequence[Tensor], columns: int, captions: Sequence[tuple[str, str]] = ()) -> Tensor:

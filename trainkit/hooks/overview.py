@@ -4,29 +4,33 @@ import torch
 
 from trainkit.data.order import Division
 from trainkit.data.split import Split
+from trainkit.engine import devices
+from trainkit.engine.optimization import Optimization
 from trainkit.engine.optimizer_state import group_names
 from trainkit.engine.trainer import Trainer
 from trainkit.foundations import terminal
+from trainkit.foundations.errors import listing
 
 Rows = list[tuple[str, str]]
 
 
 def start(trainer: Trainer) -> Rows:
-    config = trainer.origin.config
+    config = trainer.config
     schedule = {key: value for key, value in config.get("schedule", {}).items() if value}
     length = f"{trainer.total_steps:,} steps, {trainer.steps_per_epoch:,} an epoch"
     length += f" · {schedule['_target_']} schedule" if schedule else ""
     length += f" · warm-up {schedule['warmup']}" if "warmup" in schedule else ""
     return [
-        *([("Run", terminal.short_path(trainer.run_dir))] if trainer.recorder.has_begun else []),
+        *([("Run", terminal.short_path(trainer.run_dir))] if trainer.session.claim.has_begun else []),
         ("Device", _device(trainer)),
         ("Model", _model(trainer)),
+        *([("Eval mode", listing(in_eval, most=4))] if (in_eval := trainer.learner.modes.kept_in_eval()) else []),
         ("Data", _data(trainer)),
         ("Batch", _batch(trainer)),
         ("Length", length),
-        ("Optimizer", _optimizer(trainer)),
+        ("Optimizer", "\n".join(map(_optimizer, trainer.learner.optimizations))),
         ("Monitor", f"{trainer.monitor.metric} ({trainer.monitor.mode})"),
-        ("Hooks", ", ".join(trainer.hooks.named)),
+        ("Hooks", ", ".join(trainer.hooks)),
     ]
 
 
@@ -52,18 +56,18 @@ def results(trainer: Trainer) -> Rows:
 
 def _device(trainer: Trainer) -> str:
     device = trainer.device
-    name = f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type
+    name = devices.describe(device)
     facts = [name, f"{trainer.world_size} processes" if trainer.world_size > 1 else ""]
-    facts += [f"{torch.get_num_threads()} thread(s)" if device.type == "cpu" else "", trainer.precision]
+    facts += [f"{torch.get_num_threads()} thread(s)" if device.type == "cpu" else "", trainer.learner.precision]
     facts += [
-        "channels-last" if trainer.channels_last else "",
+        "channels-last" if trainer.learner.channels_last else "",
         "compiled" if trainer.settings.compile else "",
     ]
     return " · ".join(filter(None, facts))
 
 
 def _model(trainer: Trainer) -> str:
-    section = trainer.origin.config.get("model", {})
+    section = trainer.config.get("model", {})
     name = " ".join(str(section[key]) for key in ("_target_", "name") if key in section) or type(trainer.model).__name__
     total = sum(parameter.numel() for parameter in trainer.model.parameters())
     frozen = sum(parameter.numel() for parameter in trainer.model.parameters() if not parameter.requires_grad)
@@ -93,12 +97,12 @@ def _batch(trainer: Trainer) -> str:
     return f"{size} = {' × '.join(divisions)} × {bound}{largest} samples"
 
 
-def _optimizer(trainer: Trainer) -> str:
-    optimizer = trainer.optimizer
-    lines = [type(optimizer).__name__ + (" (fused)" if optimizer.defaults.get("fused") else "")]
-    for name, group, rate in zip(
-        group_names(optimizer), optimizer.param_groups, trainer.schedule.base_rates, strict=True
-    ):
+def _optimizer(optimization: Optimization) -> str:
+    optimizer = optimization.optimizer
+    kind = type(optimizer).__name__ + (" (fused)" if optimizer.defaults.get("fused") else "")
+    lines = [optimization.qualified(kind, "{name} for {update}")]
+    rates = optimization.schedule.base_rates
+    for name, group, rate in zip(group_names(optimizer), optimizer.param_groups, rates, strict=True):
         count = sum(parameter.numel() for parameter in group["params"])
         lines.append(f"{name}: lr {rate:.4g}, decay {group.get('weight_decay', 0):g}, {count:,} parameters")
     return "\n".join(lines)

@@ -1,0 +1,18 @@
+"""A feed delivers one split's batches to one rank's device."""
+
+import torch
+
+from trainkit.data.bundle import Data
+from trainkit.data.feeds.base import Feed
+from trainkit.data.feeds.indexed import IndexedFeed
+from trainkit.data.feeds.streamed import StreamFeed
+from trainkit.data.stream import Stream
+from trainkit.foundations.group import Group
+
+
+def feeds_for(data: Data, seed: int, device: torch.device, group: Group) -> dict[str, Feed]:
+    """By the name of the split."""
+    return {
+        name: (StreamFeed if isinstance(split, Stream) else IndexedFeed)(name, data, seed, device, group)
+        for name, split in data.splits().items()
+    }

@@ -1,0 +1,129 @@
+"""The feed of a split whose samples can be read in any order. It needs no state: the seed gives every step."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from trainkit.data.bundle import Data
+from trainkit.data.feeds.base import Feed
+from trainkit.data.order import Division, Order, permutation
+from trainkit.data.split import Indices, Part, Request, Split
+from trainkit.foundations.errors import TrainkitError
+from trainkit.foundations.group import Group
+from trainkit.foundations.nested import tensors_in
+from trainkit.foundations.seeds import Purpose, derive, spread
+
+Requests = Callable[[], Iterator[list[Request]]]
+
+
+class IndexedFeed(Feed):
+    _split: Split
+
+    def __init__(self, name: str, data: Data, seed: int, device: torch.device, group: Group) -> None:
+        super().__init__(name, data, seed, device, group)
+        self._needs_upload = device.type != "cpu"
+        if data.workers == 0:
+            self._split.keep_on(device)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self._order.steps_per_epoch
+
+    def batch_size(self, steps_done: int) -> int:
+        return self._order.batch_size(steps_done)
+
+    def steps(self, steps: range, division: Division) -> Iterator[list[Part]]:
+        spans_of = functools.cache(division.spans)
+
+        def requests() -> Iterator[list[Request]]:
+            for step in steps:
+                batch = self._order.batch(step)
+                spans = spans_of(len(batch.indices))
+                is_undivided = len(spans) == 1 and division.ranks == 1
+                yield [batch] if is_undivided else [batch.cut(span) for span in spans]
+
+        return self._read(requests, workers_key=steps)
+
+    def one_pass(self, batch_size: int) -> Iterator[Part]:
+        return self._dealt_out(np.arange(len(self._split)), Purpose.EVALUATION, batch_size)
+
+    def first_batch(self, batch_size: int) -> Part:
+        indices = np.arange(min(batch_size, len(self._split)))
+        return self._read_here(Request(indices, spread(derive(self._seed, Purpose.EVALUATION), indices)))
+
+    def calibration(self, count: int, batch_size: int) -> Iterator[Part]:
+        chosen = permutation(derive(self._seed, Purpose.CALIBRATION), len(self._split))[:count]
+        return self._dealt_out(chosen, Purpose.CALIBRATION, batch_size)
+
+    def preview(self, steps_done: int, count: int) -> Part:
+        batch = self._order.batch(steps_done)
+        return self._read_here(Request(np.resize(batch.indices, count), np.resize(batch.seeds, count)))
+
+    def non_finite_samples(self, steps_done: int, indices: Sequence[int]) -> list[int]:
+        batch = self._order.batch(steps_done)
+        found = []
+        for row in np.flatnonzero(np.isin(batch.indices, indices)):
+            sample = self._split.read(batch.cut(slice(row, row + 1)))
+            if not all(tensor.isfinite().all() for tensor in tensors_in(sample)):
+                found.append(int(batch.indices[row]))
+        return found
+
+    @functools.cached_property
+    def _order(self) -> Order:
+        return Order(self._data, self._seed)
+
+    def _dealt_out(self, indices: Indices, purpose: Purpose, batch_size: int) -> Iterator[Part]:
+        seed = derive(self._seed, purpose)
+
+        def requests() -> Iterator[list[Request]]:
+            for start in range(self._group.rank * batch_size, len(indices), self._group.size * batch_size):
+                batch = indices[start : start + batch_size]
+                yield [Request(batch, spread(seed, batch))]
+
+        return (part for (part,) in self._read(requests, workers_key=(purpose, len(indices), batch_size)))
+
+    def _read(self, requests: Requests, workers_key: object) -> Iterator[list[Part]]:
+        """Passes with the same `workers_key` make the same requests, and so can reuse their workers."""
+        if not self._data.workers:
+            for step in requests():
+                yield [self._read_here(request) for request in step]
+            return
+        if workers_key not in self._workers:
+            self._start_workers(workers_key, _Reader(self._split), _Repeatable(requests))
+        for result in self._workers[workers_key]:
+            if isinstance(result, TrainkitError):
+                raise result
+            yield [self._deliver(request, batch) for request, batch in result]
+
+    def _read_here(self, request: Request) -> Part:
+        return self._deliver(request, self._split.read(request))
+
+    def _deliver(self, request: Request, batch: Any) -> Part:
+        if self._needs_upload:
+            batch = self._upload(batch)
+        return Part(self._split.finish(batch, request), request.indices)
+
+
+@dataclass
+class _Reader:
+    """What the loader workers run."""
+
+    split: Split
+
+    def __getitem__(self, requests: list[Request]) -> Any:
+        try:
+            return [(request, self.split.read(request)) for request in requests]
+        except TrainkitError as error:
+            return error  # raised in a worker, its message would be buried in a traceback
+
+
+@dataclass
+class _Repeatable:
+    requests: Requests
+
+    def __iter__(self) -> Iterator[list[Request]]:
+        return self.requests()

@@ -1,0 +1,90 @@
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+from torch.utils.data import default_collate
+
+from trainkit.data import pictures
+from trainkit.data.portable import Portable
+from trainkit.foundations.errors import UsageError
+from trainkit.foundations.nested import leaves
+
+
+@dataclass(frozen=True)
+class Item:
+    """One thing to predict for."""
+
+    source: str
+    """The file that it came from, or else what to call it."""
+    value: Any = None
+    row: int | None = None
+    """Its place in a source that holds several."""
+    problem: str | None = None
+    """Why it could not be read. `predict` lists such items, and goes on."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    batch: Any
+    """What the model takes, on the CPU."""
+    items: Sequence[Item] = ()
+    """One for each sample, by which results are mapped back. Empty if the caller gave a ready batch."""
+
+
+@dataclass(frozen=True)
+class Example:
+    """A batch of two or more samples for `export` to trace. Axis 0 of each tensor is the batch."""
+
+    batch: Any
+    free_axes: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
+    """For each tensor, by its name in the exported file: further axes of any size, with a name for each."""
+    others: Sequence[Any] = ()
+    """Batches of other sizes, on which the exported model is compared with the original."""
+
+
+class Input(Portable):
+    """What goes into a trained model. Weights files keep it by name, with its constructor's plain arguments."""
+
+    usage = "FILES"
+    """Stands for the sources in the `predict` command that a run suggests."""
+
+    takes_batches = True
+    """False if items differ in size, and so must go through the model one at a time."""
+
+    def find(self, typed: Sequence[str], skip: Path) -> Sequence[str]:
+        """The sources that the command line names. `skip` is where the results go, and holds none."""
+        return typed
+
+    def read(self, sources: Sequence[Any]) -> Iterable[Item]:
+        """The items of each source, in order. From Python, a source is whatever the caller passed."""
+        raise UsageError(f"{type(self).__name__} cannot read sources. Define read(sources).")
+
+    def prepare(self, items: Sequence[Item]) -> Prepared:
+        return Prepared(default_collate([item.value for item in items]), items)
+
+    def example(self) -> Example:
+        raise UsageError(f"{type(self).__name__} has no example to export with. Define example().")
+
+    def is_one(self, given: Any) -> bool:
+        """Whether what a caller passed to the loaded model is one source, and not several."""
+        return not isinstance(given, list | tuple)
+
+    def is_batch(self, given: Any) -> bool:
+        """Whether it is a batch that needs no reading."""
+        return False
+
+    def pictures(self, batch: Any, longest: int) -> list[Tensor]:
+        """A uint8 picture of each sample, for `check`. Empty if there is nothing to look at."""
+        return list(pictures.thumbnails(batch, None, longest)) if pictures.are_images(batch) else []
+
+    def metadata(self) -> Mapping[str, Any]:
+        """What a user of the exported file must know to prepare its input."""
+        return {}
+
+
+def named_tensors(value: Any, alone: str) -> dict[str, Tensor]:
+    """The tensors of a batch or an output, by their names in an exported file."""
+    prefix = alone if isinstance(value, Tensor | list | tuple) else ""
+    return {key.replace(".", "_"): leaf for key, leaf in leaves(value, prefix) if isinstance(leaf, Tensor)}

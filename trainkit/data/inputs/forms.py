@@ -1,0 +1,86 @@
+"""The form of a model's input as plain values: its nesting, and each tensor's type, shape and range.
+
+A weights file holds this instead of real samples, so that sharing a model shares no data.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trainkit.foundations import registry
+from trainkit.foundations.nested import fields_of, tensors_in
+
+Form = dict[str, Any]
+
+
+def form_of(value: Any) -> Form:
+    """Waits for the device, to learn which integers are valid."""
+    if isinstance(value, Tensor):
+        return {"tensor": _describe(value)}
+    if isinstance(value, Mapping):
+        return {"mapping": {str(key): form_of(item) for key, item in value.items()}}
+    if not tensors_in(value):
+        return {"value": value if type(value) in (bool, int, float) else None}
+    fields = value._asdict() if hasattr(value, "_fields") else fields_of(value)
+    if fields is None:
+        return {"sequence": [form_of(item) for item in value]}
+    target = f"{type(value).__module__}.{type(value).__qualname__}"
+    return {"_target_": target, "fields": {name: form_of(item) for name, item in fields.items()}}
+
+
+def tensor_forms(form: Form) -> list[Form]:
+    """In the order of `tensors_in`."""
+    if "tensor" in form:
+        return [form["tensor"]]
+    children = form.get("sequence") or (form.get("mapping") or form.get("fields") or {}).values()
+    return [found for child in children for found in tensor_forms(child)]
+
+
+def note_varying_axes(form: Form, value: Any) -> None:
+    """Mark the axes in which another batch differs from the one that gave the form."""
+    for described, tensor in zip(tensor_forms(form), tensors_in(value), strict=False):
+        sizes = zip(described["shape"], tensor.shape[1:], strict=False)
+        varying = {axis for axis, (first, now) in enumerate(sizes, start=1) if first != now}
+        described["free_axes"] = sorted(varying.union(described.get("free_axes", ())))
+
+
+def made_up(form: Form, samples: int, generator: torch.Generator, shortened_by: int = 0) -> Any:
+    """A batch of random values in this form. `shortened_by` applies to its free axes."""
+
+    def make(node: Form) -> Any:
+        if "tensor" in node:
+            return _random(node["tensor"], samples, generator, shortened_by)
+        if "mapping" in node:
+            return {key: make(item) for key, item in node["mapping"].items()}
+        if "sequence" in node:
+            return [make(item) for item in node["sequence"]]
+        if "fields" in node:
+            kind = registry.resolve("", node["_target_"], "The class of the model's input")
+            return kind(**{name: make(item) for name, item in node["fields"].items()})
+        return node["value"]
+
+    return make(form)
+
+
+def _describe(tensor: Tensor) -> Form:
+    described: Form = {"dtype": str(tensor.dtype).removeprefix("torch."), "shape": list(tensor.shape[1:])}
+    if tensor.is_floating_point() or tensor.is_complex() or not tensor.numel():
+        return described
+    # Rows of integers are usually tokens, whose number a model leaves open even if these were all padded alike.
+    free_axes = [1] if tensor.ndim == 2 and tensor.shape[1] > 2 else []
+    return described | {"lowest": int(tensor.min()), "highest": int(tensor.max()), "free_axes": free_axes}
+
+
+def _random(described: Form, samples: int, generator: torch.Generator, shortened_by: int) -> Tensor:
+    shape = [samples, *described["shape"]]
+    for axis in described.get("free_axes", ()):
+        shape[axis] = max(shape[axis] - shortened_by, 1)
+    dtype = getattr(torch, described["dtype"])
+    if "lowest" not in described:
+        return torch.randn(shape, generator=generator).to(dtype)
+    values = torch.randint(described["lowest"], described["highest"] + 1, shape, generator=generator)
+    if values.ndim == 2:
+        values[:, 0] = described["highest"]  # a mask that hides a whole sample would give NaN
+    return values.to(dtype)

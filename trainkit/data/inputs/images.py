@@ -1,0 +1,127 @@
+import glob
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from trainkit.data import pictures
+from trainkit.data.files import decoding
+from trainkit.data.files.decoding import Unreadable
+from trainkit.data.files.packed import PackedStrings
+from trainkit.data.files.scanning import Scanner, is_image_name
+from trainkit.data.inputs.base import Example, Input, Item, Prepared
+from trainkit.data.preprocessing import Preprocessing
+from trainkit.foundations import process
+from trainkit.foundations.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Picture:
+    """The value of an image's item."""
+
+    pixels: Tensor
+    """uint8, C×H×W, at the size that the model takes."""
+    size: tuple[int, int]
+    """Height and width of the upright original."""
+
+
+class Images(Input):
+    """Image files, PIL images or tensors of plain pixels, prepared as in evaluation.
+
+    Args:
+        preprocessing: That of the training data.
+        shape: Of one training input.
+        max_pixels: Larger files are refused.
+    """
+
+    usage = "IMAGES"
+
+    def __init__(
+        self, preprocessing: Preprocessing, shape: Sequence[int] | None = None, max_pixels: int = decoding.MAX_PIXELS
+    ) -> None:
+        self.preprocessing = preprocessing
+        self.shape = tuple(shape or (preprocessing.channels, *(preprocessing.size or (256, 256))))
+        self.max_pixels = max_pixels
+        self.takes_batches = preprocessing.size is not None
+
+    def find(self, typed: Sequence[str], skip: Path) -> Any:
+        scanner = Scanner()
+        paths = PackedStrings(dict.fromkeys(path for name in typed for path in _expand(name, scanner, skip)))
+        scanner.report()
+        if not len(paths):
+            raise UsageError(f"There are no images in {', '.join(typed)}.")
+        return paths
+
+    def read(self, sources: Sequence[Any]) -> Iterable[Item]:
+        return process.map_in_threads(self._read, sources)
+
+    def prepare(self, items: Sequence[Item]) -> Prepared:
+        pixels = torch.stack([item.value.pixels for item in items])
+        return Prepared(self.preprocessing.normalize(pixels), items)
+
+    def example(self) -> Example:
+        generator = torch.Generator().manual_seed(0)
+        channels, height, width = self.shape
+        keeps_size = self.preprocessing.size is None
+        other_size = (height + 37, width + 70) if keeps_size else (height, width)
+        shapes = [(2, *self.shape), (1, *self.shape), (3, channels, *other_size)]
+        batch, *others = (torch.randn(shape, generator=generator) for shape in shapes)
+        return Example(batch, {"input": {2: "height", 3: "width"}} if keeps_size else {}, others)
+
+    def is_one(self, given: Any) -> bool:
+        return isinstance(given, str | os.PathLike | Image.Image) or getattr(given, "ndim", 4) < 4
+
+    def pictures(self, batch: Any, longest: int) -> list[Tensor]:
+        return list(pictures.thumbnails(batch, self.preprocessing, longest)) if pictures.are_images(batch) else []
+
+    def metadata(self) -> Mapping[str, Any]:
+        return {"preprocessing": asdict(self.preprocessing)}
+
+    def _read(self, source: Any) -> Item:
+        name = str(source) if isinstance(source, str | os.PathLike) else type(source).__name__
+        try:
+            pixels = decoding.to_pixels(self._as_image(source), self.preprocessing.channels)
+        except Unreadable as error:
+            return Item(name, problem=str(error))
+        reduced = self.preprocessing.reduce(torch.from_numpy(pixels).permute(2, 0, 1))
+        return Item(name, Picture(self.preprocessing.fit(reduced), (pixels.shape[0], pixels.shape[1])))
+
+    def _as_image(self, source: Any) -> Image.Image:
+        if isinstance(source, str | os.PathLike):
+            return decoding.open_image(decoding.read_bytes(Path(source).expanduser()), self.max_pixels)
+        return source if isinstance(source, Image.Image) else _from_tensor(source)
+
+
+def _from_tensor(source: Any) -> Image.Image:
+    is_image = isinstance(source, Tensor) and (source.ndim == 2 or (source.ndim == 3 and len(source) in (1, 3, 4)))
+    if not is_image:
+        raise UsageError("Give a path, a PIL image or a C×H×W tensor. For a NumPy array, use PIL.Image.fromarray.")
+    if source.dtype != torch.uint8:
+        if not source.is_floating_point() or source.min() < 0 or source.max() > 1:
+            raise UsageError("Give plain pixels, as uint8 or floats from 0 to 1: the predictor normalises them.")
+        source = (source.float() * 255).round().to(torch.uint8)
+    return Image.fromarray(source.reshape(-1, *source.shape[-2:]).permute(1, 2, 0).squeeze(2).numpy(force=True))
+
+
+def _expand(typed: str, scanner: Scanner, skip: Path) -> Iterator[str]:
+    """A name that matches nothing is passed on, to be listed among the unreadable."""
+    name = os.path.expanduser(typed)  # noqa: PTH111 (keeps the path as typed)
+    matches = [] if Path(name).exists() else sorted(glob.glob(name, recursive=True))  # noqa: PTH207
+    for match in matches or [name]:
+        path = Path(match)
+        if path.is_dir():
+            skipped = _as_prefix(skip, inside=path)
+            yield from (str(path / image) for image in scanner.images_under(path) if not image.startswith(skipped))
+        elif match == name or is_image_name(match):
+            yield str(path)
+
+
+def _as_prefix(folder: Path, inside: Path) -> tuple[str, ...]:
+    """What the paths under `inside` start with if they are in `folder`."""
+    folder, inside = folder.resolve(), inside.resolve()
+    return (f"{folder.relative_to(inside)}/",) if inside in folder.parents else ()

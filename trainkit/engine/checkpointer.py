@@ -1,0 +1,91 @@
+"""Finds, saves and loads checkpoints and weights. Rank 0 writes; every rank reads the checkpoint for itself."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+from torch import nn
+
+from trainkit.foundations import terminal
+from trainkit.foundations.errors import UsageError
+from trainkit.foundations.group import Group
+from trainkit.runs.checkpoints import CheckpointFiles, ReadOnce
+from trainkit.runs.folder import DONE, RunFolder
+from trainkit.runs.weights import WeightsFiles
+
+
+class Stateful(Protocol):
+    def weights(self, model: nn.Module) -> Mapping[str, Any]: ...
+    def checkpoint(self) -> Mapping[str, Any]: ...
+    def refuse_non_finite(self, model: nn.Module | None = None) -> None: ...
+    def restore(self, stored: Mapping[str, Any]) -> None: ...
+
+
+class Checkpointer:
+    def __init__(self, contents: Stateful, folder: RunFolder, group: Group, keep: int | None, read: ReadOnce) -> None:
+        self._contents = contents
+        self._folder = folder
+        self._group = group
+        self._read = read
+        self._checkpoints = CheckpointFiles(folder, keep, read)
+        self._weights = WeightsFiles(folder)
+        self._weights_steps: Mapping[str, int] = {}
+        self.resumed_from: Path | None = None
+
+    def restore(self) -> None:
+        """Load the newest whole checkpoint, if there is one. Writes nothing. Collective."""
+        self.resumed_from = self._group.on_main(self._choose)
+        if self.resumed_from is not None:
+            stored = self._read(self.resumed_from)
+            self._weights_steps = stored["weights"]
+            self._contents.restore(stored)
+        self._read.forget()
+
+    def rewind(self) -> None:
+        """Take the checkpoints and weights back to where the run continues from."""
+        if self._group.rank == 0:
+            self._checkpoints.settle_on(self.resumed_from)
+            self._weights.rewind(self._weights_steps)
+
+    def save(self, step: int, wait: bool) -> None:
+        """Without `wait`, the file is written while training goes on. Collective."""
+        state = self._contents.checkpoint()
+        if self._group.rank == 0:
+            self._contents.refuse_non_finite()
+            self._checkpoints.save(step, {**state, "weights": self._weights.steps()})
+        if wait:
+            self._group.on_main(self._prune_weights)
+
+    def save_weights(self, name: str, model: nn.Module) -> None:
+        if self._group.rank == 0:
+            self._contents.refuse_non_finite(model)
+            self._checkpoints.wait()
+            self._weights.save(name, self._contents.weights(model))
+            self._prune_weights()
+
+    def wait(self) -> None:
+        """Until the latest checkpoint is on disk."""
+        self._checkpoints.wait()
+
+    def raise_if_failed(self) -> None:
+        self._checkpoints.raise_if_failed()
+
+    def close(self) -> None:
+        self._checkpoints.close()
+
+    def _prune_weights(self) -> None:
+        self._checkpoints.wait()  # pruning must know every checkpoint
+        self._weights.prune(self._checkpoints.numbered())
+
+    def _choose(self) -> Path | None:
+        if path := self._checkpoints.newest_whole():
+            return path
+        # Starting over discards the folder's weights and log, which is right only if they are a false start.
+        status = self._folder.summary().get("status")
+        if status in DONE or (status == "interrupted" and not self._checkpoints.numbered()):
+            raise UsageError(
+                f"{self._folder.path} has no whole checkpoint to continue from. "
+                "Start a new run from its weights, with init_from= and another run.dir."
+            )
+        terminal.say("The run has no checkpoint yet, so it starts from its beginning.")
+        return None

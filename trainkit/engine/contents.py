@@ -1,0 +1,117 @@
+"""What weights files and checkpoints hold, and whether a run can continue from one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from trainkit.data.bundle import Data
+from trainkit.engine import faults, resumption
+from trainkit.engine.evaluator import Evaluator
+from trainkit.engine.events import Events
+from trainkit.engine.hook_set import HookSet
+from trainkit.engine.interface import Interface
+from trainkit.engine.learner import Learner
+from trainkit.engine.origin import Origin
+from trainkit.engine.parallel import Parallel
+from trainkit.engine.progress import Progress
+from trainkit.engine.settings import Settings
+from trainkit.foundations import terminal
+
+
+@dataclass(kw_only=True)
+class Contents:
+    origin: Origin
+    settings: Settings
+    data: Data
+    parallel: Parallel
+    progress: Progress
+    events: Events
+    hooks: HookSet
+    learner: Learner
+    evaluator: Evaluator
+    interface: Interface
+    parts: Mapping[str, Any]
+    """By their key in a checkpoint. Each has `state_dict` and `load_state_dict`."""
+
+    def __post_init__(self) -> None:
+        self._never_finite = faults.non_finite_tensors(self._tensors_of(self.learner.model))
+
+    def weights(self, model: nn.Module) -> dict[str, Any]:
+        """All that `eval`, `predict` and `export` need."""
+        preparing = self.hooks.among(self.events.owners("prepare_batch"))
+        hooks = {name: hook.state_dict() for name, hook in preparing.items()}
+        return self._common(model) | {"averaged": model is not self.learner.model, "hooks": hooks}
+
+    def checkpoint(self) -> dict[str, Any]:
+        """Collective."""
+        return {
+            **{name: part.state_dict() for name, part in self.parts.items()},
+            **self._common(self.learner.model),
+            "processes": self.parallel.group.size,
+            "seed": self.settings.seed,
+            "identity": self.data.identity(),
+        }
+
+    def refuse_non_finite(self, model: nn.Module | None = None) -> None:
+        model = self.learner.model if model is None else model
+        faults.refuse_non_finite(self._tensors_of(model), self._never_finite, self.progress.step)
+
+    def restore(self, stored: Mapping[str, Any]) -> None:
+        """Continue from a checkpoint, or refuse what has changed too much for that."""
+        progress = self.progress
+        resumption.check_data(stored, self.settings.seed, self.data.identity(), self.origin.accepted)
+        resumption.check_length(stored, progress.total_steps)
+        resumption.load_module("model", self.learner.model, stored)
+        resumption.load_module("task", self.learner.task, stored)
+        fresh = resumption.changed_optimizers(stored, self.parts, self.origin.accepted)
+        for name, part in self.parts.items():
+            if name not in fresh:
+                part.load_state_dict(stored[name])
+        self.interface.continue_from(stored)
+        resumption.note_other_division(stored, self.parallel.group.size, self.learner.device)
+
+        has_other_length = stored["total_steps"] != progress.total_steps
+        has_other_hooks = stored["config"].get("hooks") != self.origin.config.get("hooks")
+        if progress.step < progress.total_steps and (has_other_length or has_other_hooks):
+            progress.reopen()
+        if has_other_length and progress.rates and not progress.finished:
+            self._note_rate_jump(stored["total_steps"])
+
+    def _note_rate_jump(self, earlier_total: int) -> None:
+        """Most schedules are stretched over the whole run, so a new length moves the rate at once."""
+        schedule = self.learner.optimizations[0].schedule
+        before = self.progress.rates[0]
+        after = schedule.base_rates[0] * schedule.factor(self.progress.step)
+        if not 0.8 * before <= after <= 1.25 * before:
+            terminal.warn(
+                f"The schedule now spans {self.progress.total_steps:,} steps instead of {earlier_total:,}, so the "
+                f"rate goes from {before:.3g} to {after:.3g}. For a gentler continuation, lower optimizer.lr."
+            )
+
+    def _common(self, model: nn.Module) -> dict[str, Any]:
+        task = self.learner.task
+        return {
+            "model": self.parallel.whole_state(model),
+            "task": self.parallel.whole_state(task),
+            "config": self.origin.config,
+            "data": self.data.info.to_dict(),
+            **self.interface.stored(),
+            "step": self.progress.step,
+            "epoch": self.progress.epoch,
+            "total_steps": self.progress.total_steps,
+            "steps_per_epoch": self.progress.steps_per_epoch,
+            # Each of these can change how a forward pass rounds.
+            "evaluated_with": {
+                "batch_size": self.evaluator.batch_size,
+                "channels_last": self.learner.channels_last,
+                "device": self.learner.device.type,
+                "precision": self.evaluator.precision,
+                "threads": torch.get_num_threads(),
+            },
+        }
+
+    def _tensors_of(self, model: nn.Module) -> dict[str, Any]:
+        return {**model.state_dict(), **self.learner.task.state_dict(prefix="task.")}

@@ -1,0 +1,107 @@
+"""Runs the task and some models over a feed. Each sample counts once, on any number of ranks."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from trainkit.data.feeds import Feed
+from trainkit.data.split import Part
+from trainkit.engine import devices
+from trainkit.engine.events import Events
+from trainkit.engine.modes import evaluating
+from trainkit.engine.progress import Progress
+from trainkit.engine.settings import Settings
+from trainkit.engine.stopping import Stopping
+from trainkit.engine.tally import Evaluation, Tally
+from trainkit.foundations.group import Group
+from trainkit.foundations.nested import to_cpu
+from trainkit.foundations.seeds import Purpose, derive, seed_globals
+from trainkit.metrics.base import Record
+from trainkit.metrics.sections import Figure, Gallery
+from trainkit.tasks.base import Task, is_scalar, split_output
+
+Models = Mapping[str, nn.Module]
+
+
+@dataclass
+class Evaluator:
+    task: Task
+    device: torch.device
+    precision: str
+    global_batch_size: int
+    settings: Settings
+    group: Group
+    progress: Progress
+    events: Events
+    stopping: Stopping
+
+    @property
+    def batch_size(self) -> int:
+        fitting = min(self.progress.micro_batch_size or self.global_batch_size, self.global_batch_size)
+        return self.settings.eval_batch_size or fitting
+
+    def evaluate(self, feed: Feed, models: Models, collect: Sequence[str] = ()) -> dict[str, Evaluation]:
+        """Each model's results, from one pass over the data. `collect` names values to keep by sample. Collective."""
+        self.group.broadcast(buffer for module in (*models.values(), self.task) for buffer in module.buffers())
+        parts = self.stopping.interruptibly(feed.one_pass(self.batch_size))
+        return self._evaluate(feed, parts, models, collect, self.group)
+
+    def try_first_batch(self, feed: Feed, models: Models, collect: Sequence[str] = ()) -> dict[str, Evaluation]:
+        """The same on one batch, on each rank alone."""
+        return self._evaluate(feed, [feed.first_batch(self.batch_size)], models, collect, Group())
+
+    def _evaluate(
+        self, feed: Feed, parts: Iterable[Part], models: Models, collect: Sequence[str], group: Group
+    ) -> dict[str, Evaluation]:
+        current = self.events.current
+        tallies = {name: Tally(self.task.metrics(), collect) for name in models}
+        first_records: dict[str, Record] = {}
+        with evaluating(self.task, *models.values()):
+            for part in parts:
+                seed = derive(self.settings.seed, Purpose.EVALUATION, int(part.indices[0]))
+                seed_globals(seed, self.device)
+                part = Part(self.events.prepare(part.batch, feed.name), part.indices)
+                for name, model in models.items():
+                    seed_globals(derive(seed), self.device)  # so that each model meets the same noise
+                    current.split = name
+                    current.record = self._score(model, part, tallies[name])
+                    first_records.setdefault(name, current.record)
+                    self.events.fire("after_eval_step")
+            current.record = Record()
+
+            results = {name: self._pooled(tally, collect, group) for name, tally in tallies.items()}
+            for name, record in first_records.items() if group.rank == 0 else ():
+                self._add_drawings(results[name], record)
+        return results
+
+    def _score(self, model: nn.Module, part: Part, tally: Tally) -> Record:
+        with devices.autocast(self.device, self.precision):
+            output = self.task.eval_step(model, part.batch)
+        losses, outputs = split_output(output, f"{type(self.task).__name__}.eval_step", needs_loss=False)
+        size = len(part.indices)
+        counts: Any = self.task.count_targets(model, part.batch)
+        for name, loss in losses.items():
+            count = counts.get(name) if isinstance(counts, Mapping) else counts
+            tally.losses.add(name, loss, size if count is None else count)
+        for name, value in outputs.items():
+            if is_scalar(value):
+                tally.statistics.add(name, value, size)
+        record = Record.of(part.batch, {**outputs, "index": torch.from_numpy(part.indices)})
+        for metric in tally.metrics:
+            metric.update(record)
+        return record
+
+    def _pooled(self, tally: Tally, collect: Sequence[str], group: Group) -> Evaluation:
+        pooled = Tally(self.task.metrics(), collect)
+        for state in group.gather(to_cpu(tally.state_dict())):
+            pooled.merge(state)
+        return pooled.compute()
+
+    def _add_drawings(self, result: Evaluation, record: Record) -> None:
+        """A task whose metrics give the report nothing to look at shows its drawings there."""
+        if not any(isinstance(section, Gallery) for section in result.sections.values()):
+            for name, picture in self.task.draw(record).items():
+                result.sections[name] = Gallery(name.replace("_", " ").capitalize(), [Figure([picture])])

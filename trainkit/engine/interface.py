@@ -1,0 +1,57 @@
+"""What the model takes and gives, as weights files record it for `predict` and `export`."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from trainkit.data.bundle import Data
+from trainkit.data.inputs import forms
+from trainkit.data.inputs.base import Input
+from trainkit.data.inputs.tensors import Tensors
+from trainkit.data.portable import to_stored
+from trainkit.foundations.errors import UsageError
+from trainkit.outputs.base import Output
+from trainkit.runs.formats import Snapshots
+from trainkit.tasks.base import Task, has_own_output, output_of
+
+_OBSERVED_STEPS = 8
+
+
+class Interface:
+    def __init__(self, data: Data, task: Task) -> None:
+        self._task = task
+        self._declared_input = data.input
+        self._form: forms.Form | None = None
+        self.output: Output | None = output_of(task, data.info)
+        for key, stored in self.stored().items():
+            Snapshots().check(stored, key)
+
+    @property
+    def input(self) -> Input:
+        """Where the data declares none, it is ready tensors in the form of the first training batches."""
+        return self._declared_input or Tensors(self._form)
+
+    def observe(self, step: int, batch: Any) -> None:
+        if step > _OBSERVED_STEPS and self._form is not None:
+            return
+        if self._declared_input is None and (inputs := self.inputs_of(batch)) is not None:
+            self._form = self._form or forms.form_of(inputs)
+            forms.note_varying_axes(self._form, inputs)
+
+    def inputs_of(self, batch: Any) -> Any:
+        with suppress(UsageError):  # a subclass may train on batches that its base task cannot take apart
+            return None if batch is None else self._task.model_inputs(batch)
+        return None
+
+    def stored(self) -> dict[str, Any]:
+        output = None if self.output is None else to_stored("output", self.output)
+        return {"input": to_stored("input", self.input), "output": output, "task_parameters": self._left_out()}
+
+    def continue_from(self, stored: Mapping[str, Any]) -> None:
+        self._form = stored["input"].get("form")
+
+    def _left_out(self) -> list[str]:
+        """The task's trainable parameters, unless its own output accounts for them."""
+        if self.output is not None and has_own_output(type(self._task)):
+            return []
+        return [name for name, parameter in self._task.named_parameters() if parameter.requires_grad]

@@ -1,0 +1,289 @@
+"""The model, the task and their optimizers, and the one step that training and every trial take."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from trainkit.data.split import Part
+from trainkit.engine import devices
+from trainkit.engine.compilation import compiled
+from trainkit.engine.events import Events
+from trainkit.engine.loss_weights import LossWeights, Weights, weighted
+from trainkit.engine.modes import Modes
+from trainkit.engine.normalisation import tolerating_one_sample
+from trainkit.engine.optimization import GivenOptimizer, Optimization, optimizations_for
+from trainkit.engine.optimizer_modes import OptimizerModes
+from trainkit.engine.optimizer_state import match_layout
+from trainkit.engine.parallel import Parallel
+from trainkit.engine.progress import Progress
+from trainkit.engine.results import Outcome, PartResult, StepResult, UpdateResult, read_numbers
+from trainkit.engine.settings import Settings
+from trainkit.foundations.errors import UsageError
+from trainkit.foundations.seeds import Purpose, derive, seed_globals
+from trainkit.optim.schedule import Schedule
+from trainkit.tasks.base import Task, is_scalar, split_output
+
+_SMALLEST_LOSS_SCALE = 2.0**-14
+
+SavedBuffers = list[tuple[Tensor, Tensor]]
+"""Each buffer with a copy from before the update."""
+
+
+class Learner:
+    """Outside `training()` a step is a trial: each rank takes it alone, uncompiled, and no optimizer steps."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        task: Task,
+        optimizer: GivenOptimizer,
+        schedule: Schedule,
+        batch_size: int,
+        settings: Settings,
+        parallel: Parallel,
+        progress: Progress,
+        events: Events,
+    ) -> None:
+        self.device = parallel.device
+        self.precision = devices.precision_on(self.device, settings.precision)
+        self.model = parallel.place(model, task, settings)
+        self.task = task
+        self.averaged: dict[str, nn.Module] = {}
+        """Further models to evaluate and save: `ema` is logged as `val_ema/…`."""
+        self.withheld: set[str] = set()
+        """Those of them that are not worth evaluating or saving yet."""
+        self.channels_last = False
+        self.modes = Modes({"model": self.model, "task": task})
+
+        scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == "fp16")
+        self.optimizations, self._frozen = optimizations_for(
+            self.model, task, optimizer, schedule, scaler, batch_size, progress
+        )
+        self.optimizer_modes = OptimizerModes(optimization.optimizer for optimization in self.optimizations)
+        self._settings = settings
+        self._progress = progress
+        self._events = events
+        self._loss_weights = LossWeights(self.model, task, self.device)
+        self._seed = derive(settings.seed, Purpose.STEP, parallel.group.rank)
+
+        self._all_ranks = parallel
+        self._alone = Parallel(self.device)
+        self._parallel = self._alone
+        self._is_training = False
+        self._stepped_model: Any = self.model
+        self._step_functions = [optimization.update.step for optimization in self.optimizations]
+
+        self._drops_faulty_steps = settings.on_nonfinite == "skip"
+        self._must_read_outcome = self._drops_faulty_steps or self.precision == "fp16"
+        # Reading a value makes the host wait for a GPU. Unless it must, a fault is found when the steps are logged.
+        self._reads_outcome = self._must_read_outcome or self.device.type == "cpu"
+
+    def step(self, parts: list[Part], batch_size: int) -> StepResult:
+        """Take the coming step on this rank's micro-batches of a global batch. Collective."""
+        step = self._progress.step + 1
+        if self._is_training:
+            self.optimizer_modes.train()
+        parts = self._prepared(parts)
+        self.modes.before_forward()
+        self._parallel.begin_step(batch_size, self._progress.micro_batch_size)
+        weights = self._loss_weights.of(parts, batch_size, self._parallel.group)
+
+        results = []
+        worst = Outcome.UPDATED
+        for optimization in self.optimizations:
+            if step % optimization.update.every == 0 or not self._is_training:
+                result = self._update(optimization, parts, weights)
+                results.append(result)
+                if result.outcome is not Outcome.UPDATED and result.outcome.value > worst.value:
+                    worst = result.outcome
+        self._events.current.update = None
+        return StepResult(step, batch_size, results, worst)
+
+    def _update(self, optimization: Optimization, parts: list[Part], weights: list[Weights]) -> UpdateResult:
+        self._events.current.update = optimization.update.name
+        parameters = optimization.parameters()
+        saved_buffers = self._save_buffers() if self._drops_faulty_steps else []
+        results: list[PartResult] = []
+        forwards = [
+            partial(self._forward, optimization, number, part, weights[number], results)
+            for number, part in enumerate(parts)
+        ]
+        try:
+            with optimization.others_frozen():
+                self._parallel.accumulate(optimization, forwards)
+            if not self._is_training:
+                return UpdateResult(optimization.update.name, results, 0.0, Outcome.UPDATED)
+
+            optimization.unscale(parameters)
+            self._events.fire("after_backward")
+            norm = self._parallel.gradient_norm(parameters)
+            outcome = self._outcome(optimization, results, norm, saved_buffers)
+            if outcome is Outcome.UPDATED:
+                self._apply_gradients(optimization, parameters, norm)
+            elif outcome is Outcome.DROPPED:
+                for buffer, before in saved_buffers:
+                    buffer.copy_(before)
+            return UpdateResult(optimization.update.name, results, norm, outcome)
+        finally:
+            for parameter in parameters:
+                parameter.grad = None
+
+    def _forward(
+        self, optimization: Optimization, number: int, part: Part, weights: Weights, results: list[PartResult]
+    ) -> Tensor | None:
+        """Run the `number`th micro-batch, and add what it logs to `results`. Returns its weighted loss."""
+        seed = derive(self._progress.step, number, start=self._seed)
+        if optimization.number:  # the first update keeps the seed that a task with only one has
+            seed = derive(optimization.number, start=seed)
+        seed_globals(seed, self.device)
+
+        train_step = self._step_functions[optimization.number]
+        with devices.autocast(self.device, self.precision):
+            if len(part.indices) > 1:
+                output = train_step(self._stepped_model, part.batch)
+            else:
+                with tolerating_one_sample(self.model, self.task):
+                    output = train_step(self._stepped_model, part.batch)
+
+        losses, statistics = split_output(output, optimization.origin, needs_loss=True)
+        total = None
+        kept = {}
+        for name, loss in weighted(losses, weights).items():
+            total = loss if total is None else total + loss
+            kept[name] = loss.detach()
+        if self._progress.step == 0 and self._is_training and total is not None and not total.requires_grad:
+            raise UsageError(f"The loss from {optimization.origin} does not depend on any trainable parameter.")
+        for name, value in statistics.items():
+            if not is_scalar(value):
+                raise UsageError(
+                    f"{optimization.origin} returned {name!r}, which is not a scalar and cannot be logged."
+                )
+            # A copy, in case it is a parameter or buffer that changes before it is read.
+            statistics[name] = value.detach().clone() if isinstance(value, Tensor) else value
+        results.append(PartResult(part.indices, kept, statistics))
+        return total
+
+    def _prepared(self, parts: list[Part]) -> list[Part]:
+        events = self._events
+        events.current.parts = parts
+        if events.is_heard("before_step") or events.is_heard("prepare_batch"):
+            seed_globals(derive(self._progress.step, start=self._seed), self.device)
+            events.fire("before_step")
+            return [Part(events.prepare(part.batch, "train"), part.indices) for part in parts]
+        if parts:
+            events.current.batch = parts[-1].batch
+        return parts
+
+    def _outcome(
+        self, optimization: Optimization, results: list[PartResult], norm: Tensor, saved_buffers: SavedBuffers
+    ) -> Outcome:
+        """The same on every rank: they share the gradient, and agree on the rest."""
+        if not self._reads_outcome:
+            return Outcome.UPDATED
+        if not self._must_read_outcome:
+            return Outcome.UPDATED if math.isfinite(norm) else Outcome.FAILED
+
+        losses = [loss for result in results for loss in result.losses.values()]
+        spoiled = [(now.isfinite() != before.isfinite()).any() for now, before in saved_buffers]
+        norm_value, *numbers = read_numbers([norm, *losses, *spoiled])
+        overflowed = not math.isfinite(norm_value)
+        # In fp16 an overflow only shows that the loss scale is too high, until the scale can go no lower.
+        is_excused = overflowed and self.precision == "fp16" and optimization.scaler.get_scale() >= _SMALLEST_LOSS_SCALE
+        is_faulty = (overflowed and not is_excused) or any(numbers[len(losses) :])
+        is_faulty = is_faulty or not math.isfinite(sum(numbers[: len(losses)]))
+        (is_faulty_anywhere,) = self._parallel.group.all_reduce_max([is_faulty])
+        if is_faulty_anywhere:
+            return Outcome.DROPPED if self._drops_faulty_steps else Outcome.FAILED
+        return Outcome.OVERFLOWED if overflowed else Outcome.UPDATED
+
+    def _apply_gradients(self, optimization: Optimization, parameters: Sequence[nn.Parameter], norm: Tensor) -> None:
+        if self._settings.clip_norm is not None:
+            torch.nn.utils.clip_grads_with_norm_(parameters, self._settings.clip_norm, norm)
+        if self._events.is_heard("optimizer_step"):
+            self._events.fire("optimizer_step")
+        else:
+            optimization.optimizer.step()
+
+    def _save_buffers(self) -> SavedBuffers:
+        return [(buffer, buffer.clone()) for root in (self.model, self.task) for buffer in root.buffers()]
+
+    # What follows happens between steps.
+
+    def start(self) -> None:
+        """Once the hooks are set up, and before any state is loaded."""
+        self.modes.start(self._frozen)
+        self.model.zero_grad()
+        self.task.zero_grad()
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """Within the block, steps are real: shared by the ranks, compiled, and applied."""
+        plain_functions = self._step_functions
+        self._stepped_model, self._step_functions = compiled(self.model, self.task, plain_functions, self._settings)
+        self._parallel = self._all_ranks
+        self._is_training = True
+        self._loss_weights = LossWeights(self.model, self.task, self.device)  # trials agreed on nothing
+        try:
+            yield
+        finally:
+            self._stepped_model, self._step_functions = self.model, plain_functions
+            self._parallel = self._alone
+            self._is_training = False
+
+    @contextmanager
+    def between_steps(self) -> Iterator[None]:
+        """For an evaluation and its events: the weights are those to evaluate, and training's modes return."""
+        with self.optimizer_modes.evaluating(), self.modes.around_evaluation():
+            yield
+
+    def finish(self) -> None:
+        """From here on, the weights are those to evaluate."""
+        self.optimizer_modes.eval()
+
+    def follow_schedules(self) -> None:
+        """Set the rates of the coming step."""
+        for optimization in self.optimizations:
+            optimization.schedule.apply(self._progress.step)
+
+    def observe(self, score: float) -> None:
+        """Tell the schedules the monitored value, signed so that higher is better."""
+        for optimization in self.optimizations:
+            optimization.schedule.observe(score)
+
+    def rates(self) -> list[float]:
+        return [float(group["lr"]) for one in self.optimizations for group in one.optimizer.param_groups]
+
+    def optimizer_values(self, rates: Sequence[float]) -> dict[str, float]:
+        """What to log of the optimizers, for a step that had these `rates`."""
+        values = {"lr": rates[0]}
+        if len(rates) > 1:
+            names = [name for optimization in self.optimizations for name in optimization.group_names()]
+            values |= {f"lr/{name}": rate for name, rate in zip(names, rates, strict=False)}
+        for optimization in self.optimizations if self.precision == "fp16" else ():
+            name = optimization.qualified("loss_scale", "{update}_{name}")
+            values[f"train/{name}"] = optimization.scaler.get_scale()
+        return values
+
+    def evaluated_models(self, prefix: str) -> dict[str, nn.Module]:
+        """The live model under `prefix`, and each averaged one under `prefix_NAME`."""
+        ready = {f"{prefix}_{name}": model for name, model in self.averaged.items() if name not in self.withheld}
+        return {prefix: self.model, **ready}
+
+    def set_layout(self, channels_last: bool) -> None:
+        for model in self.model, *self.averaged.values():
+            devices.set_layout(model, torch.channels_last if channels_last else torch.contiguous_format)
+        for optimization in self.optimizations:
+            match_layout(optimization.optimizer)
+        self.channels_last = channels_last
+
+    def stateful_parts(self) -> Mapping[str, Any]:
+        """What a checkpoint holds of it, besides the weights."""
+        parts: dict[str, Any] = {"modes": self.modes}
+        for optimization in self.optimizations:
+            parts |= optimization.stateful_parts()
+        return parts

@@ -1,0 +1,143 @@
+"""How the ranks share a step: placing the model, and summing gradients. The user's model is never replaced."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from trainkit.data.order import Division
+from trainkit.engine.optimization import Optimization
+from trainkit.engine.settings import Settings
+from trainkit.foundations.errors import UsageError
+from trainkit.foundations.group import Group
+from trainkit.optim.groups import named_parameters
+
+Forward = Callable[[], Tensor | None]
+"""Runs one micro-batch, and returns its weighted loss if it has one."""
+
+_WRITE_ONLY = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+
+
+class Parallel:
+    """One process. It also serves for trials, which each rank takes alone."""
+
+    def __init__(self, device: torch.device, group: Group | None = None) -> None:
+        self.device = device
+        self.group = group or Group()
+
+    def place(self, model: nn.Module, task: nn.Module, settings: Settings) -> nn.Module:
+        """Get model and task ready, before an optimizer holds their parameters. Returns the model. Collective."""
+        task.to(self.device)
+        return model.to(self.device)
+
+    def begin_step(self, batch_size: int, micro_batch_size: int | None) -> None:
+        """Collective."""
+
+    def accumulate(self, optimization: Optimization, forwards: Sequence[Forward]) -> None:
+        """Leave in the parameters the sum of the gradients of all micro-batches, on all ranks. Collective."""
+        for forward in forwards:
+            optimization.backward(forward())
+
+    def gradient_norm(self, parameters: Sequence[nn.Parameter]) -> Tensor:
+        gradients = [parameter.grad for parameter in parameters]
+        dense = [g.coalesce().values() if g.is_sparse else g for g in gradients if g is not None]
+        return torch.nn.utils.get_total_norm(dense)
+
+    def whole_state(self, module: nn.Module) -> dict[str, Any]:
+        """Its state dict, as one process would hold it."""
+        return module.state_dict()
+
+
+class DataParallel(Parallel):
+    """Each rank holds the whole model. DDP sums the gradients while backward is still running."""
+
+    def place(self, model: nn.Module, task: nn.Module, settings: Settings) -> nn.Module:
+        if settings.sync_bn:
+            if self.device.type != "cuda":
+                raise UsageError("trainer.sync_bn needs GPUs: torch has no SyncBatchNorm for the CPU. Turn it off.")
+            model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
+        model = super().place(model, task, settings)
+        self._roots = nn.ModuleList([model, task])
+        self._wrapped: dict[Optimization, tuple[list[int], DistributedDataParallel]] = {}
+        self._buffer_holders: list[nn.Module] = []
+        self.group.broadcast([*named_parameters(model, task).values(), *self._roots.buffers()])
+        return model
+
+    def begin_step(self, batch_size: int, micro_batch_size: int | None) -> None:
+        # A checkpoint holds rank 0's buffers alone, so a step may depend on no other rank's.
+        # Sending them is needless while they are only statistics that training does not read.
+        if not self._wrapped:
+            self._buffer_holders = [module for module in self._roots.modules() if list(module.buffers(recurse=False))]
+        passes = self.group.size * Division(0, self.group.size, micro_batch_size).rounds(batch_size)
+        has_lone_sample = batch_size < 2 * passes  # on which BatchNorm reads its statistics
+        if has_lone_sample or not all(
+            type(holder) in _WRITE_ONLY and holder.training for holder in self._buffer_holders
+        ):
+            self.group.broadcast(self._roots.buffers())
+
+    def accumulate(self, optimization: Optimization, forwards: Sequence[Forward]) -> None:
+        ddp = self._ddp_for(optimization)
+        forwards = forwards or [lambda: None]  # a rank with no samples must still take part in the all-reduce
+        for number, forward in enumerate(forwards, start=1):
+            with nullcontext() if number == len(forwards) else ddp.no_sync():
+                optimization.backward(ddp(forward, optimization.backward))
+
+    def _ddp_for(self, optimization: Optimization) -> DistributedDataParallel:
+        """DDP serves the parameters that required a gradient when it was made, so unfreezing one needs a new one."""
+        trainable = [id(parameter) for parameter in optimization.parameters() if parameter.requires_grad]
+        if optimization not in self._wrapped or self._wrapped[optimization][0] != trainable:
+            # Looking for unused parameters lets a rank with no samples take part, and stops DDP regrouping
+            # its buckets after the first step, which would round a resumed run differently.
+            ddp = DistributedDataParallel(_Step(self._roots, self.device, self.group.size), find_unused_parameters=True)
+            self._wrapped[optimization] = trainable, ddp
+        return self._wrapped[optimization][1]
+
+
+class _Step(nn.Module):
+    """Model and task as one module, so that DDP sees whatever a step does with either."""
+
+    def __init__(self, roots: nn.ModuleList, device: torch.device, ranks: int) -> None:
+        super().__init__()
+        self.roots = roots
+        self.ranks = ranks
+        # Gives a rank with no loss something to call backward on. It is in no optimizer or file.
+        self.anchor = nn.Parameter(torch.zeros((), device=device))
+        self.is_reentrant: bool | None = None
+
+    def forward(self, forward: Forward, backward: Callable[[Tensor], None]) -> Tensor:
+        self.anchor.grad = None
+        loss = forward()
+        if loss is None:
+            return self.anchor * 0
+        loss = loss * self.ranks  # DDP averages, and the weighted losses are meant to be summed
+        if self.is_reentrant is None:
+            self.is_reentrant = _has_reentrant_checkpoint(loss)
+        if self.is_reentrant:
+            # DDP cannot see the parameters inside such a checkpoint. It can still sum gradients that are already there.
+            backward(loss)
+            return self.anchor * 0
+        return loss + self.anchor
+
+    def named_buffers(self, *_arguments: Any, **_keywords: Any) -> Iterator[tuple[str, Tensor]]:
+        """None, or DDP would send them before every step. Its switch for that differs between torch releases."""
+        return iter(())
+
+
+def parallel_for(device: torch.device, group: Group) -> Parallel:
+    return DataParallel(device, group) if group.size > 1 else Parallel(device, group)
+
+
+def _has_reentrant_checkpoint(loss: Tensor) -> bool:
+    waiting: list[Any] = [loss.grad_fn]
+    seen = set()
+    while waiting:
+        node = waiting.pop()
+        if node is not None and node not in seen:
+            if node.name() == "CheckpointFunctionBackward":
+                return True
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return False

@@ -1,0 +1,98 @@
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from trainkit.data.inputs.base import Item, Prepared
+from trainkit.data.portable import Portable
+from trainkit.foundations.errors import UsageError
+from trainkit.foundations.model_calls import call_model, scores_of
+from trainkit.foundations.nested import leaves, map_tensors, to_cpu
+from trainkit.metrics.base import Record
+from trainkit.outputs.destination import Destination, Writer
+
+Captioned = tuple[Tensor, str]
+
+
+class Output(Portable):
+    """What comes out of a trained model. Weights files keep it by name, with its constructor's plain arguments.
+
+    As it stands, it gives the model's raw output, and writes each sample's share of that as a row.
+    """
+
+    usage = "predictions.csv"
+    """The `--output` in the `predict` command that a run suggests."""
+
+    options: Sequence[str] = ()
+    """Which of `Destination`'s options the writer follows. `predict` refuses the others."""
+
+    def run(self, model: Any, task: Any, batch: Any) -> Any:
+        """Tensors for a batch of inputs, without gradients. This is what `export` traces."""
+        return call_model(model, batch)
+
+    def decode(self, raw: Any, prepared: Prepared) -> Any:
+        """A result for each of `prepared.items`. For a ready batch, which has no items, whatever the caller gets."""
+        raw = to_cpu(raw)
+        if not prepared.items:
+            return raw
+        return [_sample(raw, row) for row in range(len(prepared.items))]
+
+    def writer(self, destination: Destination) -> Writer:
+        """A context manager that yields `write(item, result)`. `destination` has ready ones for rows and pictures."""
+
+        def to_row(_item: Item, result: Any) -> Mapping[str, Any]:
+            return _plain(result if isinstance(result, Mapping) else {"prediction": result})
+
+        return destination.rows(to_row)
+
+    def compare(self, record: Record, keys: Sequence[str]) -> Iterator[Mapping[str, Any]]:
+        """A row for each sample of an evaluated batch, for `eval --save`. `keys` name what the step gave."""
+        columns = {key: record[key] for key in keys}
+        for row in range(len(record["index"])):
+            yield _plain({key: _sample(column, row) for key, column in columns.items()})
+
+    def annotate(self, pictures: Sequence[Tensor], batch: Any) -> list[Captioned]:
+        """The pictures of a training batch with its targets shown, for `check`."""
+        return [(picture, "") for picture in pictures]
+
+    def unmirror(self, raw: Any) -> Tensor:
+        """The model's output for mirrored images, as it would be for the originals, for `eval --flip`."""
+        raise UsageError(f"--flip needs {type(self).__name__}.unmirror(raw). Define it, or drop the flag.")
+
+    def exported(self, raw: Any) -> Any:
+        """The part of `run`'s result that an exported model returns."""
+        return raw
+
+    def metadata(self) -> Mapping[str, Any]:
+        """What a user of the exported file must know to read its output."""
+        return {}
+
+
+class Scores(Output):
+    """The model's own output, for a task that declares none."""
+
+    def unmirror(self, raw: Any) -> Tensor:
+        scores = scores_of(raw)
+        if not isinstance(scores, Tensor):
+            raise UsageError("--flip needs a model that returns one tensor of scores.")
+        is_a_map = scores.ndim == 4
+        return scores.flip(-1) if is_a_map else scores
+
+    def exported(self, raw: Any) -> Any:
+        scores = scores_of(raw)
+        return {"scores": scores} if isinstance(scores, Tensor) else raw
+
+
+def _sample(value: Any, row: int) -> Any:
+    """A list has an entry for each sample; a tensor has a row."""
+    if isinstance(value, list):
+        return value[row]
+    if isinstance(value, Mapping):
+        return {key: _sample(item, row) for key, item in value.items()}
+    if isinstance(value, tuple) and value and isinstance(value[0], str):
+        return value[row]
+    return map_tensors(value, lambda tensor: tensor[row] if tensor.ndim else tensor)
+
+
+def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value.tolist() if hasattr(value, "tolist") else value for key, value in leaves(values)}

@@ -1,0 +1,117 @@
+"""Where `predict` writes, with writers for the two usual forms: a table of rows and a folder of pictures."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from PIL import Image, PngImagePlugin
+
+from trainkit.data.inputs.base import Item
+from trainkit.data.pictures import to_pil
+from trainkit.foundations import files, row_files
+from trainkit.foundations.errors import UsageError
+
+Write = Callable[[Item, Any], None]
+Writer = AbstractContextManager[Write]
+ToPicture = Callable[[Item, Any], Any]
+
+
+@dataclass(frozen=True)
+class Destination:
+    path: Path
+    """The command's `--output`."""
+    sources: Sequence[str] = ()
+    top_k: int | None = None
+    overlays: bool = False
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @contextmanager
+    def rows(self, to_row: Callable[[Item, Any], Mapping[str, Any]]) -> Iterator[Write]:
+        """A `.csv` or `.jsonl` file. Each row has the item's `path`, then what `to_row(item, result)` gives."""
+        row_files.check_destination(self.path, "--output")
+        with row_files.writing_rows(self.path) as write_row:
+
+            def write(item: Item, result: Any) -> None:
+                place = {"path": item.source} if item.row is None else {"path": item.source, "row": item.row}
+                write_row(place | dict(to_row(item, result)))
+
+            yield write
+
+    @contextmanager
+    def pictures(self, to_picture: ToPicture, to_overlay: ToPicture | None = None) -> Iterator[Write]:
+        """A folder with `<stem>.png` for each item. `to_picture(item, result)` gives a PIL image or a C×H×W tensor."""
+        if self.path.suffix.lower() in (".csv", ".jsonl", ".png"):
+            raise UsageError("This model writes a folder of pictures. Name one with --output.")
+        files.check_writable(self.path, "--output")
+        names = _PictureNames(self.sources)
+        for source in self.sources:  # before any is written, so that a refusal loses nothing
+            self._refuse_to_overwrite(names.of(Item(source)), to_overlay is not None)
+        signature = PngImagePlugin.PngInfo()
+        signature.add_text("Software", "trainkit")  # tells a later call that it may overwrite this file
+
+        def save(picture: Any, path: Path) -> None:
+            with files.writing(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                image = picture if isinstance(picture, Image.Image) else to_pil(picture)
+                image.save(path, quality=90, pnginfo=signature)
+
+        def write(item: Item, result: Any) -> None:
+            name = names.of(item)
+            if item.row is not None:
+                self._refuse_to_overwrite(name, to_overlay is not None)
+            save(to_picture(item, result), self.path / name)
+            if to_overlay:
+                save(to_overlay(item, result), self._overlay(name))
+
+        yield write
+
+    def _overlay(self, name: Path) -> Path:
+        return self.path / "overlays" / name.with_suffix(".jpg")
+
+    def _refuse_to_overwrite(self, name: Path, with_overlay: bool) -> None:
+        """An overlay counts as an earlier prediction if its picture does."""
+        picture = self.path / name
+        for path in [picture, self._overlay(name)] if with_overlay else [picture]:
+            if path.exists() and not _is_a_prediction(picture):
+                raise UsageError(
+                    f"--output: {path} is not an earlier prediction, and would be lost. Name another folder."
+                )
+
+
+class _PictureNames:
+    """Sources that share a stem keep their folders, and if need be their extensions."""
+
+    def __init__(self, sources: Sequence[str]) -> None:
+        folders = {_absolute(source).parent for source in sources}
+        self._common = Path(os.path.commonpath(list(folders) or [Path("/")]))
+        self._shared_stems = _repeated(_absolute(source).stem for source in sources)
+        sharing = (path for path in map(_absolute, sources) if path.stem.casefold() in self._shared_stems)
+        self._shared_places = _repeated(str(path.with_suffix("")) for path in sharing)
+
+    def of(self, item: Item) -> Path:
+        source = _absolute(item.source)
+        ending = ".png" if item.row is None else f"-{item.row}.png"
+        if source.stem.casefold() not in self._shared_stems:
+            return Path(source.stem + ending)
+        name = source.name if str(source.with_suffix("")).casefold() in self._shared_places else source.stem
+        return source.relative_to(self._common).with_name(name + ending)
+
+
+def _is_a_prediction(path: Path) -> bool:
+    with suppress(OSError), Image.open(path) as image:
+        return image.info.get("Software") == "trainkit"
+    return False
+
+
+def _absolute(path: str) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its own name)
+
+
+def _repeated(names: Iterable[str]) -> set[str]:
+    return {name for name, count in Counter(map(str.casefold, names)).items() if count > 1}

@@ -1,0 +1,65 @@
+"""A trained model and its output as one module over plain named tensors, which is what the exporters take."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from trainkit.data.inputs.base import Example, named_tensors
+from trainkit.foundations.errors import UsageError
+from trainkit.foundations.nested import map_tensors
+from trainkit.outputs.base import Output
+
+
+class Traced(nn.Module):
+    """The nesting of the example is rebuilt inside, so the exported file needs none of the user's classes."""
+
+    def __init__(self, model: nn.Module, task: nn.Module | None, output: Output, example: Example) -> None:
+        super().__init__()
+        self.model = model
+        self.task = task
+        self.output = output
+        self.example = example
+        self.eval()
+        self.requires_grad_(False)
+
+        self.inputs = named_tensors(example.batch, "input")
+        self.axis_names = {name: {0: "batch", **example.free_axes.get(name, {})} for name in self.inputs}
+        try:
+            self.outputs = self.outputs_for(example.batch)
+        except (RuntimeError, TypeError, ValueError, IndexError, NotImplementedError) as error:
+            cause = " ".join(str(error).split())[:300]
+            raise UsageError(
+                f"The model does not run on {_listed(self.inputs, self.axis_names)}: {cause}\n"
+                "Give --input-shape, or say how the model is run by defining Task.output."
+            ) from None
+        if not self.outputs:
+            raise UsageError("The model returns no tensor. Say what to export by defining Task.output.")
+
+    def outputs_for(self, batch: Any) -> dict[str, Tensor]:
+        result = self.output.exported(self.output.run(self.model, self.task, batch))
+        named = named_tensors(result, "output")
+        return {f"{name}_out" if name in self.inputs else name: tensor for name, tensor in named.items()}
+
+    def forward(self, *in_order: Tensor, **by_name: Tensor) -> Tensor | dict[str, Tensor]:
+        tensors = iter(in_order or [by_name[name] for name in self.inputs])
+        outputs = self.outputs_for(map_tensors(self.example.batch, lambda _: next(tensors)))
+        return outputs if len(outputs) > 1 else next(iter(outputs.values()))
+
+    def program(self, by_keyword: bool) -> torch.export.ExportedProgram:
+        free = torch.export.ShapesCollection()
+        for name, tensor in self.inputs.items():
+            free[tensor] = dict.fromkeys(self.axis_names[name], torch.export.Dim.DYNAMIC)
+        arguments = () if by_keyword else tuple(self.inputs.values())
+        return torch.export.export(self, arguments, self.inputs if by_keyword else None, dynamic_shapes=free)
+
+    def describe(self) -> str:
+        return f"It takes {_listed(self.inputs, self.axis_names)}, and returns {', '.join(self.outputs)}."
+
+
+def _listed(tensors: dict[str, Tensor], axis_names: dict[str, dict[int, str]]) -> str:
+    def shown(name: str, tensor: Tensor) -> str:
+        sizes = (axis_names[name].get(axis, str(size)) for axis, size in enumerate(tensor.shape))
+        return f"{name} ({'×'.join(sizes)}, {str(tensor.dtype).removeprefix('torch.')})"
+
+    return ", ".join(shown(name, tensor) for name, tensor in tensors.items())
