@@ -1,32 +1,54 @@
 """Text as editors and spreadsheets save it."""
 
-import codecs
+import math
+import re
 from pathlib import Path
 
+from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError
 
+_WESTERN = "cp1252"
+# A short file fits most code pages equally well, so the library is offered only one of them.
+_NARROW = ["utf_8", "utf_16", "utf_32", _WESTERN]
+_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
 
-def read_text(path: Path) -> str:
-    """UTF-8, UTF-16 or Windows-1252, with or without a byte-order mark, and with any line ends."""
+
+def read_text(path: Path, encoding: str | None = None, key: str | None = None) -> str:
+    """Unicode or Windows-1252, unless `encoding` names another, with any line ends.
+
+    `key` is the config key that gives `encoding`, where there is one.
+    """
     try:
         content = path.read_bytes()
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    for encoding in _likely_encodings(content):
-        try:
-            text = content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
-    raise UsageError(f"{path} is not a text file in a known encoding. Save it as text in UTF-8.")
+    fix = f"name its encoding, as in {key}=cp1251" if key else "save it as UTF-8"
+    text = _decode_as(path, content, encoding, key) if encoding else _decode(path, content, fix)
+    if text is None or "\0" in text:
+        raise UsageError(f"{path} is not a text file in {encoding or 'a known encoding'}. If it is text, {fix}.")
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
-def _likely_encodings(content: bytes) -> tuple[str, ...]:
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return ("utf-32",)
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return ("utf-16",)
-    if content[:2].count(0) == 1:
-        return ("utf-16-be" if content[0] == 0 else "utf-16-le",)
-    return "utf-8", "cp1252"
+def _decode(path: Path, content: bytes, fix: str) -> str | None:
+    from charset_normalizer import from_bytes
+
+    # Paths and labels are not prose: however messy they look, that must not rule an encoding out.
+    matches = from_bytes(
+        content, threshold=math.inf, cp_isolation=_WIDE if b"\0" in content else _NARROW, preemptive_behaviour=False
+    )
+    match = min(matches, key=lambda match: match.encoding == _WESTERN, default=None)  # Unicode first
+    if match is None:
+        return None
+    text = str(match)
+    if match.encoding == _WESTERN and (word := re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", text)):
+        terminal.warn(f"{path} is not Unicode, and was read as Windows-1252 (cp1252). If {word[0]!r} is wrong, {fix}.")
+    return text
+
+
+def _decode_as(path: Path, content: bytes, encoding: str, key: str | None) -> str | None:
+    try:
+        return content.decode(encoding)
+    except LookupError:
+        raise UsageError(f"{key or path}: {encoding!r} is not an encoding. Some are cp1251, gbk and cp932.") from None
+    except UnicodeError:
+        return None
