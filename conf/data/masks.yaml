@@ -11,3 +11,4 @@ values: null
 image_size: 256
 scale: [0.7, 1.4]
 resolution: 384
+pad_multiple: null

@@ -1,6 +1,7 @@
 # Options of folder, manifest and masks.
 val_fraction: 0.2
 split_seed: 0
+split_by: content
 fold: null
 folds: null
 channels: 3

@@ -102,7 +102,6 @@ def test_split_folders_share_one_class_map(capsys):
 
 def test_folds_cover_every_image_once():
     make_photos("photos")
-    assert np.bincount(load().val.labels()).tolist() == [2, 2, 2]
     held = [name for fold in range(3) for name in names(load(fold=fold, folds=3).val)]
     assert len(held) == len(set(held)) == 30
 

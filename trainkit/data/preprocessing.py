@@ -21,6 +21,8 @@ class Preprocessing:
     resolution: int | None = None
     """An image with a longer shorter side is reduced to this before anything else."""
     interpolation: str = "bilinear"
+    pad_multiple: int | None = None
+    """What `padding.padded_scores` pads a segmenter's input to."""
 
     def reduce(self, image: Tensor) -> Tensor:
         if self.resolution is None or min(image.shape[-2:]) <= self.resolution:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainkit.data.bundle import Data
-from trainkit.data.files.source import FileSource, Listing
+from trainkit.data.files.source import ClassesOfFiles, FileSource, Listing
 from trainkit.data.files.store import Store
 from trainkit.data.files.stored_split import RandomCrops, WholeImages
 from trainkit.data.info import DataInfo
@@ -63,7 +63,8 @@ class LabelledImages(FileSource):
     def assemble(self, found: Listing, store: Store, readable: Indices) -> Data:
         classes = self._class_names(found)
         targets = _encode(found, classes)
-        files, fingerprint = self.divide(found, store, readable, _strata(targets))
+        of_files = ClassesOfFiles(classes, _memberships(targets), _strata(targets))
+        files, fingerprint = self.divide(found, store, readable, of_files)
         preprocessing = store.files.preprocessing
         assert preprocessing.size is not None
         splits: dict[str, Any] = {name: WholeImages(store, chosen, targets) for name, chosen in files.items()}
@@ -127,6 +128,10 @@ def _encode(found: Listing, classes: list[str]) -> NDArray[Any]:
     for row, labels in zip(targets, found.labels, strict=True):
         row[[numbers[name] for name in labels]] = True
     return targets
+
+
+def _memberships(targets: NDArray[Any]) -> Indices:
+    return np.stack([np.arange(len(targets)), targets], 1) if targets.ndim == 1 else np.argwhere(targets)
 
 
 def _strata(targets: NDArray[Any]) -> Indices:

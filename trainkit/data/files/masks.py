@@ -11,7 +11,7 @@ from trainkit.data.bundle import Data
 from trainkit.data.files import mask_classes
 from trainkit.data.files.mask_classes import ClassValues, MaskValues
 from trainkit.data.files.scanning import Scanner, composed, existing_folder
-from trainkit.data.files.source import FileSource, Listing
+from trainkit.data.files.source import ClassesOfFiles, FileSource, Listing
 from trainkit.data.files.store import Store
 from trainkit.data.files.stored_split import RandomMaskCrops, WholeMasks
 from trainkit.data.info import IGNORED, DataInfo
@@ -38,6 +38,7 @@ class Masks(FileSource):
         scale: A training crop is zoomed by a factor between these.
         resolution: Larger images are reduced to this shorter side; null keeps every pixel.
             Scores are always taken at the mask's own size.
+        pad_multiple: Pad the model's input to sides that are a multiple of this. By default, what the model states.
     """
 
     root: str
@@ -47,6 +48,7 @@ class Masks(FileSource):
     image_size: PositiveInt | tuple[PositiveInt, PositiveInt] = 256
     scale: Range = (0.7, 1.4)
     resolution: PositiveInt | None = 384
+    pad_multiple: PositiveInt | None = None
 
     def list_files(self) -> Listing:
         scanner, found = Scanner(), Listing(existing_folder(self.root, "data.root"))
@@ -61,7 +63,10 @@ class Masks(FileSource):
         return found
 
     def preprocessing(self) -> Preprocessing:
-        return dataclasses.replace(self.normalisation(), resolution=self.resolution, interpolation="bilinear")
+        pad_multiple = self.pad_multiple or self.defaults().get("pad_multiple")
+        return dataclasses.replace(
+            self.normalisation(), resolution=self.resolution, interpolation="bilinear", pad_multiple=pad_multiple
+        )
 
     def assemble(self, found: Listing, store: Store, readable: Indices) -> Data:
         values = MaskValues.found_in(store.survey, self.known.mask_mode if self.known else None)
@@ -83,7 +88,9 @@ class Masks(FileSource):
         terminal.say(f"Mask values ({values.mode}): {_describe(classes, values)}{left_out}")
 
         of_entry = np.array([numbers[value] for value in values.of_entry.tolist()], np.int16)
-        files, fingerprint = self.divide(found, store, readable, _rarest_class(owners, of_entry, len(found.images)))
+        memberships = np.stack([owners, of_entry], 1)[of_entry >= 0]
+        of_files = ClassesOfFiles(list(classes), memberships, _rarest_class(owners, of_entry, len(found.images)))
+        files, fingerprint = self.divide(found, store, readable, of_files)
         splits: dict[str, Any] = {name: WholeMasks(store, chosen, of_entry) for name, chosen in files.items()}
         crop = self._crop(store, files.get("train", readable))
         if "train" in files:

@@ -20,11 +20,13 @@ from trainkit.data.holdout import Holdout
 from trainkit.data.info import DataInfo
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.split import Indices, checksum
+from trainkit.data.stable_holdout import choose_by_content
 from trainkit.foundations import terminal
 from trainkit.foundations.arguments import BelowOne, Count, Fraction, Positive, PositiveInt
-from trainkit.foundations.errors import UsageError
+from trainkit.foundations.errors import UsageError, listing
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+_ENOUGH_FOR_AN_EVEN_SPLIT = 50
 
 
 @dataclass
@@ -40,12 +42,23 @@ class Listing:
     multi_label: bool = False
 
 
+@dataclass(frozen=True)
+class ClassesOfFiles:
+    names: list[str]
+    memberships: Indices
+    """A row of (file, class) for each class that a file has."""
+    strata: Indices
+    """For each file, one number that stands for its rarest class."""
+
+
 @dataclass(kw_only=True)
 class FileSource(Source):
     """
     Args:
         val_fraction: Share of the images that is held out when there is no validation split; 0 for none.
         split_seed: Chooses those images. It is apart from `seed`, so that runs compare.
+        split_by: With `content`, an image keeps its side when files are added, removed or moved, and copies
+            stay together. `position` takes exactly the same share of each class, but any change redraws it.
         fold: With `folds`, which one to validate on, from 0.
         folds: Cut the training and validation images together into this many folds.
         channels: 3 for colour, 1 for grey.
@@ -68,6 +81,7 @@ class FileSource(Source):
 
     val_fraction: BelowOne = 0.2
     split_seed: Count = 0
+    split_by: Literal["content", "position"] = "content"
     fold: Count | None = None
     folds: PositiveInt | None = None
     channels: Literal[1, 3] = 3
@@ -135,7 +149,7 @@ class FileSource(Source):
         return Augment(0, self.flip, self.vertical_flip, self.color_jitter, self.erase)
 
     def divide(
-        self, found: Listing, store: Store, readable: Indices, strata: Indices
+        self, found: Listing, store: Store, readable: Indices, classes: ClassesOfFiles
     ) -> tuple[dict[str, Indices], str]:
         """The files of each split, and the fingerprint of the whole set."""
         fingerprint = checksum(np.sort(store.survey.checksums[readable, 0]))
@@ -148,10 +162,22 @@ class FileSource(Source):
             names[:] = "val"
         elif self.folds or "val" not in names:
             pool = np.flatnonzero(names != "test")
-            groups = np.array(found.groups)[readable[pool]] if found.groups else None
             if len(pool):
-                names[pool] = np.where(self._holdout.choose(strata[readable[pool]], groups), "val", "train")
+                names[pool] = np.where(self._held_out(found, store, readable[pool], classes), "val", "train")
         return {name: readable[names == name] for name in ("train", "val", "test") if name in names}, fingerprint
+
+    def _held_out(self, found: Listing, store: Store, pool: Indices, classes: ClassesOfFiles) -> NDArray[np.bool_]:
+        groups = [found.groups[file] for file in pool] if found.groups else []
+        if self.split_by == "position":
+            return self._holdout.choose(classes.strata[pool], np.array(groups) if groups else None)
+        memberships = classes.memberships[np.isin(classes.memberships[:, 0], pool)]
+        memberships[:, 0] = np.searchsorted(pool, memberships[:, 0])
+        held = choose_by_content(self._holdout, store.survey.checksums[pool, 0], memberships, groups)
+        if not self.known and (self.folds or self.val_fraction):
+            validated = set(memberships[held[memberships[:, 0]], 1].tolist())
+            absent = [classes.names[number] for number in np.unique(memberships[:, 1]) if number not in validated]
+            _point_out_uneven_split(held, 1 / self.folds if self.folds else self.val_fraction, absent)
+        return held
 
     def _readable(self, store: Store) -> Indices:
         problems = store.survey.problems
@@ -164,3 +190,13 @@ class FileSource(Source):
         if problems:
             terminal.warn(f"Skipping {len(problems)} unreadable file(s):{lines}")
         return np.setdiff1d(np.arange(len(store.files.images)), list(problems)).astype(np.int64)
+
+
+def _point_out_uneven_split(held: NDArray[np.bool_], wanted_share: float, absent_classes: list[str]) -> None:
+    fix = "Another data.split_seed, or data.split_by=position, gives another split."
+    if not held.any():
+        terminal.warn("Nothing is held out for validation, as no class has an image or a group to spare.")
+    elif len(held) >= _ENOUGH_FOR_AN_EVEN_SPLIT and not wanted_share / 3 <= held.mean() <= wanted_share * 2:
+        terminal.warn(f"{held.mean():.0%} of the images are held out, where {wanted_share:.0%} were asked for. {fix}")
+    elif absent_classes:
+        terminal.say(f"No validation image is of the class {listing(absent_classes)}. {fix}")
