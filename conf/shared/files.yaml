@@ -5,6 +5,10 @@ split_by: content
 fold: null
 folds: null
 channels: 3
+bands: null
+pixel_range: auto
+heic: true
+verbatim_labels: false
 mean: null
 std: null
 flip: true

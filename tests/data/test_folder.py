@@ -163,3 +163,24 @@ def test_a_run_with_every_augmentation_resumes_exactly_with_other_workers():
     with pytest.raises(Interrupted):
         train(*common, "run.dir=broken")
     assert_same_run(train(*common, "run.dir=broken", "data.workers=2", "data.cache=false"), "unbroken")
+
+
+@pytest.mark.parametrize("name", ["pixels.bin", "survey.npz", "checksums.json"])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: content[:20] + bytes([content[20] ^ 1]) + content[21:],
+        lambda content: content[:-30] + bytes(30),
+        lambda content: content[: len(content) // 2],
+        lambda content: b"",
+    ],
+)
+def test_a_damaged_cache_is_rebuilt(name, damage, capsys):
+    make_photos("photos")
+    expected = everything_in(load(cache_dir="cache").train)
+    path = next(Path("cache").rglob(name))
+    path.write_bytes(damage(path.read_bytes()))
+    assert_same(everything_in(load(cache_dir="cache").train), expected)
+    assert capsys.readouterr().out.count("is damaged") == 1
+    assert load(cache_dir="cache").train.store.pixels_file
+    assert "is damaged" not in capsys.readouterr().out

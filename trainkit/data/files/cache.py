@@ -8,21 +8,20 @@ import json
 import os
 import shutil
 import zlib
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
-from zipfile import BadZipFile
 
 import numpy as np
 
-from trainkit.data.files.decoding import Unreadable
-from trainkit.data.files.store import Decoded, ImageFiles, Store, Survey
+from trainkit.data.files.store import ImageFiles, Pixels, Store, Survey
+from trainkit.data.files.survey import survey
 from trainkit.foundations import files as atomic
-from trainkit.foundations import process, terminal
+from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError
 
-_LAYOUT_VERSION = 1
+_LAYOUT_VERSION = 2
+_CHUNK_BYTES = 1 << 20
 _SAMPLES_FOR_ESTIMATE = 32
 _SHARE_OF_FREE_DISK = 0.5
 
@@ -38,14 +37,18 @@ def open_store(files: ImageFiles, source: object, folder: Path, byte_limit: floa
     resolution = files.preprocessing.resolution
     settings = [_LAYOUT_VERSION, files.root, source, files.max_pixels, byte_limit > 0]
     settings += [files.preprocessing.channels, resolution, files.preprocessing.interpolation]
+    settings += [files.preprocessing.bands, files.preprocessing.pixel_range, files.measures_range, files.reads_heic]
     home = folder / f"{files.root.name[:40]}-{hashlib.sha256(ascii(settings).encode()).hexdigest()[:16]}"
+    entry = home / _state_of(files)
     try:
-        with atomic.locked(home / ".lock"):
-            store = _load(files, home / _state_of(files), byte_limit)
-            store = store or _build(files, home / _state_of(files), byte_limit)
+        # First without the lock, so that the ranks verify a warm cache side by side.
+        store = _load(files, entry, byte_limit)
+        if store is None:
+            with atomic.locked(home / ".lock"):
+                store = _load(files, entry, byte_limit, say_if_damaged=True) or _build(files, entry, byte_limit)
     except OSError as error:
         terminal.warn(f"Cannot keep a cache in {folder} ({error.strerror}); data.cache_dir names another place.")
-        store = Store(files, _survey(files, None), None)
+        store = Store(files, survey(files, None), None)
     extent = f"shorter side at most {resolution} px" if resolution else "full resolution"
     if store.pixels_file:
         terminal.say(f"Cache: {len(files.images):,} images, {terminal.size(store.size)}, {extent}, in {home}")
@@ -69,17 +72,37 @@ def _state_of(files: ImageFiles) -> str:
     return digest.hexdigest()[:16]
 
 
-def _load(files: ImageFiles, entry: Path, byte_limit: float) -> Store | None:
+def _load(files: ImageFiles, entry: Path, byte_limit: float, say_if_damaged: bool = False) -> Store | None:
+    if not (entry / "checksums.json").exists():
+        return None
     try:
+        expected = atomic.read_json(entry / "checksums.json")
+        _verify(entry / "survey.npz", expected)
         with np.load(entry / "survey.npz") as arrays:
             fields: dict[str, Any] = dict(arrays)
-    except (OSError, ValueError, EOFError, BadZipFile):
+        fields["problems"] = dict(json.loads(str(fields["problems"])))
+        store = Store(files, Survey(**fields), None)
+        if "pixels.bin" in expected and store.size <= byte_limit:
+            _verify(entry / "pixels.bin", expected)
+            return Store(files, store.survey, entry / "pixels.bin")
+    except OSError:
+        if say_if_damaged:
+            terminal.say(f"The cache in {entry.parent} is damaged, so it is built again.")
         return None
-    fields["problems"] = dict(json.loads(str(fields["problems"])))
-    store, pixels = Store(files, Survey(**fields), None), entry / "pixels.bin"
-    if pixels.exists() and store.size <= byte_limit:
-        return Store(files, store.survey, pixels) if pixels.stat().st_size == store.size else None
     return None if 0 < store.size <= _room(entry, byte_limit) else store
+
+
+def _verify(path: Path, expected: dict[str, Any]) -> None:
+    if _size_and_checksum(path) != expected.get(path.name):
+        raise OSError(f"{path} is not as it was written")
+
+
+def _size_and_checksum(path: Path) -> list[int]:
+    checksum = 0
+    with path.open("rb", buffering=0) as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            checksum = zlib.crc32(chunk, checksum)
+        return [file.tell(), checksum]
 
 
 def _build(files: ImageFiles, entry: Path, byte_limit: float) -> Store:
@@ -87,16 +110,31 @@ def _build(files: ImageFiles, entry: Path, byte_limit: float) -> Store:
     for stale in entry.parent.glob("[!.]*"):
         shutil.rmtree(stale, ignore_errors=True)
     entry.mkdir()
-    pixels, room = entry / "pixels.bin", _room(entry, byte_limit)
-    with pixels.open("wb", buffering=0) as file:
-        survey = _survey(files, _Sink(file, room) if room and _estimate(files) <= room else None)
-    is_whole = pixels.stat().st_size == Store(files, survey, None).size > 0
+    pixels = entry / "pixels.bin"
+    room = _room(entry, byte_limit)
+    if room and _estimate(files) > room:
+        room = 0
+    found, sink = _decode_into(pixels, files, room)
+    store = Store(files, found, None)
+    # Only now is the set's pixel range known.
+    if sink.size and store.files.preprocessing.pixel_range not in (None, files.preprocessing.pixel_range):
+        found, sink = _decode_into(pixels, store.files, room)
+    is_whole = sink.size == store.size > 0
     atomic.sync(pixels) if is_whole else pixels.unlink()
-    # Written last: an entry without it is not whole.
-    arrays: dict[str, Any] = {**vars(survey), "problems": json.dumps(list(survey.problems.items()))}
+    arrays: dict[str, Any] = {**vars(found), "problems": json.dumps(list(found.problems.items()))}
     with atomic.atomic_path(entry / "survey.npz") as temporary, temporary.open("wb") as index:
         np.savez(index, **arrays)
-    return Store(files, survey, pixels if is_whole else None)
+    checksums = {"survey.npz": _size_and_checksum(entry / "survey.npz")}
+    if is_whole:
+        checksums["pixels.bin"] = [sink.size, sink.checksum]
+    atomic.write_json(entry / "checksums.json", checksums)  # last: an entry without it is not whole
+    return Store(files, found, pixels if is_whole else None)
+
+
+def _decode_into(path: Path, files: ImageFiles, room: float) -> tuple[Survey, "_Sink"]:
+    with path.open("wb", buffering=0) as file:
+        sink = _Sink(file, room)
+        return survey(files, sink.write if room else None), sink
 
 
 def _room(entry: Path, byte_limit: float) -> float:
@@ -116,42 +154,18 @@ class _Sink:
     """Takes pixels until they no longer fit, and then gives the space back."""
 
     def __init__(self, file: IO[bytes], room: float) -> None:
-        self._file, self._room = file, room
+        self._file = file
+        self._room = room
+        self.size = 0
+        self.checksum = 0
 
-    def write(self, array: Any) -> None:
-        self._room -= array.size
+    def write(self, array: Pixels) -> None:
+        content = array.tobytes()
         with suppress(OSError):
-            if self._room >= 0 and self._file.write(array.tobytes()) == array.size:
+            if self.size + len(content) <= self._room and self._file.write(content) == len(content):
+                self.size += len(content)
+                self.checksum = zlib.crc32(content, self.checksum)
                 return
-        self._room = -1
+        self._room = 0
+        self.size = 0
         self._file.truncate(0)
-
-
-def _survey(files: ImageFiles, sink: _Sink | None) -> Survey:
-    count = len(files.images)
-    shapes, checksums = np.zeros((count, 4), np.int64), np.zeros((count, 2), np.int64)
-    problems, modes, entries = {}, np.zeros(count if files.masks else 0, "U7"), []
-    for index, result in enumerate(terminal.with_progress(_decode_all(files), count, "Decoding images")):
-        if isinstance(result, Unreadable):
-            problems[index] = str(result)
-            continue
-        arrays = [result.image]
-        shapes[index, :2], checksums[index, 0] = result.image.shape[:2], result.checksum
-        if mask := result.mask:
-            arrays.append(mask.codes)
-            shapes[index, 2:], modes[index] = mask.codes.shape, mask.mode
-            checksums[index, 1] = zlib.crc32(mask.codes.tobytes(), zlib.crc32(str(mask.values).encode()))
-            entries += [(index, *entry) for entry in zip(mask.values, mask.colors, mask.counts, strict=True)]
-        for array in arrays if sink else ():
-            sink.write(array)  # type: ignore[union-attr]
-    return Survey(shapes, checksums, problems, modes, np.array(entries, np.int64).reshape(-1, 4))
-
-
-def _decode_all(files: ImageFiles) -> Iterator[Decoded | Unreadable]:
-    def attempt(index: int) -> Decoded | Unreadable:
-        try:
-            return files.decode(index)
-        except Unreadable as error:
-            return error
-
-    return process.map_in_threads(attempt, range(len(files.images)))

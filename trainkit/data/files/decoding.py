@@ -1,7 +1,8 @@
-"""Image and mask files to arrays, the same way for training and prediction."""
+"""Image and mask files to arrays, as Pillow shows them."""
 
 import io
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from trainkit.foundations.errors import UsageError
+from trainkit.foundations.errors import UsageError, require_packages
 
 MAX_PIXELS = 100_000_000
 _MOST_ELONGATED = 200
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")  # never EPS, which runs a program
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # there is a limit of our own
 
@@ -41,33 +43,54 @@ def read_bytes(path: Path) -> bytes:
         raise Unreadable(error.strerror or str(error)) from None
 
 
-def open_image(content: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
+def too_large(max_pixels: int) -> Unreadable:
+    return Unreadable(f"it has more than {max_pixels:,} pixels (the limit is data.max_pixels)")
+
+
+def is_heic(content: bytes) -> bool:
+    return content[4:8] == b"ftyp" and content[8:12] in _HEIC_BRANDS and b"avi" not in content[12:48]
+
+
+def is_deep(image: Image.Image) -> bool:
+    """Whether its values are something other than 0 to 255."""
+    return image.mode.startswith(("I", "F"))
+
+
+def open_image(
+    content: bytes,
+    max_pixels: int = MAX_PIXELS,
+    page: int = 0,
+    before_loading: Callable[[Image.Image], None] | None = None,
+) -> Image.Image:
     """Decode by content, whatever the file is called. The size is checked before any pixel is."""
     if Image.MAX_IMAGE_PIXELS and max_pixels > 2 * Image.MAX_IMAGE_PIXELS:
         Image.MAX_IMAGE_PIXELS = max_pixels
     Image.init()
     try:
+        if is_heic(content):
+            return _open_heic(content, max_pixels)
         image = Image.open(io.BytesIO(content), formats=[name for name in _FORMATS if name in Image.OPEN])
-        if image.width * image.height > max_pixels:
-            raise Image.DecompressionBombError
-        if max(image.size) > _MOST_ELONGATED * min(image.size):
-            raise Unreadable(f"at {image.width}×{image.height} pixels it is too narrow to use")
+        if page:
+            image.seek(page)
+        _check_size(*image.size, max_pixels)
+        if before_loading:
+            before_loading(image)
         image.load()
-    except Unreadable:
+    except UsageError:
         raise
     except Image.DecompressionBombError:
-        raise Unreadable(f"it has more than {max_pixels:,} pixels (the limit is data.max_pixels)") from None
+        raise too_large(max_pixels) from None
     except Image.UnidentifiedImageError:
         raise Unreadable("it is not an image in a known format" if content else "the file is empty") from None
     except Exception as error:  # each decoder fails in its own way
-        raise Unreadable(f"it is damaged ({error})") from None
+        raise Unreadable(f"it is damaged ({str(error).strip()})") from None
     return image
 
 
 def to_pixels(image: Image.Image, channels: int) -> NDArray[np.uint8]:
     """H×W×C, upright, with 8 bits, and on white where it is transparent."""
-    image = _upright(image)
-    if image.mode.startswith(("I", "F")):
+    image = upright(image)
+    if is_deep(image):
         image = _to_eight_bits(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -78,26 +101,28 @@ def to_pixels(image: Image.Image, channels: int) -> NDArray[np.uint8]:
 def to_mask(image: Image.Image) -> Mask:
     if image.format == "JPEG":
         raise Unreadable("it is a JPEG, whose compression invents values; save masks as PNG")
-    image = _upright(image)
-    if image.mode in ("P", "L", "1", "F") or image.mode.startswith("I"):
-        numbers = np.asarray(image.convert("L") if image.mode == "1" else image)
-        mode = "palette" if image.mode == "P" else "grey"
-        if image.mode == "F" and (numbers != numbers.round()).any():
-            raise Unreadable("it holds fractions, not class values")
-    else:
-        numbers, mode = _packed_colors(image), "colour"
+    image = upright(image)
+    if image.mode in ("L", "1") or is_deep(image):
+        return mask_of_numbers(np.asarray(image.convert("L") if image.mode == "1" else image))
+    if image.mode != "P":
+        values, codes, counts = _tabulate(_packed_colors(image))
+        return Mask(codes, values, values, counts, "colour")
+    values, codes, counts = _tabulate(np.asarray(image))
+    palette = bytes(image.getpalette() or ()).ljust(768, b"\0")
+    colors = [int.from_bytes(palette[3 * value : 3 * value + 3], "big") for value in values]
+    return Mask(codes, values, colors, counts, "palette")
+
+
+def mask_of_numbers(numbers: NDArray[Any]) -> Mask:
+    if numbers.dtype.kind == "f" and not (np.abs(numbers) < 2**31).all():
+        raise Unreadable("it holds NaN or huge numbers, not class values; give unlabelled pixels a value such as 255")
+    if numbers.dtype.kind == "f" and (numbers != numbers.round()).any():
+        raise Unreadable("it holds fractions, not class values")
     values, codes, counts = _tabulate(numbers)
-    if len(values) > 256:
-        raise Unreadable(f"it has {len(values)} different values; was it resized with smoothing?")
-    if mode == "palette":
-        palette = bytes(image.getpalette() or ()).ljust(768, b"\0")
-        colors = [int.from_bytes(palette[3 * value : 3 * value + 3], "big") for value in values]
-    else:
-        colors = values if mode == "colour" else [min(max(value, 0), 255) * 0x010101 for value in values]
-    return Mask(codes.astype(np.uint8), values, colors, counts, mode)
+    return Mask(codes, values, [min(max(value, 0), 255) * 0x010101 for value in values], counts, "grey")
 
 
-def _upright(image: Image.Image) -> Image.Image:
+def upright(image: Image.Image) -> Image.Image:
     try:
         turned = image.getexif().get(0x0112, 1) != 1
         return (ImageOps.exif_transpose(image) or image) if turned else image
@@ -105,7 +130,25 @@ def _upright(image: Image.Image) -> Image.Image:
         return image
 
 
+def _check_size(width: int, height: int, max_pixels: int) -> None:
+    if width * height > max_pixels:
+        raise too_large(max_pixels)
+    if max(width, height) > _MOST_ELONGATED * min(width, height):
+        raise Unreadable(f"at {width}×{height} pixels it is too narrow to use")
+
+
+def _open_heic(content: bytes, max_pixels: int) -> Image.Image:
+    require_packages("A HEIC image", {"pi_heif": "pi-heif"})
+    import pi_heif
+
+    file = pi_heif.open_heif(io.BytesIO(content))
+    _check_size(file.size[0], file.size[1], max_pixels)
+    # It comes upright, so its EXIF orientation is left behind.
+    return Image.frombytes(file.mode, file.size, file.data, "raw", file.mode, file.stride)
+
+
 def _to_eight_bits(image: Image.Image) -> Image.Image:
+    """By this file's values alone, for `data.pixel_range=per_file`."""
     values = np.nan_to_num(np.asarray(image).astype(np.float32))
     # 32-bit files do not say what their range is.
     top = 65535 if "16" in image.mode or values.max() > 255 else 1 if image.mode == "F" and values.max() <= 1 else 255
@@ -136,4 +179,6 @@ def _tabulate(numbers: NDArray[Any]) -> tuple[list[int], NDArray[Any], list[int]
             histogram[values].tolist(),
         )
     values, counts = np.unique(numbers, return_counts=True)
-    return values.astype(np.int64).tolist(), np.searchsorted(values, numbers), counts.tolist()
+    if len(values) > 256:
+        raise Unreadable(f"it has {len(values)} different values; is it a photo, or was it resized with smoothing?")
+    return values.astype(np.int64).tolist(), np.searchsorted(values, numbers).astype(np.uint8), counts.tolist()

@@ -17,7 +17,7 @@ class Folder(LabelledImages):
     root: str
 
     def list_files(self) -> Listing:
-        scanner, found = Scanner(), Listing(existing_folder(self.root, "data.root"))
+        scanner, found = Scanner(self.heic), Listing(existing_folder(self.root, "data.root"))
         for split, folder in scanner.splits_in(found.root).items():
             classes, loose = scanner.entries(folder)
             scanner.passed_over["image(s) outside any class folder"] += len(loose)

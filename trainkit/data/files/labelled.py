@@ -53,7 +53,7 @@ class LabelledImages(FileSource):
         shorter = round(size / (self.crop_fraction or defaults.get("crop_fraction", 0.875)))
         automatic = max(shorter, round(_HEADROOM * self._train_size(size)))
         resolution = automatic if self.resolution == "auto" else self.resolution
-        stored = self.known.preprocessing if self.known else None
+        stored = self.trained
         if stored and stored.resize is None and not self.image_size:
             return stored  # a model from another source, which stretches its inputs
         if stored and stored.resize == shorter and self.resolution == "auto":

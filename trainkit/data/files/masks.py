@@ -51,7 +51,7 @@ class Masks(FileSource):
     pad_multiple: PositiveInt | None = None
 
     def list_files(self) -> Listing:
-        scanner, found = Scanner(), Listing(existing_folder(self.root, "data.root"))
+        scanner, found = Scanner(self.heic), Listing(existing_folder(self.root, "data.root"))
         for split, images, masks in _paired_folders(scanner, found.root):
             for image, mask in _pair(scanner, images, masks):
                 found.images.append(f"{images.relative_to(found.root)}/{image}")

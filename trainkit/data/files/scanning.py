@@ -9,6 +9,7 @@ from pathlib import Path
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError
 
+_HEIC_EXTENSIONS = (".heic", ".heif", ".hif")
 EXTENSIONS = (
     ".jpg",
     ".jpeg",
@@ -23,6 +24,7 @@ EXTENSIONS = (
     ".ppm",
     ".pgm",
     ".avif",
+    *_HEIC_EXTENSIONS,
 )
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -49,7 +51,8 @@ def existing_folder(path: str, key: str) -> Path:
 
 
 class Scanner:
-    def __init__(self) -> None:
+    def __init__(self, heic: bool = True) -> None:
+        self._unwanted = () if heic else _HEIC_EXTENSIONS
         self.passed_over: Counter[str] = Counter()
         self._listings: dict[Path, tuple[list[str], list[str]]] = {}
 
@@ -96,7 +99,7 @@ class Scanner:
                 self.passed_over["hidden or system file(s)"] += 1
             elif entry.is_dir():
                 folders.append(entry.name)
-            elif is_image_name(entry.name):
+            elif is_image_name(entry.name) and not entry.name.lower().endswith(self._unwanted):
                 images.append(entry.name)
             elif entry.name != "classes.txt":
                 self.passed_over[f"{Path(entry.name).suffix.lower() or 'extensionless'} file(s)"] += 1

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from trainkit.data.augment import Augment
 from trainkit.data.bundle import Data, Source
 from trainkit.data.files import cache as caching
-from trainkit.data.files.decoding import MAX_PIXELS
 from trainkit.data.files.packed import PackedStrings
+from trainkit.data.files.pixel_options import PixelOptions
 from trainkit.data.files.store import ImageFiles, Store
 from trainkit.data.holdout import Holdout
 from trainkit.data.info import DataInfo
@@ -52,7 +52,7 @@ class ClassesOfFiles:
 
 
 @dataclass(kw_only=True)
-class FileSource(Source):
+class FileSource(PixelOptions, Source):
     """
     Args:
         val_fraction: Share of the images that is held out when there is no validation split; 0 for none.
@@ -61,7 +61,8 @@ class FileSource(Source):
             stay together. `position` takes exactly the same share of each class, but any change redraws it.
         fold: With `folds`, which one to validate on, from 0.
         folds: Cut the training and validation images together into this many folds.
-        channels: 3 for colour, 1 for grey.
+        verbatim_labels: Take folder names, labels and mask values as they are written, even where
+            they do not look like classes.
         mean: Of each channel, for values from 0 to 1. By default, the pretrained weights' or ImageNet's.
         std: Likewise.
         flip: Mirror half of the training images, left to right.
@@ -70,7 +71,6 @@ class FileSource(Source):
         erase: Probability of blanking a random box.
         transforms: torchvision v2 transforms, as `_target_`s, for each uint8 training crop.
         skip_unreadable: Leave out files that cannot be decoded, instead of stopping.
-        max_pixels: Larger images are refused.
         cache: Keep the decoded images on disk. It changes the speed, not the results.
         cache_dir: Where. By default $TRAINKIT_CACHE, or ~/.cache/trainkit.
         cache_limit_gb: A larger set is decoded each epoch, as is one above half of the free disk.
@@ -84,7 +84,7 @@ class FileSource(Source):
     split_by: Literal["content", "position"] = "content"
     fold: Count | None = None
     folds: PositiveInt | None = None
-    channels: Literal[1, 3] = 3
+    verbatim_labels: bool = False
     mean: Sequence[float] | None = None
     std: Sequence[Positive] | None = None
     flip: bool = True
@@ -93,10 +93,14 @@ class FileSource(Source):
     erase: Fraction = 0.0
     transforms: Sequence[Any] = ()
     skip_unreadable: bool = False
-    max_pixels: PositiveInt = MAX_PIXELS
     cache: bool = True
     cache_dir: str | None = None
     cache_limit_gb: Positive = 32.0
+
+    @property
+    def trained(self) -> Preprocessing | None:
+        """That of the model which is being evaluated, if one is."""
+        return self.known.preprocessing if self.known else None
 
     def load(self) -> Data:
         self._holdout = Holdout(self.val_fraction, self.split_seed, self.fold, self.folds)
@@ -104,11 +108,16 @@ class FileSource(Source):
             raise UsageError("data.transforms: write each as {_target_: torchvision.transforms.v2.NAME}.")
         found = self.list_files()
         masks = PackedStrings(found.masks) if found.masks else None
-        files = ImageFiles(found.root, PackedStrings(found.images), masks, self.preprocessing(), self.max_pixels)
+        self._channels = self.count_channels((found.root / name for name in found.images), self.trained)
+        measures_range = self.pixel_range == "auto" and not self.trained
+        images = PackedStrings(found.images)
+        files = ImageFiles(found.root, images, masks, self.preprocessing(), self.max_pixels, self.heic, measures_range)
         folder = Path(self.cache_dir).expanduser() if self.cache_dir else caching.default_folder()
         identity = type(self).__name__, getattr(self, "labels", None)
         store = caching.open_store(files, identity, folder, self.cache * self.cache_limit_gb * 1e9)
-        return self.assemble(found, store, self._readable(store))
+        readable = self._readable(store)
+        self.report_pixels(store, self.trained)
+        return self.assemble(found, store, readable)
 
     @abstractmethod
     def list_files(self) -> Listing: ...
@@ -121,9 +130,9 @@ class FileSource(Source):
 
     def defaults(self) -> dict[str, Any]:
         """What a trained or pretrained model expects of its input."""
-        stored = self.known.preprocessing if self.known else None
+        stored = self.trained
         if stored is None:
-            return {**_IMAGENET, "channels": self.channels, **(self.expected_input or {})}
+            return {**_IMAGENET, "channels": self._channels, **(self.expected_input or {})}
         geometry = (
             {
                 "image_size": stored.size[0],
@@ -143,7 +152,14 @@ class FileSource(Source):
                 raise UsageError(f"data.{key} must have {channels} number(s), one for each channel.")
             chosen = tuple(map(float, given or defaults[key]))
             values.append(chosen if len(chosen) == channels else (sum(chosen) / len(chosen),) * channels)
-        return Preprocessing(channels, values[0], values[1], interpolation=defaults.get("interpolation", "bilinear"))
+        return Preprocessing(
+            channels,
+            values[0],
+            values[1],
+            interpolation=defaults.get("interpolation", "bilinear"),
+            pixel_range=self.chosen_range(self.trained),
+            bands=self.chosen_bands(self.trained),
+        )
 
     def augment(self) -> Augment:
         return Augment(0, self.flip, self.vertical_flip, self.color_jitter, self.erase)

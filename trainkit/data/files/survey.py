@@ -1,0 +1,88 @@
+"""The first pass over a set of files, which decodes each one."""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainkit.data.files import pixel_range
+from trainkit.data.files.decoding import Mask, Unreadable
+from trainkit.data.files.raster import Raster
+from trainkit.data.files.store import ImageFiles, Pixels, Survey
+from trainkit.foundations import process, terminal
+
+
+@dataclass(frozen=True)
+class _Findings:
+    image: Pixels
+    checksum: int
+    extent: tuple[Any, ...] | None
+    is_animated: bool
+    mask: Mask | None
+    solid_counts: list[int]
+
+
+def survey(files: ImageFiles, keep: Callable[[Pixels], None] | None) -> Survey:
+    """`keep` is given each image, and then its mask."""
+    count = len(files.images)
+    shapes = np.zeros((count, 4), np.int64)
+    checksums = np.zeros((count, 2), np.int64)
+    extents = np.zeros(count, pixel_range.EXTENT)
+    animated = np.zeros(count, bool)
+    modes = np.zeros(count if files.masks else 0, "U7")
+    problems = {}
+    entries = []
+    solid_counts = []
+    results = process.map_in_threads(lambda index: _examine(files, index), range(count))
+    for index, found in enumerate(terminal.with_progress(results, count, "Decoding images")):
+        if isinstance(found, Unreadable):
+            problems[index] = str(found)
+            continue
+        shapes[index, :2] = found.image.shape[:2]
+        checksums[index, 0] = found.checksum
+        animated[index] = found.is_animated
+        if found.extent:
+            extents[index] = found.extent
+        if keep:
+            keep(found.image)
+        if mask := found.mask:
+            shapes[index, 2:] = mask.codes.shape
+            modes[index] = mask.mode
+            checksums[index, 1] = zlib.crc32(mask.codes.tobytes(), zlib.crc32(str(mask.values).encode()))
+            entries += [(index, *entry) for entry in zip(mask.values, mask.colors, mask.counts, strict=True)]
+            solid_counts += found.solid_counts
+            if keep:
+                keep(mask.codes)
+    mask_entries = np.array(entries, np.int64).reshape(-1, 4)
+    return Survey(shapes, checksums, problems, modes, mask_entries, np.array(solid_counts, np.int64), extents, animated)
+
+
+def _examine(files: ImageFiles, index: int) -> _Findings | Unreadable:
+    try:
+        decoded = files.decode(index)
+    except Unreadable as error:
+        return error
+    picture = decoded.picture
+    extent = None
+    if isinstance(picture, Raster) and picture.values.dtype != np.uint8:
+        colours = picture.values[..., :-1] if picture.ends_with_alpha else picture.values
+        extent = pixel_range.extent_of(colours, picture.no_data)
+    solid_counts = _solid_counts(decoded.mask) if decoded.mask else []
+    return _Findings(decoded.image, decoded.checksum, extent, _is_animated(picture), decoded.mask, solid_counts)
+
+
+def _is_animated(picture: Any) -> bool:
+    try:  # a camera's JPEG has further frames too, but they are previews
+        return getattr(picture, "format", None) in ("GIF", "PNG", "WEBP", "AVIF") and picture.is_animated
+    except Exception:  # a later frame is damaged
+        return True
+
+
+def _solid_counts(mask: Mask) -> list[int]:
+    codes: NDArray[np.uint8] = mask.codes
+    corner = codes[:-1, :-1]
+    is_solid = (corner == codes[1:, :-1]) & (corner == codes[:-1, 1:]) & (corner == codes[1:, 1:])
+    return np.bincount(corner[is_solid], minlength=len(mask.values)).tolist()
