@@ -12,3 +12,4 @@ split_column: null
 group_column: null
 multi_label: null
 label_separator: null
+encoding: null

@@ -5,6 +5,9 @@ defaults:
 _target_: masks
 root: ???
 batch_size: 8
+images: null
+masks: null
+encoding: null
 classes: null
 ignore_index: null
 values: null

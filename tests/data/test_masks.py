@@ -103,3 +103,106 @@ def test_colours_can_be_mapped_from_the_command_line():
     job = Application().job(["data=masks", "data.root=scans", "data.values={0x000000:background,0xff0000:car}"])
     info = load(values=job.config["data"]["values"]).info
     assert (info.classes, info.mask_values) == (["background", "car"], [[0], [0xFF0000]])
+
+
+def write_pairs(image, mask):
+    for number in range(4):
+        split = "train" if number else "val"
+        write_image(Path("scans", image.format(n=number, split=split)), np.full((16, 16, 3), number))
+        write_image(Path("scans", mask.format(n=number, split=split)), np.tri(16, 16, number))
+
+
+@pytest.mark.parametrize(
+    ("image", "mask", "options"),
+    [
+        ("images/{n}_image.png", "masks/{n}_mask.png", {}),
+        ("images/{split}/{n}.jpg", "annotations/{split}/{n}.png", {}),
+        ("img_dir/{split}/{n}.jpg", "ann_dir/{split}/{n}.png", {}),
+        ("{split}/Images/img_{n}.jpg", "{split}/Labels/label_{n}.png", {}),
+        ("JPEGImages/{n}.jpg", "SegmentationClass/{n}.png", {}),
+        ("{split}/{n}.png", "{split}annot/{n}.png", {}),
+        ("{split}_images/{n}.png", "{split}_masks/{n}.png", {}),
+        ("patient{n}/slice.tif", "patient{n}/slice_mask.tif", {}),
+        ("{split}/{n}_sat.jpg", "{split}/{n}_mask.png", {}),
+        ("images/{n}.jpg", "annotations/trimaps/{n}.png", {"masks": "annotations/trimaps"}),
+        ("{n}.jpg", "{n}.png", {"images": "*.jpg", "masks": "*.png"}),
+        ("{n}.jpg", "truth/{n}.png", {"images": ".", "masks": "truth"}),
+        ("{split}/{n}.jpg", "{split}/{n}-L.png", {"masks": "*-L"}),
+        (
+            "left/{split}/ulm/{n}_left.png",
+            "fine/{split}/ulm/{n}_ids.png",
+            {"images": "left/*_left", "masks": "fine/*_ids.png"},
+        ),
+    ],
+)
+def test_layouts(image, mask, options):
+    write_pairs(image, mask)
+    found = Masks(root="scans", **options).list_files()
+    splits = ["val", "train", "train", "train"]
+    expected = {
+        (image.format(n=n, split=split), mask.format(n=n, split=split), split if "{split}" in image else None)
+        for n, split in enumerate(splits)
+    }
+    assert set(zip(found.images, found.masks, found.splits, strict=True)) == expected
+
+
+def test_a_layout_that_is_unknown_or_ambiguous_names_the_keys():
+    write_pairs("images/{n}.png", "truth/{n}.png")
+    with pytest.raises(UsageError, match=r"needs the folders images and masks.*data\.masks="):
+        load()
+    write_pairs("labels/{n}.png", "annotations/{n}.png")
+    with pytest.raises(UsageError, match="could pair images with annotations, images with labels"):
+        load()
+    with pytest.raises(UsageError, match=r"data\.masks must be a folder inside data\.root"):
+        load(masks="../elsewhere")
+    assert load(masks="annotations").info.classes == ["0", "1"]
+
+
+def test_smoothed_edges_are_not_classes():
+    make_scans("scans")
+    for path in Path("scans/masks").iterdir():
+        mask = Image.open(path)
+        mask.resize((mask.width + 7, mask.height), Image.BILINEAR).resize(mask.size, Image.BILINEAR).save(path)
+    with pytest.raises(UsageError, match=r"only as thin lines.*data\.values"):
+        load()
+    assert load(values={"0-127": "ground", "128-255": "road"}).info.classes == ["ground", "road"]
+    assert len(load(verbatim_labels=True).info.classes) > 10
+
+
+def test_thin_classes_pass_and_numbered_objects_are_pointed_out(capsys):
+    write_pairs("images/{n}.png", "masks/{n}.png")
+    for values in np.eye(16) * 255, np.eye(16) + 2 * np.eye(16, k=3) + 3 * np.eye(16, k=6) + 4 * np.eye(16, k=9):
+        for number in range(4):
+            write_image(f"scans/masks/{number}.png", values)
+        load()
+        assert "Warning" not in capsys.readouterr().out
+    for number in range(4):
+        write_image(f"scans/masks/{number}.png", np.tile(np.arange(16) // 2 % (number + 2), (16, 1)))
+    load()
+    assert "may number objects" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sky\nmain road\ncar\n",
+        '# our classes\n"sky",\n"main road",\n\n\u200bcar\u00a0\n',
+        "name\nsky\nmain road\ncar",
+        "sky, main road, car",
+        "__ignore__\nsky\nmain road\ncar",
+        "0 sky\n2 car\n1 main road",
+        "id,name\n0,sky\n1,main road\n2,car",
+        "sky: 0\ncar: 2\nmain road: 1",
+    ],
+)
+def test_class_lists_as_people_write_them(text):
+    make_scans("scans", (0, 1, 2))
+    Path("scans/classes.txt").write_text(text)
+    assert load().info.classes == ["sky", "main road", "car"]
+
+
+def test_a_name_without_pixels_is_pointed_out(capsys):
+    make_scans("scans", (0, 1))
+    Path("scans/classes.txt").write_text("Street scenes\nsky\nroad")
+    load()
+    assert "No mask has a value for road" in capsys.readouterr().out

@@ -20,7 +20,7 @@ PATH_KEYS = (
     "data.cache_dir",
     "model.weights",
 )
-_TEXT_KEYS = (*PATH_KEYS, "run.name")
+_TEXT_KEYS = (*PATH_KEYS, "run.name", "data.images", "data.masks")
 
 
 def normalise(typed: Iterable[str], multirun: bool) -> list[str]:
@@ -60,6 +60,8 @@ def literal(text: str) -> str:
 def _value(key: str, value: str, multirun: bool) -> str:
     if value in ("null", "") or (value[0] in "'\"" and _parses(value)):
         return value
+    if value.isspace() or (key == "data.label_separator" and len(value) == 1):
+        return quoted(value)  # Hydra would strip a space, and sweep over a comma
     if key in _TEXT_KEYS:
         may_sweep = multirun and not key.startswith("run.") and not _exists(value)
         if may_sweep and value.startswith(("choice(", "glob(")):

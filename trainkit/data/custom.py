@@ -19,7 +19,7 @@ def custom(
     train: Any,
     val: Any = None,
     test: Any = None,
-    classes: Sequence[str] | None = None,
+    classes: Sequence[str | float] | None = None,
     num_classes: PositiveInt | None = None,
     collate: Collate | None = None,
     self_sharded: bool = False,
@@ -35,7 +35,8 @@ def custom(
         collate: A function from a list of samples to a batch.
         self_sharded: The streams already give each rank and worker its own samples.
     """
-    data = Data(train, val, test, classes=classes, collate=collate, self_sharded=self_sharded)
+    names = [str(name) for name in classes] if classes else None
+    data = Data(train, val, test, classes=names, collate=collate, self_sharded=self_sharded)
     if data.info.classes:
         if num_classes not in (None, len(data.info.classes)):
             raise UsageError(f"data.num_classes is {num_classes}, but {len(data.info.classes)} are named.")

@@ -1,14 +1,24 @@
+import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
 
+from trainkit.data.files import mask_layouts
+from trainkit.data.files.label_checks import IF_MEANT
 from trainkit.data.files.labelled import LabelledImages
-from trainkit.data.files.scanning import Scanner, composed, existing_folder
+from trainkit.data.files.scanning import SPLIT_NAMES, Scanner, composed, existing_folder, split_in_name
 from trainkit.data.files.source import Listing
-from trainkit.foundations.errors import UsageError
+from trainkit.foundations import terminal
+from trainkit.foundations.errors import UsageError, listing
+
+ClassFolder = tuple[str | None, str, Path]
+"""Split, class and folder."""
 
 
 @dataclass(kw_only=True)
 class Folder(LabelledImages):
-    """Images in a folder for each class, with or without train, val and test folders above them.
+    """Images in a folder for each class, with or without train, val and test folders above or below them.
 
     Args:
         root: The folder.
@@ -17,23 +27,118 @@ class Folder(LabelledImages):
     root: str
 
     def list_files(self) -> Listing:
-        scanner, found = Scanner(self.heic), Listing(existing_folder(self.root, "data.root"))
-        for split, folder in scanner.splits_in(found.root).items():
-            classes, loose = scanner.entries(folder)
-            scanner.passed_over["image(s) outside any class folder"] += len(loose)
-            for name in classes:
-                prefix = f"{folder.name}/{name}" if split else name
-                images = [f"{prefix}/{image}" for image in scanner.images_under(folder / name)]
-                scanner.passed_over[f"folder {prefix} without images"] += not images
-                found.images += images
-                found.splits += [split] * len(images)
-                found.labels += [(composed(name),)] * len(images)
+        scanner = Scanner(self.heic)
+        found = Listing(existing_folder(self.root, "data.root"))
+        class_folders = list(self._class_folders(scanner, found.root))
+        masks: list[str] = []
+        for split, name, folder in class_folders:
+            prefix = folder.relative_to(found.root).as_posix()
+            images = [f"{prefix}/{image}" for image in scanner.images_under(folder)]
+            if not self.verbatim_labels:
+                own_masks = _masks_among(images)
+                masks += sorted(own_masks)
+                images = [image for image in images if image not in own_masks]
+            scanner.passed_over[f"folder {prefix} without images"] += not images
+            found.images += images
+            found.splits += [split] * len(images)
+            found.labels += [(composed(name),)] * len(images)
         scanner.report()
         if not found.images:
             raise UsageError(
                 f"data.root: {found.root} has no class folders with images, such as cat/1.jpg and dog/1.jpg. "
                 "For images whose labels are in a table, use data=manifest."
             )
-        if {labels[0].lower() for labels in found.labels} == {"images", "masks"}:
-            raise UsageError(f"{found.root} holds images and masks, not classes. Use experiment=segment.")
+        self._refuse_segmentation_set(found)
+        if masks:
+            terminal.warn(
+                f"{len(masks):,} file(s) look like the masks of other images, and are left out: "
+                f"{listing(masks, most=3)}. To train on them too, set data.verbatim_labels=true."
+            )
+        if not self.verbatim_labels and not self.classes:
+            _point_out_classes_one_level_down(scanner, class_folders)
         return found
+
+    def _class_folders(self, scanner: Scanner, root: Path) -> Iterator[ClassFolder]:
+        for split, folder in self._split_folders(scanner, root).items():
+            if not self.verbatim_labels:
+                folder = _unwrapped(scanner, folder)
+            classes, loose = scanner.entries(folder)
+            scanner.passed_over["image(s) outside any class folder"] += len(loose)
+            splits_are_below = split is None and not self.verbatim_labels and _hold_splits(scanner, folder, classes)
+            for name in classes:
+                if splits_are_below:
+                    yield from ((inner, name, path) for inner, path in scanner.splits_in(folder / name).items())
+                else:
+                    yield split, name, folder / name
+
+    def _split_folders(self, scanner: Scanner, root: Path) -> dict[str | None, Path]:
+        names = scanner.entries(root)[0]
+        trains = [name for name in names if SPLIT_NAMES.get(name.lower()) == "train"]
+        others = [name for name in names if name.lower() not in SPLIT_NAMES]
+        if trains and others and not scanner.entries(root / trains[0])[0] and len(trains + others) == len(names):
+            return {None: root}  # beside bus and car, a train is a vehicle
+        if not trains and not self.verbatim_labels and (splits := _splits_with_longer_names(scanner, root)):
+            scanner.passed_over.update(f"folder {name}" for name in names if root / name not in splits.values())
+            return splits
+        return scanner.splits_in(root)
+
+    def _refuse_segmentation_set(self, found: Listing) -> None:
+        names = {labels[0].lower() for labels in found.labels}
+        has_both = names & set(mask_layouts.IMAGE_FOLDERS) and names & set(mask_layouts.MASK_FOLDERS)
+        if names == {"images", "masks"} or (has_both and not self.verbatim_labels and not self.classes):
+            raise UsageError(f"{found.root} holds images and masks, not classes. Use experiment=segment.")
+
+
+def _splits_with_longer_names(scanner: Scanner, root: Path) -> dict[str | None, Path]:
+    """Such as seg_train and seg_test, or training_set and test_set, with class folders inside."""
+    families: dict[str, dict[str | None, Path]] = {}
+    for name in scanner.entries(root)[0]:
+        if (parts := split_in_name(name)) and scanner.entries(root / name)[0]:
+            split, rest = parts
+            if families.setdefault(rest, {}).setdefault(split, root / name).name != name:
+                return {}
+    complete = [family for family in families.values() if "train" in family and len(family) > 1]
+    return complete[0] if len(complete) == 1 else {}
+
+
+def _unwrapped(scanner: Scanner, folder: Path) -> Path:
+    """Unpacking an archive often gives train/train."""
+    folders, images = scanner.entries(folder)
+    if folders == [folder.name] and not images and scanner.entries(folder / folder.name)[0]:
+        return folder / folder.name
+    return folder
+
+
+def _hold_splits(scanner: Scanner, parent: Path, classes: list[str]) -> bool:
+    """As in cat/train, cat/val, dog/train and dog/val."""
+    for name in classes:
+        folders, images = scanner.entries(parent / name)
+        splits = {SPLIT_NAMES.get(folder.lower()) for folder in folders}
+        if images or "train" not in splits or None in splits:
+            return False
+    return len(classes) > 1
+
+
+def _masks_among(images: list[str]) -> set[str]:
+    """1_mask.png beside 1.png, or masks/1.png beside images/1.png."""
+    if not any("mask" in image.lower() for image in images):
+        return set()
+    stems = {image: str(PurePosixPath(image).with_suffix("")).lower() for image in images}
+    present = set(stems.values())
+    masks = set()
+    for image, stem in stems.items():
+        original = re.sub(r"[_-]mask(_\d+)?$", "", stem).replace("/masks/", "/images/")
+        if original != stem and original in present and not image.lower().endswith((".jpg", ".jpeg")):
+            masks.add(image)
+    return masks
+
+
+def _point_out_classes_one_level_down(scanner: Scanner, class_folders: list[ClassFolder]) -> None:
+    first_split = [folder for split, _, folder in class_folders if split == class_folders[0][0]]
+    inner = Counter(name for folder in first_split for name in scanner.entries(folder)[0])
+    shared = [name for name, count in inner.items() if count == len(first_split)]
+    if len(shared) > 1 and not {name.lower() for name in shared} & set(mask_layouts.IMAGE_FOLDERS):
+        terminal.warn(
+            f"The classes are {listing(folder.name for folder in first_split)}, but each holds the folders "
+            f"{listing(shared)}. If those are the classes, point data.root one level down. {IF_MEANT}"
+        )

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainkit.data.bundle import Data
+from trainkit.data.files.label_checks import check_classes
+from trainkit.data.files.scanning import composed
 from trainkit.data.files.source import ClassesOfFiles, FileSource, Listing
 from trainkit.data.files.store import Store
 from trainkit.data.files.stored_split import RandomCrops, WholeImages
@@ -39,7 +41,7 @@ class LabelledImages(FileSource):
             the input size; null keeps every pixel.
     """
 
-    classes: Sequence[str] | None = None
+    classes: Sequence[str | float] | None = None
     image_size: PositiveInt | None = None
     train_size: PositiveInt | Literal["auto"] | None = None
     crop_fraction: Annotated[float, Must("a number above 0, at most 1", lambda x: 0 < x <= 1)] | None = None
@@ -59,6 +61,10 @@ class LabelledImages(FileSource):
         if stored and stored.resize == shorter and self.resolution == "auto":
             resolution = stored.resolution
         return dataclasses.replace(self.normalisation(), size=(size, size), resize=shorter, resolution=resolution)
+
+    def check_listing(self, found: Listing) -> None:
+        if not (self.verbatim_labels or self.classes or self.known):
+            check_classes(found.images, found.labels, found.multi_label)
 
     def assemble(self, found: Listing, store: Store, readable: Indices) -> Data:
         classes = self._class_names(found)
@@ -101,7 +107,7 @@ class LabelledImages(FileSource):
         trained = {
             name for labels, split in zip(found.labels, found.splits, strict=True) if split in pooled for name in labels
         }
-        classes = list(self.classes or sorted(trained))
+        classes = [composed(str(name)) for name in self.classes or sorted(trained)]
         if len(set(classes)) < len(classes):
             raise UsageError("data.classes names a class twice.")
         if len(classes) < (1 if found.multi_label else 2):

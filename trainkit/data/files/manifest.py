@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from trainkit.data.files import label_cells, label_checks
 from trainkit.data.files.labelled import LabelledImages
-from trainkit.data.files.scanning import EXTENSIONS, SPLIT_NAMES, existing_folder, is_image_name
+from trainkit.data.files.scanning import EXTENSIONS, SPLIT_NAMES, composed, existing_folder, is_image_name
 from trainkit.data.files.source import Listing
 from trainkit.data.files.table import Table, read_table, simplified
 from trainkit.foundations import terminal
@@ -22,7 +23,7 @@ _TRUTH = {
 
 @dataclass(kw_only=True)
 class Manifest(LabelledImages):
-    """Images listed with their labels in a CSV or TSV file.
+    """Images listed with their labels in a table: CSV, TSV, or columns between spaces.
 
     Args:
         labels: The table: a path from here, or from `root`.
@@ -33,45 +34,89 @@ class Manifest(LabelledImages):
         group_column: Images of one group stay in one split. By default, `group` if there is one.
         multi_label: Whether an image may have several labels, in one cell or on several rows.
         label_separator: Between the labels in a cell. By default, any of `;`, `|` and `,`.
+        encoding: Of the table, such as cp1251, where it is neither Unicode nor Windows-1252.
     """
 
     labels: str = "labels.csv"
     root: str | None = None
     path_column: str | None = None
-    label_column: str | Sequence[str] | None = None
+    label_column: str | int | Sequence[str | int] | None = None
     split_column: str | None = None
     group_column: str | None = None
     multi_label: bool | None = None
     label_separator: str | None = None
+    encoding: str | None = None
 
     def list_files(self) -> Listing:
         root = existing_folder(self.root, "data.root") if self.root else None
         path = (root or Path.cwd()) / Path(self.labels).expanduser()
         if not path.is_file():
             raise UsageError(f"data.labels: there is no file {path}.")
-        table = read_table(path, self._is_header, lambda cells: any(map(is_image_name, cells)))
+        table = read_table(path, self._is_header, lambda cells: any(map(is_image_name, cells)), self.encoding)
         reader = _Rows(self, table, root or path.parent)
         for line, cells in table.rows:
             reader.add(line, cells)
-        return reader.listing()
+        found = reader.listing()
+        if not self.verbatim_labels:
+            if not self.label_separator and not reader.has_lists:
+                self._separate_tags(found, path)
+            label_checks.check_spellings(dict(zip(found.groups, found.images, strict=False)), "group")
+        return found
+
+    def _separate_tags(self, found: Listing, path: Path) -> None:
+        """Spaces may part tags, or be part of a name."""
+        stated = {str(name) for name in (self.known and self.known.classes) or self.classes or ()}
+        names = {name for labels in found.labels for name in labels}
+        phrases = sorted(name for name in names - stated if " " in name)
+        words = [word for name in names for word in name.split()]
+        if found.multi_label and phrases and all(len(labels) < 2 for labels in found.labels):
+            if set(phrases) <= set(label_checks.joined_tags(names | stated, " ")):
+                terminal.say(f"Labels such as {phrases[0]!r} are split at their spaces.")
+                found.labels = [tuple(sorted(set(" ".join(labels).split()))) for labels in found.labels]
+            elif len(set(words)) < len(words):
+                raise UsageError(
+                    f"{path}: is {phrases[0]!r} one label or several? For several, set data.label_separator=' '; "
+                    "for one, data.label_separator=';'."
+                )
+        elif self.multi_label is not False and not stated:
+            _point_out_joined_tags(names, path, found.multi_label)
 
     def _is_header(self, cells: list[str]) -> bool:
         wanted = [simplified(self.path_column)] if self.path_column else _PATH_TITLES
         return any(simplified(cell) in wanted for cell in cells) and not any(map(is_image_name, cells))
 
 
+def _point_out_joined_tags(names: set[str], path: Path, multi_label: bool) -> None:
+    for separator in " ", ",", "+", "/", "&":
+        joined = label_checks.joined_tags(names, separator)
+        parts = {part for name in names for part in label_checks.parts_of(name, separator)}
+        if not joined and len(parts) < len(names):  # many names from a few words
+            joined = sorted(name for name in names if len(label_checks.parts_of(name, separator)) > 1)
+        if joined:
+            if_one = "data.label_separator to what parts them" if multi_label else "data.multi_label=false"
+            terminal.warn(
+                f"{path}: {joined[0]!r} is taken for one class, but looks like several labels. If it is several, "
+                f"set data.label_separator='{separator}'; if it is one, set {if_one}."
+            )
+            return
+
+
 class _Rows:
     """Interprets a table's rows, and refuses those that could mean two things."""
 
     def __init__(self, source: Manifest, table: Table, root: Path) -> None:
-        self._table, self._root = table, root
+        self._table = table
+        self._root = root
+        self._verbatim = source.verbatim_labels
+        self.has_lists = False
         self._split = table.column("data.split_column", source.split_column, ("split", "set", "subset"))
         self._group = table.column("data.group_column", source.group_column, ("group", "groupid"))
         first = table.rows[0][1]
         named = table.column("data.path_column", source.path_column, _PATH_TITLES)
         self._path = self._only("data.path_column", named, [n for n, cell in enumerate(first) if is_image_name(cell)])
         self._flags: list[int] = []
-        if source.label_column is None or isinstance(source.label_column, str):
+        if source.label_column is None or isinstance(source.label_column, str | int):
+            title = None if source.label_column is None else str(source.label_column)
             taken = (self._path, self._split, self._group)
             others = [
                 n
@@ -80,11 +125,11 @@ class _Rows:
             ]
             self._label = self._only(
                 "data.label_column",
-                table.column("data.label_column", source.label_column, _LABEL_TITLES),
+                table.column("data.label_column", title, _LABEL_TITLES),
                 others,
             )
         else:
-            self._flags = [table.column("data.label_column", title) or 0 for title in source.label_column]
+            self._flags = [table.column("data.label_column", str(title)) or 0 for title in source.label_column]
             self._label = self._flags[0] if self._flags else self._only("data.label_column", None, [])
         implied = bool(self._flags or source.label_separator)
         if implied and source.multi_label is False:
@@ -152,26 +197,33 @@ class _Rows:
                 raise self._table.error(line, column, f"{cells[column]!r} is neither 0 nor 1.")
         if self._flags:
             return {self._table.titles[column] for column in self._flags if _TRUTH[cells[column].lower()]}
-        cell = cells[self._label]
-        if not self._multi_label and (not cell or "\n" in cell):
-            problem = (
-                "the label spans several lines. Is a quote missing?"
-                if cell
-                else "the label is empty. Give one, or remove the row."
-            )
-            raise self._table.error(line, self._label, problem)
-        if self._multi_label is None and re.search("[;|]", cell):
-            problem = f"is {cell!r} one label or several? Set data.multi_label to false or true."
-            raise self._table.error(line, self._label, problem)
-        labels = {
-            " ".join(label.split()) for label in (re.split(self._separator, cell) if self._multi_label else [cell])
-        } - {""}
+        labels = {" ".join(label.split()) for label in self._labels_in(line, cells[self._label])} - {""}
+        if not labels and not self._multi_label:
+            raise self._table.error(line, self._label, "the label is empty. Give one, or remove the row.")
         for label in labels:
             earlier, spelling = self._spellings.setdefault(label.casefold(), (line, label))
             if spelling != label and len(label) > 1:  # single letters may well be a set of characters
                 problem = f"{label!r} differs only in case from {spelling!r} in row {earlier}. Spell them alike."
                 raise self._table.error(line, self._label, problem)
         return labels
+
+    def _labels_in(self, line: int, cell: str) -> list[str]:
+        if not self._verbatim:
+            if label_cells.is_spreadsheet_error(cell):
+                raise self._table.error(line, self._label, f"{cell} is an error, not a label. Correct the cell.")
+            if (items := label_cells.listed_labels(cell, bool(self._multi_label))) is not None:
+                if len(items) > 1 and not self._multi_label:
+                    raise self._table.error(line, self._label, f"{cell} is several labels. Set data.multi_label=true.")
+                self.has_lists = True
+                return [composed(item) for item in items]
+        if self._multi_label:
+            return re.split(self._separator, cell)
+        if "\n" in cell:
+            raise self._table.error(line, self._label, "the label spans several lines. Is a quote missing?")
+        if self._multi_label is None and re.search("[;|]", cell):
+            problem = f"is {cell!r} one label or several? Set data.multi_label to false or true."
+            raise self._table.error(line, self._label, problem)
+        return [cell]
 
     def _split_of(self, line: int, cells: list[str]) -> str | None:
         if self._split is None:

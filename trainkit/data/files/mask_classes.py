@@ -78,12 +78,18 @@ def from_mapping(mapping: Mapping[Any, Any], names: Sequence[str], found: MaskVa
     return {name: classes[name] for name in order}, set(classes.get(None, ()))
 
 
-def in_order(values: list[int], names: Sequence[str], found: MaskValues) -> ClassValues:
+def in_order(
+    values: list[int], names: Sequence[str], found: MaskValues, stated_values: Sequence[int] | None = None
+) -> ClassValues:
     """Each value is a class. `names` are by value where that can be, so that an absent value shifts nothing."""
     *others, last = values
     by_value = found.mode != "colour" and values[0] >= 0 and all(value < len(names) for value in others)
     if not names:
         named = {}
+    elif stated_values and found.mode != "colour":
+        named = dict(zip(stated_values, names, strict=True))
+        if unnamed := [value for value in values if value not in named and value not in (0, *_VOID_VALUES)]:
+            raise UsageError(f"classes.txt has no name for the mask value {listing(unnamed)}. Add it, or ignore it.")
     elif by_value and (last < len(names) or len(values) != len(names) or (last in _VOID_VALUES and len(values) > 2)):
         named = dict(enumerate(names))
     elif len(names) == len(values) or (len(names) == len(others) and last in _VOID_VALUES):

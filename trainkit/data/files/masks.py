@@ -1,16 +1,17 @@
 import dataclasses
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from trainkit.data.bundle import Data
-from trainkit.data.files import mask_classes
+from trainkit.data.files import mask_checks, mask_classes
+from trainkit.data.files.class_list import ClassList, read_class_list
 from trainkit.data.files.mask_classes import ClassValues, MaskValues
-from trainkit.data.files.scanning import Scanner, composed, existing_folder
+from trainkit.data.files.mask_layouts import Place, find_pairs
+from trainkit.data.files.scanning import Scanner, existing_folder
 from trainkit.data.files.source import ClassesOfFiles, FileSource, Listing
 from trainkit.data.files.store import Store
 from trainkit.data.files.stored_split import RandomMaskCrops, WholeMasks
@@ -20,17 +21,20 @@ from trainkit.data.split import Indices
 from trainkit.foundations import terminal
 from trainkit.foundations.arguments import PositiveInt, Range
 from trainkit.foundations.errors import UsageError, listing
-from trainkit.foundations.text_files import read_text
 
 
 @dataclass(kw_only=True)
 class Masks(FileSource):
-    """Folders `images` and `masks` whose files pair by name, for segmentation.
+    """Images and masks whose files pair by name, for segmentation.
 
-    Split folders may be above or below those two. The values in the masks become the classes, in order.
+    Split folders may be above or below theirs. The values in the masks become the classes, in order.
 
     Args:
         root: The folder.
+        images: Their folder inside `root`, a pattern for their names, or both, as in `photos/*_rgb.jpg`.
+            By default, `images` or the like.
+        masks: Likewise. By default, `masks`, `annotations` or the like.
+        encoding: Of classes.txt, such as cp1251, where it is neither Unicode nor Windows-1252.
         classes: Names for the values. By default, the lines of classes.txt in `root`.
         ignore_index: A mask value, or several, whose pixels count for nothing.
         values: Maps each value, range (1-255) or colour ('#ff0000') to a class, or to null to ignore it.
@@ -42,7 +46,10 @@ class Masks(FileSource):
     """
 
     root: str
-    classes: Sequence[str] | None = None
+    images: str | None = None
+    masks: str | None = None
+    encoding: str | None = None
+    classes: Sequence[str | float] | None = None
     ignore_index: int | str | Sequence[int | str] | None = None
     values: Mapping[Any, Any] | None = None
     image_size: PositiveInt | tuple[PositiveInt, PositiveInt] = 256
@@ -52,11 +59,11 @@ class Masks(FileSource):
 
     def list_files(self) -> Listing:
         scanner, found = Scanner(self.heic), Listing(existing_folder(self.root, "data.root"))
-        for split, images, masks in _paired_folders(scanner, found.root):
-            for image, mask in _pair(scanner, images, masks):
-                found.images.append(f"{images.relative_to(found.root)}/{image}")
-                found.masks.append(f"{masks.relative_to(found.root)}/{mask}")
-                found.splits.append(split)
+        places = Place.parse(self.images, "data.images"), Place.parse(self.masks, "data.masks")
+        for split, image, mask in find_pairs(scanner, found.root, *places):
+            found.images.append(image.relative_to(found.root).as_posix())
+            found.masks.append(mask.relative_to(found.root).as_posix())
+            found.splits.append(split)
         scanner.report()
         if not found.images:
             raise UsageError(f"data.root: {found.root} has no images with masks, such as images/1.jpg and masks/1.png.")
@@ -71,7 +78,7 @@ class Masks(FileSource):
     def assemble(self, found: Listing, store: Store, readable: Indices) -> Data:
         values = MaskValues.found_in(store.survey, self.known.mask_mode if self.known else None)
         owners, _, colors, _ = store.survey.mask_entries.T
-        classes, ignored = self._classes(found, values, owners)
+        classes, ignored = self._classes(found, values, store)
         numbers = {value: number for number, members in enumerate(classes.values()) for value in members}
         numbers |= dict.fromkeys(ignored, IGNORED)
         for value, owner in zip(values.of_entry.tolist(), owners.tolist(), strict=True):
@@ -108,75 +115,43 @@ class Masks(FileSource):
         )
         return Data(splits.get("train"), splits.get("val"), splits.get("test"), info=info)
 
-    def _classes(self, found: Listing, values: MaskValues, owners: Indices) -> tuple[ClassValues, set[int]]:
+    def _classes(self, found: Listing, values: MaskValues, store: Store) -> tuple[ClassValues, set[int]]:
         given = [self.ignore_index] if isinstance(self.ignore_index, int | str) else self.ignore_index or ()
         spans = [values.parse(written, "data.ignore_index") for written in given]
         present = set(values.of_entry.tolist())
         ignored = {value for value in present if any(value in span for span in spans)}
         known = self.known.classes if self.known else None
-        names = known or self.classes or _names_in(found.root / "classes.txt")
+        listed = self._class_list(found.root)
         if self.values:
-            classes, nulls = mask_classes.from_mapping(self.values, names, values)
+            # A number means the class of that name if data.classes has it, and otherwise a position.
+            mapping = {key: str(to) if to in (self.classes or ()) else to for key, to in self.values.items()}
+            classes, nulls = mask_classes.from_mapping(mapping, listed.names, values)
             return {name: classes.get(name, []) for name in known or classes}, ignored | nulls
         if known and self.known and self.known.mask_values:
             return dict(zip(known, self.known.mask_values, strict=True)), ignored
-        if not names and not self.folds:  # a value that only validation has is more likely a slip than a class
+        if not listed.names and not self.folds:  # a value that only validation has is more likely a slip than a class
+            owners = store.survey.mask_entries[:, 0]
             present = set(values.of_entry[[found.splits[owner] in ("train", None) for owner in owners]].tolist())
-        return mask_classes.in_order(sorted(present - ignored), names, values) if present - ignored else {}, ignored
+        counted = sorted(present - ignored)
+        if not counted:
+            return {}, ignored
+        if not listed.names and not self.verbatim_labels:
+            mask_checks.check_values(store.survey, values, ignored)
+        classes = mask_classes.in_order(counted, listed.names, values, listed.values)
+        unused = [name for name in listed.names if name not in classes]
+        if len(unused) > len(ignored) and not self.verbatim_labels:
+            terminal.warn(f"No mask has a value for {listing(unused)}. Check that each name stands by its value below.")
+        return classes, ignored
+
+    def _class_list(self, root: Path) -> ClassList:
+        if names := (self.known and self.known.classes) or self.classes:
+            return ClassList([str(name) for name in names])
+        return read_class_list(root / "classes.txt", self.encoding, self.verbatim_labels)
 
     def _crop(self, store: Store, files: Indices) -> tuple[int, int]:
         wanted = (self.image_size,) * 2 if isinstance(self.image_size, int) else self.image_size
         height, width = np.minimum(wanted, np.median(store.survey.shapes[files, :2], axis=0)).astype(int).tolist()
         return height, width
-
-
-def _paired_folders(scanner: Scanner, root: Path) -> list[tuple[str | None, Path, Path]]:
-    def child(parent: Path, name: str) -> Path | None:
-        return next((parent / entry for entry in scanner.entries(parent)[0] if entry.lower() == name), None)
-
-    if (images := child(root, "images")) and (masks := child(root, "masks")):
-        mask_splits = scanner.splits_in(masks)
-        candidates = [(split, folder, mask_splits.get(split)) for split, folder in scanner.splits_in(images).items()]
-    else:
-        candidates = [(s, child(f, "images"), child(f, "masks")) for s, f in scanner.splits_in(root).items()]  # type: ignore[misc]
-    pairs = []
-    for split, image_folder, mask_folder in candidates:
-        if image_folder and mask_folder:
-            pairs.append((split, image_folder, mask_folder))
-        elif split == "test":
-            scanner.passed_over["test split without masks"] += 1
-        else:
-            raise UsageError(f"data.root: {root} needs the folders images and masks{f' for {split}' if split else ''}.")
-    return pairs
-
-
-def _pair(scanner: Scanner, image_folder: Path, mask_folder: Path) -> list[tuple[str, str]]:
-    images, masks = (_by_stem(scanner, folder) for folder in (image_folder, mask_folder))
-    if not masks.keys() & images.keys():
-        masks = {re.sub(r"[_-]mask$", "", stem): name for stem, name in masks.items()}
-    for own, other, folder, lacks in (
-        (images, masks, image_folder, "mask"),
-        (masks, images, mask_folder, "image"),
-    ):
-        if alone := [name for stem, name in own.items() if stem not in other]:
-            raise UsageError(
-                f"{len(alone)} file(s) in {folder} have no {lacks} of the same name: {listing(alone, most=5)}. "
-                "Add what is missing, or remove them."
-            )
-    return [(name, masks[stem]) for stem, name in images.items()]
-
-
-def _by_stem(scanner: Scanner, folder: Path) -> dict[str, str]:
-    names: dict[str, str] = {}
-    for name in scanner.images_under(folder):
-        if (other := names.setdefault(composed(str(PurePosixPath(name).with_suffix(""))), name)) != name:
-            raise UsageError(f"{folder} has both {other} and {name}, so they cannot be paired by name. Rename one.")
-    return names
-
-
-def _names_in(path: Path) -> list[str]:
-    lines = read_text(path).splitlines() if path.is_file() else ()
-    return [composed(line.strip()) for line in lines if line.strip()]
 
 
 def _describe(classes: ClassValues, values: MaskValues) -> str:

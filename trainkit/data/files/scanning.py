@@ -1,6 +1,7 @@
 """Finds image files and split folders, and counts what it passes over."""
 
 import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
@@ -36,6 +37,15 @@ _SYSTEM_NAMES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"
 
 def is_image_name(name: str) -> bool:
     return name.lower().endswith(EXTENSIONS)
+
+
+def split_in_name(name: str) -> tuple[str, str] | None:
+    """The split that a name such as seg_train, TestSet or train2017 holds, and the rest of the name."""
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_A-Za-z]+", name)]
+    splits = [word for word in words if word in SPLIT_NAMES]
+    if len(splits) != 1:
+        return None
+    return SPLIT_NAMES[splits[0]], "_".join(word for word in words if word != splits[0])
 
 
 def composed(name: str) -> str:

@@ -107,6 +107,7 @@ class FileSource(PixelOptions, Source):
         if not all(map(callable, self.transforms)):
             raise UsageError("data.transforms: write each as {_target_: torchvision.transforms.v2.NAME}.")
         found = self.list_files()
+        self.check_listing(found)
         masks = PackedStrings(found.masks) if found.masks else None
         self._channels = self.count_channels((found.root / name for name in found.images), self.trained)
         measures_range = self.pixel_range == "auto" and not self.trained
@@ -121,6 +122,9 @@ class FileSource(PixelOptions, Source):
 
     @abstractmethod
     def list_files(self) -> Listing: ...
+
+    def check_listing(self, found: Listing) -> None:
+        """Mistakes that show in the names alone are found here, before anything is decoded."""
 
     @abstractmethod
     def preprocessing(self) -> Preprocessing: ...

@@ -1,4 +1,4 @@
-"""Reads a CSV or TSV file, as spreadsheets save them, into rows of text."""
+"""Reads a table, as spreadsheets and scripts save them, into rows of text."""
 
 import csv
 import io
@@ -12,6 +12,8 @@ from trainkit.foundations.errors import UsageError, suggest
 from trainkit.foundations.text_files import read_text
 
 Row = tuple[int, list[str]]
+Recogniser = Callable[[list[str]], bool]
+_MOST_TITLE_ROWS = 50
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
 
 
@@ -43,18 +45,18 @@ class Table:
         return found[0] if found else None
 
 
-def read_table(path: Path, is_header: Callable[[list[str]], bool], is_data: Callable[[list[str]], bool]) -> Table:
+def read_table(path: Path, is_header: Recogniser, is_data: Recogniser, encoding: str | None = None) -> Table:
     """Rows above the header are titles and notes. Without a known header, it is the row above the data."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise UsageError(f"{path} is a workbook. Save the sheet as CSV.")
-    text = read_text(path)
+    text = read_text(path, encoding, "data.encoding")
     declared = re.match(r'"?sep=(.)"?\s*\n', text, re.IGNORECASE)
     candidates = [_parse(text, delimiter) for delimiter in ([declared[1]] if declared else ",;\t|")]
     for recognise, titled in (is_header, True), (is_data, False):
         starts = [
             (position, rows)
             for rows in candidates
-            for position, (_, cells) in enumerate(rows[:50])
+            for position, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS])
             if _filled(cells) > 1 and recognise(cells)
         ]
         if starts:
@@ -63,9 +65,29 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool], is_data: Call
                 return _table(path, rows[position][1], rows[position + 1 :])
             above = rows[position - 1][1] if position else []
             return _table(path, above if _filled(above) > 1 else [""] * len(rows[position][1]), rows[position:])
+    # Spaces come last, as they also stand inside titles, names and labels.
+    if not declared and (table := _space_separated(path, text, is_header, is_data)):
+        return table
     raise UsageError(
         f"{path} has no header such as `path,label`. Add one, or set data.path_column and data.label_column."
     )
+
+
+def _space_separated(path: Path, text: str, is_header: Recogniser, is_data: Recogniser) -> Table | None:
+    rows = _parse(re.sub(r"(?m)(?<![^\S\n])[^\S\n]+$", "", text), " ")
+    top = [cells for _, cells in rows[:_MOST_TITLE_ROWS]]
+    first = next((position for position, cells in enumerate(top) if len(cells) > 1 and is_data(cells)), None)
+    if first is None:  # the paths may lack their extensions
+        headers = [position for position, cells in enumerate(top[:-1]) if len(cells) > 1 and is_header(cells)]
+        first = next((position + 1 for position in headers if len(top[position]) == len(top[position + 1])), None)
+    if first is None:
+        return None
+    above = top[first - 1] if first else []
+    titles = above[1:] if above[:1] == ["#"] else above
+    width = max(len(cells) for cells in top[first:] if cells is top[first] or cells[0] != "#")
+    if len(titles) != width and not (1 < len(titles) < width and is_header(titles)):
+        titles = [""] * len(top[first])
+    return _table(path, titles, [(line, cells) for line, cells in rows[first:] if cells[0] != "#"])
 
 
 def _parse(text: str, delimiter: str) -> list[Row]:
@@ -73,14 +95,14 @@ def _parse(text: str, delimiter: str) -> list[Row]:
     rows, line = [], 1
     try:
         for cells in reader:
-            rows.append((line, [_clean(cell) for cell in cells]))
+            rows.append((line, [clean_cell(cell) for cell in cells]))
             line = reader.line_num + 1
     except csv.Error:  # a quote that never closes
         rows.append((line, ["\n"]))
     return [(line, cells) for line, cells in rows if any(cells)]
 
 
-def _clean(cell: str) -> str:
+def clean_cell(cell: str) -> str:
     cell = cell.translate(_INVISIBLE).replace("\N{NO-BREAK SPACE}", " ").strip()
     kept_as_text = re.fullmatch(r'="(.*)"', cell)  # how spreadsheets are told to keep leading zeros
     return composed(kept_as_text[1] if kept_as_text else cell)

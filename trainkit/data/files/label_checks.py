@@ -1,0 +1,99 @@
+"""Notices names that are probably not classes. What is nearly sure to be a slip is refused, and the rest warned of."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from trainkit.data.files.scanning import SPLIT_NAMES, split_in_name
+from trainkit.foundations import terminal
+from trainkit.foundations.errors import UsageError, listing
+
+IF_MEANT = "If that is meant, set data.verbatim_labels=true."
+_MISSING = ("nan", "na", "n/a", "<na>", "null", "\\n", "?", "-", "undefined")
+_ENOUGH_IMAGES_TO_WARN = 8
+_ENOUGH_IMAGES_TO_REFUSE = 20
+
+
+def check_classes(images: Sequence[str], labels: Sequence[tuple[str, ...]], multi_label: bool) -> None:
+    examples: dict[str, str] = {}
+    for image, names in zip(images, labels, strict=True):
+        for name in names:
+            examples.setdefault(name, image)
+    _check_count(len(examples), len(images), examples, multi_label)
+    check_spellings(examples, "class")
+    _check_split_names(list(examples))
+    if missing := [name for name in examples if name.casefold() in _MISSING or name == "None"]:
+        terminal.warn(
+            f"The class {missing[0]!r} ({examples[missing[0]]}) looks like a missing label. Label those images, "
+            f"or remove them. {IF_MEANT}"
+        )
+
+
+def check_spellings(examples: Mapping[str, str], kind: str) -> None:
+    """`examples` has an image for each name."""
+    if pair := _alike(examples, _same_spelling):
+        raise UsageError(f"{pair} look like one {kind} in two spellings. Spell them alike. {IF_MEANT}")
+    if pair := _alike(examples, _similar_spelling):
+        terminal.warn(f"{pair} may be one {kind} in two spellings. Spell them alike. {IF_MEANT}")
+
+
+def joined_tags(names: Iterable[str], separator: str) -> list[str]:
+    """The names that consist of other names, such as `rust scab` beside `rust` and `scab`."""
+    known = set(names)
+    parts = {name: parts_of(name, separator) for name in known}
+    return sorted(name for name in known if len(parts[name]) > 1 and set(parts[name]) <= known)
+
+
+def parts_of(name: str, separator: str) -> list[str]:
+    return [part.strip() for part in name.split(separator) if part.strip()]
+
+
+def _alike(examples: Mapping[str, str], reduce: Callable[[str], str]) -> str | None:
+    seen: dict[str, str] = {}
+    for name in examples:
+        if (other := seen.setdefault(reduce(name), name)) != name:
+            return f"{other!r} ({examples[other]}) and {name!r} ({examples[name]})"
+    return None
+
+
+def _same_spelling(name: str) -> str:
+    name = name.strip()
+    if len(name) == 1:  # single letters may well be a set of characters
+        return name
+    if whole := re.fullmatch(r"(-?\d+)[.,]0+", name):
+        return whole[1]
+    return re.sub(r"(?<=[^\W\d_])[\s_-]+(?=[^\W\d_])", " ", name.casefold())
+
+
+def _similar_spelling(name: str) -> str:
+    name = _same_spelling(name)
+    if len(name) == 1:
+        return name
+    if re.fullmatch(r"\d+", name):
+        return name.lstrip("0") or "0"
+    unaccented = re.sub("(?<=[a-z])[\u0300-\u036f]+", "", unicodedata.normalize("NFKD", name))
+    joined = re.sub(r"(?<=[^\W\d_])[ _-]|['\"’]|\.$", "", unaccented) if len(name) > 3 else unaccented
+    return joined.removesuffix("s") if len(joined) > 3 else joined
+
+
+def _check_count(classes: int, images: int, names: Iterable[str], multi_label: bool) -> None:
+    problem = (
+        f"There are {classes:,} classes for {images:,} images ({listing(names, most=3)}), so these may be "
+        f"identifiers or measurements. Check data.root, and a table's data.label_column. {IF_MEANT}"
+    )
+    if images >= _ENOUGH_IMAGES_TO_REFUSE and classes >= 0.9 * images and not multi_label:
+        raise UsageError(problem)
+    if images >= _ENOUGH_IMAGES_TO_WARN and classes > (0.9 if multi_label else 0.5) * images:
+        terminal.warn(problem)
+
+
+def _check_split_names(names: list[str]) -> None:
+    splits = {found[0] for name in names if (found := split_in_name(name))}
+    if len(splits) > 1 and all(map(split_in_name, names)):
+        raise UsageError(
+            f"The classes would be {listing(names)}, which look like splits. Put class folders inside train, val "
+            f"and test, or set a table's data.label_column. {IF_MEANT}"
+        )
+    # A train is also a vehicle.
+    if suspects := [name for name in names if name.lower() in SPLIT_NAMES and name.lower() != "train"]:
+        terminal.warn(f"{suspects[0]!r} is taken for a class, but looks like a split. Move it away. {IF_MEANT}")
