@@ -151,7 +151,10 @@ def test_what_is_not_a_class_is_refused_unless_it_is_meant(cells, options, messa
         (["cat", "cats"], "may be one class in two spellings"),
         (["café", "cafe"], "may be one class in two spellings"),
         (["7", "007"], "may be one class in two spellings"),
-        (["cat", "nan"], "looks like a missing label"),
+        (["0", "０"], "may be one class in two spellings"),
+        (["1200", "1.200E+03"], "may be one class in two spellings"),
+        (["cat", "<b>cat</b>"], "has formatting codes"),
+        (["cat", "nan"], "looks like a missing value"),
         ([str(number / 7) for number in range(14)], "14 classes for 24 images"),
     ],
 )
@@ -163,6 +166,9 @@ def test_what_may_not_be_a_class_is_kept_and_pointed_out(cells, message, capsys)
 def test_a_group_in_two_spellings_would_leak():
     write_table(["a", "b"], groups=["p1", "P1", "p2"])
     with pytest.raises(UsageError, match="one group in two spellings"):
+        Manifest(root="photos").list_files()
+    write_table(["a", "b"], groups=["p1", "#REF!"])
+    with pytest.raises(UsageError, match="row 3, column group: #REF! is an error"):
         Manifest(root="photos").list_files()
 
 

@@ -37,6 +37,7 @@ def listed(content, **options):
         CLEAN.replace("/", "\\").replace("val\n", "Validation\n"),
         CLEAN.replace("007", '="007"').replace(".png", ""),
         CLEAN + CLEAN,
+        f"```csv\n{CLEAN}```\n",
     ],
 )
 def test_tables_as_spreadsheets_save_them(content):

@@ -87,6 +87,13 @@ def test_each_class_gives_its_share():
     assert (chosen != choose(Holdout(0.2, 1), np.arange(len(labels)), labels)).any()
 
 
+def test_a_group_keeps_its_side_when_its_number_becomes_a_float():
+    whole, floats = (
+        choose(Holdout(0.3), range(40), [0] * 40, (str(kind(n)) for n in range(40))) for kind in (int, float)
+    )
+    assert (whole == floats).all()
+
+
 def test_too_few_to_split():
     with pytest.raises(UsageError, match=r"1 group\(s\) are too few"):
         choose(Holdout(0.2), [1, 1, 2], [0, 1, 0], "abb")

@@ -49,6 +49,7 @@ def test_a_guess_is_shown_and_a_key_corrects_it(capsys):
         ("ねこ、いぬ".encode("cp932"), None, "not a text file in a known encoding.*data.encoding="),
         (b"caf\xe9", "utf-8", "not a text file in utf-8"),
         (b"cat", "klingon", "data.encoding: 'klingon' is not an encoding"),
+        (b"cat\0\ndog", None, "not a text file"),
         (bytes(64), None, "not a text file"),
     ],
 )

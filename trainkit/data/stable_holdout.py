@@ -5,6 +5,7 @@ Sets too small for that are the exception: every class must train, and something
 """
 
 import hashlib
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -94,7 +95,8 @@ def _units_by_class(units: Indices, classes: Indices) -> list[Indices]:
 
 def _group_hashes(seed: int, groups: Sequence[str], contents: NDArray[np.int64]) -> Seeds:
     """Groups that share an image take the highest of their hashes, so none moves from training to validation."""
-    names, group_of = np.unique(groups, return_inverse=True)
+    # A table that has been through pandas may spell 12 as 12.0.
+    names, group_of = np.unique([re.sub(r"^(\d+)\.0$", r"\1", name) for name in groups], return_inverse=True)
     digests = b"".join(hashlib.sha256(name.encode()).digest()[:8] for name in names)
     hashes = spread(seed, np.frombuffer(digests, "<u8"))[group_of]
     content_of = np.unique(contents, return_inverse=True)[1]

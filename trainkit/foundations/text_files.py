@@ -34,7 +34,7 @@ def _decode(path: Path, content: bytes, fix: str) -> str | None:
 
     # Paths and labels are not prose: however messy they look, that must not rule an encoding out.
     matches = from_bytes(
-        content, threshold=math.inf, cp_isolation=_WIDE if b"\0" in content else _NARROW, preemptive_behaviour=False
+        content, threshold=math.inf, cp_isolation=_WIDE if b"\0" in content[:2] else _NARROW, preemptive_behaviour=False
     )
     match = min(matches, key=lambda match: match.encoding == _WESTERN, default=None)  # Unicode first
     if match is None:

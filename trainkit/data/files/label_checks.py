@@ -10,6 +10,7 @@ from trainkit.foundations.errors import UsageError, listing
 
 IF_MEANT = "If that is meant, set data.verbatim_labels=true."
 _MISSING = ("nan", "na", "n/a", "<na>", "null", "\\n", "?", "-", "undefined")
+_MARKUP = re.compile(r"[\x00-\x1f\ufffd]|</?[a-z]{1,4}>.|.</[a-z]+>|&(nbsp|amp|quot)|\*\*\w|\w\*\*")
 _ENOUGH_IMAGES_TO_WARN = 8
 _ENOUGH_IMAGES_TO_REFUSE = 20
 
@@ -20,17 +21,16 @@ def check_classes(images: Sequence[str], labels: Sequence[tuple[str, ...]], mult
         for name in names:
             examples.setdefault(name, image)
     _check_count(len(examples), len(images), examples, multi_label)
-    check_spellings(examples, "class")
+    check_names(examples, "class")
     _check_split_names(list(examples))
-    if missing := [name for name in examples if name.casefold() in _MISSING or name == "None"]:
-        terminal.warn(
-            f"The class {missing[0]!r} ({examples[missing[0]]}) looks like a missing label. Label those images, "
-            f"or remove them. {IF_MEANT}"
-        )
 
 
-def check_spellings(examples: Mapping[str, str], kind: str) -> None:
-    """`examples` has an image for each name."""
+def check_names(examples: Mapping[str, str], kind: str) -> None:
+    """Of classes or groups. `examples` has an image for each name."""
+    for name in [name for name in examples if name.casefold() in _MISSING or name == "None"][:1]:
+        terminal.warn(f"The {kind} {name!r} ({examples[name]}) looks like a missing value. Fill it in. {IF_MEANT}")
+    for name in [name for name in examples if _MARKUP.search(name)][:1]:
+        terminal.warn(f"The {kind} {name!r} ({examples[name]}) has formatting codes in it. Remove them. {IF_MEANT}")
     if pair := _alike(examples, _same_spelling):
         raise UsageError(f"{pair} look like one {kind} in two spellings. Spell them alike. {IF_MEANT}")
     if pair := _alike(examples, _similar_spelling):
@@ -66,11 +66,11 @@ def _same_spelling(name: str) -> str:
 
 
 def _similar_spelling(name: str) -> str:
-    name = _same_spelling(name)
+    name = _same_spelling(unicodedata.normalize("NFKC", name))
     if len(name) == 1:
         return name
-    if re.fullmatch(r"\d+", name):
-        return name.lstrip("0") or "0"
+    if re.fullmatch(r"[-+−]?\d{1,15}(\.\d+e[-+]?\d+|e[-+]\d+)?", name):
+        return f"{float(name.replace('−', '-')):.15g}"
     unaccented = re.sub("(?<=[a-z])[\u0300-\u036f]+", "", unicodedata.normalize("NFKD", name))
     joined = re.sub(r"(?<=[^\W\d_])[ _-]|['\"’]|\.$", "", unaccented) if len(name) > 3 else unaccented
     return joined.removesuffix("s") if len(joined) > 3 else joined

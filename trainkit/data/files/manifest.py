@@ -60,7 +60,7 @@ class Manifest(LabelledImages):
         if not self.verbatim_labels:
             if not self.label_separator and not reader.has_lists:
                 self._separate_tags(found, path)
-            label_checks.check_spellings(dict(zip(found.groups, found.images, strict=False)), "group")
+            label_checks.check_names(dict(zip(found.groups, found.images, strict=False)), "group")
         return found
 
     def _separate_tags(self, found: Listing, path: Path) -> None:
@@ -150,6 +150,8 @@ class _Rows:
         if self._group is not None:
             if not group:
                 raise self._table.error(line, self._group, "the group is empty. Give each image one.")
+            if label_cells.is_spreadsheet_error(group) and not self._verbatim:
+                raise self._table.error(line, self._group, f"{group} is an error, not a group. Correct the cell.")
             earlier, other = self._group_splits.setdefault(group, (line, split))
             if other != split:
                 problem = (

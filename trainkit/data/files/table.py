@@ -50,6 +50,8 @@ def read_table(path: Path, is_header: Recogniser, is_data: Recogniser, encoding:
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise UsageError(f"{path} is a workbook. Save the sheet as CSV.")
     text = read_text(path, encoding, "data.encoding")
+    if not text.strip():
+        raise UsageError(f"{path} is empty.")
     declared = re.match(r'"?sep=(.)"?\s*\n', text, re.IGNORECASE)
     candidates = [_parse(text, delimiter) for delimiter in ([declared[1]] if declared else ",;\t|")]
     for recognise, titled in (is_header, True), (is_data, False):
@@ -115,7 +117,7 @@ def _filled(cells: list[str]) -> int:
 def _table(path: Path, titles: list[str], rows: list[Row]) -> Table:
     kept = []
     for line, cells in rows:
-        is_comment = cells[0].startswith("#") and _filled(cells) == 1
+        is_comment = cells[0].startswith(("#", "```")) and _filled(cells) == 1
         if is_comment or list(map(simplified, filter(None, cells))) == list(map(simplified, filter(None, titles))):
             continue
         if any(cells[len(titles) :]):
