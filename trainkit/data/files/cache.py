@@ -3,6 +3,7 @@
 The cache changes speed and nothing else: it holds exactly what decoding would give.
 """
 
+import dataclasses
 import hashlib
 import json
 import os
@@ -34,30 +35,46 @@ def default_folder() -> Path:
 
 def open_store(files: ImageFiles, source: object, folder: Path, byte_limit: float) -> Store:
     """`source` tells apart sets under one root. A `byte_limit` of 0 keeps no pixels."""
-    resolution = files.preprocessing.resolution
-    settings = [_LAYOUT_VERSION, files.root, source, files.max_pixels, byte_limit > 0]
-    settings += [files.preprocessing.channels, resolution, files.preprocessing.interpolation]
-    settings += [files.preprocessing.bands, files.preprocessing.pixel_range, files.measures_range, files.reads_heic]
-    home = folder / f"{files.root.name[:40]}-{hashlib.sha256(ascii(settings).encode()).hexdigest()[:16]}"
-    entry = home / _state_of(files)
+    state = _state_of(files)
+    home = _home(files, source, folder, byte_limit)
+    entry = home / state
     try:
         # First without the lock, so that the ranks verify a warm cache side by side.
-        store = _load(files, entry, byte_limit)
+        store = _load(files, entry, byte_limit) or _from_training(files, source, folder, state, byte_limit)
         if store is None:
             with atomic.locked(home / ".lock"):
                 store = _load(files, entry, byte_limit, say_if_damaged=True) or _build(files, entry, byte_limit)
     except OSError as error:
         terminal.warn(f"Cannot keep a cache in {folder} ({error.strerror}); data.cache_dir names another place.")
         store = Store(files, survey(files, None), None)
+    resolution = files.preprocessing.resolution
     extent = f"shorter side at most {resolution} px" if resolution else "full resolution"
     if store.pixels_file:
-        terminal.say(f"Cache: {len(files.images):,} images, {terminal.size(store.size)}, {extent}, in {home}")
-    elif byte_limit:
+        place = store.pixels_file.parent.parent
+        terminal.say(f"Cache: {len(files.images):,} images, {terminal.size(store.size)}, {extent}, in {place}")
+    elif byte_limit and store.size:
         terminal.say(
             f"A cache would take {terminal.size(store.size)} ({extent}), which does not fit data.cache_limit_gb "
             "or the disk. Images are decoded each epoch."
         )
     return store
+
+
+def _home(files: ImageFiles, source: object, folder: Path, byte_limit: float) -> Path:
+    preprocessing = files.preprocessing
+    settings = [_LAYOUT_VERSION, files.root, source, files.max_pixels, files.reads_heic, byte_limit > 0]
+    settings += [preprocessing.channels, preprocessing.bands, preprocessing.resolution, preprocessing.interpolation]
+    settings += ["measured" if files.measures_range else preprocessing.pixel_range]
+    return folder / f"{files.root.name[:40]}-{hashlib.sha256(ascii(settings).encode()).hexdigest()[:16]}"
+
+
+def _from_training(files: ImageFiles, source: object, folder: Path, state: str, byte_limit: float) -> Store | None:
+    """Evaluation is given the pixel range that training measured, and can use training's cache."""
+    if files.measures_range:
+        return None
+    measuring = dataclasses.replace(files, measures_range=True)
+    store = _load(measuring, _home(measuring, source, folder, byte_limit) / state, byte_limit)
+    return store if store and store.files.preprocessing == files.preprocessing else None
 
 
 def _state_of(files: ImageFiles) -> str:

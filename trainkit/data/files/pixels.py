@@ -1,5 +1,6 @@
 """From an image file to the pixels that a model was trained on, the same way for training and prediction."""
 
+import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -52,8 +53,8 @@ def to_pixels(picture: Image.Image | Raster, preprocessing: Preprocessing) -> ND
     low_and_high = preprocessing.pixel_range
     is_shown = _means_grey_or_colour(preprocessing.bands)
     values = picture.values
-    is_sixteen_bits = values.dtype == np.uint16 and tuple(low_and_high or SIXTEEN_BITS) == SIXTEEN_BITS
-    if is_shown and is_sixteen_bits and values.shape[2] > 1 and picture.no_data is None:
+    is_full_range = tuple(low_and_high or SIXTEEN_BITS) == SIXTEEN_BITS
+    if picture.is_deep_colour and is_full_range and picture.no_data is None:
         pixels = (values >> 8).astype(np.uint8)  # as Pillow, and so other programs, see 16-bit colour
     elif picture.ends_with_alpha:
         colours = to_eight_bits(values[..., :-1], low_and_high, picture.no_data)
@@ -127,7 +128,7 @@ def _select(found: Raster, preprocessing: Preprocessing) -> Raster:
     count = found.values.shape[2]
     if bands is None or bands == "first":
         shown = found.values if found.ends_with_alpha else found.values[..., : 3 if count >= 3 else 1]
-        return Raster(shown, found.ends_with_alpha, found.no_data)
+        return dataclasses.replace(found, values=shown)
     if bands == "all":
         if count != preprocessing.channels:
             raise Unreadable(f"it has {count} band(s), where the model takes {preprocessing.channels}")

@@ -19,6 +19,8 @@ class Raster:
     ends_with_alpha: bool = False
     no_data: float | None = None
     """The value that marks a pixel without a measurement."""
+    is_deep_colour: bool = False
+    """Whether Pillow would show it by its high bytes."""
 
 
 def has_deep_colour(content: bytes) -> bool:
@@ -48,12 +50,13 @@ def from_deep_colour(content: bytes, max_pixels: int, page: int = 0) -> Raster:
     low = decoding.upright(decoding.open_image(content, max_pixels, page, _ask_for_low_bytes))
     high_bytes = np.asarray(high).astype(np.uint16)
     if content.startswith(b"\x89PNG") and content[25] == 4:  # grey and alpha, whose four bytes all came in `low`
-        return Raster(high_bytes[..., [0, 3]] << 8 | np.asarray(low)[..., [1, 3]], ends_with_alpha=True)
+        values = high_bytes[..., [0, 3]] << 8 | np.asarray(low)[..., [1, 3]]
+        return Raster(values, ends_with_alpha=True, is_deep_colour=True)
     values = high_bytes << 8 | np.asarray(low)
     if transparent := high.info.get("transparency"):
         alpha = np.where((values == transparent).all(2), 0, 65535).astype(np.uint16)
-        return Raster(np.dstack([values, alpha]), ends_with_alpha=True)
-    return Raster(values, ends_with_alpha=high.mode == "RGBA")
+        values = np.dstack([values, alpha])
+    return Raster(values, ends_with_alpha=values.shape[2] == 4, is_deep_colour=True)
 
 
 def _ask_for_low_bytes(image: Any) -> None:

@@ -1,5 +1,6 @@
 """The pages and bands of a TIFF. Pillow reads the layouts that it reads faithfully, and tifffile the rest."""
 
+import dataclasses
 import io
 import re
 from dataclasses import dataclass
@@ -122,7 +123,9 @@ def read(content: bytes, pages: list[Page], max_pixels: int) -> Raster:
         values = np.dstack(_with_tifffile(content, pages))
         return Raster(values, first.ends_with_alpha and len(pages) == 1, no_data)
     parts = [_with_pillow(content, page, max_pixels) for page in pages]
-    return Raster(np.dstack([part.values for part in parts]), parts[0].ends_with_alpha and len(pages) == 1, no_data)
+    if len(parts) == 1:
+        return dataclasses.replace(parts[0], no_data=no_data)
+    return Raster(np.dstack([part.values for part in parts]), no_data=no_data)
 
 
 def _directories(content: bytes) -> list[Page]:
