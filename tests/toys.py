@@ -4,6 +4,7 @@ import os
 import random
 import signal
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -166,3 +167,110 @@ class Mishap(trainkit.Hook):
 
 def arm():
     Path("armed").touch()
+
+
+class PixelNet(nn.Conv2d):
+    def __init__(self, num_classes: int):
+        super().__init__(3, num_classes, 1)
+
+
+class Gan(trainkit.Task):
+    """For `net`, which turns 4 numbers into 3. The generator's update comes every second step."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(1)
+        self.critic = nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 1))
+
+    def updates(self, model):
+        return [trainkit.Update("critic", self.critic, self.judge), trainkit.Update("generator", model, self.fool, 2)]
+
+    def judge(self, model, batch):
+        real = batch[0][:, :3]
+        return F.softplus(-self.critic(real)).mean() + F.softplus(self.critic(model(batch[0]))).mean()
+
+    def fool(self, model, batch):
+        return F.softplus(-self.critic(model(batch[0]))).mean()
+
+    eval_step = fool
+
+
+class Sentences(Dataset):
+    """Rows of 3 to 8 tokens, whose class is the first token's."""
+
+    classes = ("even", "odd")
+
+    def __init__(self, count=40):
+        generator = torch.Generator().manual_seed(count)
+        self.rows = [torch.randint(1, 20, (3 + number % 6,), generator=generator) for number in range(count)]
+
+    def __len__(self):
+        return len(self.rows)
+
+    def __getitem__(self, index):
+        return self.rows[index], int(self.rows[index][0]) % 2
+
+
+@dataclass(frozen=True)
+class Tokens:
+    ids: torch.Tensor
+    mask: torch.Tensor
+
+
+def collate_tokens(samples):
+    ids = nn.utils.rnn.pad_sequence([row for row, _ in samples], batch_first=True)
+    return Tokens(ids, ids > 0), torch.tensor([label for _, label in samples])
+
+
+def collate_dict(samples):
+    tokens, labels = collate_tokens(samples)
+    return {"ids": tokens.ids, "mask": tokens.mask, "labels": labels}
+
+
+def collate_ids(samples):
+    tokens, labels = collate_tokens(samples)
+    return tokens.ids, labels
+
+
+@dataclass
+class Scored:
+    logits: torch.Tensor
+    pooled: torch.Tensor
+
+
+class TokenNet(nn.Module):
+    """Takes `Tokens`, its fields as keywords, or the ids alone."""
+
+    def __init__(self):
+        super().__init__()
+        self.embedding = nn.Embedding(20, 8)
+        self.head = nn.Linear(8, 2)
+
+    def forward(self, ids, mask=None):
+        if isinstance(ids, Tokens):
+            ids, mask = ids.ids, ids.mask
+        weights = (ids > 0 if mask is None else mask).float()[..., None]
+        pooled = (self.embedding(ids) * weights).sum(1) / weights.sum(1)
+        return Scored(self.head(pooled), pooled)
+
+
+class TokenTask(trainkit.Task):
+    def train_step(self, model, batch):
+        return F.cross_entropy(model(batch[0]).logits, batch[1])
+
+
+def partly_ignored(count):
+    """Two targets for each sample. From the seventh on, every fourth sample has only one that counts."""
+    targets = torch.stack([torch.arange(count) % 3, torch.arange(count) % 2], dim=1)
+    targets[6::4, 1] = -100
+    return targets
+
+
+class CountsOnlyWhenNeeded(trainkit.Task):
+    """Its loss is a mean over pairs of targets, so None is the right count for a batch that lacks none."""
+
+    def train_step(self, model, batch):
+        return F.cross_entropy(model(batch[0])[..., None].expand(-1, -1, 2), batch[1])
+
+    def count_targets(self, model, batch):
+        return None if (batch[1] >= 0).all() else (batch[1] >= 0).sum() / 2

@@ -7,3 +7,4 @@ classes: null
 num_classes: null
 collate: null
 self_sharded: false
+input: null

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import torch
+import torch.utils.checkpoint
 import torchmetrics
 from torch import nn
 from torch.utils.data import TensorDataset
@@ -157,7 +158,39 @@ def resuming():
     return results
 
 
+def two_updates():
+    """Rank 2 has no sample in an epoch's last step."""
+    data = Data(toys.points(16), batch_size=7)
+    return outcome(fit("gan", toys.net(), data, task=toys.Gan(), epochs=2, micro_batch_size=2, clip_norm=0.1))
+
+
+def reentrant_checkpoint():
+    class Checkpointed(nn.Sequential):
+        def forward(self, inputs):
+            return torch.utils.checkpoint.checkpoint(self[1], self[0](inputs), use_reentrant=True)
+
+    model = Checkpointed(toys.net()[:2], toys.net()[2])
+    return outcome(fit("reentrant", model, Data(toys.points(16), batch_size=7), epochs=2, micro_batch_size=2))
+
+
+def sometimes_counted():
+    data = Data(TensorDataset(toys.points(24).tensors[0], toys.partly_ignored(24)), batch_size=6, shuffle=False)
+    return outcome(fit("counted", toys.net(), data, task=toys.CountsOnlyWhenNeeded(), epochs=1))
+
+
+def unfreezing():
+    class Unfreeze(trainkit.Hook):
+        def before_step(self, trainer):
+            trainer.model[0].requires_grad_(trainer.step >= 2)
+
+    return outcome(fit("unfreeze", toys.net(), Data(toys.points(), batch_size=7), {"thaw": Unfreeze()}, steps=5))
+
+
 SCENARIOS = [
+    two_updates,
+    reentrant_checkpoint,
+    sometimes_counted,
+    unfreezing,
     digits,
     uneven,
     evaluation,

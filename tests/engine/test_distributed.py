@@ -32,7 +32,10 @@ def test_the_mlp_is_the_same_however_the_batch_is_divided(seen, ranks):
 
 
 @ranks
-@pytest.mark.parametrize("scenario", ["uneven", "own_steps", "learnable_loss"])
+@pytest.mark.parametrize(
+    "scenario",
+    ["uneven", "own_steps", "learnable_loss", "two_updates", "reentrant_checkpoint", "sometimes_counted", "unfreezing"],
+)
 def test_every_rank_ends_with_the_weights_and_metrics_of_one_process(seen, ranks, scenario):
     alone = seen[1][scenario][0]
     for result in seen[ranks][scenario]:

@@ -2,6 +2,7 @@ import copy
 import itertools
 import json
 import math
+import threading
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from torch import nn
 
 from tests import toys
 from tests.support import QUIET, assert_same, assert_same_run, events, load, rows, summary, train
-from trainkit import Data, Hook, Trainer
+from trainkit import Data, Hook, Trainer, UsageError
 from trainkit.hooks import EMA, Best, EarlyStop, PreciseBN, TensorBoard
 from trainkit.optim import OptimizerRecipe, Schedule
 
@@ -155,3 +156,31 @@ def test_the_profiler_prints_the_top_operators(capsys):
     run = train("trainer.steps=12", "+hooks=[profiler]")
     assert "aten::convolution_backward" in capsys.readouterr().out
     assert json.loads(Path(run, "profile.json").read_text())["traceEvents"]
+
+
+def test_an_ema_is_neither_scored_nor_saved_before_its_first_update():
+    late = fit({"ema": EMA(every="7steps")}, eval_every="4steps").run_dir
+    assert [row["step"] for row in rows(late) if "val_ema/loss" in row] == [8, 12]
+    never = fit({"ema": EMA(every="99steps")}).run_dir
+    assert sorted(path.name for path in (never / "weights").iterdir()) == ["best.pt", "final.pt"]
+    assert "first update" in summary(never)["warnings"][0]
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+def test_ema_takes_weight_norm_and_buffers_that_grow():
+    class Caching(nn.Sequential):
+        def forward(self, inputs):
+            self.cache = torch.cat([self.cache, torch.ones(int(self.training))])
+            return super().forward(inputs)
+
+    model = Caching(nn.utils.weight_norm(nn.Linear(4, 3)))
+    model.register_buffer("cache", torch.zeros(1), persistent=False)
+    run = fit({"ema": EMA(0.0, warmup=False)}, model).run_dir
+    assert_same(load(run, "weights/final_ema.pt")["model"], load(run)["model"], 1e-6)
+
+
+def test_ema_says_why_it_cannot_copy_a_model():
+    model = toys.net()
+    model.lock = threading.Lock()
+    with pytest.raises(UsageError, match=r"EMA needs a copy.*lock"):
+        fit({"ema": EMA()}, model)

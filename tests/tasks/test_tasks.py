@@ -128,3 +128,22 @@ def test_a_malformed_return_is_explained(returned, message):
 def test_a_regression_loss_never_broadcasts():
     with pytest.raises(UsageError, match=r"shape \(2, 3\), but the target has \(2, 1\)"):
         Supervised({"mse": "mse"}).train_step(toys.net(), (torch.zeros(2, 4), torch.zeros(2, 1)))
+
+
+@pytest.mark.parametrize(("length", "class_axis"), [(5, None), (6, -1)])
+def test_sequence_scores_have_their_classes_last(length, class_axis):
+    ids = torch.randint(6, (4, length))
+    model = nn.Sequential(nn.Embedding(6, 8), nn.Linear(8, 6))
+    output = Supervised({"ce": "cross_entropy"}, class_axis=class_axis).eval_step(model, (ids, ids))
+    assert_same(output["loss"]["ce"], F.cross_entropy(model(ids).flatten(0, 1), ids.flatten()), 1e-6)
+    assert_same(output["prediction"].argmax(1), model(ids).argmax(-1))
+
+
+def test_scores_that_fit_either_way_are_not_guessed_in_silence(capsys):
+    ids = torch.randint(6, (4, 6))
+    with pytest.raises(UsageError, match=r"task\.class_axis=-1"):
+        Supervised({"ce": "cross_entropy"}).eval_step(nn.Sequential(nn.Embedding(6, 8), nn.Linear(8, 6)), (ids, ids))
+    signals, model = torch.randn(4, 2, 6), nn.Conv1d(2, 6, 1)
+    loss = Supervised({"ce": "cross_entropy"}).eval_step(model, (signals, ids))["loss"]["ce"]
+    assert_same(loss, F.cross_entropy(model(signals), ids))
+    assert "Axis 1 is taken" in capsys.readouterr().out

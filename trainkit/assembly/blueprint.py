@@ -13,6 +13,7 @@ from trainkit.assembly.plain_keys import checked_settings
 from trainkit.data.bundle import Data, Source
 from trainkit.data.custom import with_input_shape
 from trainkit.data.info import DataInfo
+from trainkit.data.padding import padded_scores
 from trainkit.engine import devices
 from trainkit.engine.hook import Hook
 from trainkit.engine.hook_set import DEFAULT_HOOKS
@@ -89,7 +90,7 @@ class Blueprint:
             component.build({**info.facts(), "restoring": restoring}), nn.Module, "model", "torch.nn.Module"
         )
         if component.target.__module__.startswith("trainkit.") and info.input_shape:
-            _check_input_size(model, info.input_shape)
+            _check_input_size(model, info.input_shape, info.preprocessing and info.preprocessing.pad_multiple)
         return model
 
     def task(self, info: DataInfo) -> Task:
@@ -124,10 +125,10 @@ def _expect(built: Any, kind: type, key: str, name: str) -> Any:
     return built
 
 
-def _check_input_size(model: nn.Module, shape: tuple[int, ...]) -> None:
+def _check_input_size(model: nn.Module, shape: tuple[int, ...], pad_multiple: Any) -> None:
     try:
         with evaluating(model):
-            model(torch.zeros(1, *shape))
+            padded_scores(model, torch.zeros(1, *shape), pad_multiple)
     except (RuntimeError, AssertionError, ValueError) as error:
         raise UsageError(
             f"This model cannot take inputs of {'×'.join(map(str, shape))}: {str(error).partition(chr(10))[0][:160]}\n"

@@ -44,6 +44,7 @@ _KIND_UNDER = {
     **dict.fromkeys(("transform", "transforms", "target_transform"), "transform"),
     **dict.fromkeys(("collate", "compare", "function"), "function"),
     "metrics": "metric",
+    "input": "input",
 }
 _KINDS_THAT_MAY_BE_FUNCTIONS = ("loss", "metric", "function")
 

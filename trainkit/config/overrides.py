@@ -10,17 +10,9 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from trainkit.foundations.errors import UsageError
+from trainkit.foundations.keys import Role, keys_with
 
-PATH_KEYS = (
-    "run.dir",
-    "run.root",
-    "init_from",
-    "data.root",
-    "data.labels",
-    "data.cache_dir",
-    "model.weights",
-)
-_TEXT_KEYS = (*PATH_KEYS, "run.name", "data.images", "data.masks")
+_TEXT_KEYS = (*keys_with(Role.PATH), "run.name", "data.images", "data.masks")
 
 
 def normalise(typed: Iterable[str], multirun: bool) -> list[str]:

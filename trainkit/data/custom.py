@@ -10,6 +10,7 @@ from torch import Tensor
 from trainkit.data.bundle import Data
 from trainkit.data.dataset import Collate
 from trainkit.data.info import DataInfo
+from trainkit.data.inputs.base import Input
 from trainkit.data.split import Request, Split
 from trainkit.foundations.arguments import PositiveInt
 from trainkit.foundations.errors import UsageError
@@ -23,6 +24,7 @@ def custom(
     num_classes: PositiveInt | None = None,
     collate: Collate | None = None,
     self_sharded: bool = False,
+    input: Input | None = None,
 ) -> Data:
     """Any torch Dataset or IterableDataset.
 
@@ -34,9 +36,10 @@ def custom(
         num_classes: For classes without names. By default, from the training set's `targets`.
         collate: A function from a list of samples to a batch.
         self_sharded: The streams already give each rank and worker its own samples.
+        input: The `_target_` of a `trainkit.Input`, by which `predict` reads new files. By default, arrays.
     """
     names = [str(name) for name in classes] if classes else None
-    data = Data(train, val, test, classes=names, collate=collate, self_sharded=self_sharded)
+    data = Data(train, val, test, classes=names, collate=collate, self_sharded=self_sharded, input=input)
     if data.info.classes:
         if num_classes not in (None, len(data.info.classes)):
             raise UsageError(f"data.num_classes is {num_classes}, but {len(data.info.classes)} are named.")

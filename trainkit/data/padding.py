@@ -5,7 +5,6 @@ from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.parallel import DistributedDataParallel
 
 
 def padded_scores(model: Callable[[Tensor], Any], images: Tensor, multiple: int | None = None) -> Any:
@@ -35,9 +34,6 @@ def padded_scores(model: Callable[[Tensor], Any], images: Tensor, multiple: int 
 
 def stated_multiple(model: Any) -> int:
     """A model's `pad_multiple`, or the stride that one from segmentation_models_pytorch insists on; or else 1."""
-    model = getattr(model, "_orig_mod", model)  # from torch.compile
-    if isinstance(model, DistributedDataParallel):
-        return stated_multiple(model.module)
     if hasattr(model, "check_input_shape") and getattr(model, "requires_divisible_input_shape", True):
         return getattr(getattr(model, "encoder", None), "output_stride", 1)
     return getattr(model, "pad_multiple", 1)

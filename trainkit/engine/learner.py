@@ -189,7 +189,7 @@ class Learner:
             return Outcome.UPDATED if math.isfinite(norm) else Outcome.FAILED
 
         losses = [loss for result in results for loss in result.losses.values()]
-        spoiled = [(now.isfinite() != before.isfinite()).any() for now, before in saved_buffers]
+        spoiled = [(now.isfinite() != before.isfinite()).any().float() for now, before in saved_buffers]
         norm_value, *numbers = read_numbers([norm, *losses, *spoiled])
         overflowed = not math.isfinite(norm_value)
         # In fp16 an overflow only shows that the loss scale is too high, until the scale can go no lower.

@@ -1,9 +1,13 @@
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
 from trainkit.engine.hook import Hook
 from trainkit.engine.trainer import Trainer
+from trainkit.foundations import files
 from trainkit.foundations.sections import flatten
 from trainkit.runs.folder import to_yaml
 
@@ -22,7 +26,9 @@ class TensorBoard(Hook):
     def __init__(
         self, summary: Literal["latest", "mean", "median", "run_mean"] = "mean", pictures: bool = True
     ) -> None:
-        self._summary, self._pictures = summary, pictures
+        self._summary = summary
+        self._pictures = pictures
+        self._opened = ExitStack()
         self._sizes: dict[str, int] | None = None
         self._folder: Path | None = None
         self.writer: Any = None
@@ -34,14 +40,16 @@ class TensorBoard(Hook):
         from torch.utils.tensorboard import SummaryWriter
 
         self._folder = trainer.run_dir / "tensorboard"
-        if self._sizes is not None or trainer.step == 0:
-            _cut_back(self._folder, self._sizes or {})
-        is_first = not any(self._folder.glob(_EVENT_FILES))
-        self.writer = SummaryWriter(str(self._folder), flush_secs=5)
-        if is_first and trainer.session.origin.config:
-            lines = to_yaml(trainer.session.origin.config).splitlines()
-            self.writer.add_text("config", "\n".join(f"    {line}" for line in lines), 0)  # a code block stays text
-            self._describe_hyperparameters(trainer)
+        self._opened.enter_context(_writer_thread_silenced())
+        with self._writing():
+            if self._sizes is not None or trainer.step == 0:
+                _cut_back(self._folder, self._sizes or {})
+            is_first = not any(self._folder.glob(_EVENT_FILES))
+            self.writer = SummaryWriter(str(self._folder), flush_secs=5)
+            if is_first and (config := trainer.session.origin.config):
+                lines = to_yaml(config).splitlines()
+                self.writer.add_text("config", "\n".join(f"    {line}" for line in lines), 0)  # as code, it stays text
+                self._describe_hyperparameters(trainer)
 
     def after_eval_step(self, trainer: Trainer) -> None:
         if self.writer and self._pictures and trainer.split in ("val", "test") and trainer.record["index"][0] == 0:
@@ -59,23 +67,30 @@ class TensorBoard(Hook):
                 values[f"train/{name}"] = getattr(summary, self._summary)
         # As one event: each costs a checksum and a hand-over to the writer's thread.
         scalars = Summary(value=[Summary.Value(tag=name, simple_value=value) for name, value in values.items()])
-        self.writer.file_writer.add_summary(scalars, trainer.step)
-        for name, image in trainer.events.current.images.items():
-            self.writer.add_image(name, image, trainer.step)
+        with self._writing():
+            self.writer.file_writer.add_summary(scalars, trainer.step)
+            for name, image in trainer.events.current.images.items():
+                self.writer.add_image(name, image, trainer.step)
 
     def close(self, trainer: Trainer) -> None:
-        if self.writer is not None:
-            self.writer.close()
-            self.writer = None
+        writer, self.writer = self.writer, None
+        with self._opened, suppress(OSError):  # the last checkpoint has flushed it, or reported why it could not
+            if writer is not None:
+                writer.close()
 
     def state_dict(self) -> dict[str, Any]:
         if self.writer is None or self._folder is None:
             return {}
-        self.writer.flush()
-        return {"sizes": {path.name: path.stat().st_size for path in self._folder.glob(_EVENT_FILES)}}
+        with self._writing():
+            self.writer.flush()
+            return {"sizes": {path.name: path.stat().st_size for path in self._folder.glob(_EVENT_FILES)}}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._sizes = state["sizes"]
+
+    def _writing(self) -> AbstractContextManager[None]:
+        assert self._folder is not None
+        return files.writing(self._folder)
 
     def _describe_hyperparameters(self, trainer: Trainer) -> None:
         """`add_hparams` would start a second run in a sub-folder; this uses the run's own scalars."""
@@ -87,6 +102,23 @@ class TensorBoard(Hook):
         shown = {key: v if isinstance(v, int | float | str) else str(v) for key, v in settings.items() if v is not None}
         for summary in hparams(shown, dict.fromkeys([trainer.monitor.metric, "train/loss"], 0))[:2]:
             self.writer.file_writer.add_summary(summary)
+
+
+@contextmanager
+def _writer_thread_silenced() -> Iterator[None]:
+    """TensorBoard's thread prints a traceback for a failed write, and then raises it again in the next call."""
+    outer = threading.excepthook
+
+    def pass_on_others(failure: Any) -> None:
+        is_from_writer = type(failure.thread).__module__.startswith("tensorboard.")
+        if not (is_from_writer and isinstance(failure.exc_value, OSError)):
+            outer(failure)
+
+    threading.excepthook = pass_on_others
+    try:
+        yield
+    finally:
+        threading.excepthook = outer
 
 
 def _cut_back(folder: Path, sizes: dict[str, int]) -> None:

@@ -9,5 +9,5 @@ def implied_output(info: DataInfo) -> Output:
     if not info.classes or not info.preprocessing:
         return Scores()
     if info.mask_values:
-        return Masks(info.classes, info.mask_values, info.mask_colors, info.mask_mode)
+        return Masks.of(info, info.classes)
     return Classes(info.classes, info.multi_label)

@@ -10,8 +10,10 @@ from PIL import Image
 from torch import Tensor
 
 from trainkit.data import pictures as drawing
+from trainkit.data.info import DataInfo
 from trainkit.data.inputs.base import Item, Prepared
 from trainkit.data.inputs.images import Picture
+from trainkit.data.padding import padded_scores
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.model_calls import scores_of
 from trainkit.metrics.base import Record
@@ -35,6 +37,7 @@ class Masks(Scores):
         values: For each class, the mask values that stand for it. The first is written. By default, its number.
         colors: The 0xRRGGBB colour of each value, for masks with a palette.
         mode: `grey`, `palette` or `colour`.
+        pad_multiple: Pad the images to a multiple of this. By default, of what the model states.
     """
 
     usage = "predicted_masks/"
@@ -46,11 +49,22 @@ class Masks(Scores):
         values: Sequence[Sequence[int]] | None = None,
         colors: Mapping[int, int] | None = None,
         mode: str | None = None,
+        pad_multiple: int | None = None,
     ) -> None:
         self.classes = list(classes)
         self.values = values or [[number] for number in range(len(classes))]
         self.colors = colors or {}
         self.mode = mode
+        self.pad_multiple = pad_multiple
+
+    @classmethod
+    def of(cls, info: DataInfo, classes: Sequence[str]) -> "Masks":
+        """Written as the training masks were."""
+        pad_multiple = info.preprocessing.pad_multiple if info.preprocessing else None
+        return cls(list(classes), info.mask_values, info.mask_colors, info.mask_mode, pad_multiple)
+
+    def run(self, model: Any, task: Any, batch: Any) -> Any:
+        return padded_scores(model, batch, self.pad_multiple)
 
     def decode(self, raw: Any, prepared: Prepared) -> Any:
         if not prepared.items:
@@ -68,6 +82,7 @@ class Masks(Scores):
         def to_overlay(item: Item, result: Segmented) -> Tensor:
             is_picture = isinstance(item.value, Picture)
             pixels = item.value.pixels if is_picture else drawing.thumbnails(item.value[None], None, 4096)[0]
+            pixels = pixels if len(pixels) == 3 else pixels[:1]  # further bands have no colours
             return drawing.overlay(pixels, torch.from_numpy(result.classes), colors)
 
         return destination.pictures(lambda _, result: result.mask, to_overlay if destination.overlays else None)

@@ -4,7 +4,7 @@ Files are upgraded each time they are read, and never rewritten for it.
 """
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -29,7 +29,14 @@ class _AddedKey(NamedTuple):
     default: Any
 
 
-_ADDED_KEYS: tuple[_AddedKey, ...] = ()
+_FILE_SOURCES = ("folder", "manifest", "masks")
+_ADDED_KEYS = (
+    _AddedKey("data", "split_by", _FILE_SOURCES, earlier="position", default="content"),
+    _AddedKey("data", "pixel_range", _FILE_SOURCES, earlier="per_file", default="auto"),
+    _AddedKey("data", "bands", _FILE_SOURCES, earlier="first", default=None),
+    _AddedKey("data", "heic", _FILE_SOURCES, earlier=False, default=True),
+    _AddedKey("data", "verbatim_labels", _FILE_SOURCES, earlier=True, default=False),
+)
 
 
 def upgrade(kind: Kind, stored: Stored, source: Path, format: int | None = None) -> Stored:
@@ -40,10 +47,16 @@ def upgrade(kind: Kind, stored: Stored, source: Path, format: int | None = None)
     return stored if found == FORMAT or not stored else _FROM_FORMAT_1[kind](stored)
 
 
-def with_values_of(stored: Mapping[str, Any], config: Stored) -> Stored:
-    """`config` as it applies to the stored run: a default that has changed since gives way to the run's value."""
+def with_values_of(stored: Mapping[str, Any], config: Stored, overrides: Iterable[str] = ()) -> Stored:
+    """`config` as it applies to the stored run: a default that has changed since gives way to the run's value.
+
+    A key that `overrides` name is no default, and stays.
+    """
     config = copy.deepcopy(config)
+    typed = {override.lstrip("+").partition("=")[0] for override in overrides}
     for key, section in _added_keys_in(config):
+        if f"{key.section}.{key.name}" in typed:
+            continue
         stored_section = stored.get(key.section)
         had_earlier = isinstance(stored_section, Mapping) and stored_section.get(key.name, key.default) == key.earlier
         if had_earlier and section.get(key.name, key.default) == key.default:

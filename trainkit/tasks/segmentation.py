@@ -1,3 +1,4 @@
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -6,6 +7,7 @@ from torch import Tensor
 
 from trainkit.data import pictures
 from trainkit.data.info import DataInfo
+from trainkit.data.padding import padded_scores
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.foundations.arguments import NonNegative
 from trainkit.foundations.errors import UsageError
@@ -17,6 +19,8 @@ from trainkit.outputs.masks import Masks, scores_at
 from trainkit.tasks.base import StepOutput, Task
 from trainkit.tasks.class_weights import ClassWeights, weight_tensor
 from trainkit.tasks.mistakes import WorstMasks
+
+_USUAL_STRIDE = 32
 
 
 class Segmentation(Task):
@@ -57,7 +61,7 @@ class Segmentation(Task):
 
     def train_step(self, model: Any, batch: Any) -> StepOutput:
         images, masks = batch[:2]
-        output = model(images)
+        output = self._run(model, images)
         sums = self._loss_sums(scores_at(output, masks.shape[-2:]), masks)
         if isinstance(output, Mapping) and "aux" in output and self.factors["aux"]:
             aux = scores_at(output["aux"], masks.shape[-2:])
@@ -68,7 +72,7 @@ class Segmentation(Task):
         sums: dict[str, Tensor] = {}
         predictions: list[Tensor] = []
         for images, masks in _same_size_batches(batch):
-            scores = scores_at(model(images), masks.shape[-2:])
+            scores = scores_at(self._run(model, images), masks.shape[-2:])
             sums = {name: total + sums.get(name, 0) for name, total in self._loss_sums(scores, masks).items()}
             predictions += scores.max(1).indices
         return {"loss": self._means(sums, batch), "prediction": predictions, "target": list(batch[1])}
@@ -80,7 +84,7 @@ class Segmentation(Task):
         return {"cross_entropy": pixels, "aux": pixels, "dice": images}
 
     def output(self, info: DataInfo) -> Output:
-        return Masks(list(self.classes), info.mask_values, info.mask_colors, info.mask_mode)
+        return Masks.of(info, self.classes)
 
     def metrics(self) -> list[Metric]:
         return [IoU(self.classes), WorstMasks(self.classes, self.preprocessing), *self._metrics]
@@ -94,6 +98,21 @@ class Segmentation(Task):
             tiles += [small, *(pictures.overlay(small, labels, colors) for labels in maps)]
         captions = [(title, "black") for title in ("input", "truth", "prediction")] * (len(tiles) // 3)
         return {"overlays": pictures.grid(tiles, columns=3, captions=captions)}
+
+    def _run(self, model: Any, images: Tensor) -> Any:
+        multiple = self.preprocessing.pad_multiple if self.preprocessing else None
+        try:
+            return padded_scores(model, images, multiple)
+        except RuntimeError as error:
+            # Most such models fail where they join a decoder's map to the encoder's.
+            is_odd_size = any(side % _USUAL_STRIDE for side in images.shape[-2:])
+            if multiple or not is_odd_size or not re.search("size|shape|multiple|divisible", str(error), re.IGNORECASE):
+                raise
+            cause = " ".join(str(error).split())[:200]
+            raise UsageError(
+                f"The model failed on an image of {'×'.join(map(str, images.shape[-2:]))} pixels: {cause}\n"
+                f"If it needs sides that are a multiple of its stride, set data.pad_multiple={_USUAL_STRIDE}."
+            ) from error
 
     def _pixel_weights(self, masks: Tensor) -> Tensor:
         return self.weight[masks.long().clamp_min(0)] * (masks >= 0)

@@ -28,6 +28,7 @@ from trainkit.metrics.base import Record
 from trainkit.metrics.sections import Table
 from trainkit.outputs.base import Output, Scores
 from trainkit.runs.samples import write_collection
+from trainkit.runs.upgrade import with_values_of
 from trainkit.tasks.base import is_scalar
 from trainkit.workflows import launch
 from trainkit.workflows.trained import Trained
@@ -120,6 +121,7 @@ def _config(trained: Trained, request: EvalRequest) -> dict[str, Any]:
     stored["trainer"] = stored["trainer"] | machine | training_only
     stored["eval"] = stored["eval"] | {"batch_size": used["batch_size"], "autocast": True}
     config = amend(stored, request.overrides, Application(request.config_dir)).config
+    config = with_values_of(stored, config, request.overrides)  # or `data=folder` would draw another split
     if config["trainer"]["precision"] == "auto":
         config["trainer"]["precision"] = trained.precision_on(devices.pick(config["trainer"]["device"]))
     return config

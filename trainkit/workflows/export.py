@@ -115,7 +115,7 @@ def _write_onnx(traced: Traced, path: Path, metadata: dict[str, str]) -> Runner:
         traced.program(by_keyword=False),
         input_names=list(traced.inputs),
         output_names=list(traced.outputs),
-        dynamic_shapes=(tuple(traced.axis_names.values()),),
+        dynamic_shapes=tuple(traced.axis_names.values()),
         dynamo=True,
         verbose=False,
     )

@@ -1,7 +1,7 @@
 """`trainkit.load`: a trained model, between the input and the output that its run declared."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -43,8 +43,7 @@ class Predictor:
 
     def results(self, items: Iterable[Item]) -> Iterator[tuple[Item, Any]]:
         """Each item with its result. Only one batch is held at a time."""
-        items = iter(items)
-        while batch := list(islice(items, self._batch_size)):
+        for batch in self._batches(items):
             results = self._predict(self.input.prepare(batch))
             if len(results) != len(batch):
                 name = type(self.output).__name__
@@ -52,6 +51,12 @@ class Predictor:
                     f"{name}.decode gave {len(results)} results for {len(batch)} items. Give one for each."
                 )
             yield from zip(batch, results, strict=True)
+
+    def _batches(self, items: Iterable[Item]) -> Iterator[list[Item]]:
+        # Rows of one file are alike, but another file's may have another length.
+        for _, alike in groupby(items, lambda item: None if item.row is None else item.source):
+            while batch := list(islice(alike, self._batch_size)):  # noqa: B031 (each slice goes on from the last)
+                yield batch
 
     @torch.no_grad()
     def _predict(self, prepared: Prepared) -> Any:

@@ -1,5 +1,7 @@
 """A trained model and its output as one module over plain named tensors, which is what the exporters take."""
 
+from collections.abc import Callable
+from inspect import Parameter, Signature
 from typing import Any
 
 import torch
@@ -25,6 +27,7 @@ class Traced(nn.Module):
 
         self.inputs = named_tensors(example.batch, "input")
         self.axis_names = {name: {0: "batch", **example.free_axes.get(name, {})} for name in self.inputs}
+        self.forward = self._forward_with_named_inputs()
         try:
             self.outputs = self.outputs_for(example.batch)
         except (RuntimeError, TypeError, ValueError, IndexError, NotImplementedError) as error:
@@ -41,10 +44,17 @@ class Traced(nn.Module):
         named = named_tensors(result, "output")
         return {f"{name}_out" if name in self.inputs else name: tensor for name, tensor in named.items()}
 
-    def forward(self, *in_order: Tensor, **by_name: Tensor) -> Tensor | dict[str, Tensor]:
-        tensors = iter(in_order or [by_name[name] for name in self.inputs])
-        outputs = self.outputs_for(map_tensors(self.example.batch, lambda _: next(tensors)))
-        return outputs if len(outputs) > 1 else next(iter(outputs.values()))
+    def _forward_with_named_inputs(self) -> Callable[..., Any]:
+        """torch.export names a program's inputs after the signature, and cannot reload one made from `**kwargs`."""
+        signature = Signature([Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in self.inputs])
+
+        def forward(*in_order: Tensor, **by_name: Tensor) -> Tensor | dict[str, Tensor]:
+            tensors = iter(signature.bind(*in_order, **by_name).args)
+            outputs = self.outputs_for(map_tensors(self.example.batch, lambda _: next(tensors)))
+            return outputs if len(outputs) > 1 else next(iter(outputs.values()))
+
+        forward.__signature__ = signature  # type: ignore[attr-defined]
+        return forward
 
     def program(self, by_keyword: bool) -> torch.export.ExportedProgram:
         free = torch.export.ShapesCollection()

@@ -18,6 +18,7 @@ from trainkit.data.files.pixel_options import PixelOptions
 from trainkit.data.files.store import ImageFiles, Store
 from trainkit.data.holdout import Holdout
 from trainkit.data.info import DataInfo
+from trainkit.data.inputs.images import Images
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.split import Indices, checksum
 from trainkit.data.stable_holdout import choose_by_content
@@ -118,7 +119,10 @@ class FileSource(PixelOptions, Source):
         store = caching.open_store(files, identity, folder, self.cache * self.cache_limit_gb * 1e9)
         readable = self._readable(store)
         self.report_pixels(store, self.trained)
-        return self.assemble(found, store, readable)
+        data = self.assemble(found, store, readable)
+        assert data.info.preprocessing is not None
+        data.input = Images(data.info.preprocessing, data.info.input_shape, self.max_pixels)
+        return data
 
     @abstractmethod
     def list_files(self) -> Listing: ...

@@ -1,6 +1,6 @@
 """Splits over a store. Crops are resampled on the CPU, as uint8; the rest happens by batch on the device."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from trainkit.data.augment import Augment, Use
+from trainkit.data.files.findings import findings_in
 from trainkit.data.files.store import Pixels, Store
 from trainkit.data.info import IGNORED
 from trainkit.data.preprocessing import resize
@@ -29,6 +30,9 @@ class StoredSplit(Split):
 
     def name(self, index: int) -> str:
         return self.store.files.images[int(self.files[index])]
+
+    def findings(self, splits: Mapping[str, Any]) -> Mapping[str, list[str]]:
+        return findings_in(splits)
 
 
 class WholeImages(StoredSplit):

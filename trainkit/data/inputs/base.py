@@ -1,15 +1,17 @@
+import keyword
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
-from torch.utils.data import default_collate
 
 from trainkit.data import pictures
 from trainkit.data.portable import Portable
 from trainkit.foundations.errors import UsageError
-from trainkit.foundations.nested import leaves
+from trainkit.foundations.nested import leaves, map_tensors, tensors_in
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,11 @@ class Input(Portable):
         raise UsageError(f"{type(self).__name__} cannot read sources. Define read(sources).")
 
     def prepare(self, items: Sequence[Item]) -> Prepared:
-        return Prepared(default_collate([item.value for item in items]), items)
+        """By default, the items' tensors are stacked, in whatever nesting they have."""
+        if not tensors_in(items[0].value):
+            raise UsageError(f"{type(self).__name__} reads items that hold no tensor. Define prepare(items).")
+        columns = zip(*(tensors_in(item.value) for item in items), strict=True)
+        return Prepared(map_tensors(items[0].value, lambda _: torch.stack(next(columns))), items)
 
     def example(self) -> Example:
         raise UsageError(f"{type(self).__name__} has no example to export with. Define example().")
@@ -87,4 +93,9 @@ class Input(Portable):
 def named_tensors(value: Any, alone: str) -> dict[str, Tensor]:
     """The tensors of a batch or an output, by their names in an exported file."""
     prefix = alone if isinstance(value, Tensor | list | tuple) else ""
-    return {key.replace(".", "_"): leaf for key, leaf in leaves(value, prefix) if isinstance(leaf, Tensor)}
+    return {_as_identifier(key): leaf for key, leaf in leaves(value, prefix) if isinstance(leaf, Tensor)}
+
+
+def _as_identifier(key: str) -> str:
+    name = re.sub(r"\W", "_", key)
+    return name if name.isidentifier() and not keyword.iskeyword(name) else f"_{name}"

@@ -5,7 +5,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
@@ -13,6 +15,7 @@ from trainkit.data import pictures
 from trainkit.data.files import decoding
 from trainkit.data.files.decoding import Unreadable
 from trainkit.data.files.packed import PackedStrings
+from trainkit.data.files.pixels import decode_pixels
 from trainkit.data.files.scanning import Scanner, is_image_name
 from trainkit.data.inputs.base import Example, Input, Item, Prepared
 from trainkit.data.preprocessing import Preprocessing
@@ -85,27 +88,34 @@ class Images(Input):
     def _read(self, source: Any) -> Item:
         name = str(source) if isinstance(source, str | os.PathLike) else type(source).__name__
         try:
-            pixels = decoding.to_pixels(self._as_image(source), self.preprocessing.channels)
+            pixels = self._pixels(source)
         except Unreadable as error:
             return Item(name, problem=str(error))
         reduced = self.preprocessing.reduce(torch.from_numpy(pixels).permute(2, 0, 1))
         return Item(name, Picture(self.preprocessing.fit(reduced), (pixels.shape[0], pixels.shape[1])))
 
-    def _as_image(self, source: Any) -> Image.Image:
+    def _pixels(self, source: Any) -> NDArray[np.uint8]:
+        """H×W×C."""
         if isinstance(source, str | os.PathLike):
-            return decoding.open_image(decoding.read_bytes(Path(source).expanduser()), self.max_pixels)
-        return source if isinstance(source, Image.Image) else _from_tensor(source)
+            source = decoding.read_bytes(Path(source).expanduser())
+        elif not isinstance(source, Image.Image):
+            pixels = _from_tensor(source)
+            if pixels.shape[2] == self.preprocessing.channels:
+                return pixels
+            if pixels.shape[2] not in (1, 3, 4):
+                raise UsageError(f"The model takes {self.preprocessing.channels} channel(s), not {pixels.shape[2]}.")
+            source = Image.fromarray(pixels if pixels.shape[2] > 1 else pixels[..., 0])
+        return decode_pixels(source, self.preprocessing, self.max_pixels)
 
 
-def _from_tensor(source: Any) -> Image.Image:
-    is_image = isinstance(source, Tensor) and (source.ndim == 2 or (source.ndim == 3 and len(source) in (1, 3, 4)))
-    if not is_image:
+def _from_tensor(source: Any) -> NDArray[np.uint8]:
+    if not isinstance(source, Tensor) or source.ndim not in (2, 3):
         raise UsageError("Give a path, a PIL image or a C×H×W tensor. For a NumPy array, use PIL.Image.fromarray.")
     if source.dtype != torch.uint8:
         if not source.is_floating_point() or source.min() < 0 or source.max() > 1:
             raise UsageError("Give plain pixels, as uint8 or floats from 0 to 1: the predictor normalises them.")
         source = (source.float() * 255).round().to(torch.uint8)
-    return Image.fromarray(source.reshape(-1, *source.shape[-2:]).permute(1, 2, 0).squeeze(2).numpy(force=True))
+    return source.reshape(-1, *source.shape[-2:]).permute(1, 2, 0).contiguous().numpy(force=True)
 
 
 def _expand(typed: str, scanner: Scanner, skip: Path) -> Iterator[str]:

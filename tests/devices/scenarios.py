@@ -1,0 +1,148 @@
+"""The main paths on the stand-in device. test_stand_in.py runs this file in a process of its own."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import trainkit
+from tests import toys
+from tests.devices import stand_in
+from tests.support import QUIET, assert_same, assert_same_run, cli, load, make_photos, make_scans, rows, summary, train
+from trainkit import Data, Interrupted, Trainer, TrainingError
+from trainkit.hooks import EMA
+from trainkit.tasks import Classification, Segmentation
+
+DIGITS = ["trainer.steps=6", "model.channels=[4,8]", "model.pool_after=[1]", "data.val_fraction=0.05"]
+NOISE = ["data.crop_padding=1", "data.erase=0.5", "task.mixup=0.2", "+hooks=[ema,precise_bn]"]
+NOISE += ["hooks.precise_bn.samples=64", "trainer.micro_batch_size=40", "trainer.clip_norm=1"]
+
+
+def test_it_is_chosen_like_any_accelerator():
+    assert Trainer(toys.net(), Data(toys.points()), steps=1).device == stand_in.DEVICE
+    with pytest.raises(RuntimeError, match="two devices"):
+        torch.ones(2) + torch.ones(2, device="gpu")
+
+
+def test_training_gives_the_cpus_result():
+    common = [*DIGITS, *NOISE, "task.class_weights=balanced", "trainer.channels_last=false"]
+    on_device, on_cpu = (train(*common, f"trainer.device={device}") for device in ("gpu", "cpu"))
+    assert load(on_device)["evaluated_with"]["device"] == "gpu"
+    for name in "final", "final_ema":
+        assert_same(load(on_device, f"weights/{name}.pt")["model"], load(on_cpu, f"weights/{name}.pt")["model"], 1e-4)
+    assert rows(on_device)[-1] == pytest.approx(rows(on_cpu)[-1], abs=1e-4)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_resume_is_exact(precision):
+    common = [*DIGITS, *NOISE, f"trainer.precision={precision}", "+hooks.mishap._target_=tests.toys.Mishap"]
+    toys.arm()
+    with pytest.raises(Interrupted):
+        train(*common, "run.dir=broken")
+    assert_same_run(train(*common, "run.dir=broken"), train(*common))
+
+
+def waits_in_steady_steps(trainer):
+    """From the end of step 2 to the end of the last but one, which is before any log."""
+    seen = {}
+    trainer.on("after_step", lambda _: seen.setdefault(trainer.step, stand_in.waits.copy()))
+    trainer.fit()
+    return seen[trainer.total_steps - 1] - seen[2]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("kind", ["classification", "segmentation", "two updates"])
+def test_a_steady_step_never_waits_for_the_device(kind, precision):
+    data = Data(toys.Noisy(), batch_size=8)
+    model = toys.net(noisy=True)
+    task = Classification(list("abc"), class_weights=[1, 2, 3], mixup=0.2) if kind == "classification" else toys.Gan()
+    if kind == "segmentation":
+        data = Data(
+            torch.utils.data.TensorDataset(torch.randn(50, 2, 6, 6), torch.randint(3, (50, 6, 6))), batch_size=8
+        )
+        model = torch.nn.Conv2d(2, 3, 1)
+        task = Segmentation(list("abc"))
+    types = set()
+    model.register_forward_hook(lambda _module, _inputs, output: types.add(output.dtype))
+    settings = {"steps": 6, "precision": precision, "micro_batch_size": 3, "clip_norm": 1.0}
+    trainer = Trainer(model, data, task=task, hooks=[EMA()], **settings)
+    assert waits_in_steady_steps(trainer) == {}
+    assert types == {torch.float32 if precision == "fp32" else torch.bfloat16}
+
+
+@pytest.mark.parametrize("settings", [{"precision": "fp16"}, {"on_nonfinite": "skip"}], ids=str)
+def test_a_step_that_may_be_skipped_waits_once(settings):
+    trainer = Trainer(toys.net(noisy=True), Data(toys.Noisy(), batch_size=8), hooks=QUIET, steps=6, **settings)
+    assert waits_in_steady_steps(trainer).total() == 3
+
+
+def test_a_non_finite_step_is_found_later_and_named():
+    data = Data(toys.Noisy(poisoned=25), toys.points(9), batch_size=10, shuffle=False)
+    trainer = Trainer(toys.net(), data, hooks=QUIET, run_dir="run", epochs=2, checkpoint_every="2steps")
+    with pytest.raises(TrainingError, match=r"(?s)not finite at step 3.*hold NaN or infinity: #25\."):
+        trainer.fit()
+    assert trainer.step == 4
+    assert (summary("run")["status"], load("run", "checkpoints/last.pt")["step"]) == ("failed", 2)
+
+
+def test_a_non_finite_step_is_skipped():
+    data = Data(toys.Noisy(poisoned=25), batch_size=10)
+    runs = [
+        Trainer(toys.net(noisy=True), data, hooks=QUIET, epochs=2, on_nonfinite="skip", device=device)
+        for device in ("gpu", "cpu")
+    ]
+    for trainer in runs:
+        trainer.fit()
+    assert summary(runs[0].run_dir)["skipped_steps"] == 2
+    assert_same(load(runs[0].run_dir)["model"], load(runs[1].run_dir)["model"], 1e-5)
+
+
+def test_dataclass_batches_and_streams_reach_the_device():
+    data = Data(toys.Sentences(), toys.Sentences(9), batch_size=8, collate=toys.collate_tokens)
+    assert Trainer(toys.TokenNet(), data, task=toys.TokenTask(), hooks=QUIET, steps=3).fit()["val/loss"] > 0
+    stream = Data(toys.Counting(), toys.Counting(11), batch_size=8)
+    assert Trainer(toys.net(), stream, hooks=QUIET, steps=3, micro_batch_size="auto").fit()["val/loss"] > 0
+
+
+def test_photos_from_check_to_export(capsys):
+    make_photos("photos", count=5)
+    data = ["data=folder", "data.root=photos", "data.image_size=140", "data.color_jitter=0.2", "data.batch_size=6"]
+    model = ["model.channels=[2]", "model.pool_after=[1]", "model.hidden=4"]
+    assert cli("check", *data, *model) == 0
+    run = train(*data, *model, "trainer.steps=2", "data.workers=1", "eval.save=[prediction]")
+    capsys.readouterr()
+    cli("eval", run, "--json", "--flip", "--save", "rows.csv")
+    assert json.loads(capsys.readouterr().out)["val/loss"] > 0
+    for device in "gpu", "cpu":
+        assert cli("predict", run, "photos", "--output", f"{device}.csv", "--device", device) == 0
+    labels = [
+        [row["label"] for row in csv.DictReader(Path(f"{name}.csv").read_text().splitlines())]
+        for name in ("gpu", "cpu")
+    ]
+    assert labels[0] == labels[1]
+    assert next(trainkit.load(run).model.parameters()).device == stand_in.DEVICE
+    assert cli("export", run, "--output", "model.safetensors") == 0
+
+
+def test_masks_from_training_to_predictions():
+    make_scans("scans", count=6)
+    model = ["model=custom", "model._target_=tests.toys.PixelNet"]
+    run = train("data=masks", "data.root=scans", "task=segmentation", *model, "trainer.steps=2")
+    for device in "gpu", "cpu":
+        cli("predict", run, "scans/images", "--output", device, "--device", device, "--overlays", "--trust")
+    assert np.array_equal(Image.open("gpu/0.png"), Image.open("cpu/0.png"))
+    assert cli("eval", run, "--save", "rows.csv", "--trust") == 0
+
+
+def test_find_lr_and_a_task_of_the_users_own():
+    assert cli("find-lr", "model=mlp", "--steps", "30") == 0
+    shutil.copy(Path(__file__).parents[2] / "examples/autoencoder.py", ".")
+    own = ["task=custom", "task._target_=autoencoder.Denoise", "model=custom", "model._target_=autoencoder.Net"]
+    run = train(*own, "trainer.steps=2")
+    Image.new("L", (8, 8)).save("blank.png")
+    assert cli("predict", run, "blank.png", "--output", "out", "--trust") == 0
