@@ -88,7 +88,7 @@ def test_the_regression_example_needs_no_hydra():
 
 def test_the_docs_show_the_examples_as_they_are():
     page = (ROOT / "docs/extending.md").read_text()
-    for name in "project/spirals.py", "project/spirals.yaml", "diabetes.py":
+    for name in "project/spirals.py", "project/spirals.yaml", "diabetes.py", "autoencoder.py":
         assert (ROOT / "examples" / name).read_text() in page
 
 

@@ -39,6 +39,7 @@ NEEDS = {
         "data=custom",
         "data.train._target_=tests.toys.points",
     ],
+    "task=custom": ["task._target_=trainkit.tasks.Supervised"],
     "optimizer=custom": ["optimizer._target_=torch.optim.Adagrad"],
     "schedule=custom": ["schedule._target_=torch.optim.lr_scheduler.LinearLR"],
 }

@@ -186,7 +186,31 @@ def unfreezing():
     return outcome(fit("unfreeze", toys.net(), Data(toys.points(), batch_size=7), {"thaw": Unfreeze()}, steps=5))
 
 
+def shared_updates():
+    class TwoLosses(trainkit.Task):
+        def updates(self, model):
+            return [trainkit.Update("a", model, self.through(1)), trainkit.Update("b", model, self.through(2))]
+
+        def through(self, head):
+            return lambda model, batch: nn.functional.cross_entropy(model[head](model[0](batch[0])), batch[1])
+
+    model = nn.ModuleList([toys.net()[:2], toys.net()[2], toys.net(1)[2]])
+    return outcome(fit("shared", model, Data(toys.points(16), batch_size=7), task=TwoLosses(), epochs=2))
+
+
+def modes_that_differ():
+    """It only has to end: a rank that decided alone whether to send buffers would wait for ever."""
+
+    class OnMain(trainkit.Hook):
+        def after_step(self, trainer):
+            trainer.model[1].train(trainer.rank != 0)
+
+    return fit("modes", toys.net(noisy=True), Data(toys.points(), batch_size=10), {"mine": OnMain()}, steps=3).step
+
+
 SCENARIOS = [
+    shared_updates,
+    modes_that_differ,
     two_updates,
     reentrant_checkpoint,
     sometimes_counted,

@@ -34,7 +34,16 @@ def test_the_mlp_is_the_same_however_the_batch_is_divided(seen, ranks):
 @ranks
 @pytest.mark.parametrize(
     "scenario",
-    ["uneven", "own_steps", "learnable_loss", "two_updates", "reentrant_checkpoint", "sometimes_counted", "unfreezing"],
+    [
+        "uneven",
+        "own_steps",
+        "learnable_loss",
+        "two_updates",
+        "shared_updates",
+        "reentrant_checkpoint",
+        "sometimes_counted",
+        "unfreezing",
+    ],
 )
 def test_every_rank_ends_with_the_weights_and_metrics_of_one_process(seen, ranks, scenario):
     alone = seen[1][scenario][0]
@@ -43,6 +52,11 @@ def test_every_rank_ends_with_the_weights_and_metrics_of_one_process(seen, ranks
         for name, value in alone["metrics"].items():
             if name.startswith(("train", "val")):
                 assert result["metrics"][name] == pytest.approx(value, abs=1e-5), name
+
+
+@ranks
+def test_a_hook_may_set_modes_on_one_rank(seen, ranks):
+    assert seen[ranks]["modes_that_differ"] == [3] * ranks
 
 
 def test_a_learnable_loss_learns(seen):

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -88,7 +90,7 @@ def test_a_model_that_a_hook_left_in_eval_mode_trains_as_before(event):
     assert modes_in_steps(model, {"sample": At(event, nn.Module.eval)}) == [(False, True)] * 6
 
 
-@pytest.mark.parametrize("event", ["after_epoch", "after_eval"])
+@pytest.mark.parametrize("event", ["after_step", "after_epoch", "after_eval", "on_log"])
 def test_a_hook_that_samples_does_not_thaw_a_frozen_part(event):
     model = two_part_net()
     model[0].eval().requires_grad_(False)
@@ -112,3 +114,38 @@ def test_they_stay_through_a_resume():
         fit("broken", toys.Mishap(step=3))
     assert fit("broken") == [(False, True)] * 3
     assert_same_run("broken", "unbroken")
+
+
+def test_a_part_that_was_frozen_at_the_start_and_thawed_later_stays_thawed_through_a_resume():
+    class Thaw(Hook):
+        def before_train(self, trainer):
+            trainer.model[0].eval().requires_grad_(False)
+
+        def before_step(self, trainer):
+            if trainer.step == 1:
+                trainer.model[0].train().requires_grad_(True)
+
+    modes_in_steps(two_part_net(), {"thaw": Thaw()}, run_dir="unbroken")
+    for step in 3, 4:
+        toys.arm()
+        with pytest.raises(Interrupted):
+            modes_in_steps(two_part_net(), {"thaw": Thaw(), "mishap": toys.Mishap(step=step)}, run_dir="broken")
+    assert modes_in_steps(two_part_net(), {"thaw": Thaw()}, run_dir="broken") == [(True, True)] * 2
+    assert_same_run("broken", "unbroken")
+
+
+def test_a_format_1_run_goes_on_in_the_modes_that_it_had():
+    def with_backbone_in_eval():
+        model = two_part_net()
+        model[0].eval()
+        return model
+
+    toys.arm()
+    with pytest.raises(Interrupted):
+        modes_in_steps(two_part_net(), {"mishap": toys.Mishap(step=3)}, run_dir="run")
+    for path in Path("run/checkpoints").glob("*.pt"):
+        torch.save({key: value for key, value in torch.load(path).items() if key != "modes"} | {"format": 1}, path)
+    toys.arm()
+    with pytest.raises(Interrupted):
+        modes_in_steps(with_backbone_in_eval(), {"mishap": toys.Mishap(step=4)}, run_dir="run")
+    assert modes_in_steps(with_backbone_in_eval(), run_dir="run") == [(True, True)] * 2

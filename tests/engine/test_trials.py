@@ -202,3 +202,15 @@ class ReadsConfig(Hook):
 def test_the_config_can_be_read_but_not_changed():
     with pytest.raises(TypeError, match="read-only"):
         train("model=mlp", "model.hidden=[5]", f"+hooks.reads._target_={__name__}.ReadsConfig")
+
+
+class Forgetful(Growing):
+    def before_train(self, trainer):
+        self.calls = 0
+
+
+def test_state_that_before_train_overwrites_is_pointed_out():
+    run = train("model=mlp", "trainer.steps=2", f"+hooks.forgetful._target_={__name__}.Forgetful")
+    assert summary(run)["warnings"] == []
+    cli("resume", run, "trainer.steps=3", "--trust")
+    assert "hooks.forgetful: before_train has changed" in summary(run)["warnings"][0]

@@ -152,6 +152,7 @@ def sentences(collate, *overrides):
         ("collate_ids", "classification", ["input"]),
         ("collate_tokens", "classification", ["ids", "mask"]),
         ("collate_dict", "supervised", ["ids", "mask"]),
+        ("collate_dict", "classification", ["ids", "mask"]),
     ],
 )
 def test_integer_dict_and_dataclass_inputs_export_for_any_length(collate, task, names):
@@ -252,3 +253,35 @@ def test_a_tasks_tables_and_drawings_are_in_the_report_as_text():
     page = (run / "report.html").read_text()
     assert "<h2>&lt;b&gt;Mine&lt;/b&gt;</h2>" in page and "<td>&lt;i&gt;</td><td>0.2500</td>" in page
     assert "<h2>First input</h2>" in page
+
+
+def table():
+    generator = torch.Generator().manual_seed(0)
+    columns = [torch.randint(count, (40,), generator=generator) for count in (2, 7, 50)]
+    return torch.utils.data.TensorDataset(torch.stack(columns, 1).to(torch.uint16), columns[0])
+
+
+class TwoHeads(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embeddings = nn.ModuleList(nn.Embedding(count, 2) for count in (2, 7, 50))
+
+    def forward(self, rows):
+        first, *others = (embedding(rows[:, column].long()) for column, embedding in enumerate(self.embeddings))
+        return [first, sum(others)]
+
+
+def test_a_table_of_categories_and_a_list_of_heads():
+    model = ["model=custom", f"model._target_={__name__}.TwoHeads"]
+    task = ["task=supervised", "+task.losses.first={loss:cross_entropy,prediction:prediction.0}"]
+    run = train("data=custom", f"data.train._target_={__name__}.table", *model, *task, "trainer.steps=1")
+    rows = table().tensors[0][:2]
+    np.save("rows.npy", rows.numpy())
+    cli("predict", run, "rows.npy", "--output", "out.jsonl", "--trust")
+    found = [json.loads(line) for line in Path("out.jsonl").read_text().splitlines()]
+    first, second = trainkit.load(run, trust=True)(rows)
+    assert [(row["prediction.0"], row["prediction.1"]) for row in found] == list(
+        zip(first.tolist(), second.tolist(), strict=True)
+    )
+    cli("export", run, "--output", "model.pt2", "--trust")
+    assert_same(torch.export.load("model.pt2").module()(rows), {"output_0": first, "output_1": second})

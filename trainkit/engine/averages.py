@@ -91,9 +91,10 @@ class TrainingAverages:
         self._epoch = state["epoch"]
 
     def _include(self, step: StepResult) -> None:
-        for update in step.updates:
-            _raise_if_non_finite(step.step, update)
         values = step_values(step)
+        if step.outcome is Outcome.FAILED or not math.isfinite(sum(values.values())):
+            for update in step.updates:
+                _raise_if_non_finite(step.step, update)
         size = step.batch_size
         for name, value in values.items():
             self._window.setdefault(name, []).append((value, size))
@@ -111,9 +112,13 @@ def step_values(step: StepResult) -> dict[str, float]:
         prefix = "" if update.name == DEFAULT_UPDATE else f"{update.name}_"
         for part in update.parts:
             for name, loss in part.losses.items():
-                for total in dict.fromkeys(("loss", f"{prefix}loss", name)):
-                    values[total] = values.get(total, 0.0) + loss
-        values |= _mean_statistics(update.parts)
+                values["loss"] += loss
+                if prefix:
+                    values[f"{prefix}loss"] = values.get(f"{prefix}loss", 0.0) + loss
+                if name not in ("loss", f"{prefix}loss"):
+                    values[name] = values.get(name, 0.0) + loss
+        if update.parts[0].statistics or len(update.parts) > 1:
+            values |= _mean_statistics(update.parts)
         if update.outcome is Outcome.UPDATED:
             values[f"{prefix}grad_norm"] = update.gradient_norm
     return values

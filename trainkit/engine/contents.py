@@ -84,8 +84,9 @@ class Contents:
         """Most schedules are stretched over the whole run, so a new length moves the rate at once."""
         schedule = self.learner.optimizations[0].schedule
         before = self.progress.rates[0]
+        had_it_been_so_long = schedule.base_rates[0] * schedule.factor(self.progress.step - 1)
         after = schedule.base_rates[0] * schedule.factor(self.progress.step)
-        if not 0.8 * before <= after <= 1.25 * before:
+        if had_it_been_so_long > 1.25 * before and after > before:
             terminal.warn(
                 f"The schedule now spans {self.progress.total_steps:,} steps instead of {earlier_total:,}, so the "
                 f"rate goes from {before:.3g} to {after:.3g}. For a gentler continuation, lower optimizer.lr."

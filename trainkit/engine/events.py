@@ -62,6 +62,8 @@ class Events:
     def __init__(self, subject: object) -> None:
         """`subject` is passed to every callback."""
         self.current = Current()
+        self.has_users_callbacks = False
+        """Those may do anything, and on one rank alone."""
         self._subject = subject
         self._subscriptions: dict[str, list[_Subscription]] = {event: [] for event in EVENTS}
         self._was_set_up: set[str] = set()
@@ -73,6 +75,7 @@ class Events:
             self._subscriptions[event].clear()
         if event == "optimizer_step" and self.is_heard(event):
             raise UsageError("Two callbacks define optimizer_step, and would update twice. Keep one.")
+        self.has_users_callbacks |= not str(getattr(callback, "__module__", "")).startswith("trainkit.")
         self._subscriptions[event].append(_Subscription(owner, callback))
 
     def is_heard(self, event: str) -> bool:

@@ -38,6 +38,7 @@ class HookSet(dict[str, Listener]):
         super().__init__({name: hook for name, hook in (defaults | dict(given)).items() if hook is not None})
         for name, hook in self.items():
             _check(name, hook)
+        self.restored: set[str] = set()
 
     def subscribe_to(self, events: Events) -> None:
         """Only methods that a hook overrides are subscribed, so an event that nobody wants costs nothing."""
@@ -56,6 +57,7 @@ class HookSet(dict[str, Listener]):
         for name, hook in self.items():
             if states.get(name):
                 hook.load_state_dict(states[name])
+                self.restored.add(name)
 
 
 def _check(name: str, hook: object) -> None:

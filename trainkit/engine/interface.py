@@ -35,8 +35,11 @@ class Interface:
         if step > _OBSERVED_STEPS and self._form is not None:
             return
         if self._declared_input is None and (inputs := self.inputs_of(batch)) is not None:
-            self._form = self._form or forms.form_of(inputs)
-            forms.note_varying_axes(self._form, inputs)
+            try:
+                self._form = self._form or forms.form_of(inputs)
+                forms.note_varying_axes(self._form, inputs)
+            except RuntimeError:  # such as a nested tensor, which has no shape. Only `export` needs the form.
+                self._form = {"value": None}
 
     def inputs_of(self, batch: Any) -> Any:
         with suppress(UsageError):  # a subclass may train on batches that its base task cannot take apart

@@ -81,16 +81,17 @@ class Learner:
         self._drops_faulty_steps = settings.on_nonfinite == "skip"
         self._must_read_outcome = self._drops_faulty_steps or self.precision == "fp16"
         # Reading a value makes the host wait for a GPU. Unless it must, a fault is found when the steps are logged.
-        self._reads_outcome = self._must_read_outcome or self.device.type == "cpu"
+        self._reads_at_once = self.device.type == "cpu"
 
     def step(self, parts: list[Part], batch_size: int) -> StepResult:
         """Take the coming step on this rank's micro-batches of a global batch. Collective."""
         step = self._progress.step + 1
         if self._is_training:
             self.optimizer_modes.train()
+        if self.modes.are_disturbed():
+            self.modes.recover()
         parts = self._prepared(parts)
-        self.modes.before_forward()
-        self._parallel.begin_step(batch_size, self._progress.micro_batch_size)
+        self._parallel.begin_step(batch_size, self._progress.micro_batch_size, self._events.has_users_callbacks)
         weights = self._loss_weights.of(parts, batch_size, self._parallel.group)
 
         results = []
@@ -114,21 +115,22 @@ class Learner:
             for number, part in enumerate(parts)
         ]
         try:
-            with optimization.others_frozen():
-                self._parallel.accumulate(optimization, forwards)
+            self._parallel.accumulate(optimization, forwards)
             if not self._is_training:
-                return UpdateResult(optimization.update.name, results, 0.0, Outcome.UPDATED)
+                return UpdateResult(optimization.update.name, results, torch.zeros(()), Outcome.UPDATED)
 
-            optimization.unscale(parameters)
+            if self.precision == "fp16":
+                optimization.unscale(parameters)
             self._events.fire("after_backward")
             norm = self._parallel.gradient_norm(parameters)
-            outcome = self._outcome(optimization, results, norm, saved_buffers)
+            logged_norm = self._for_the_log(norm)
+            outcome = self._outcome(optimization, results, logged_norm, saved_buffers)
             if outcome is Outcome.UPDATED:
                 self._apply_gradients(optimization, parameters, norm)
             elif outcome is Outcome.DROPPED:
                 for buffer, before in saved_buffers:
                     buffer.copy_(before)
-            return UpdateResult(optimization.update.name, results, norm, outcome)
+            return UpdateResult(optimization.update.name, results, logged_norm, outcome)
         finally:
             for parameter in parameters:
                 parameter.grad = None
@@ -155,7 +157,7 @@ class Learner:
         kept = {}
         for name, loss in weighted(losses, weights).items():
             total = loss if total is None else total + loss
-            kept[name] = loss.detach()
+            kept[name] = self._for_the_log(loss)
         if self._progress.step == 0 and self._is_training and total is not None and not total.requires_grad:
             raise UsageError(f"The loss from {optimization.origin} does not depend on any trainable parameter.")
         for name, value in statistics.items():
@@ -163,8 +165,7 @@ class Learner:
                 raise UsageError(
                     f"{optimization.origin} returned {name!r}, which is not a scalar and cannot be logged."
                 )
-            # A copy, in case it is a parameter or buffer that changes before it is read.
-            statistics[name] = value.detach().clone() if isinstance(value, Tensor) else value
+            statistics[name] = self._for_the_log(value) if isinstance(value, Tensor) else float(value)
         results.append(PartResult(part.indices, kept, statistics))
         return total
 
@@ -174,19 +175,20 @@ class Learner:
         if events.is_heard("before_step") or events.is_heard("prepare_batch"):
             seed_globals(derive(self._progress.step, start=self._seed), self.device)
             events.fire("before_step")
-            return [Part(events.prepare(part.batch, "train"), part.indices) for part in parts]
-        if parts:
+            parts = [Part(events.prepare(part.batch, "train"), part.indices) for part in parts]
+            if self.modes.are_disturbed():
+                self.modes.settle()
+        elif parts:
             events.current.batch = parts[-1].batch
         return parts
 
     def _outcome(
-        self, optimization: Optimization, results: list[PartResult], norm: Tensor, saved_buffers: SavedBuffers
+        self, optimization: Optimization, results: list[PartResult], norm: Any, saved_buffers: SavedBuffers
     ) -> Outcome:
         """The same on every rank: they share the gradient, and agree on the rest."""
-        if not self._reads_outcome:
-            return Outcome.UPDATED
         if not self._must_read_outcome:
-            return Outcome.UPDATED if math.isfinite(norm) else Outcome.FAILED
+            is_known_to_be_faulty = self._reads_at_once and not math.isfinite(norm)
+            return Outcome.FAILED if is_known_to_be_faulty else Outcome.UPDATED
 
         losses = [loss for result in results for loss in result.losses.values()]
         spoiled = [(now.isfinite() != before.isfinite()).any().float() for now, before in saved_buffers]
@@ -209,6 +211,10 @@ class Learner:
         else:
             optimization.optimizer.step()
 
+    def _for_the_log(self, value: Tensor) -> Tensor | float:
+        """One that is read later is copied, in case it is a parameter or buffer that changes before then."""
+        return float(value.item()) if self._reads_at_once else value.detach().clone()
+
     def _save_buffers(self) -> SavedBuffers:
         return [(buffer, buffer.clone()) for root in (self.model, self.task) for buffer in root.buffers()]
 
@@ -223,6 +229,7 @@ class Learner:
     @contextmanager
     def training(self) -> Iterator[None]:
         """Within the block, steps are real: shared by the ranks, compiled, and applied."""
+        self.modes.begin_training()
         plain_functions = self._step_functions
         self._stepped_model, self._step_functions = compiled(self.model, self.task, plain_functions, self._settings)
         self._parallel = self._all_ranks

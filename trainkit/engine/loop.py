@@ -60,8 +60,7 @@ class Loop:
                 self._close_step()
             while not progress.is_ending:
                 if progress.is_between_epochs:
-                    progress.begin_epoch()
-                    self._fire_seeded("before_epoch")
+                    self._begin_epoch()
                 self._take_step(batches)
                 if progress.is_between_epochs:
                     with self.learner.modes.around_evaluation():
@@ -72,6 +71,12 @@ class Loop:
             self.stopping.agree(wants_to_save=True)  # a hook's request to stop must be in the checkpoint
             self._checkpoint(wait=True)
             raise
+
+    def _begin_epoch(self) -> None:
+        self.progress.begin_epoch()
+        self.learner.modes.recover()
+        self._fire_seeded("before_epoch")
+        self.learner.modes.settle()
 
     def _take_step(self, batches: Iterator[list[Part]]) -> None:
         progress = self.progress

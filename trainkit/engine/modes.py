@@ -1,7 +1,8 @@
 """Which modules train in training mode, and which the user or a hook has put in eval mode."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 import torch
@@ -15,22 +16,35 @@ class Modes:
 
     def __init__(self, roots: Mapping[str, nn.Module]) -> None:
         self._roots = roots
+        self._frozen: list[nn.Module] = []
         self._intended: dict[nn.Module, Snapshot] = {}
         """For each root, the modes that it trains in."""
-        self._at_start: dict[str, dict[str, bool]] = {}
+        self._witnesses: Snapshot = {}
+        """A few modules whose mode shows, at no cost, that `eval()` or `train()` was called on a whole root."""
+        self._at_first_step: dict[str, dict[str, bool]] = {}
+        self._stored: Mapping[str, Any] = {}
 
     def start(self, frozen: Iterable[nn.Module]) -> None:
         """Enter training mode. `frozen` are the layers that the optimizer's rules have frozen."""
+        self._frozen = list(frozen)
         for root in self._roots.values():
             in_eval = {module for module in root.modules() if not module.training}
             if _is_wholly(root, training=False):  # as a pretrained model arrives
                 in_eval = {inner for module in in_eval if _is_frozen(module) for inner in module.modules()}
-            root.train()  # a module's own `train` may keep further parts in eval mode
-            _restore({module: module.training and module not in in_eval for module in root.modules()})
-        for module in frozen:
-            module.eval()
-        self._intended = {root: _snapshot(root) for root in self._roots.values()}
-        self._at_start = self._flags()
+            self._enter_training(root, in_eval)
+        self._remember()
+
+    def begin_training(self) -> None:
+        """After `before_train`, which a resumed run repeats. What hooks changed later than that is applied again."""
+        self.settle()
+        self._at_first_step = self._flags()
+        for name, module in self._named_modules():
+            if name in self._stored.get("training", {}):
+                _set_alone(module, self._stored["training"][name])
+        for name, parameter in self._named_parameters():
+            if name in self._stored.get("requires_grad", {}):
+                parameter.requires_grad_(self._stored["requires_grad"][name])
+        self._remember()
 
     def trains(self, module: nn.Module) -> bool:
         """Whether it is in training mode during a step."""
@@ -44,47 +58,63 @@ class Modes:
                 found[name] = module
         return found
 
-    def before_forward(self) -> None:
-        """`settle`, but at no cost in the usual step."""
-        for root, modes in self._intended.items():
-            if modes[root] and not root.training:
-                self.settle()
-
     def settle(self) -> None:
-        """Keep the modes that hooks have set on parts, and undo an `eval()` of the whole."""
+        """Keep the modes that hooks have set, except for an `eval()` of the whole."""
         for root, modes in self._intended.items():
             if _is_wholly(root, training=False):
                 _restore(modes)
-            self._intended[root] = _snapshot(root)
+        self._remember()
+
+    def recover(self) -> None:
+        """After events in which hooks sample or evaluate. There, `train()` of the whole spares frozen parts."""
+        for root, modes in self._intended.items():
+            if _is_wholly(root, training=True):
+                _restore({module: False for module, trains in modes.items() if not trains and _is_fixed(module)})
+        self.settle()
+
+    def are_disturbed(self) -> bool:
+        """Whether `settle` or `recover` has anything to undo."""
+        for module, training in self._witnesses.items():  # noqa: SIM110 (asked each step)
+            if module.training != training:
+                return True
+        return False
 
     @contextmanager
     def around_evaluation(self) -> Iterator[None]:
-        """For events in which hooks tend to call `model.eval()`, and afterwards `model.train()` or nothing."""
-        self.settle()
+        self.recover()
         try:
             yield
         finally:
-            for root, modes in self._intended.items():
-                if _is_wholly(root, training=True):  # `train()` of the whole says nothing about its frozen parts
-                    _restore({module: False for module, trains in modes.items() if not trains and _is_fixed(module)})
-            self.settle()
+            self.recover()
 
     def state_dict(self) -> dict[str, Any]:
-        """What hooks have changed since the start. A resumed run must have that too, and gets the rest as before."""
-        self.settle()
-        return {
-            kind: {name: flag for name, flag in flags.items() if flag != self._at_start[kind].get(name)}
+        """What hooks have changed since the first step. A resumed run gets the rest as it did before."""
+        self.recover()
+        changed = {
+            kind: {name: flag for name, flag in flags.items() if flag != self._at_first_step[kind].get(name)}
             for kind, flags in self._flags().items()
         }
+        return {**self._stored, **changed}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        for name, module in self._named_modules():
-            if name in state.get("training", {}):
-                _set_alone(module, state["training"][name])
-        for name, parameter in self._named_parameters():
-            if name in state.get("requires_grad", {}):
-                parameter.requires_grad_(state["requires_grad"][name])
+        self._stored = state
+        if state.get("overrules_the_user"):
+            for root in self._roots.values():
+                self._enter_training(root, in_eval=())
+            self._remember()
+
+    def _enter_training(self, root: nn.Module, in_eval: Collection[nn.Module]) -> None:
+        root.train()  # a module's own `train` may keep further parts in eval mode
+        _restore({module: module.training and module not in in_eval for module in root.modules()})
+        for module in self._frozen:
+            module.eval()
+
+    def _remember(self) -> None:
         self._intended = {root: _snapshot(root) for root in self._roots.values()}
+        self._witnesses = {}
+        for root, modes in self._intended.items():
+            fixed_in_eval = (module for module, trains in modes.items() if not trains and _is_fixed(module))
+            self._witnesses |= {module: modes[module] for module in (root, *islice(fixed_in_eval, 1))}
 
     def _flags(self) -> dict[str, dict[str, bool]]:
         return {

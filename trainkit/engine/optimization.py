@@ -30,6 +30,8 @@ class Optimization:
     scaler: torch.amp.GradScaler
     others: Sequence[nn.Parameter]
     """The parameters that only other updates train."""
+    has_shared_parameters: bool
+    """Whether any two of the task's updates train the same parameter."""
     origin: str
     """What to call its step function in messages."""
 
@@ -43,7 +45,7 @@ class Optimization:
 
     def unscale(self, parameters: Sequence[nn.Parameter]) -> None:
         """Also adjusts the scale. The learner skips an update that overflowed, in place of `scaler.step`."""
-        if self.scaler.is_enabled() and any(parameter.grad is not None for parameter in parameters):
+        if any(parameter.grad is not None for parameter in parameters):
             self.scaler.unscale_(self.optimizer)
             self.scaler.update()
 
@@ -111,6 +113,7 @@ def optimizations_for(
 
     schedules = [schedule, *(copy.deepcopy(schedule) for _ in updates[1:])]
     everything = set().union(*trained)
+    overlap = sum(map(len, trained)) > len(everything)
     optimizations = []
     for number, update in enumerate(updates):
         own = optimizers[number]
@@ -119,7 +122,9 @@ def optimizations_for(
         others = list(everything - trained[number])
         origin = f"{type(task).__name__}.{getattr(update.step, '__name__', update.name)}"
         own_scaler = copy.deepcopy(scaler)
-        optimizations.append(Optimization(update, number, own, state, schedules[number], own_scaler, others, origin))
+        optimizations.append(
+            Optimization(update, number, own, state, schedules[number], own_scaler, others, overlap, origin)
+        )
     return optimizations, frozen
 
 

@@ -18,6 +18,8 @@ from trainkit.optim.groups import named_parameters
 Forward = Callable[[], Tensor | None]
 """Runs one micro-batch, and returns its weighted loss if it has one."""
 
+_FEW_TENSORS = 16
+_FEW_NUMBERS = 1 << 15
 _WRITE_ONLY = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
@@ -33,18 +35,21 @@ class Parallel:
         task.to(self.device)
         return model.to(self.device)
 
-    def begin_step(self, batch_size: int, micro_batch_size: int | None) -> None:
-        """Collective."""
+    def begin_step(self, batch_size: int, micro_batch_size: int | None, modes_may_differ: bool) -> None:
+        """`modes_may_differ` between the ranks, if a hook of the user's could have set them. Collective."""
 
     def accumulate(self, optimization: Optimization, forwards: Sequence[Forward]) -> None:
         """Leave in the parameters the sum of the gradients of all micro-batches, on all ranks. Collective."""
-        for forward in forwards:
-            optimization.backward(forward())
+        with optimization.others_frozen():
+            for forward in forwards:
+                optimization.backward(forward())
 
     def gradient_norm(self, parameters: Sequence[nn.Parameter]) -> Tensor:
-        gradients = [parameter.grad for parameter in parameters]
-        dense = [g.coalesce().values() if g.is_sparse else g for g in gradients if g is not None]
-        return torch.nn.utils.get_total_norm(dense)
+        gradients = [g.coalesce().values() if g.is_sparse else g for p in parameters if (g := p.grad) is not None]
+        if 0 < len(gradients) <= _FEW_TENSORS and sum(map(Tensor.numel, gradients)) <= _FEW_NUMBERS:
+            # For a tiny model, the calls cost more than the arithmetic.
+            return torch.linalg.vector_norm(torch.cat([g if g.ndim == 1 else g.ravel() for g in gradients]))
+        return torch.nn.utils.get_total_norm(gradients)
 
     def whole_state(self, module: nn.Module) -> dict[str, Any]:
         """Its state dict, as one process would hold it."""
@@ -61,39 +66,48 @@ class DataParallel(Parallel):
             model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
         model = super().place(model, task, settings)
         self._roots = nn.ModuleList([model, task])
-        self._wrapped: dict[Optimization, tuple[list[int], DistributedDataParallel]] = {}
+        self._wrapped: dict[Optimization | None, tuple[list[int], DistributedDataParallel]] = {}
         self._buffer_holders: list[nn.Module] = []
         self.group.broadcast([*named_parameters(model, task).values(), *self._roots.buffers()])
         return model
 
-    def begin_step(self, batch_size: int, micro_batch_size: int | None) -> None:
+    def begin_step(self, batch_size: int, micro_batch_size: int | None, modes_may_differ: bool) -> None:
         # A checkpoint holds rank 0's buffers alone, so a step may depend on no other rank's.
         # Sending them is needless while they are only statistics that training does not read.
         if not self._wrapped:
             self._buffer_holders = [module for module in self._roots.modules() if list(module.buffers(recurse=False))]
+        if not self._buffer_holders:
+            return
         passes = self.group.size * Division(0, self.group.size, micro_batch_size).rounds(batch_size)
         has_lone_sample = batch_size < 2 * passes  # on which BatchNorm reads its statistics
-        if has_lone_sample or not all(
-            type(holder) in _WRITE_ONLY and holder.training for holder in self._buffer_holders
-        ):
+        only_writes = all(type(holder) in _WRITE_ONLY and holder.training for holder in self._buffer_holders)
+        reads_buffers: int = has_lone_sample or not only_writes
+        if modes_may_differ:
+            (reads_buffers,) = self.group.all_reduce_max([reads_buffers])
+        if reads_buffers:
             self.group.broadcast(self._roots.buffers())
 
     def accumulate(self, optimization: Optimization, forwards: Sequence[Forward]) -> None:
         ddp = self._ddp_for(optimization)
         forwards = forwards or [lambda: None]  # a rank with no samples must still take part in the all-reduce
-        for number, forward in enumerate(forwards, start=1):
-            with nullcontext() if number == len(forwards) else ddp.no_sync():
-                optimization.backward(ddp(forward, optimization.backward))
+        with optimization.others_frozen():
+            for number, forward in enumerate(forwards, start=1):
+                with nullcontext() if number == len(forwards) else ddp.no_sync():
+                    optimization.backward(ddp(forward, optimization.backward))
 
     def _ddp_for(self, optimization: Optimization) -> DistributedDataParallel:
-        """DDP serves the parameters that required a gradient when it was made, so unfreezing one needs a new one."""
-        trainable = [id(parameter) for parameter in optimization.parameters() if parameter.requires_grad]
-        if optimization not in self._wrapped or self._wrapped[optimization][0] != trainable:
-            # Looking for unused parameters lets a rank with no samples take part, and stops DDP regrouping
-            # its buckets after the first step, which would round a resumed run differently.
-            ddp = DistributedDataParallel(_Step(self._roots, self.device, self.group.size), find_unused_parameters=True)
-            self._wrapped[optimization] = trainable, ddp
-        return self._wrapped[optimization][1]
+        """One for each update, so that only its gradients travel. But a parameter can belong to only one DDP."""
+        owner = None if optimization.has_shared_parameters else optimization
+        served = optimization.parameters() if owner else self._roots.parameters()
+        # DDP serves the parameters that required a gradient when it was made, so unfreezing one needs a new one.
+        trainable = [id(parameter) for parameter in served if parameter.requires_grad]
+        if owner not in self._wrapped or self._wrapped[owner][0] != trainable:
+            step = _Step(self._roots, self.device, self.group.size)
+            with owner.others_frozen() if owner else nullcontext():
+                # Looking for unused parameters lets a rank with no samples take part, and stops DDP regrouping
+                # its buckets after the first step, which would round a resumed run differently.
+                self._wrapped[owner] = trainable, DistributedDataParallel(step, find_unused_parameters=True)
+        return self._wrapped[owner][1]
 
 
 class _Step(nn.Module):

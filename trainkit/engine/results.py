@@ -55,6 +55,8 @@ class StepResult:
 def read_in_place(steps: Sequence[StepResult]) -> None:
     """Put numbers in place of the tensors, with one copy from the device."""
     updates = [update for step in steps for update in step.updates]
+    if not any(isinstance(update.gradient_norm, Tensor) for update in updates):
+        return  # they were read at once
     tables = [table for update in updates for part in update.parts for table in (part.losses, part.statistics)]
     values = [update.gradient_norm for update in updates] + [value for table in tables for value in table.values()]
     numbers = iter(read_numbers(values))

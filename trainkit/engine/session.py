@@ -1,5 +1,6 @@
 """What happens around the loop: setting up, restoring, rehearsing, taking the folder, and every way of ending."""
 
+import copy
 import dataclasses
 import tempfile
 import time
@@ -30,6 +31,7 @@ from trainkit.engine.progress import Progress
 from trainkit.engine.rehearsal import Rehearsal
 from trainkit.engine.settings import Settings
 from trainkit.engine.stopping import Stopping
+from trainkit.engine.undo import are_equal
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import Interrupted, PeerFailed, TrainkitError, UsageError
 from trainkit.foundations.seeds import Purpose, derive, globals_preserved, seed_globals
@@ -207,7 +209,15 @@ class Session:
     def _fire_before_train(self, owners: Collection[str]) -> None:
         # The same on every rank and at every resume, so that what a hook draws here needs no saving.
         seed_globals(derive(self.settings.seed, Purpose.HOOKS, *b"before_train"), self.learner.device)
+        at_risk = self.hooks.restored.intersection(owners, self._hooks_that_prepare_for_batches())
+        restored = {name: copy.deepcopy(self.hooks[name].state_dict()) for name in at_risk}
         self.events.fire_for(owners, "before_train")
+        for name, state in restored.items():
+            if not are_equal(self.hooks[name].state_dict(), state):
+                terminal.warn(
+                    f"hooks.{name}: before_train has changed the state that was just restored, so the results are "
+                    "not those of an unbroken run. Create that state in __init__ or setup."
+                )
 
     @contextmanager
     def _recording_the_end(self) -> Iterator[None]:

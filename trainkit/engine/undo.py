@@ -28,7 +28,7 @@ def undoing_changes(objects: Iterable[object], stateful: Iterable[Any] = ()) -> 
     finally:
         memento.restore()
         for one, state in states:
-            if not _are_equal(one.state_dict(), state):
+            if not are_equal(one.state_dict(), state):
                 one.load_state_dict(state)
 
 
@@ -111,7 +111,7 @@ def _package_of(value: object) -> str:
     return type(value).__module__.partition(".")[0]
 
 
-def _are_equal(state: Any, other: Any) -> bool:
+def are_equal(state: Any, other: Any) -> bool:
     ours = dict(leaves(state))
     theirs = dict(leaves(other))
     return ours.keys() == theirs.keys() and all(_is_same_value(value, theirs[key]) for key, value in ours.items())

@@ -7,7 +7,7 @@ from trainkit.data.inputs.base import Item, Prepared
 from trainkit.data.portable import Portable
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.model_calls import call_model, scores_of
-from trainkit.foundations.nested import leaves, map_tensors, to_cpu
+from trainkit.foundations.nested import leaves, map_tensors, tensors_in, to_cpu
 from trainkit.metrics.base import Record
 from trainkit.outputs.destination import Destination, Writer
 
@@ -35,7 +35,7 @@ class Output(Portable):
         raw = to_cpu(raw)
         if not prepared.items:
             return raw
-        return [_sample(raw, row) for row in range(len(prepared.items))]
+        return [_sample(raw, row, len(prepared.items)) for row in range(len(prepared.items))]
 
     def writer(self, destination: Destination) -> Writer:
         """A context manager that yields `write(item, result)`. `destination` has ready ones for rows and pictures."""
@@ -48,8 +48,9 @@ class Output(Portable):
     def compare(self, record: Record, keys: Sequence[str]) -> Iterator[Mapping[str, Any]]:
         """A row for each sample of an evaluated batch, for `eval --save`. `keys` name what the step gave."""
         columns = {key: record[key] for key in keys}
-        for row in range(len(record["index"])):
-            yield _plain({key: _sample(column, row) for key, column in columns.items()})
+        count = len(record["index"])
+        for row in range(count):
+            yield _plain(_sample(columns, row, count))
 
     def annotate(self, pictures: Sequence[Tensor], batch: Any) -> list[Captioned]:
         """The pictures of a training batch with its targets shown, for `check`."""
@@ -83,16 +84,18 @@ class Scores(Output):
         return {"scores": scores} if isinstance(scores, Tensor) else raw
 
 
-def _sample(value: Any, row: int) -> Any:
-    """A list has an entry for each sample; a tensor has a row."""
-    if isinstance(value, list):
-        return value[row]
+def _sample(value: Any, row: int, count: int) -> Any:
+    """One of `count` samples' share. A list has an entry for each sample, unless its tensors have a row for each."""
     if isinstance(value, Mapping):
-        return {key: _sample(item, row) for key, item in value.items()}
-    if isinstance(value, tuple) and value and isinstance(value[0], str):
-        return value[row]
-    return map_tensors(value, lambda tensor: tensor[row] if tensor.ndim else tensor)
+        return {key: _sample(item, row, count) for key, item in value.items()}
+    if isinstance(value, list | tuple) and len(value) == count:
+        tensors = tensors_in(value)
+        if not tensors or any(tensor.shape[:1] != (count,) for tensor in tensors):
+            return value[row]
+    return map_tensors(value, lambda tensor: tensor[row] if tensor.shape[:1] == (count,) else tensor)
 
 
 def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value.tolist() if hasattr(value, "tolist") else value for key, value in leaves(values)}
+    """Without objects that have no place in a table, such as a model's cache."""
+    plain = {key: value.tolist() if hasattr(value, "tolist") else value for key, value in leaves(values)}
+    return {key: value for key, value in plain.items() if isinstance(value, str | int | float | list | tuple)}

@@ -94,7 +94,7 @@ def _weights(stored: Stored) -> Stored:
         "hooks": None,
         "total_steps": stored["step"],
         "steps_per_epoch": -(-stored["step"] // stored["epoch"]) or 1,
-        "modes": {},
+        "modes": {"overrules_the_user": True},  # it put every module in training mode
     }
     if "progress" in stored:
         stored = stored | {"progress": stored["progress"] | {"epoch": stored["epoch"]}}

@@ -16,7 +16,7 @@ from trainkit.metrics.classification import F1, Accuracy, Confusion, MultiLabel
 from trainkit.metrics.whole_set import AveragePrecision
 from trainkit.outputs.base import Output
 from trainkit.outputs.classes import Classes
-from trainkit.tasks.base import StepOutput, Task, batch_scores
+from trainkit.tasks.base import TARGET_KEYS, StepOutput, Task, batch_scores, inputs_in
 from trainkit.tasks.class_weights import ClassWeights, weight_tensor
 from trainkit.tasks.mistakes import ConfidentMistakes
 from trainkit.tasks.mixing import mix
@@ -87,9 +87,9 @@ class Classification(Task):
         return {"loss": self._loss(logits, target, smoothing=0.0), "prediction": logits, "target": target}
 
     def count_targets(self, model: Any, batch: Any) -> Tensor | None:
-        if self.weight is None or self.multi_label or batch[1].is_floating_point():
+        if self.weight is None or self.multi_label or (target := _unpack(batch)[1]).is_floating_point():
             return None
-        return self.weight[batch[1]].sum()
+        return self.weight[target].sum()
 
     def may_count_targets(self, model: Any) -> bool:
         return self.weight is not None or type(self).count_targets is not Classification.count_targets
@@ -110,7 +110,7 @@ class Classification(Task):
         return metrics
 
     def draw(self, record: Record) -> Mapping[str, Tensor]:
-        if not pictures.are_images(record["input"]) or record["target"].ndim != 1:
+        if not pictures.are_images(record.get("input")) or record["target"].ndim != 1:
             return {}
         images = pictures.thumbnails(record["input"][:16], self.preprocessing, longest=96)
         names = self.classes or range(record["prediction"].shape[1])
@@ -133,6 +133,11 @@ class Classification(Task):
 
 
 def _unpack(batch: Any) -> tuple[Any, Tensor]:
-    if not isinstance(batch, (list, tuple)) or len(batch) < 2 or not isinstance(batch[1], Tensor):
-        raise UsageError("task=classification needs (input, label) samples. For other forms, use task=supervised.")
-    return batch[0], batch[1]
+    if isinstance(batch, (list, tuple)) and len(batch) > 1 and isinstance(batch[1], Tensor):
+        return batch[0], batch[1]
+    for key in TARGET_KEYS if isinstance(batch, Mapping) else ():
+        if isinstance(batch.get(key), Tensor):
+            return inputs_in(batch, TARGET_KEYS), batch[key]
+    raise UsageError(
+        "task=classification needs (input, label) samples, or dicts with a `label`. For others, use task=supervised."
+    )

@@ -76,10 +76,11 @@ def _example(declared: Any, shape: Sequence[int] | None) -> Example:
     """`shape` replaces one sample's, and keeps its type."""
     if shape is None:
         return declared.example()
-    is_one_tensor = isinstance(declared, Tensors) and "tensor" in (declared.form or {})
-    if not is_one_tensor:
+    described = (declared.form or {}).get("tensor", {}) if isinstance(declared, Tensors) else {}
+    if "lowest" not in described:
         return Tensors.of_shape(shape).example()
-    return Tensors({"tensor": declared.form["tensor"] | {"shape": list(shape), "free_axes": []}}).example()
+    whole_range = {"lowest": [min(described["lowest"])], "highest": [max(described["highest"])]}
+    return Tensors({"tensor": {"dtype": described["dtype"], "shape": list(shape), **whole_range}}).example()
 
 
 def _write_checked(write: Callable[..., Runner], traced: Traced, output: Path, metadata: dict[str, str]) -> float:

@@ -55,7 +55,7 @@ class Predictor:
     def _batches(self, items: Iterable[Item]) -> Iterator[list[Item]]:
         # Rows of one file are alike, but another file's may have another length.
         for _, alike in groupby(items, lambda item: None if item.row is None else item.source):
-            while batch := list(islice(alike, self._batch_size)):  # noqa: B031 (each slice goes on from the last)
+            while batch := list(islice(alike, self._batch_size)):
                 yield batch
 
     @torch.no_grad()

@@ -13,6 +13,7 @@ from trainkit.foundations import registry
 from trainkit.foundations.nested import fields_of, tensors_in
 
 Form = dict[str, Any]
+_MOST_COLUMNS = 1024
 
 
 def form_of(value: Any) -> Form:
@@ -43,7 +44,7 @@ def note_varying_axes(form: Form, value: Any) -> None:
     for described, tensor in zip(tensor_forms(form), tensors_in(value), strict=False):
         sizes = zip(described["shape"], tensor.shape[1:], strict=False)
         varying = {axis for axis, (first, now) in enumerate(sizes, start=1) if first != now}
-        described["free_axes"] = sorted(varying.union(described.get("free_axes", ())))
+        described["varying_axes"] = sorted(varying.union(described.get("varying_axes", ())))
 
 
 def made_up(form: Form, samples: int, generator: torch.Generator, shortened_by: int = 0) -> Any:
@@ -64,23 +65,31 @@ def made_up(form: Form, samples: int, generator: torch.Generator, shortened_by: 
     return make(form)
 
 
+def open_axes(described: Form) -> list[int]:
+    """Those that varied, and the length of rows of integers: tokens may all have been padded alike."""
+    may_be_tokens = "lowest" in described and len(described["shape"]) == 1 and described["shape"][0] > 2
+    return sorted({*described.get("varying_axes", ()), *([1] if may_be_tokens else [])})
+
+
 def _describe(tensor: Tensor) -> Form:
     described: Form = {"dtype": str(tensor.dtype).removeprefix("torch."), "shape": list(tensor.shape[1:])}
     if tensor.is_floating_point() or tensor.is_complex() or not tensor.numel():
         return described
-    # Rows of integers are usually tokens, whose number a model leaves open even if these were all padded alike.
-    free_axes = [1] if tensor.ndim == 2 and tensor.shape[1] > 2 else []
-    return described | {"lowest": int(tensor.min()), "highest": int(tensor.max()), "free_axes": free_axes}
+    values = tensor.cpu().to_dense().long()
+    # The columns of a table each have their own range.
+    columns = values if values.ndim == 2 and values.shape[1] <= _MOST_COLUMNS else values.reshape(-1, 1)
+    return described | {"lowest": columns.amin(0).tolist(), "highest": columns.amax(0).tolist()}
 
 
 def _random(described: Form, samples: int, generator: torch.Generator, shortened_by: int) -> Tensor:
     shape = [samples, *described["shape"]]
-    for axis in described.get("free_axes", ()):
-        shape[axis] = max(shape[axis] - shortened_by, 1)
-    dtype = getattr(torch, described["dtype"])
-    if "lowest" not in described:
-        return torch.randn(shape, generator=generator).to(dtype)
-    values = torch.randint(described["lowest"], described["highest"] + 1, shape, generator=generator)
-    if values.ndim == 2:
-        values[:, 0] = described["highest"]  # a mask that hides a whole sample would give NaN
-    return values.to(dtype)
+    if "lowest" in described:
+        lowest, highest = (torch.tensor(described[end]) for end in ("lowest", "highest"))
+        values = lowest + torch.randint(2**62, shape, generator=generator) % (highest - lowest + 1)
+        if values.ndim == 2:
+            values[:, 0] = highest[0]  # a mask that hides a whole sample would give NaN
+    else:
+        values = torch.randn(shape, generator=generator)
+    for axis in open_axes(described):
+        values = values.narrow(axis, 0, max(shape[axis] - shortened_by, 1))
+    return values.to(getattr(torch, described["dtype"])).contiguous()

@@ -10,6 +10,7 @@ import torch
 from trainkit.data.inputs import forms
 from trainkit.data.inputs.base import Example, Input, Item, named_tensors
 from trainkit.data.inputs.forms import Form
+from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.nested import map_tensors
 
@@ -48,12 +49,13 @@ class Tensors(Input):
     def example(self) -> Example:
         if self.form is None or not forms.tensor_forms(self.form):
             raise UsageError(
-                "The form of this model's input was not stored. Give one sample's shape, as in --input-shape 3,224,224."
+                "The form of this model's input was not stored. Resume the run for one more step, which stores it. "
+                "For an input of floats, `export` also takes a sample's shape, as in --input-shape 3,224,224."
             )
         generator = torch.Generator().manual_seed(0)
         batch = forms.made_up(self.form, 2, generator)
         free_axes = {
-            name: {axis: "length" if axis == 1 else f"size_{axis}" for axis in described.get("free_axes", ())}
+            name: {axis: "length" if axis == 1 else f"size_{axis}" for axis in forms.open_axes(described)}
             for name, described in zip(named_tensors(batch, "input"), forms.tensor_forms(self.form), strict=True)
         }
         others = [forms.made_up(self.form, 1, generator), forms.made_up(self.form, 3, generator, shortened_by=1)]
@@ -71,6 +73,11 @@ class Tensors(Input):
         if problem := self._mismatch(arrays, wanted):
             yield Item(source, problem=problem)
             return
+        for (name, like), described in zip(wanted.items(), forms.tensor_forms(self.form or {}), strict=True):
+            if arrays[name].shape[1:] != like.shape[1:] and not described.get("varying_axes"):
+                terminal.warn(
+                    f"{source}: {name} has {arrays[name].shape[1]} columns, and in training had {like.shape[1]}."
+                )
         for row in range(len(arrays[next(iter(wanted))])):
             values = (torch.tensor(np.array(arrays[name][row]), dtype=like.dtype) for name, like in wanted.items())
             yield Item(source, map_tensors(template, lambda _, values=values: next(values)), row)  # type: ignore[misc]
