@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-import os
 import sys
 import textwrap
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from typing import NoReturn
 
 from trainkit._version import __version__
 from trainkit.cli.help import COMMANDS, overview
-from trainkit.foundations import terminal
+from trainkit.foundations import streams, terminal
 from trainkit.foundations.errors import UsageError, suggest
 from trainkit.workflows.exits import exit_status_of
 from trainkit.workflows.launch import prepare_process
@@ -24,11 +23,17 @@ class _Parser(argparse.ArgumentParser):
 def run() -> NoReturn:
     prepare_process()
     status = exit_status_of(lambda: dispatch(sys.argv[1:]))
-    try:
-        sys.stdout.flush()
-    except BrokenPipeError:  # or Python would complain of it while exiting
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    failure = streams.lost_output()
+    if failure and not status and not _trains(sys.argv[1:]):
+        terminal.complain(f"Could not write the output: {failure.strerror}.")
+        status = 1
     sys.exit(status)
+
+
+def _trains(arguments: Sequence[str]) -> bool:
+    """A run's results are in its folder, while another command's may be what it prints."""
+    only_prints = any(argument.partition("=")[0] in ("--cfg", "-c", "--info", "-i") for argument in arguments)
+    return bool(arguments) and arguments[0] in ("train", "resume") and not only_prints
 
 
 def dispatch(arguments: Sequence[str]) -> int | None:

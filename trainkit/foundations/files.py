@@ -7,6 +7,7 @@ import math
 import os
 import shutil
 import time
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -39,7 +40,8 @@ def writing(path: Path) -> Iterator[None]:
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a temporary path; on success it is synced and takes the place of `path`."""
-    temporary = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    # Short, as the real name may be as long as names get; and random, so that no link can lie in wait there.
+    temporary = path.with_name(f".{uuid.uuid4().hex[:16]}{PARTIAL}")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -94,7 +96,8 @@ def check_writable(folder: Path, key: str) -> None:
 
 def clear_partials(folder: Path) -> None:
     for leftover in folder.rglob(f".*{PARTIAL}"):
-        leftover.unlink(missing_ok=True)
+        with suppress(OSError):  # it only takes room
+            leftover.unlink()
 
 
 def try_lock(path: Path, patience: float = 0) -> IO[str] | None:
@@ -121,8 +124,9 @@ def try_lock(path: Path, patience: float = 0) -> IO[str] | None:
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Wait for the lock, however long another process holds it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    handle = try_lock(path, patience=math.inf)
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        handle = try_lock(path, patience=math.inf)
     assert handle is not None
     with handle:
         yield
@@ -130,8 +134,8 @@ def locked(path: Path) -> Iterator[None]:
 
 def read_json(path: Path) -> dict[str, Any]:
     """The object in a JSON file, or an empty one if the file is absent or holds something else."""
-    with suppress(OSError, ValueError):
-        value = json.loads(path.read_bytes())
+    with suppress(OSError, ValueError, RecursionError):
+        value = json.loads(path.read_bytes()) if path.is_file() else None  # a pipe would never end
         if isinstance(value, dict):
             return value
     return {}

@@ -9,13 +9,13 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGHUP)
 
 
 def rank() -> int:
@@ -39,6 +39,21 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
+def answered_signals() -> tuple[signal.Signals, ...]:
+    """The stop signals, without SIGHUP under `nohup`."""
+    return tuple(number for number in STOP_SIGNALS if number != signal.SIGHUP or not _ignores_hangup())
+
+
+def keep_ignoring_hangup() -> None:
+    """torch's launcher handles SIGHUP even under `nohup`. Blocked before any thread starts, it never arrives."""
+    if _ignores_hangup():
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+
+
+def _ignores_hangup() -> bool:
+    return signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+
+
 @contextmanager
 def handling_signals(handle: Callable[[int], None]) -> Iterator[None]:
     """Send the stop signals to `handle`. Off the main thread Python allows none, and none is set."""
@@ -46,7 +61,7 @@ def handling_signals(handle: Callable[[int], None]) -> Iterator[None]:
     def handler(number: int, _frame: FrameType | None) -> None:
         handle(number)
 
-    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    numbers = answered_signals() if threading.current_thread() is threading.main_thread() else ()
     previous = {number: signal.signal(number, handler) for number in numbers}
     try:
         yield
@@ -66,7 +81,8 @@ class StopRequest:
         if number == signal.SIGINT:
             if self._saw_ctrl_c:
                 if os.isatty(1):
-                    os.write(1, b"\x1b[?25h\n")  # the progress bar hides the cursor
+                    with suppress(OSError):
+                        os.write(1, b"\x1b[?25h\n")  # the progress bar hides the cursor
                 os._exit(128 + number)
             self._saw_ctrl_c = True
         self.exit_status = self.exit_status or 128 + number

@@ -3,18 +3,18 @@
 import functools
 import importlib
 import importlib.metadata
-import sys
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
+from trainkit.foundations import import_path
 from trainkit.foundations.catalog import BUILT_IN
 from trainkit.foundations.errors import UsageError, nearest, suggest
 
 Component = TypeVar("Component", bound=Callable[..., Any])
 
 KINDS = (*BUILT_IN, "dataset", "transform")
+_PACKAGES_OF_UNTRUSTED_CONFIGS = ("trainkit", "torch", "torchvision")
 _registered: dict[str, dict[str, Callable[..., Any]]] = {kind: {} for kind in KINDS}
 
 
@@ -89,9 +89,8 @@ def _import_if_present(name: str) -> ModuleType | None:
     """None if the module does not exist. An error inside the module is the user's, and propagates."""
     if not all(name.split(".")):
         return None
-    # Last on the path, so that a stray file cannot stand in for an installed package.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+    if name.partition(".")[0] not in _PACKAGES_OF_UNTRUSTED_CONFIGS:
+        import_path.admit_working_directory()
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:

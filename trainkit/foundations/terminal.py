@@ -15,13 +15,13 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from trainkit.foundations import process
+from trainkit.foundations import process, streams
 
 T = TypeVar("T")
 _PIPED_WIDTH = 240
@@ -30,6 +30,7 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 class _State:
     console: Console | None = None
+    stream: IO[str] | None = None
     log: Path | None = None
     warnings: "Warnings | None" = None
     unlogged: deque[str] = deque(maxlen=200)  # said before the run folder existed
@@ -37,9 +38,12 @@ class _State:
 
 def console() -> Console:
     stream = getattr(sys.stdout, "rich_proxied_file", sys.stdout)
-    if _State.console is None or _State.console.file is not stream:
+    if _State.console is None or _State.stream is not stream:
         width = None if stream.isatty() else _PIPED_WIDTH
-        _State.console = Console(file=stream, width=width, markup=False, highlight=False, emoji=False)
+        _State.stream = stream
+        _State.console = Console(
+            file=streams.forgiving(stream), width=width, markup=False, highlight=False, emoji=False
+        )
     return _State.console
 
 
@@ -80,8 +84,7 @@ def say(message: RenderableType = "", style: str = "") -> None:
         # Lines of text are left for the terminal to wrap, so that a command can be copied whole.
         console().print(shown, soft_wrap=isinstance(shown, Text))
     else:
-        with suppress(BrokenPipeError):  # Ctrl-C ends `tee` first, and the run must still be saved
-            print(plain, file=console().file, flush=True)
+        print(plain, file=console().file, flush=True)
     record(plain)
 
 
@@ -134,7 +137,7 @@ def _show_warning(message: str) -> None:
 
 def complain(message: str) -> None:
     """Print an error, whatever the rank."""
-    errors = Console(stderr=True, soft_wrap=True)
+    errors = Console(file=streams.forgiving(sys.stderr), soft_wrap=True)
     errors.print(Text("Error: ", style="bold red").append(text(message, "not bold default")))
 
 
@@ -201,8 +204,10 @@ def tensorboard_command(folder: Path) -> str:
 
 
 def short_path(path: Path) -> str:
-    path = path.absolute()
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    with suppress(FileNotFoundError, ValueError):  # the working directory is gone, or does not hold it
+        path = path.absolute()
+        path = path.relative_to(Path.cwd())
+    return str(path)
 
 
 def duration(seconds: float) -> str:

@@ -14,7 +14,7 @@ _LET_RANK_0_SPEAK_SECONDS = 2
 
 def exit_status_of(work: Callable[[], int | None]) -> int:
     """Run the body of a process. Stop signals end it at once, except while the trainer takes them over."""
-    for number in process.STOP_SIGNALS:
+    for number in process.answered_signals():
         signal.signal(number, lambda received, _frame: _interrupt(received))
     try:
         try:

@@ -1,6 +1,5 @@
-"""`trainer.processes=N`: starts torchrun's launcher, and is the module that its ranks run."""
+"""`trainer.processes=N`: starts torchrun's launcher, and holds what its ranks run."""
 
-import io
 import logging
 import os
 import pickle
@@ -10,13 +9,19 @@ import tempfile
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
-from trainkit.foundations import process, terminal
+from trainkit.foundations import files, import_path, process, streams, terminal
 from trainkit.foundations.errors import TIME_LIMIT_STATUS, Interrupted, PeerFailed, TrainingError
 from trainkit.workflows.exits import exit_status_of
 
 T = TypeVar("T")
+_RANK_SCRIPT = f"""
+if __name__ == "__main__":
+    from {__name__} import run_rank
+
+    run_rank(*sys.argv[1:])
+"""
 
 
 def on_ranks(count: int, work: Callable[[], T]) -> T:
@@ -34,7 +39,10 @@ def on_ranks(count: int, work: Callable[[], T]) -> T:
             logging.getLogger(name).setLevel(logging.CRITICAL)  # the ranks report for themselves
     with tempfile.TemporaryDirectory(prefix="trainkit-") as scratch, process.handling_signals(forward):
         order = Path(scratch) / "work.pickle"
-        order.write_bytes(pickle.dumps(work))
+        script = Path(scratch) / "rank.py"  # with -m or -c, Python would search the working directory first
+        with files.writing(order):
+            order.write_bytes(pickle.dumps(work))
+            script.write_text(import_path.as_script() + _RANK_SCRIPT)
         config = LaunchConfig(
             min_nodes=1,
             max_nodes=1,
@@ -48,7 +56,7 @@ def on_ranks(count: int, work: Callable[[], T]) -> T:
         )
         threads = os.environ.get("OMP_NUM_THREADS", str(max(1, process.cores() // count)))
         try:
-            elastic_launch(config, sys.executable)("-m", __name__, str(order), threads, str(os.getpid()))
+            elastic_launch(config, sys.executable)(str(script), str(order), threads, str(os.getpid()))
         except SignalException as stop:
             raise Interrupted(128 + stop.sigval) from None
         except ChildFailedError as error:
@@ -67,28 +75,28 @@ def _failure(statuses: dict[int, int]) -> BaseException:
     return PeerFailed(f"A rank ended with status {status}; its error is shown above.", 2 if status == 2 else 1)
 
 
-def _run_rank(order: Path, threads: str, launcher: str) -> None:
+def run_rank(order: str, threads: str, launcher: str) -> NoReturn:
+    sys.exit(exit_status_of(lambda: _do_work(Path(order), threads, launcher)))
+
+
+def _do_work(order: Path, threads: str, launcher: str) -> None:
     os.environ["OMP_NUM_THREADS"] = threads
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
     process.exit_with_parent(int(launcher))
     prepare_process()
     result: Any = pickle.loads(order.read_bytes())()
     if process.rank() == 0:
-        order.with_name("result.pickle").write_bytes(pickle.dumps(result))
+        with files.atomic_path(order.with_name("result.pickle")) as temporary:
+            temporary.write_bytes(pickle.dumps(result))
 
 
 def prepare_process() -> None:
     """For a process that trainkit owns, before it imports torch."""
-    for stream in sys.stdout, sys.stderr:
-        if isinstance(stream, io.TextIOWrapper):  # a name that the terminal's encoding lacks must not end a run
-            stream.reconfigure(errors="backslashreplace")
+    streams.forgive_standard_streams()
+    process.keep_ignoring_hangup()
     terminal.show_python_logging()
     if process.is_launched():
         # Otherwise each rank warns, from C++, that DDP found no unused parameter.
         os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
         if "TORCHELASTIC_RUN_ID" in os.environ:
             process.exit_with_parent()
-
-
-if __name__ == "__main__":
-    sys.exit(exit_status_of(lambda: _run_rank(Path(sys.argv[1]), *sys.argv[2:])))

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trainkit.foundations import process, terminal
+from trainkit.foundations import files, process, terminal
 from trainkit.foundations.lazy import import_torch_compiler, importing_quickly
 from trainkit.workflows.exits import exit_status_of
 
@@ -108,7 +108,7 @@ class Pool:
 
     def _start(self, work: Work, slot: int) -> None:
         gpus = [self._gpus[(slot * work.gpus + n) % len(self._gpus)] for n in range(min(work.gpus, len(self._gpus)))]
-        work.output.parent.mkdir(parents=True, exist_ok=True)
+        files.write_text(work.output, "")  # a new file, in case a link has its name
         child = multiprocessing.get_context("fork").Process(target=_in_child, args=(work, gpus, os.getpid()))
         child.start()
         self._running[slot] = work, child
@@ -125,7 +125,7 @@ def _in_child(work: Work, gpus: list[str], parent: int) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
 
     def run() -> None:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, process.STOP_SIGNALS)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, process.answered_signals())
         work.run()
 
     sys.exit(exit_status_of(run))
@@ -139,6 +139,8 @@ def _kill_group(leader: int) -> None:
 
 def last_words(work: Work) -> str:
     """The error that a process ended with: trainkit's message, or a traceback's last line."""
+    if not work.output.is_file():  # the folder has vanished
+        return ""
     lines = work.output.read_text(errors="replace").strip().splitlines()
     starts = [n for n, line in enumerate(lines) if line.startswith(("Error: ", "Traceback (most"))]
     if not starts:

@@ -1,0 +1,41 @@
+"""When the working directory is searched for modules.
+
+It may be someone else's run folder, and libraries try many optional imports. So it joins `sys.path` only once
+the user's own code is named. This file imports nothing that Python has not loaded by the time it runs `-m`.
+"""
+
+import os
+import sys
+
+_comes_first = False
+
+
+def withdraw_working_directory() -> None:
+    """Undo what `python -m` did, unless trainkit itself was found there."""
+    here = os.getcwd()  # noqa: PTH109 (pathlib is not loaded yet)
+    is_checkout = __file__.startswith(f"{here}/trainkit/")
+    if sys.path[0] == here and not is_checkout and not getattr(sys.flags, "safe_path", False):
+        del sys.path[0]
+        put_first(True)
+
+
+def put_first(comes_first: bool) -> None:
+    """Under `python -m`, the user's module wins over an installed one of the same name."""
+    global _comes_first
+    _comes_first = comes_first
+
+
+def admit_working_directory() -> None:
+    here = os.getcwd()  # noqa: PTH109
+    if here not in sys.path:
+        sys.path.insert(0 if _comes_first else len(sys.path), here)
+
+
+def as_script() -> str:
+    """Source code that makes a new process search as this one does."""
+    return (
+        "import sys\n"
+        f"sys.path[:] = {[str(entry) for entry in sys.path]!a}\n"
+        f"from {__name__} import put_first\n"
+        f"put_first({_comes_first})\n"
+    )
