@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from trainkit.cli import options
 from trainkit.foundations import row_files, terminal
+from trainkit.foundations.default_outputs import default_output
 from trainkit.runs.folder import RunFolder
 from trainkit.runs.ranking import Ranking
 from trainkit.runs.sweep_folder import SweepFolder
@@ -22,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     folder = None if SweepFolder(arguments.run).is_sweep() else RunFolder.existing(arguments.run)
-    output = arguments.output or arguments.run / "report.html"
+    output = arguments.output or default_output(arguments.run / "report.html")
     row_files.check_destination(output, "--output", (".html",))
     write_report(folder, output) if folder else write_comparison(Ranking([arguments.run.absolute()]), output.absolute())
     terminal.say(f"Wrote {output}")

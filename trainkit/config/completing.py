@@ -4,8 +4,10 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from trainkit.foundations.catalog import BUILT_IN
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.keys import Role, keys_with
+from trainkit.foundations.paths import is_url, local_path
 
 DEFAULT_EPOCHS = 10
 
@@ -33,12 +35,20 @@ def anchor_paths(config: dict[str, Any]) -> None:
             continue
         if holder[name] == "":
             raise UsageError(f"{key} is empty. Give a path, or leave the key out.")
-        path = Path(str(holder[name])).expanduser()
+        if is_url(str(holder[name])) and _is_users_own(section, holder):
+            continue
+        path = local_path(str(holder[name]), key)
         if key == "data.labels" and isinstance(holder.get("root"), str):
             beside = Path(holder["root"]) / path
             if beside.exists() and path.exists() and not beside.samefile(path):
                 raise UsageError(f"data.labels: there is a {path} both here and in data.root. Give the full path.")
             if beside.exists() and not path.is_absolute():
                 continue  # stays relative, and so follows data.root when that moves
-        if path.exists() or (key not in ("model.weights", "data.labels") and "://" not in str(holder[name])):
+        if path.exists() or key not in ("model.weights", "data.labels"):
             holder[name] = str(path.absolute())
+
+
+def _is_users_own(kind: str, section: Mapping[str, Any]) -> bool:
+    """The user's own component may well read URLs."""
+    built_in = BUILT_IN.get(kind, {})
+    return "_target_" in section and section["_target_"] not in (*built_in, *built_in.values())

@@ -1,5 +1,6 @@
 """Hydra's sweep syntax and plugins."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,14 +8,18 @@ from typing import Any
 
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from trainkit.config.application import Application, to_job
 from trainkit.config.job import Job
 from trainkit.config.overrides import literal, quoted
+from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, require_packages
 
+MOST_TRIALS = 10_000
+_TRIALS_WORTH_A_NOTICE = 50
 _PLUGINS = {
     "optuna": ("hydra_plugins.hydra_optuna_sweeper", "hydra-optuna-sweeper 'sqlalchemy<2' 'alembic<1.15'"),
     "submitit": ("hydra_plugins.hydra_submitit_launcher", "hydra-submitit-launcher"),
@@ -41,7 +46,9 @@ class Multirun:
         with self._app.explaining():
             parser = OverridesParser.create(self._app.hydra.config_loader)
             if self.is_grid:
-                points = BasicSweeper.split_arguments(parser.parse_overrides(params + self._overrides), None)[0]
+                parsed = parser.parse_overrides(params + self._overrides)
+                _check_grid_size(parsed)
+                points = BasicSweeper.split_arguments(parsed, None)[0]
             else:
                 points = [
                     [o.input_line or "" for o in parser.parse_overrides(self._overrides) if not o.is_sweep_override()]
@@ -62,6 +69,35 @@ class Multirun:
             extra.append(f"hydra.sweeper.direction={mode}imize")
         with self._app.explaining():
             self._app.hydra.multirun(self._app.config_name, _TaskFunction(trial), self._overrides + extra, False)
+
+
+def _check_grid_size(overrides: Sequence[Override]) -> None:
+    sizes = {override.get_key_element(): _number_of_values(override) for override in overrides}
+    for key, size in sizes.items():
+        if size < 1:
+            raise UsageError(f"{key} is swept over no values. Check its range or pattern.")
+    count = math.prod(sizes.values())
+    if count > MOST_TRIALS:
+        factors = " × ".join(f"{size:,} of {key}" for key, size in sizes.items() if size > 1)
+        raise UsageError(
+            f"This grid has {count:,} trials ({factors}), and the limit is {MOST_TRIALS:,}. "
+            "Sweep fewer values, or sample them with search=optuna."
+        )
+    if count > _TRIALS_WORTH_A_NOTICE:
+        terminal.say(f"Composing and checking {count:,} trials.")
+
+
+def _number_of_values(override: Override) -> int:
+    """A range is counted without listing it."""
+    if not override.is_discrete_sweep():
+        return 1
+    sweep: Any = override.value()
+    if not override.is_range_sweep():
+        return sum(1 for _ in override.sweep_iterator())
+    try:
+        return math.ceil((sweep.stop - sweep.start) / sweep.step)
+    except (ArithmeticError, ValueError):
+        raise UsageError(f"{override.input_line} never ends. Give finite bounds, and a step other than 0.") from None
 
 
 def asks_for_multirun(config: DictConfig) -> bool:

@@ -1,0 +1,33 @@
+"""From what the user typed to a path that the file system takes."""
+
+import os
+import re
+from pathlib import Path
+
+from trainkit.foundations.errors import UsageError
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.:-]*://")
+_MOST_NAME_BYTES = 255
+
+
+def is_url(text: str) -> bool:
+    return bool(_URL.match(text))
+
+
+def local_path(text: str | Path, key: str = "") -> Path:
+    """`key` names the config key or flag, for messages."""
+    where = f"{key}: " if key else ""
+    if is_url(str(text)):
+        raise UsageError(f"{where}{text} is a URL. Give a local path: download it or mount its storage first.")
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path raises for a name such as `~draft`)
+    if "\0" in str(path) or any(len(os.fsencode(part)) > _MOST_NAME_BYTES for part in path.parts):
+        raise UsageError(f"{where}{text} cannot be a path: a name holds at most {_MOST_NAME_BYTES} bytes, and no NUL.")
+    return path
+
+
+def with_ending(path: Path, ending: str) -> Path:
+    """`path` with `ending` added to its name, which is cut short if both would not fit."""
+    name = path.name
+    while len(os.fsencode(name + ending)) > _MOST_NAME_BYTES:
+        name = name[:-1]
+    return path.with_name(name + ending)
