@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from trainkit.assembly.components import Component
+from trainkit.assembly.init_from import init_from
 from trainkit.assembly.plain_keys import checked_settings
 from trainkit.data.bundle import Data, Source
 from trainkit.data.custom import with_input_shape
@@ -23,7 +24,6 @@ from trainkit.engine.trainer import Trainer
 from trainkit.foundations import registry
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.seeds import Purpose, derive, seed_globals
-from trainkit.models.transfer import load_file
 from trainkit.optim.groups import OptimizerRecipe
 from trainkit.optim.schedule import Schedule
 from trainkit.tasks.base import Task
@@ -56,7 +56,7 @@ class Blueprint:
             )
         built = self.model(data.info, restoring=stored is not None)
         if stored is None and self.config.get("init_from"):
-            load_file(built, self.config["init_from"], "init_from")
+            init_from(built, self.config["init_from"], data.info, lambda info: self.model(info, restoring=True))
         named: dict[str, Hook | None] = {name: hook.build(data.info.facts()) for name, hook in hooks.items()}
         trainer = Trainer(
             built,

@@ -1,6 +1,7 @@
 """Copying weights into a model that may differ from the one they came from."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -35,9 +36,7 @@ class Transfer:
 def transfer(model: nn.Module, state: Mapping[str, Tensor], source: str) -> Transfer:
     """Load every tensor whose name and shape match."""
     own = model.state_dict()
-    found = {
-        name if name in own else _WRAPPERS.sub("", name).replace("._orig_mod.", "."): t for name, t in state.items()
-    }
+    found = with_names_of(model, state, source)
     matching = {name: tensor for name, tensor in found.items() if name in own and own[name].shape == tensor.shape}
     if not any(tensor.ndim for tensor in matching.values()):
         raise UsageError(
@@ -51,6 +50,45 @@ def transfer(model: nn.Module, state: Mapping[str, Tensor], source: str) -> Tran
         missing=[name for name in own if name not in found and not name.endswith("num_batches_tracked")],
         unused=[name for name in found if name not in own],
     )
+
+
+def with_names_of(model: nn.Module, state: Mapping[str, Tensor], source: str) -> dict[str, Tensor]:
+    """`state` without the prefixes that wrappers add: DDP's, `torch.compile`'s, or a Lightning module's attribute."""
+    own = model.state_dict()
+    found = {name if name in own else _unwrapped(name): tensor for name, tensor in state.items()}
+    prefix = _shared_prefix(found, own, source)
+    return {name.removeprefix(prefix): tensor for name, tensor in found.items()}
+
+
+def _unwrapped(name: str) -> str:
+    return _WRAPPERS.sub("", name).replace("._orig_mod.", ".")
+
+
+def _shared_prefix(found: Mapping[str, Tensor], own: Mapping[str, Tensor], source: str) -> str:
+    """The one under which most tensors fit. A few chance fits, such as a block's `bn1`, do not make one."""
+    fits: Counter[str] = Counter()
+    for name, tensor in found.items():
+        for start in 0, *(dot.end() for dot in re.finditer(r"\.", name)):
+            if name[start:] in own and own[name[start:]].shape == tensor.shape:
+                fits[name[:start]] += 1
+    most = max(fits.values(), default=0)
+    best = [prefix for prefix, count in fits.items() if count == most]
+    if not best or "" in best:
+        return ""
+
+    def holds_the_model(prefix: str) -> bool:
+        named_alike = sum(f"{prefix}{name}" in found for name in own)
+        return 2 * named_alike > len(own) or all(name.startswith(prefix) for name in found)
+
+    best = list(filter(holds_the_model, best))
+    if "model." in best:
+        return "model."
+    if len(best) > 1:
+        raise UsageError(
+            f"{source} holds several models that fit, under {listing(best)} "
+            "Save the state dict of the one that you want, and give that file."
+        )
+    return best[0] if best else ""
 
 
 def load_file(model: nn.Module, path: str, key: str) -> None:

@@ -1,0 +1,68 @@
+import pytest
+import torch
+from torch import nn
+
+from tests.support import assert_same, cli, load, make_photos, train
+from trainkit import UsageError
+from trainkit.assembly.init_from import init_from
+from trainkit.data.info import DataInfo
+from trainkit.models.fpn import FPN
+from trainkit.models.mlp import MLP
+from trainkit.models.transfer import transfer
+
+
+def continued(build, stored_classes, classes):
+    """The stored state, the new model's state before, and after."""
+    stored = build(DataInfo(stored_classes)).state_dict()
+    torch.save({"format": 2, "model": stored, "data": {"classes": stored_classes}}, "start.pt")
+    model = build(DataInfo(classes))
+    initial = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    init_from(model, "start.pt", DataInfo(classes), build)
+    return stored, initial, model.state_dict()
+
+
+def test_a_run_folder_or_its_export_gives_its_rows_by_name(capsys):
+    common = ["data=folder", f"data.root={make_photos('photos')}", "data.image_size=8", "model=mlp", "trainer.steps=1"]
+    first = train(*common, "~hooks.tensorboard")
+    cli("export", first, "--output", "first.safetensors")
+    make_photos("photos", ["amber"], seed=1)
+    for start in first, "first.safetensors":
+        second = train(*common, f"init_from={start}", "optimizer.lr=0", "~hooks.tensorboard")
+        assert_same(load(second)["model"]["head.weight"][1:], load(first, "weights/best.pt")["model"]["head.weight"])
+        assert "new classes, which start untrained: amber\n" in capsys.readouterr().out
+
+
+def test_a_hidden_layer_as_wide_as_the_head_keeps_its_order():
+    stored, initial, state = continued(lambda info: MLP((3,), len(info.classes), [3]), list("abc"), list("bcz"))
+    assert_same(state["backbone.1.weight"], stored["backbone.1.weight"])
+    assert_same(state["head.weight"], torch.cat([stored["head.weight"][1:], initial["head.weight"][2:]]))
+
+
+def test_every_head_of_a_segmenter_is_carried_over():
+    def build(info):
+        return FPN(len(info.classes), name="resnet10t", pretrained=False, width=3)
+
+    stored, _, state = continued(build, ["road", "sky", "tree"], ["tree", "road"])
+    for name in "head.1.weight", "head.1.bias", "aux_head.weight", "aux_head.bias":
+        assert_same(state[name], stored[name][[2, 0]])
+
+
+def test_a_model_with_a_fixed_size_is_matched_or_refused():
+    stored, _, state = continued(lambda _: MLP((3,), 2, [4]), list("ab"), list("ba"))
+    assert_same(state["head.bias"], stored["head.bias"].flip(0))
+    with pytest.raises(UsageError, match="could be the head"):
+        continued(lambda _: MLP((3,), 2, [2]), list("ab"), list("ba"))
+
+
+@pytest.mark.parametrize("prefix", ["model.", "net.encoder.", "module.model._orig_mod."])
+def test_a_shared_prefix_is_dropped(prefix):
+    stored = MLP((3,), 2).state_dict()
+    model = MLP((3,), 2)
+    transfer(model, {prefix + name: tensor for name, tensor in stored.items()} | {"loss.weight": torch.ones(2)}, "file")
+    assert_same(model.state_dict(), stored)
+
+
+def test_two_models_in_one_file_are_refused():
+    state = nn.ModuleDict({"student": nn.Linear(2, 2), "teacher": nn.Linear(2, 2)}).state_dict()
+    with pytest.raises(UsageError, match=r"student\., teacher\."):
+        transfer(nn.Linear(2, 2), state, "file")
