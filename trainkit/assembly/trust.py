@@ -1,19 +1,19 @@
 """A stored config may come from anyone, and an import path in it can run anything."""
 
 import copy
-import functools
-import operator
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from trainkit.foundations import registry, terminal
+from trainkit.foundations import config_limits, registry, terminal
 from trainkit.foundations.catalog import BUILT_IN
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.keys import Role, role_of
+from trainkit.foundations.paths import local_path
 from trainkit.foundations.sections import flatten
 
 _LIBRARY_PACKAGES = ("torch.nn.", "torch.optim.", "torchvision.transforms.", "torchvision.ops.")
 _CATALOGUED = {path for paths in BUILT_IN.values() for path in paths.values()}
+_DATA_SOURCES = {target: name for name, path in BUILT_IN["data"].items() for target in (name, path)}
 
 
 def foreign_code(config: Mapping[str, Any], sections: Iterable[str] | None = None) -> list[str]:
@@ -23,7 +23,8 @@ def foreign_code(config: Mapping[str, Any], sections: Iterable[str] | None = Non
         for key, value in flatten(config).items()
         if value and _is_outside(key) and Role.MACHINERY not in role_of(key)
     ]
-    targets = _targets_in([config.get(name) for name in (config if sections is None else sections)])
+    built = [config.get(name) for name in (config if sections is None else sections)]
+    targets = [component["_target_"] for component in _components_in(built)]
     return found + list(dict.fromkeys(str(target) for target in targets if not _is_safe(target)))
 
 
@@ -35,27 +36,65 @@ def require_trust(config: Mapping[str, Any], source: object, sections: Iterable[
         )
 
 
-def kept_inside(config: Mapping[str, Any]) -> dict[str, Any]:
-    """An untrusted config without the machinery that writes outside its folder. The results stay the same."""
+def admitted(
+    config: Mapping[str, Any], source: object, trust: bool, sections: Iterable[str] | None = None
+) -> dict[str, Any]:
+    """A stored config as it may be built. `sections` are those that will be; None for all."""
+    config_limits.check_config(config, source)
+    if trust:
+        return dict(config)
+    sections = None if sections is None else list(sections)
+    require_trust(config, source, sections)
+    return kept_inside(config, sections)
+
+
+def kept_inside(config: Mapping[str, Any], sections: Iterable[str] | None = None) -> dict[str, Any]:
+    """An untrusted config without what writes outside its folder. The results stay the same."""
     config = copy.deepcopy(dict(config))
-    for key, value in flatten(config).items():
-        if value and _is_outside(key) and Role.MACHINERY in role_of(key):
-            terminal.say(f"Without --trust, the stored {key} is not used.")
-            *sections, name = key.split(".")
-            functools.reduce(operator.getitem, sections, config)[name] = None
+    for name in list(config) if sections is None else sections:
+        _confine(config.get(name), name)
+        for component in _components_in(config.get(name)):
+            # A data source can be built inside any section.
+            if source := _DATA_SOURCES.get(str(component["_target_"])):
+                _confine(component, "data")
+                _download_to_the_cache(component, source)
     return config
+
+
+def _confine(section: Any, key: str) -> None:
+    for name, value in section.items() if isinstance(section, dict) else ():
+        if value and Role.OUTSIDE | Role.MACHINERY in role_of(f"{key}.{name}"):
+            terminal.say(f"Without --trust, the stored {key}.{name} is not used.")
+            section[name] = None
+        else:
+            _confine(value, f"{key}.{name}")
+
+
+def _download_to_the_cache(section: dict[str, Any], source: str) -> None:
+    """Files that are in the stored place are only read. Missing ones must not be put there."""
+    from trainkit.data import archives
+
+    if source not in archives.DOWNLOADABLE:
+        return
+    root = section.get("root")
+    if not isinstance(root, str) or archives.would_download(source, local_path(root, "data.root")):
+        from trainkit.data.files.cache import default_folder
+
+        section["root"] = str(default_folder().absolute() / "datasets")
+        if section["root"] != root:
+            terminal.say(f"{source} is not in the stored data.root. Without --trust, {section['root']} is used.")
 
 
 def _is_outside(key: str) -> bool:
     return Role.OUTSIDE in role_of(key)
 
 
-def _targets_in(value: Any) -> Iterator[Any]:
+def _components_in(value: Any) -> Iterator[Any]:
     if isinstance(value, Mapping):
-        yield from [value["_target_"]] if "_target_" in value else []
+        yield from [value] if "_target_" in value else []
         value = list(value.values())
     for item in value if isinstance(value, list | tuple) else ():
-        yield from _targets_in(item)
+        yield from _components_in(item)
 
 
 def _is_safe(target: object) -> bool:

@@ -19,11 +19,15 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from trainkit.config import completing, messages
+from trainkit.config import completing, messages, references
 from trainkit.config.job import Job
 from trainkit.config.overrides import parse
 from trainkit.config.source import UserSource
+from trainkit.foundations import config_limits, import_path
 from trainkit.foundations.errors import UsageError
+from trainkit.foundations.paths import local_path
+from trainkit.runs.folder import COMPOSED_RECORD, REFERENCES_RECORD
+from trainkit.runs.stored_yaml import to_yaml
 
 T = TypeVar("T")
 _PACKAGE = Path(__file__).parent.parent
@@ -35,9 +39,9 @@ class Application:
     """Methods take overrides that `overrides.normalise` has prepared."""
 
     def __init__(self, config_dir: str | Path | None = None, config_name: str | None = None) -> None:
-        if config_name and config_dir is None and Path(config_name).expanduser().is_file():
+        if config_name and config_dir is None and local_path(config_name, "--config-name").is_file():
             config_dir, config_name = Path(config_name).parent, Path(config_name).name
-        self.config_dir = None if config_dir is None else Path(config_dir).expanduser().absolute()
+        self.config_dir = None if config_dir is None else local_path(config_dir, "--config-dir").absolute()
         self.config_name = config_name or "config"
         if self.config_dir and not self.config_dir.is_dir():
             raise UsageError(f"--config-dir: there is no folder {self.config_dir}.")
@@ -72,6 +76,8 @@ class Application:
         """Run `work` as a Hydra job, so that callbacks and `hydra.job.env_set` apply."""
         with self.explaining():
             job = to_job(config)
+        if config.hydra.callbacks:  # the user's own code
+            import_path.admit_working_directory()
         callbacks = Callbacks(config)
         callbacks.on_run_start(config=config, config_name=self.config_name)
         context = HydraContext(self.hydra.config_loader, callbacks)
@@ -113,6 +119,8 @@ class Application:
             yield
         except (HydraException, OmegaConfBaseException) as error:
             raise messages.explain(error, known_keys, self.groups(), self.config_dir) from None
+        except RecursionError:
+            raise UsageError("The config includes itself, or is nested too deeply. Check its defaults lists.") from None
         except ValueError as error:  # from a malformed defaults list
             raise UsageError(f"Cannot compose the config: {error}") from None
 
@@ -126,12 +134,16 @@ def to_job(config: DictConfig) -> Job:
     with open_dict(task_config):
         task_config.pop("hydra", None)
     _complete(task_config, hydra_node)
+    unresolved: Any = OmegaConf.to_container(task_config)
+    references.check_expansion(unresolved)
     plain: Any = OmegaConf.to_container(task_config, resolve=True, throw_on_missing=True)
+    config_limits.check_config(plain, "The composed config")  # or the run could not read it back
     completing.anchor_paths(plain)
     records = {
-        ".hydra/config.yaml": OmegaConf.to_yaml(task_config),
+        COMPOSED_RECORD: OmegaConf.to_yaml(task_config),
         ".hydra/hydra.yaml": OmegaConf.to_yaml(HydraConfig.instance().cfg),
         ".hydra/overrides.yaml": OmegaConf.to_yaml(hydra_node.overrides.task),
+        REFERENCES_RECORD: to_yaml(references.found_in(unresolved)),
     }
     return Job(plain, records, _task_overrides(hydra_node))
 

@@ -8,22 +8,35 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 
 from trainkit.assembly.plain_keys import COMPONENTS, TOP_LEVEL
+from trainkit.config import references
 from trainkit.config.application import Application
 from trainkit.config.job import Job
-from trainkit.config.overrides import literal, normalise
+from trainkit.config.overrides import normalise
+from trainkit.foundations import config_limits
 from trainkit.foundations.errors import UsageError, suggest
+from trainkit.runs.folder import COMPOSED_RECORD, REFERENCES_RECORD
+from trainkit.runs.stored_yaml import from_yaml, to_yaml
 
 _NAME = "trainkit_stored_run"
 
 
-def amend(stored: Mapping[str, Any], typed: Sequence[str], app: Application) -> Job:
-    """`optimizer=adamw` replaces that section, `+hooks=[ema]` adds to the hooks, the rest set values."""
+def amend(
+    stored: Mapping[str, Any], typed: Sequence[str], app: Application, expressions: references.References | None = None
+) -> Job:
+    """`optimizer=adamw` replaces that section, `+hooks=[ema]` adds to the hooks, the rest set values.
+
+    `expressions` are the interpolations that the stored values came from. Plain references follow their source.
+    """
+    config_limits.check_config(stored, "The stored config")
     for key in stored.keys() - TOP_LEVEL:  # `hydra` or `defaults` could load other files and modules
         raise UsageError(f"The stored config has the unknown key {key}. {suggest(str(key), TOP_LEVEL)}")
     overrides = normalise(typed, multirun=False)
     keys = {override: override.lstrip("+~").partition("=")[0] for override in overrides}
     choices = [override for override in overrides if app.is_group(keys[override])]
-    base = _escaped(stored)
+    overridden = [keys[override] for override in overrides if not override.startswith("+hooks=")]
+    in_force = references.still_in_force(expressions or {}, stored, overridden)
+    base = references.escaped(stored)
+    references.put_back(in_force, base)
     fresh: Any = OmegaConf.to_container(app.compose(choices)) if choices else {}
     for choice in choices:
         if keys[choice] in COMPONENTS:
@@ -37,12 +50,15 @@ def amend(stored: Mapping[str, Any], typed: Sequence[str], app: Application) -> 
     with app.explaining():
         ConfigStore.instance().store(_NAME, base)
     job = app.job([override for override in overrides if override not in choices], name=_NAME)
-    return dataclasses.replace(job, records={})  # .hydra/ keeps saying how the run was composed
+    references.refuse_stale(in_force, stored, job.config)
+    in_force |= from_yaml(job.records[REFERENCES_RECORD], "The config") or {}
+    # The other records keep saying how the run was composed.
+    return dataclasses.replace(job, records={REFERENCES_RECORD: to_yaml(in_force)})
 
 
-def _escaped(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _escaped(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_escaped(item) for item in value]
-    return literal(value) if isinstance(value, str) else value
+def expressions_in(records: Mapping[str, str], source: object) -> references.References:
+    """From a run's records. Where they have no list of these, Hydra's unresolved config has them."""
+    for name in REFERENCES_RECORD, COMPOSED_RECORD:
+        if (content := from_yaml(records.get(name, ""), f"{source}/{name}")) is not None:
+            return references.found_in(content)
+    return {}

@@ -18,6 +18,8 @@ from numpy.typing import NDArray
 from trainkit.foundations import files, terminal
 from trainkit.foundations.errors import UsageError
 
+DOWNLOADABLE = {"mnist": "MNIST", "fashion_mnist": "FashionMNIST", "cifar10": "CIFAR10", "cifar100": "CIFAR100"}
+"""torchvision's class for each built-in source that has one."""
 _IDX_FILES = [f"{part}-{kind}-ubyte" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")]
 Labelled = tuple[NDArray[np.uint8], NDArray[Any]]
 
@@ -76,6 +78,18 @@ def read_cifar(name: str, root: Path) -> Archive:
             train = source(root, download=True)
     parts = [(part.data.transpose(0, 3, 1, 2), np.array(part.targets)) for part in (train, source(root, train=False))]
     return Archive(parts[0], parts[1], train.classes)
+
+
+def would_download(source: str, root: Path) -> bool:
+    """Whether reading the set that `DOWNLOADABLE` calls `source` would write to `root`."""
+    name = DOWNLOADABLE[source]
+    if not name.startswith("CIFAR"):
+        return _find_idx_files(name, root) is None
+    from torchvision import datasets
+
+    cifar = getattr(datasets, name)
+    batches = [*cifar.train_list, *cifar.test_list, (cifar.meta["filename"], cifar.meta["md5"])]
+    return not all(datasets.utils.check_integrity(root / cifar.base_folder / file, md5) for file, md5 in batches)
 
 
 @contextmanager

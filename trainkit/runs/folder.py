@@ -2,32 +2,27 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-import yaml
-
-from trainkit.foundations import files
+from trainkit.foundations import config_limits, files
 from trainkit.foundations.errors import UsageError, listing
+from trainkit.foundations.paths import local_path, with_ending
+from trainkit.runs import links, recovery
+from trainkit.runs.stored_yaml import from_yaml
+from trainkit.runs.stored_yaml import to_yaml as to_yaml
 from trainkit.runs.upgrade import FORMAT, upgrade
 
 DONE = ("finished", "early_stopped")
+COMPOSED_RECORD = ".hydra/config.yaml"
+REFERENCES_RECORD = ".hydra/references.yaml"
+RECORDS = (COMPOSED_RECORD, REFERENCES_RECORD, ".hydra/hydra.yaml", ".hydra/overrides.yaml")
+"""The files that say how a run was composed."""
+_WRITTEN_IN_PLACE = ("train.log", "sweep.log", "metrics.jsonl", "profile.json")
 _LITTER = re.compile(r"\.lock|\.DS_Store|\..*\.partial")
 _LOCK_PATIENCE_SECONDS = 2  # a run that was just killed may take a moment to let go
-
-
-class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    pass
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
-for _side in _Loader, _Dumper:  # YAML 1.1 takes 1e-3 for text; Hydra takes it for a number
-    _side.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d[\d.]*[eE][-+]?\d+$"), "-+0123456789")
 
 
 @dataclass(frozen=True)
@@ -41,7 +36,7 @@ class RunFolder:
         number = max(siblings(base), default=0)
         while True:
             number += 1
-            path = base if number == 1 else base.with_name(f"{base.name}-{number}")
+            path = base if number == 1 else with_ending(base, f"-{number}")
             try:
                 path.mkdir()
             except FileExistsError:
@@ -50,7 +45,7 @@ class RunFolder:
 
     @staticmethod
     def existing(path: str | Path) -> "RunFolder":
-        folder = RunFolder(Path(path).expanduser().absolute())
+        folder = RunFolder(local_path(path).absolute())
         if not folder.is_run():
             problem = "has no config.yaml" if folder.path.is_dir() else "is not a folder"
             raise UsageError(f"{path} {problem}. Give the folder of a run, such as runs/digits-cnn.")
@@ -93,8 +88,8 @@ class RunFolder:
         return self.path / "evaluations"
 
     def is_run(self) -> bool:
-        """A user's project may have a config.yaml too, but not these beside it."""
-        return self.config_file.is_file() and (self.lock_file.exists() or self.summary_file.exists())
+        """A user's project may have a config.yaml too, but not a second of these."""
+        return [self.config_file.is_file(), self.lock_file.exists(), self.summary_file.exists()].count(True) >= 2
 
     def refuse_if_foreign(self) -> None:
         if self.path.exists() and not self.path.is_dir():
@@ -108,24 +103,64 @@ class RunFolder:
                 )
 
     def lock(self) -> IO[str]:
+        """Take the folder for writing."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            handle = files.try_lock(self.lock_file, _LOCK_PATIENCE_SECONDS)
+            handle = self._lock_privately()
         except OSError as error:
             raise UsageError(f"Cannot write to {self.path}: {error.strerror}. Choose another folder.") from None
         if handle is None:
             raise UsageError(f"{self.path} is in use by a live run. Stop that one first, or choose another run.dir.")
+        with ExitStack() as on_failure:
+            on_failure.enter_context(handle)
+            links.make_private(self._written_in_place())
+            on_failure.pop_all()
+        return handle
+
+    def _written_in_place(self) -> list[Path]:
+        return [*(self.path / name for name in _WRITTEN_IN_PLACE), *self.path.glob("tensorboard/events.*")]
+
+    def _lock_privately(self) -> IO[str] | None:
+        links.refuse_unless_plain(self.lock_file)
+        handle = files.try_lock(self.lock_file, _LOCK_PATIENCE_SECONDS)
+        if handle is not None and self.lock_file.stat().st_nlink > 1:
+            with handle:  # only now is it certain that no live run depends on this file
+                self.lock_file.unlink()
+                return files.try_lock(self.lock_file)
         return handle
 
     def config(self) -> dict[str, Any]:
-        """As plain data: nothing in it is resolved or run."""
+        """As plain data: nothing in it is resolved or run. For a damaged file, the summary's copy."""
+        copy = self.summary().get("config")
+        if (config := self._whole_config(copy)) is not None:
+            return self.upgraded(config)
+        if copy is None:
+            raise UsageError(f"{self.config_file} is damaged, and the folder has no other copy. Start the run again.")
+        recovery.warn_of_damage(self.config_file, "The run's other copy of the config is used.")
+        return copy
+
+    def _whole_config(self, copy: Mapping[str, Any] | None) -> dict[str, Any] | None:
+        text = self._yaml_text(self.config_file)
+        config = from_yaml(text, self.config_file)
+        if config is None or not copy:
+            return config
+        forms = config, self.upgraded(config)  # the copy has the keys that an upgrade adds
+        return None if any(recovery.is_cut_short(form, text, copy) for form in forms) else config
+
+    def _yaml_text(self, path: Path) -> str:
+        """Empty if it is absent or not text."""
         try:
-            config = yaml.load(self.config_file.read_bytes(), _Loader)
-        except (OSError, yaml.YAMLError) as error:
-            raise UsageError(f"Cannot read {self.config_file}: {' '.join(str(error).split())}") from None
-        if not isinstance(config, dict):
-            raise UsageError(f"{self.config_file} is not a trainkit config.")
-        return self.upgraded(config)
+            if not path.is_file():
+                return ""
+            config_limits.check_file_size(path)
+            return path.read_text(encoding="utf-8")
+        except UnicodeDecodeError:
+            return ""
+        except OSError as error:
+            raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+
+    def records(self) -> dict[str, str]:
+        return {name: text for name in RECORDS if (text := self._yaml_text(self.path / name))}
 
     def upgraded(self, config: dict[str, Any]) -> dict[str, Any]:
         """This folder's config in today's form. The summary has the format number."""
@@ -135,19 +170,43 @@ class RunFolder:
         files.write_text(self.config_file, to_yaml(config))
 
     def summary(self) -> dict[str, Any]:
-        return upgrade("summary", files.read_json(self.summary_file), self.path)
+        """For a damaged file, what the newest whole checkpoint says. Empty before the run has begun."""
+        summary = self._whole_summary()
+        if summary is not None or not self.is_run():
+            return summary or {}
+        summary = recovery.rebuilt_summary(self.checkpoints, self.weights)
+        if summary:
+            recovery.warn_of_damage(self.summary_file, "It is rebuilt from what the run has saved.")
+        elif self.summary_file.exists():
+            recovery.warn_of_damage(self.summary_file, "The run has saved nothing to rebuild it from.")
+        return upgrade("summary", summary, self.path)
+
+    def _whole_summary(self) -> dict[str, Any] | None:
+        summary = files.read_json(self.summary_file)
+        config_limits.check_config(summary.get("config"), self.summary_file)
+        summary = upgrade("summary", summary, self.path)
+        return summary if recovery.is_whole_summary(summary) else None
+
+    def repair(self) -> None:
+        """Write the recovered config and summary in the place of damaged ones."""
+        summary = self.summary()
+        if "config" in summary and self._whole_config(summary["config"]) is None:
+            self.write_config(summary["config"])
+        if "seconds" in summary and self._whole_summary() is None:
+            files.write_json(self.summary_file, summary)
 
     def evaluation(self, split: str) -> dict[str, Any]:
         """The latest results of a split that are not single numbers. Empty if there are none."""
         return upgrade("evaluation", files.read_json(self.evaluations / f"{split}.json"), self.path)
 
 
-def to_yaml(value: Any) -> str:
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
-
-
 def siblings(base: Path) -> dict[int, Path]:
     """`base`, `base-2` and so on, by number."""
-    pattern = re.compile(re.escape(base.name) + r"(?:-(\d+))?")
-    entries = base.parent.iterdir() if base.parent.is_dir() else ()
-    return {int(match[1] or 1): entry for entry in entries if (match := pattern.fullmatch(entry.name))}
+    found = {}
+    for entry in base.parent.iterdir() if base.parent.is_dir() else ():
+        number = entry.name.rpartition("-")[2]
+        if entry == base:
+            found[1] = entry
+        elif number.isdecimal() and entry == with_ending(base, f"-{number}"):
+            found[int(number)] = entry
+    return found

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from trainkit.foundations import files
+from trainkit.foundations import config_limits, files
 from trainkit.foundations.errors import UsageError
-from trainkit.runs.folder import RunFolder
+from trainkit.runs import recovery
+from trainkit.runs.folder import RECORDS, RunFolder
 from trainkit.runs.upgrade import FORMAT, upgrade
+
+_TRIAL_NAME = re.compile(r"[0-9]+(_.*)?")
 
 
 @dataclass(frozen=True)
@@ -17,11 +20,19 @@ class SweepFolder:
     path: Path
 
     def is_sweep(self) -> bool:
-        return (self.path / "sweep.json").is_file()
+        return self._mark.is_file() or (self.path / ".trials").is_dir()
+
+    @property
+    def _mark(self) -> Path:
+        return self.path / "sweep.json"
+
+    def _record_file(self, name: str) -> Path:
+        return self.path / ".trials" / f"{name}.json"
 
     def refuse_if_foreign(self) -> None:
         if self.is_sweep():
-            upgrade("sweep", files.read_json(self.path / "sweep.json"), self.path)  # refuses a newer format
+            if "format" not in upgrade("sweep", files.read_json(self._mark), self.path):  # refuses a newer one
+                recovery.warn_of_damage(self._mark, "It is written again; the trials are not affected.")
         elif RunFolder(self.path).is_run():
             raise UsageError(f"run.dir: {self.path} holds a single run. Name another folder for the sweep.")
         else:
@@ -31,17 +42,47 @@ class SweepFolder:
         """Create the folder if need be, and lock it."""
         self.refuse_if_foreign()
         lock = RunFolder(self.path).lock()
-        files.write_json(self.path / "sweep.json", {"format": FORMAT})
+        files.write_json(self._mark, {"format": FORMAT})
         return lock
 
     def trial(self, name: str) -> dict[str, Any]:
         """Its `config`, Hydra's `records`, and the `arguments` that repeat it. Empty if there is none."""
-        return upgrade("trial", files.read_json(self.path / ".trials" / f"{name}.json"), self.path)
+        path = self._record_file(name)
+        trial = files.read_json(path)
+        config_limits.check_config(trial.get("config"), path)
+        trial = upgrade("trial", trial, self.path)
+        if (
+            isinstance(trial.get("config"), dict)
+            and "model" in trial["config"]
+            and isinstance(trial.get("records"), dict)
+        ):
+            return _with_safe_fields(trial)
+        return self._recovered(name) if self.is_sweep() else {}
+
+    def _recovered(self, name: str) -> dict[str, Any]:
+        path = self._record_file(name)
+        run = RunFolder(self.path / name)
+        config = run.config() if run.is_run() else {}
+        # Without any record, the folder may be a copy that the user made. Its config then names the original.
+        if config and (path.exists() or Path(str(config.get("run", {}).get("dir"))).name == name):
+            recovery.warn_of_damage(path, "The config in the trial's folder is used.")
+            return {"config": config, "records": run.records(), "arguments": None}
+        if path.exists():
+            recovery.warn_of_damage(path, "The trial had not started, so only the sweep's own command can restore it.")
+        return {}
 
     def trials(self, but: Collection[str] = ()) -> dict[str, dict[str, Any]]:
         """By folder name."""
-        names = sorted(path.stem for path in (self.path / ".trials").glob("[0-9]*.json"))
-        return {name: trial for name in names if name not in but and (trial := self.trial(name))}
+        return {name: trial for name in self._names() if name not in but and (trial := self.trial(name))}
+
+    def lost_records(self) -> list[Path]:
+        """Those that are damaged, and have no other copy."""
+        return [path for name in self._names() if (path := self._record_file(name)).exists() and not self.trial(name)]
+
+    def _names(self) -> list[str]:
+        names = {path.stem for path in (self.path / ".trials").glob("*.json")}
+        names |= {path.name for path in self.path.glob("[0-9]*")}
+        return sorted(filter(_TRIAL_NAME.fullmatch, names))
 
     def record(
         self,
@@ -51,12 +92,20 @@ class SweepFolder:
         arguments: Sequence[str] | None,
     ) -> None:
         files.write_json(
-            self.path / ".trials" / f"{name}.json",
+            self._record_file(name),
             {"format": FORMAT, "config": config, "records": records, "arguments": arguments},
         )
 
     def output_file(self, name: str) -> Path:
         return self.path / "logs" / f"{name}.log"
+
+
+def _with_safe_fields(trial: Mapping[str, Any]) -> dict[str, Any]:
+    """A record's keys become paths in the trial's folder, so only the known ones are kept."""
+    records = {name: text for name, text in trial["records"].items() if name in RECORDS and isinstance(text, str)}
+    arguments = trial.get("arguments")
+    is_command = isinstance(arguments, list) and all(isinstance(argument, str) for argument in arguments)
+    return {**trial, "records": records, "arguments": arguments if is_command else None}
 
 
 def trial_name(number: int, swept: Sequence[str]) -> str:

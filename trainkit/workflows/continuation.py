@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,8 @@ def plan(job: Job) -> Plan:
     has_ended = _stays_ended(folder.summary().get("status"), changes)
     if has_ended:
         _refuse_idle(changes, run_dir)
+        with suppress(OSError):  # no trainer will write these again; the folder may be read-only
+            folder.repair()
     return Plan(job, run_dir, list(changes.values()), continues=True, has_ended=has_ended)
 
 

@@ -72,7 +72,7 @@ class Display:
             metric = summary["monitor"]["metric"]
             value, seconds = (
                 terminal.number(summary["best"]["value"] if summary["best"] else summary["metrics"].get(metric)),
-                terminal.duration(summary["seconds"]["total"]),
+                terminal.duration(summary.get("seconds", {}).get("total", 0.0)),
             )
             terminal.say(f"{start}{name}: {status}, {metric} {value}, {seconds}", "green")
         elif status == "failed":

@@ -16,7 +16,9 @@ from trainkit.assembly.trust import foreign_code
 from trainkit.config.job import Job
 from trainkit.config.multirun import Multirun
 from trainkit.foundations import files, process, row_files, terminal
-from trainkit.foundations.errors import Interrupted, TrainingError, UsageError
+from trainkit.foundations.default_outputs import default_output
+from trainkit.foundations.errors import Interrupted, TrainingError, UsageError, listing
+from trainkit.foundations.paths import with_ending
 from trainkit.runs.folder import DONE, RunFolder
 from trainkit.runs.ranking import Ranking
 from trainkit.runs.sweep_folder import SweepFolder, trial_name
@@ -65,24 +67,29 @@ def carry_on(folder: SweepFolder, job_for: Callable[[Mapping[str, Any], Path], J
         pending, recorded = {}, folder.trials()
         for name, trial in recorded.items():
             run = RunFolder(folder.path / name)
-            job = dataclasses.replace(
-                job_for(run.config() if run.is_run() else trial["config"], run.path), records=trial["records"]
-            )
+            job = job_for(run.config() if run.is_run() else trial["config"], run.path)
+            job = dataclasses.replace(job, records=trial["records"] | job.records)
             if not continuation.plan(job).has_ended:
                 pending[name] = job
         if not process.is_launched():
             trials.validate(pending)
         for name, job in pending.items():
-            if not continuation.is_same_experiment(job.config, recorded[name]["config"]):
-                folder.record(name, job.config, job.records, arguments=None)
+            is_same = continuation.is_same_experiment(job.config, recorded[name]["config"])
+            folder.record(name, job.config, job.records, recorded[name]["arguments"] if is_same else None)
         _announce(stack, folder, len(recorded), len(pending))
         return folder, pending
 
+    def conclude(folder: SweepFolder, status: int) -> int:
+        status = _conclude(folder, status) if folder.trials() else status
+        if lost := folder.lost_records():
+            terminal.complain(f"These trials could not run: {listing(lost)}. Repeat the sweep's train command.")
+        return status or int(bool(lost))
+
     if process.is_launched():
-        return under_torchrun.run(reopen, _conclude)
+        return under_torchrun.run(reopen, conclude)
     with ExitStack() as stack:
         _, pending = reopen(stack)
-        return _conclude(folder, trials.run(folder, pending) if pending else 0)
+        return conclude(folder, trials.run(folder, pending) if pending else 0)
 
 
 def _named_folder(jobs: list[Job]) -> SweepFolder | None:
@@ -93,11 +100,14 @@ def _named_folder(jobs: list[Job]) -> SweepFolder | None:
 
 
 def _open_folder(stack: ExitStack, jobs: list[Job]) -> SweepFolder:
-    base = Path(f"{continuation.default_dir(jobs[0].config)}-sweep")
-    folder = _named_folder(jobs) or SweepFolder(
-        Path(under_torchrun.remembered(lambda: str(RunFolder.numbered(base).path)))
-    )
-    stack.enter_context(folder.open())
+    base = with_ending(continuation.default_dir(jobs[0].config), "-sweep")
+    with files.writing(base):
+        folder = _named_folder(jobs) or SweepFolder(
+            Path(under_torchrun.remembered(lambda: str(RunFolder.numbered(base).path)))
+        )
+        stack.enter_context(folder.open())
+        for path in folder.lost_records():  # the command records its trials again
+            path.unlink()
     return folder
 
 
@@ -153,12 +163,16 @@ def _announce(stack: ExitStack, folder: SweepFolder, total: int, pending: int) -
 
 def _conclude(folder: SweepFolder, status: int) -> int:
     ranking = Ranking([folder.path])
-    row_files.write_rows(folder.path / "leaderboard.csv", ranking.records())
-    write_comparison(ranking, folder.path / "report.html")
+    writers: dict[str, Callable[[Path], object]] = {
+        "report.html": lambda path: write_comparison(ranking, path),
+        "leaderboard.csv": lambda path: row_files.write_rows(path, ranking.records()),
+    }
+    written = [path.name for name, write in writers.items() if (path := _try_writing(folder.path / name, write))]
     terminal.say()
     compare.show(ranking)
     place = terminal.short_path(folder.path)
-    terminal.say(f"See {place}/report.html and leaderboard.csv, or run:\n  {terminal.tensorboard_command(folder.path)}")
+    advice = f"See {place}/{' and '.join(written)}, or run" if written else "Run"
+    terminal.say(f"{advice}:\n  {terminal.tensorboard_command(folder.path)}")
     if unfinished := [run for run in ranking.runs if run.status not in DONE]:
         trust = " --trust" if any(foreign_code(run.summary["config"]) for run in ranking.runs) else ""
         terminal.say(
@@ -167,6 +181,18 @@ def _conclude(folder: SweepFolder, status: int) -> int:
             "bold yellow",
         )
     return status
+
+
+def _try_writing(path: Path, write: Callable[[Path], object]) -> Path | None:
+    path = default_output(path)
+    try:
+        write(path)
+    except Exception as error:  # the trials' results are safe, whatever went wrong here
+        terminal.warn(
+            f"{path.name} was not written: {error}\nTo try again, use `{terminal.command()} compare --output`."
+        )
+        return None
+    return path
 
 
 @dataclass(frozen=True)

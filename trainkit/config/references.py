@@ -1,0 +1,141 @@
+"""Interpolations. A run stores their values; a record of the expressions lets a resumed run follow them."""
+
+import functools
+import re
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from trainkit.config.overrides import literal
+from trainkit.foundations import config_limits
+from trainkit.foundations.errors import UsageError
+from trainkit.foundations.keys import Role, role_of
+
+References = dict[str, str]
+"""The expression of each key that has one. A list's items have their positions as names."""
+
+_PLAIN = re.compile(r"\$\{\s*([\w.\[\]-]+)\s*\}")
+_SELECTED = re.compile(r"\$\{\s*oc\.select:\s*([\w.\[\]-]+)")
+_ABSENT = object()
+
+
+def found_in(unresolved: Mapping[str, Any]) -> References:
+    return {key: value for key, value in _leaves(unresolved) if isinstance(value, str) and "${" in value}
+
+
+def escaped(value: Any) -> Any:
+    """A copy in which OmegaConf finds nothing to resolve."""
+    if isinstance(value, Mapping):
+        return {key: escaped(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [escaped(item) for item in value]
+    return literal(value) if isinstance(value, str) else value
+
+
+def still_in_force(references: References, stored: Mapping[str, Any], overridden: Collection[str]) -> References:
+    """The record may come from anyone, so a plain reference counts only if it gives the value that is stored."""
+
+    def is_in_force(key: str, expression: str) -> bool:
+        chooses_code_or_place = key.endswith("_target_") or key.startswith("run.") or Role.OUTSIDE in role_of(key)
+        if chooses_code_or_place or any(_overlap(key, other) for other in overridden):
+            return False
+        value = _select(stored, key)
+        return value is not _ABSENT and (not _is_plain(expression) or _gives(key, expression, stored, value))
+
+    return {key: expression for key, expression in references.items() if is_in_force(key, expression)}
+
+
+def put_back(references: References, config: dict[str, Any]) -> None:
+    """Only the plain ones: a resolver could read the environment or run code."""
+    for key, expression in references.items():
+        section, _, name = key.rpartition(".")
+        holder: Any = _select(config, section) if section else config
+        if _is_plain(expression) and (place := _place_in(holder, name)) is not None:
+            holder[place] = expression
+
+
+def refuse_stale(references: References, before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
+    for key, expression in references.items():
+        for source in _sources(key, expression):
+            value = _select(after, source)
+            if value == _select(before, source):
+                continue
+            if value is None:
+                raise UsageError(f"{key} was {expression}, and {source} is now unset. Add {key}=… to the command.")
+            if not _is_plain(expression):
+                raise UsageError(
+                    f"{key} was {expression}, and {source} changes. A stored resolver is never run, "
+                    f"so add {key}=… to the command."
+                )
+
+
+def check_expansion(unresolved: Mapping[str, Any]) -> None:
+    """References multiply as aliases do, so count what they stand for before OmegaConf writes it out."""
+
+    @functools.cache
+    def values_in(key: str) -> int:
+        count = 0
+        for leaf, value in _leaves(_select(unresolved, key), key):
+            sources = _sources(leaf, value) if isinstance(value, str) else []
+            count += 1 + sum(map(values_in, sources))
+        return count
+
+    try:
+        count = sum(map(values_in, found_in(unresolved)))
+    except RecursionError:
+        return  # a cycle, which OmegaConf names
+    if count > config_limits.MOST_VALUES:
+        raise UsageError(f"The config's ${{…}} stand for more than {config_limits.MOST_VALUES:,} values. Use fewer.")
+
+
+def _is_plain(expression: str) -> bool:
+    return "${" not in _PLAIN.sub("_", expression) and "\\" not in expression
+
+
+def _sources(key: str, expression: str) -> list[str]:
+    return [_absolute(key, written) for written in _PLAIN.findall(expression) + _SELECTED.findall(expression)]
+
+
+def _absolute(key: str, written: str) -> str:
+    """`.lr` is beside `key`, and each further dot is a level up."""
+    name = written.lstrip(".")
+    levels_up = len(written) - len(name)
+    section = key.split(".")[:-levels_up] if levels_up else []
+    return ".".join([*section, *re.findall(r"[\w-]+", name)])
+
+
+def _gives(key: str, expression: str, config: Mapping[str, Any], value: Any) -> bool:
+    pieces = [_select(config, source) for source in _sources(key, expression)]
+    if _PLAIN.fullmatch(expression):
+        return bool(pieces[0] == value)
+    texts = [str(piece) for piece in pieces if isinstance(piece, str | int | float) and piece != ""]
+    if len(texts) != len(pieces) or sum(map(len, texts)) > len(str(value)):
+        return False
+    return bool(_PLAIN.sub(lambda _: texts.pop(0), expression) == value)
+
+
+def _overlap(one: str, other: str) -> bool:
+    return f"{one}.".startswith(f"{other}.") or f"{other}.".startswith(f"{one}.")
+
+
+def _select(value: Any, key: str) -> Any:
+    for name in key.split("."):
+        place = _place_in(value, name)
+        if place is None:
+            return _ABSENT
+        value = value[place]
+    return value
+
+
+def _place_in(holder: Any, name: str) -> str | int | None:
+    if isinstance(holder, Mapping) and name in holder:
+        return name
+    positions = range(len(holder)) if isinstance(holder, list) else holder if isinstance(holder, Mapping) else ()
+    return int(name) if name.isdecimal() and int(name) in positions else None
+
+
+def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    if not isinstance(value, Mapping | list):
+        yield key, value
+        return
+    for name, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+        yield from _leaves(item, f"{key}.{name}" if key else str(name))
