@@ -10,10 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from trainkit.data.info import DataInfo
-from trainkit.foundations import terminal
+from trainkit.foundations import tensor_files, terminal
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.paths import local_path
-from trainkit.foundations.tensor_files import read_state_dict
 from trainkit.models import class_rows
 from trainkit.models.transfer import transfer, with_names_of
 from trainkit.runs.find_weights import find_weights
@@ -28,7 +27,7 @@ def init_from(model: nn.Module, place: str, info: DataInfo, build: Builder) -> N
     except UsageError as error:
         raise UsageError(f"init_from: {error}") from None
     source = f"init_from={path}"
-    state = with_names_of(model, read_state_dict(path), source)
+    state = with_names_of(model, tensor_files.read_state_dict(path), source)
     stored_classes = _classes_in(path)
     notes: list[str] = []
     if stored_classes and info.classes and stored_classes != info.classes:
@@ -89,11 +88,10 @@ def _class_dimensions(
 
 
 def _classes_in(path: Path) -> list[str] | None:
-    """Of a trainkit file, or of safetensors that it exported. Neither way reads the tensors."""
-    with suppress(Exception):  # other files have none, and each reader has its own exceptions
-        content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-        return [str(name) for name in content["data"]["classes"]]
-    with suppress(Exception):
+    """Of a trainkit file, or of safetensors that it exported. Other files have none."""
+    with suppress(KeyError, TypeError, IndexError):
+        return [str(name) for name in tensor_files.read(path)["data"]["classes"]]
+    with suppress(Exception):  # safetensors has an exception of its own
         from safetensors import safe_open
 
         with safe_open(path, "pt") as file:
