@@ -43,7 +43,7 @@ def plan(job: Job) -> Plan:
     if not folder.is_run():
         return Plan(job, run_dir)
     stored = folder.config()
-    job = dataclasses.replace(job, config=with_values_of(stored, job.config))
+    job = dataclasses.replace(job, config=with_values_of(stored, job.config, job.overrides))
     changes = {
         key: f"{key}: {before!r} → {after!r}"
         for key, (before, after) in differences(stored, job.config).items()

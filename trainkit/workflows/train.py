@@ -52,8 +52,8 @@ def train(job: Job) -> Path:
                 _say_how_to_resume(trainer, stop)
             raise
     if trainer.rank == 0:
-        _try_to_report(RunFolder(trainer.run_dir))
-        _suggest_next_steps(trainer)
+        report = _try_to_report(RunFolder(trainer.run_dir))
+        _suggest_next_steps(trainer, report)
     return trainer.run_dir
 
 
@@ -73,11 +73,12 @@ def assemble(plan: continuation.Plan) -> "Trainer":
     return Blueprint(job.config).trainer(origin, plan.run_dir, DataInfo.from_dict(stored["data"]) if stored else None)
 
 
-def _try_to_report(folder: RunFolder) -> None:
+def _try_to_report(folder: RunFolder) -> Path | None:
     try:
-        write_report(folder)
+        return write_report(folder)
     except Exception as error:  # the weights are saved, and a page is not worth failing a run for
         terminal.warn(f"The report could not be written: {error}")
+        return None
 
 
 def _leave_as_it_is(folder: RunFolder) -> Path:
@@ -115,7 +116,7 @@ def _say_how_to_resume(trainer: "Trainer", stop: Interrupted) -> None:
         trainer.group.gather(None)  # the launcher ends every rank once one has left
 
 
-def _suggest_next_steps(trainer: "Trainer") -> None:
+def _suggest_next_steps(trainer: "Trainer", report: Path | None) -> None:
     from trainkit.outputs.implied import implied_output
 
     if "console" not in trainer.hooks:
@@ -127,6 +128,6 @@ def _suggest_next_steps(trainer: "Trainer") -> None:
     commands.append(f"{_command(trainer, 'predict', built)} {interface.input.usage} --output {output.usage}")
     commands.append(f"{_command(trainer, 'export', built)} --format onnx --output model.onnx")
     commands += [terminal.tensorboard_command(trainer.run_dir)] if "tensorboard" in trainer.hooks else []
-    terminal.say(f"\nOpen {terminal.short_path(trainer.run_dir / 'report.html')}, or try:", "bold")
+    terminal.say(f"\nOpen {terminal.short_path(report)}, or try:" if report else "\nTry:", "bold")
     for command in commands:
         terminal.say(f"  {command}")

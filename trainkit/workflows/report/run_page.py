@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trainkit.foundations import files
+from trainkit.foundations.default_outputs import default_output
 from trainkit.runs.folder import RunFolder, to_yaml
 from trainkit.workflows.report import pages, sections
 from trainkit.workflows.report.charts import Chart, Point, chart
@@ -19,7 +20,7 @@ def write_report(folder: RunFolder, output: Path | None = None) -> Path:
     split = "val" if folder.evaluation("val") else "test"
     evaluation = folder.evaluation(split)
     return pages.write_page(
-        output or folder.path / "report.html",
+        output or default_output(folder.path / "report.html"),
         "run.html",
         name=folder.path.name,
         summary=summary,

@@ -132,7 +132,7 @@ def _name(folder: SweepFolder | None, jobs: list[Job], constant: set[str]) -> di
         if key not in known and recorded:
             # A sweep keeps the defaults that it began with, so that all of its trials compare.
             first = next(iter(recorded.values()))
-            job = dataclasses.replace(job, config=with_values_of(first["config"], job.config))
+            job = dataclasses.replace(job, config=with_values_of(first["config"], job.config, job.overrides))
             key = continuation.experiment_key(job.config, keys)
         if key not in known:
             known[key] = trial_name(next(numbers), overrides)
