@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from tests.support import assert_same, cli, load, make_photos, train
+from tests.support import assert_same, cli, load, make_photos, summary, train
 from trainkit import UsageError
 from trainkit.assembly.init_from import init_from
 from trainkit.data.info import DataInfo
@@ -66,3 +66,17 @@ def test_two_models_in_one_file_are_refused():
     state = nn.ModuleDict({"student": nn.Linear(2, 2), "teacher": nn.Linear(2, 2)}).state_dict()
     with pytest.raises(UsageError, match=r"student\., teacher\."):
         transfer(nn.Linear(2, 2), state, "file")
+
+
+def test_another_split_of_the_same_photos_is_pointed_out():
+    common = ["data=folder", f"data.root={make_photos('photos')}", "data.image_size=8", "model=mlp", "trainer.steps=1"]
+    first = train(*common, "data.split_by=position", "data.split_seed=3")
+    advice = "data.split_by=position data.split_seed=3"
+
+    def warnings_with(*overrides):
+        return " ".join(summary(train(*common, f"init_from={first}", *overrides))["warnings"])
+
+    assert f"set {advice}." in warnings_with()
+    assert not warnings_with(*advice.split())
+    make_photos("photos", ["red"], count=12)
+    assert "has drawn a new split" in warnings_with(*advice.split())

@@ -1,6 +1,7 @@
 """A whole config, checked, from which the parts of a run are built."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,8 @@ class Blueprint:
             )
         built = self.model(data.info, restoring=stored is not None)
         if stored is None and self.config.get("init_from"):
-            init_from(built, self.config["init_from"], data.info, lambda info: self.model(info, restoring=True))
+            blank = functools.partial(self.model, restoring=True)
+            init_from(built, self.config["init_from"], data.info, blank, self.config["data"])
         named: dict[str, Hook | None] = {name: hook.build(data.info.facts()) for name, hook in hooks.items()}
         trainer = Trainer(
             built,

@@ -2,9 +2,10 @@
 
 import dataclasses
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,13 +16,17 @@ from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.paths import local_path
 from trainkit.models import class_rows
 from trainkit.models.transfer import transfer, with_names_of
+from trainkit.runs import formats
 from trainkit.runs.find_weights import find_weights
 
 Builder = Callable[[DataInfo], nn.Module]
+_SPLIT_KEYS = ("split_by", "split_seed", "val_fraction", "folds", "fold", "group_column")
 
 
-def init_from(model: nn.Module, place: str, info: DataInfo, build: Builder) -> None:
-    """`build` makes the same architecture for other data, without pretrained weights."""
+def init_from(
+    model: nn.Module, place: str, info: DataInfo, build: Builder, data: Mapping[str, Any] | None = None
+) -> None:
+    """`build` makes the same architecture for other data, without pretrained weights. `data` is that section."""
     try:
         path = find_weights(local_path(place))
     except UsageError as error:
@@ -33,6 +38,32 @@ def init_from(model: nn.Module, place: str, info: DataInfo, build: Builder) -> N
     if stored_classes and info.classes and stored_classes != info.classes:
         state, notes = _match_classes(model, state, stored_classes, info, build)
     terminal.say("\n  ".join([f"{source}: {transfer(model, state, source).describe()}", *notes]))
+    with suppress(UsageError, KeyError, TypeError):  # only trainkit's own files say what they were trained on
+        _compare_data(formats.read(path), info, data or {})
+
+
+def _compare_data(stored: Mapping[str, Any], info: DataInfo, data: Mapping[str, Any]) -> None:
+    earlier = stored["config"]["data"]
+    earlier_info = DataInfo.from_dict(stored["data"])
+    is_same_set = earlier.get("root") == data.get("root") or bool(
+        info.fingerprint and info.fingerprint == earlier_info.fingerprint
+    )
+    changed = [key for key in _SPLIT_KEYS if key in earlier and key in data and earlier[key] != data[key]]
+    if is_same_set and changed:
+        settings = " ".join(f"data.{key}={'null' if earlier[key] is None else earlier[key]}" for key in changed)
+        terminal.warn(
+            "init_from divided this data differently. If validation is held out from it, it now has samples that "
+            f"the model has trained on, and its scores will be too high. For the same split, set {settings}."
+        )
+    elif is_same_set and data.get("split_by") == "position" and info.fingerprint != earlier_info.fingerprint:
+        terminal.warn(
+            "The files have changed since init_from was trained, and data.split_by=position has drawn a new split. "
+            "Validation scores will be too high; judge the model on a val/ folder of images that it has never seen."
+        )
+    before, now = (one.preprocessing and one.preprocessing.pixel_range for one in (earlier_info, info))
+    if isinstance(before, tuple) and isinstance(now, tuple) and before != now:
+        low, high = before
+        terminal.warn(f"init_from saw pixels on another scale. To keep it, set 'data.pixel_range=[{low:g},{high:g}]'.")
 
 
 def _match_classes(

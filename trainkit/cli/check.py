@@ -1,8 +1,10 @@
 """`trainkit check`."""
 
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from trainkit.cli import options
+from trainkit.foundations.default_outputs import default_output
 from trainkit.foundations.lazy import importing_quickly
 
 EXAMPLES = """\
@@ -16,7 +18,6 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--output",
         "-o",
         type=options.path,
-        default="check.png",
         metavar="FILE",
         help="the picture of a batch (default: check.png)",
     )
@@ -27,4 +28,4 @@ def run(arguments: Namespace) -> None:
     with importing_quickly():
         from trainkit.workflows.check import check
 
-    check(job, arguments.output)
+    check(job, arguments.output or default_output(Path("check.png")))

@@ -1,8 +1,10 @@
 """`trainkit find-lr`."""
 
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from trainkit.cli import options
+from trainkit.foundations.default_outputs import default_output
 from trainkit.foundations.lazy import importing_quickly
 
 EXAMPLES = """\
@@ -19,7 +21,6 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--output",
         "-o",
         type=options.path,
-        default="find-lr.png",
         metavar="FILE",
         help="the plot (default: find-lr.png)",
     )
@@ -30,4 +31,5 @@ def run(arguments: Namespace) -> None:
     with importing_quickly():
         from trainkit.workflows.find_lr import find_lr
 
-    find_lr(job, arguments.min_lr, arguments.max_lr, arguments.steps, arguments.output)
+    output = arguments.output or default_output(Path("find-lr.png"))
+    find_lr(job, arguments.min_lr, arguments.max_lr, arguments.steps, output)

@@ -10,6 +10,7 @@ from trainkit.foundations import terminal
 if TYPE_CHECKING:
     from PIL.PngImagePlugin import PngInfo
 
+PNG_MARK = {"Software": "trainkit"}
 _MARK_WITHIN_BYTES = 1 << 16
 _MARKS = {
     ".png": re.compile(rb"tEXtSoftware\0trainkit"),
@@ -46,5 +47,6 @@ def png_mark() -> "PngInfo":
     from PIL.PngImagePlugin import PngInfo
 
     mark = PngInfo()
-    mark.add_text("Software", "trainkit")
+    for key, text in PNG_MARK.items():
+        mark.add_text(key, text)
     return mark

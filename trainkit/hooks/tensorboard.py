@@ -1,4 +1,5 @@
 import os
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -45,7 +46,7 @@ class TensorBoard(Hook):
             if self._sizes is not None or trainer.step == 0:
                 _cut_back(self._folder, self._sizes or {})
             is_first = not any(self._folder.glob(_EVENT_FILES))
-            self.writer = SummaryWriter(str(self._folder), flush_secs=5)
+            self.writer = SummaryWriter(self._utf8_name_of(self._folder), flush_secs=5)
             if is_first and (config := trainer.session.origin.config):
                 lines = to_yaml(config).splitlines()
                 self.writer.add_text("config", "\n".join(f"    {line}" for line in lines), 0)  # as code, it stays text
@@ -87,6 +88,15 @@ class TensorBoard(Hook):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._sizes = state["sizes"]
+
+    def _utf8_name_of(self, folder: Path) -> str:
+        """TensorBoard cannot write to a path that is not UTF-8. A link stands in."""
+        if str(folder).isprintable():
+            return str(folder)
+        folder.mkdir(exist_ok=True)
+        link = Path(self._opened.enter_context(tempfile.TemporaryDirectory(prefix="trainkit-")), "tensorboard")
+        link.symlink_to(folder)
+        return str(link)
 
     def _writing(self) -> AbstractContextManager[None]:
         assert self._folder is not None

@@ -3,16 +3,17 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from PIL import Image, PngImagePlugin
+from PIL import Image
 
 from trainkit.data.inputs.base import Item
 from trainkit.data.pictures import to_pil
 from trainkit.foundations import files, row_files
+from trainkit.foundations.default_outputs import is_own, png_mark
 from trainkit.foundations.errors import UsageError
 
 Write = Callable[[Item, Any], None]
@@ -52,14 +53,12 @@ class Destination:
         names = _PictureNames(self.sources)
         for source in self.sources:  # before any is written, so that a refusal loses nothing
             self._refuse_to_overwrite(names.of(Item(source)), to_overlay is not None)
-        signature = PngImagePlugin.PngInfo()
-        signature.add_text("Software", "trainkit")  # tells a later call that it may overwrite this file
 
         def save(picture: Any, path: Path) -> None:
             with files.writing(path):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 image = picture if isinstance(picture, Image.Image) else to_pil(picture)
-                image.save(path, quality=90, pnginfo=signature)
+                image.save(path, quality=90, pnginfo=png_mark())
 
         def write(item: Item, result: Any) -> None:
             name = names.of(item)
@@ -78,7 +77,7 @@ class Destination:
         """An overlay counts as an earlier prediction if its picture does."""
         picture = self.path / name
         for path in [picture, self._overlay(name)] if with_overlay else [picture]:
-            if path.exists() and not _is_a_prediction(picture):
+            if path.exists() and not is_own(picture):
                 raise UsageError(
                     f"--output: {path} is not an earlier prediction, and would be lost. Name another folder."
                 )
@@ -101,12 +100,6 @@ class _PictureNames:
             return Path(source.stem + ending)
         name = source.name if str(source.with_suffix("")).casefold() in self._shared_places else source.stem
         return source.relative_to(self._common).with_name(name + ending)
-
-
-def _is_a_prediction(path: Path) -> bool:
-    with suppress(OSError), Image.open(path) as image:
-        return image.info.get("Software") == "trainkit"
-    return False
 
 
 def _absolute(path: str) -> Path:

@@ -15,6 +15,7 @@ from trainkit.data.split import UNREADABLE, Split
 from trainkit.engine import devices
 from trainkit.engine.trainer import Trainer
 from trainkit.foundations import files, row_files, terminal
+from trainkit.foundations.default_outputs import png_mark
 from trainkit.foundations.errors import TrainingError, UsageError, listing
 from trainkit.foundations.intervals import Interval
 from trainkit.hooks import overview
@@ -80,7 +81,7 @@ def _draw_batch(trainer: Trainer, path: Path) -> list[tuple[str, Any]]:
     captions = [(caption, "black") for _, caption in tiles] if any(caption for _, caption in tiles) else []
     sheet = pictures.grid([tile for tile, _ in tiles], columns=6, captions=captions)
     with files.atomic_path(path) as temporary:
-        pictures.to_pil(sheet).save(temporary, "PNG")
+        pictures.to_pil(sheet).save(temporary, "PNG", pnginfo=png_mark())
     return [("Augmented batch", path)]
 
 

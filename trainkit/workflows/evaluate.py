@@ -9,7 +9,6 @@ from typing import Any
 from torch import Tensor, nn
 
 from trainkit.assembly.blueprint import Blueprint
-from trainkit.assembly.trust import kept_inside
 from trainkit.config.application import Application
 from trainkit.config.stored import amend
 from trainkit.data.bundle import Data
@@ -117,7 +116,7 @@ def _config(trained: Trained, request: EvalRequest) -> dict[str, Any]:
         "precision": "auto",
     }
     training_only = {"compile": False, "sync_bn": False, "micro_batch_size": None, "epochs": None, "steps": 1}
-    stored = dict(trained.config) if request.trust else kept_inside(trained.config)
+    stored = dict(trained.config)
     stored["trainer"] = stored["trainer"] | machine | training_only
     stored["eval"] = stored["eval"] | {"batch_size": used["batch_size"], "autocast": True}
     config = amend(stored, request.overrides, Application(request.config_dir)).config

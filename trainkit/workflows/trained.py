@@ -10,21 +10,20 @@ import torch
 from torch import nn
 
 from trainkit.assembly.blueprint import Blueprint
-from trainkit.assembly.trust import require_trust
+from trainkit.assembly.trust import admitted, require_trust
 from trainkit.data.info import DataInfo
 from trainkit.data.inputs.base import Input
 from trainkit.data.portable import from_stored
 from trainkit.engine import devices
 from trainkit.foundations import terminal
 from trainkit.foundations.catalog import BUILT_IN
-from trainkit.foundations.errors import UsageError, listing, suggest
+from trainkit.foundations.errors import UsageError, listing
+from trainkit.foundations.paths import local_path
 from trainkit.foundations.tensor_files import load_state
 from trainkit.outputs.base import Output
 from trainkit.outputs.implied import implied_output
 from trainkit.runs import formats
-from trainkit.runs.folder import RunFolder
-from trainkit.runs.monitor import Monitor
-from trainkit.runs.sweep_folder import SweepFolder
+from trainkit.runs.find_weights import find_weights
 from trainkit.tasks.base import Task, has_own_output, output_of
 
 
@@ -47,12 +46,11 @@ class Trained:
     @staticmethod
     def open(run: str | Path, weights: str | None, trust: bool, sections: Iterable[str] | None) -> "Trained":
         """`sections` are those of the stored config that will be built; None for all."""
-        path = _find(Path(run).expanduser(), weights)
+        path = find_weights(local_path(run), weights)
         content = formats.read(path)
         if "model" not in content.get("config", {}):
             raise UsageError(f"{path} was trained from Python and names no architecture. Load its `model` state dict.")
-        if not trust:
-            require_trust(content["config"], path, sections)
+        content["config"] = admitted(content["config"], path, trust, sections)
         return Trained(path, content, DataInfo.from_dict(content["data"]), trust)
 
     @property
@@ -119,25 +117,3 @@ class Trained:
         except RuntimeError as error:
             detail = " ".join(str(error).split())[:300]
             raise UsageError(f"{self.path} does not fit the {name} that its config builds. {detail}") from None
-
-
-def _find(run: Path, name: str | None) -> Path:
-    if run.is_file():
-        if name is not None:
-            raise UsageError(f"--weights chooses among a run folder's files, and {run} is a file. Drop one.")
-        return run
-    if SweepFolder(run).is_sweep():
-        raise UsageError(f"{run} is a sweep. Name one of its trials; `{terminal.command()} compare` shows the best.")
-    if not run.is_dir():
-        raise UsageError(f"There is no run folder or weights file {run}.")
-    folder = RunFolder(run)
-    present = {path.stem: path for path in [*folder.checkpoints.glob("last.pt"), *folder.weights.glob("[!.]*.pt")]}
-    if name is not None and name not in present:
-        raise UsageError(f"--weights: {run} has no {name}. {suggest(name, present)}")
-    summary = folder.summary()
-    scored = {n: summary[n] for n in ("best", "best_ema") if summary.get(n) and n in present}
-    ranked = sorted(scored, key=lambda n: -Monitor("value", scored[n]["mode"]).score(scored[n]))
-    for candidate in [name] if name else [*ranked, "best", "final", "last"]:
-        if candidate in present:
-            return present[candidate]
-    raise UsageError(f"{run} has no weights yet. Is it a run folder?")

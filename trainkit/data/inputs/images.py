@@ -21,6 +21,7 @@ from trainkit.data.inputs.base import Example, Input, Item, Prepared
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.foundations import process
 from trainkit.foundations.errors import UsageError
+from trainkit.foundations.paths import local_path
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ class Images(Input):
     def _pixels(self, source: Any) -> NDArray[np.uint8]:
         """H×W×C."""
         if isinstance(source, str | os.PathLike):
-            source = decoding.read_bytes(Path(source).expanduser())
+            source = decoding.read_bytes(local_path(source))
         elif not isinstance(source, Image.Image):
             pixels = _from_tensor(source)
             if pixels.shape[2] == self.preprocessing.channels:
@@ -120,6 +121,7 @@ def _from_tensor(source: Any) -> NDArray[np.uint8]:
 
 def _expand(typed: str, scanner: Scanner, skip: Path) -> Iterator[str]:
     """A name that matches nothing is passed on, to be listed among the unreadable."""
+    local_path(typed)  # refuses a URL
     name = os.path.expanduser(typed)  # noqa: PTH111 (keeps the path as typed)
     matches = [] if Path(name).exists() else sorted(glob.glob(name, recursive=True))  # noqa: PTH207
     for match in matches or [name]:

@@ -13,6 +13,7 @@ from trainkit.data.inputs.forms import Form
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.nested import map_tensors
+from trainkit.foundations.paths import local_path
 
 
 class Tensors(Input):
@@ -33,14 +34,14 @@ class Tensors(Input):
 
     def find(self, typed: Sequence[str], skip: Path) -> Sequence[str]:
         for name in typed:
-            _check_name(name)
+            _check_name(local_path(name))
         return typed
 
     def read(self, sources: Sequence[Any]) -> Iterator[Item]:
         for source in sources:
             _check_name(source)
             try:
-                arrays = _load(Path(source).expanduser())
+                arrays = _load(local_path(source))
             except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
                 yield Item(str(source), problem=getattr(error, "strerror", None) or "it does not hold plain arrays")
                 continue
