@@ -22,6 +22,7 @@ trainer:
   epochs: null # 10 when neither this nor steps is set
   steps: null
   time_limit: null
+  timeout: null # without progress; 30min when ranks wait for each other
   device: auto
   processes: 1
   threads: null
@@ -29,6 +30,7 @@ trainer:
   precision: fp32
   clip_norm: null
   compile: false
+  compile_mode: null
   channels_last: auto
   sync_bn: false
   tf32: true

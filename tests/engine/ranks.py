@@ -208,7 +208,34 @@ def modes_that_differ():
     return fit("modes", toys.net(noisy=True), Data(toys.points(), batch_size=10), {"mine": OnMain()}, steps=3).step
 
 
+def evaluation_batches():
+    class Noise(Classification):
+        def eval_step(self, model, batch):
+            return super().eval_step(model, [batch[0] + torch.randn_like(batch[0]), batch[1]])
+
+    class OverTheBatch(Classification):
+        def eval_step(self, model, batch):
+            return super().eval_step(model, batch) | {"spread": batch[0].std()}
+
+    results = {}
+    for kind in Classification, Noise, OverTheBatch:
+        sizes = []
+        trainer = Trainer(
+            toys.net(),
+            Data(toys.points(), toys.points(41, 1), batch_size=12),
+            task=kind(CLASSES),
+            hooks=QUIET,
+            run_dir=f"{group.join().size}/{kind.__name__}",
+            steps=1,
+        )
+        trainer.on("after_eval_step", lambda trainer, sizes=sizes: sizes.append(len(trainer.record["index"])))
+        scores = {name: value for name, value in trainer.fit().items() if name.startswith("val/")}
+        results[kind.__name__] = max(sizes), scores
+    return results
+
+
 SCENARIOS = [
+    evaluation_batches,
     shared_updates,
     modes_that_differ,
     two_updates,

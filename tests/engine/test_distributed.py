@@ -55,6 +55,14 @@ def test_every_rank_ends_with_the_weights_and_metrics_of_one_process(seen, ranks
 
 
 @ranks
+def test_a_rank_evaluates_only_its_share_at_once_unless_that_would_change_the_scores(seen, ranks):
+    results = seen[ranks]["evaluation_batches"][0]
+    assert [size for size, _ in results.values()] == [12 // ranks, 12, 12]
+    for name, (_, scores) in seen[1]["evaluation_batches"][0].items():
+        assert results[name][1] == pytest.approx(scores, abs=1e-6)
+
+
+@ranks
 def test_a_hook_may_set_modes_on_one_rank(seen, ranks):
     assert seen[ranks]["modes_that_differ"] == [3] * ranks
 

@@ -12,6 +12,7 @@ COMMANDS = {
     "export": "Write a checked, portable model",
     "compare": "Rank runs and sweeps in a table",
     "report": "Write a run's report.html",
+    "doctor": "Find out whether this machine, or this job's nodes, can be trusted with a run",
     "list": "List the registered components",
     "describe": "Show a component's options as commented YAML",
 }

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils.data import ConcatDataset, Subset, TensorDataset, default_collate
 
 from trainkit.data.split import Indices, Request, Split, checksum
+from trainkit.foundations import pulse
 from trainkit.foundations.seeds import seed_globals
 
 Collate = Callable[[list[Any]], Any]
@@ -32,6 +33,7 @@ class DatasetSplit(Split):
             return [tensor.index_select(0, rows.to(tensor.device)) for tensor in self._tensors]
         samples = []
         for index, seed in zip(request.indices.tolist(), request.seeds.tolist(), strict=True):
+            pulse.tick()
             seed_globals(seed)
             samples.append(self.dataset[index])
         return self._collate(samples)

@@ -14,6 +14,7 @@ from torch.utils.data import IterableDataset, default_collate, get_worker_info
 
 from trainkit.data.dataset import Collate
 from trainkit.data.split import Indices, checksum
+from trainkit.foundations import pulse
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.nested import tensors_in
 from trainkit.foundations.seeds import derive, seed_globals
@@ -84,6 +85,7 @@ class Cursor:
 
     def rest_of_pass(self) -> Iterator[Any]:
         while True:
+            pulse.tick()
             seed_globals(derive(self._seed, self.taken))
             if self._iterator is None:
                 self._iterator = iter(self._dataset)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import torch
 
 from trainkit.engine import devices
+from trainkit.engine.bottlenecks import Bottlenecks
 from trainkit.engine.progress import Progress
 from trainkit.foundations.intervals import Interval
 
@@ -32,8 +33,9 @@ class Timer:
 class Stopwatch:
     """Books the run's time by phase, and measures its speed."""
 
-    def __init__(self, progress: Progress, device: torch.device) -> None:
+    def __init__(self, progress: Progress, device: torch.device, bottlenecks: Bottlenecks) -> None:
         self._progress = progress
+        self._bottlenecks = bottlenecks
         self._device = device
         self._first_step = progress.step
         self._started = self._booked_until = time.perf_counter()
@@ -43,6 +45,15 @@ class Stopwatch:
         self._progress.count_seconds("data", data_seconds)
         self._progress.count_seconds("compute", compute_seconds)
         self._window_samples += samples
+        self._bottlenecks.count_step(data_seconds, compute_seconds)
+
+    @contextmanager
+    def catching_up(self) -> Iterator[None]:
+        """For waiting until the device has done the steps that it was given."""
+        start = time.perf_counter()
+        with self.timing("compute"):
+            yield
+        self._bottlenecks.count_device_wait(time.perf_counter() - start)
 
     @contextmanager
     def timing(self, phase: str) -> Iterator[None]:

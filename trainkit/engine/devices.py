@@ -1,16 +1,13 @@
-"""Choosing the device, and setting torch up for it.
+"""Choosing the device, its precision and its memory layout.
 
 A device is whatever torch reports as its accelerator, and is asked through torch's module for it.
 """
 
-import os
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import nn
 
-from trainkit.engine.settings import Settings
 from trainkit.foundations import process
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.torch_internals import cpu_has_bf16
@@ -63,24 +60,6 @@ def autocast(device: torch.device, precision: str) -> AbstractContextManager[obj
     return torch.autocast(device.type, torch.bfloat16 if precision == "bf16" else torch.float16)
 
 
-@contextmanager
-def configured(device: torch.device, settings: Settings) -> Iterator[None]:
-    """Apply the settings that torch keeps globally, and put them back afterwards."""
-    with ExitStack() as undo:
-        if settings.threads:
-            undo.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(settings.threads)
-        if settings.deterministic:
-            undo.callback(torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled())
-            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-            torch.use_deterministic_algorithms(True)
-        if device.type == "cuda":
-            undo.enter_context(_flag_set(torch.backends.cudnn, "benchmark", not settings.deterministic))
-            undo.enter_context(_flag_set(torch.backends.cudnn, "allow_tf32", settings.tf32))
-            undo.enter_context(_flag_set(torch.backends.cuda.matmul, "allow_tf32", settings.tf32))
-        yield
-
-
 def set_layout(model: nn.Module, layout: torch.memory_format) -> None:
     """Activations follow the convolutions' weights, so inputs need no converting."""
     for module in model.modules():
@@ -102,13 +81,3 @@ def _has_bf16_instructions(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and cpu_has_bf16()
-
-
-@contextmanager
-def _flag_set(owner: object, name: str, value: object) -> Iterator[None]:
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)

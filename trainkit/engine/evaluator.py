@@ -8,8 +8,9 @@ import torch
 from torch import nn
 
 from trainkit.data.feeds import Feed
+from trainkit.data.order import Division
 from trainkit.data.split import Part
-from trainkit.engine import devices
+from trainkit.engine import backend_flags, devices
 from trainkit.engine.events import Events
 from trainkit.engine.modes import evaluating
 from trainkit.engine.progress import Progress
@@ -40,8 +41,17 @@ class Evaluator:
 
     @property
     def batch_size(self) -> int:
-        fitting = min(self.progress.micro_batch_size or self.global_batch_size, self.global_batch_size)
-        return self.settings.eval_batch_size or fitting
+        return self.share if self.progress.evaluates_in_shares else self.undivided_size
+
+    @property
+    def undivided_size(self) -> int:
+        """The batch size that is the same on any number of ranks."""
+        return self._fitting(self.global_batch_size)
+
+    @property
+    def share(self) -> int:
+        """The batch size that needs no more memory than a rank's training does."""
+        return self._fitting(Division(0, self.group.size).largest_share(self.global_batch_size))
 
     def evaluate(self, feed: Feed, models: Models, collect: Sequence[str] = ()) -> dict[str, Evaluation]:
         """Each model's results, from one pass over the data. `collect` names values to keep by sample. Collective."""
@@ -51,7 +61,15 @@ class Evaluator:
 
     def try_first_batch(self, feed: Feed, models: Models, collect: Sequence[str] = ()) -> dict[str, Evaluation]:
         """The same on one batch, on each rank alone."""
-        return self._evaluate(feed, [feed.first_batch(self.batch_size)], models, collect, Group())
+        return self.try_batches(feed, [feed.first_batch(self.batch_size)], models, collect)
+
+    def try_batches(
+        self, feed: Feed, parts: Iterable[Part], models: Models, collect: Sequence[str] = ()
+    ) -> dict[str, Evaluation]:
+        return self._evaluate(feed, parts, models, collect, Group())
+
+    def _fitting(self, samples: int) -> int:
+        return self.settings.eval_batch_size or min(self.progress.micro_batch_size or samples, samples)
 
     def _evaluate(
         self, feed: Feed, parts: Iterable[Part], models: Models, collect: Sequence[str], group: Group
@@ -59,7 +77,7 @@ class Evaluator:
         current = self.events.current
         tallies = {name: Tally(self.task.metrics(), collect) for name in models}
         first_records: dict[str, Record] = {}
-        with evaluating(self.task, *models.values()):
+        with evaluating(self.task, *models.values()), backend_flags.without_kernel_search():
             for part in parts:
                 seed = derive(self.settings.seed, Purpose.EVALUATION, int(part.indices[0]))
                 seed_globals(seed, self.device)

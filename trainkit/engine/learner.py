@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from trainkit.data.order import Division
 from trainkit.data.split import Part
 from trainkit.engine import devices
-from trainkit.engine.compilation import compiled
+from trainkit.engine.compilation import Stepped, compiled
 from trainkit.engine.events import Events
 from trainkit.engine.loss_weights import LossWeights, Weights, weighted
 from trainkit.engine.modes import Modes
@@ -23,6 +24,7 @@ from trainkit.engine.parallel import Parallel
 from trainkit.engine.progress import Progress
 from trainkit.engine.results import Outcome, PartResult, StepResult, UpdateResult, read_numbers
 from trainkit.engine.settings import Settings
+from trainkit.foundations import pulse
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.seeds import Purpose, derive, seed_globals
 from trainkit.optim.schedule import Schedule
@@ -75,8 +77,10 @@ class Learner:
         self._alone = Parallel(self.device)
         self._parallel = self._alone
         self._is_training = False
-        self._stepped_model: Any = self.model
-        self._step_functions = [optimization.update.step for optimization in self.optimizations]
+        self._full_batch_size = batch_size
+        self._plain = Stepped(self.model, [optimization.update.step for optimization in self.optimizations])
+        self._compiled = self._plain
+        self._stepped = self._plain
 
         self._drops_faulty_steps = settings.on_nonfinite == "skip"
         self._must_read_outcome = self._drops_faulty_steps or self.precision == "fp16"
@@ -90,6 +94,7 @@ class Learner:
             self.optimizer_modes.train()
         if self.modes.are_disturbed():
             self.modes.recover()
+        self._stepped = self._compiled if batch_size == self._full_batch_size else self._plain
         parts = self._prepared(parts)
         self._parallel.begin_step(batch_size, self._progress.micro_batch_size, self._events.has_users_callbacks)
         weights = self._loss_weights.of(parts, batch_size, self._parallel.group)
@@ -139,18 +144,19 @@ class Learner:
         self, optimization: Optimization, number: int, part: Part, weights: Weights, results: list[PartResult]
     ) -> Tensor | None:
         """Run the `number`th micro-batch, and add what it logs to `results`. Returns its weighted loss."""
+        pulse.tick()
         seed = derive(self._progress.step, number, start=self._seed)
         if optimization.number:  # the first update keeps the seed that a task with only one has
             seed = derive(optimization.number, start=seed)
         seed_globals(seed, self.device)
 
-        train_step = self._step_functions[optimization.number]
+        train_step = self._stepped.functions[optimization.number]
         with devices.autocast(self.device, self.precision):
             if len(part.indices) > 1:
-                output = train_step(self._stepped_model, part.batch)
+                output = train_step(self._stepped.model, part.batch)
             else:
                 with tolerating_one_sample(self.model, self.task):
-                    output = train_step(self._stepped_model, part.batch)
+                    output = train_step(self._stepped.model, part.batch)
 
         losses, statistics = split_output(output, optimization.origin, needs_loss=True)
         total = None
@@ -230,15 +236,16 @@ class Learner:
     def training(self) -> Iterator[None]:
         """Within the block, steps are real: shared by the ranks, compiled, and applied."""
         self.modes.begin_training()
-        plain_functions = self._step_functions
-        self._stepped_model, self._step_functions = compiled(self.model, self.task, plain_functions, self._settings)
+        group = self._all_ranks.group
+        spans = Division(group.rank, group.size, self._progress.micro_batch_size).spans(self._full_batch_size)
+        self._compiled = compiled(self._plain, self.task, self._settings, [span.stop - span.start for span in spans])
         self._parallel = self._all_ranks
         self._is_training = True
         self._loss_weights = LossWeights(self.model, self.task, self.device)  # trials agreed on nothing
         try:
             yield
         finally:
-            self._stepped_model, self._step_functions = self.model, plain_functions
+            self._compiled = self._plain
             self._parallel = self._alone
             self._is_training = False
 

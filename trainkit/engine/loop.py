@@ -9,6 +9,7 @@ from trainkit.data.order import Division
 from trainkit.data.split import Part
 from trainkit.engine import faults
 from trainkit.engine.averages import NonFinite, TrainingAverages
+from trainkit.engine.bottlenecks import Bottlenecks
 from trainkit.engine.checkpointer import Checkpointer
 from trainkit.engine.clocks import Stopwatch, Timer
 from trainkit.engine.evaluator import Evaluator
@@ -40,6 +41,7 @@ class Loop:
     interface: Interface
     averages: TrainingAverages
     monitor: Monitor
+    bottlenecks: Bottlenecks
     stopping: Stopping
     checkpointer: Checkpointer
     journal: Journal
@@ -49,7 +51,7 @@ class Loop:
         self._evaluation_timer = Timer(self.settings.eval_every, per_epoch)
         self._log_timer = Timer(self.settings.log_every, per_epoch)
         self._checkpoint_timer = Timer(self.settings.checkpoint_every, per_epoch)
-        self._stopwatch = Stopwatch(self.progress, self.learner.device)
+        self._stopwatch = Stopwatch(self.progress, self.learner.device, self.bottlenecks)
 
     def run(self) -> None:
         progress = self.progress
@@ -142,6 +144,7 @@ class Loop:
     def _log(self) -> None:
         """Write this step's row, or add to it what has come up since."""
         self._read_steps()
+        self.bottlenecks.review()
         routine: dict[str, float] = {}
         if not self.progress.step_has_a_row:
             routine |= self.learner.optimizer_values(self.progress.rates)
@@ -156,7 +159,7 @@ class Loop:
     def _read_steps(self) -> None:
         """Wait for the device, and fail if a step was not finite. This comes before any log, evaluation or save."""
         try:
-            with self._stopwatch.timing("compute"):
+            with self._stopwatch.catching_up():
                 self.averages.read()
         except NonFinite as fault:
             raise faults.explain(fault, self.feeds["train"]) from None

@@ -11,8 +11,10 @@ from torch.nn.parallel import DistributedDataParallel
 from trainkit.data.order import Division
 from trainkit.engine.optimization import Optimization
 from trainkit.engine.settings import Settings
+from trainkit.engine.waits import Waits
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.group import Group
+from trainkit.models.sync_batch_norm import synchronize_batch_norms
 from trainkit.optim.groups import named_parameters
 
 Forward = Callable[[], Tensor | None]
@@ -29,6 +31,7 @@ class Parallel:
     def __init__(self, device: torch.device, group: Group | None = None) -> None:
         self.device = device
         self.group = group or Group()
+        self.waits = Waits(device, self.group) if self.group.size > 1 else None
 
     def place(self, model: nn.Module, task: nn.Module, settings: Settings) -> nn.Module:
         """Get model and task ready, before an optimizer holds their parameters. Returns the model. Collective."""
@@ -63,8 +66,11 @@ class DataParallel(Parallel):
         if settings.sync_bn:
             if self.device.type != "cuda":
                 raise UsageError("trainer.sync_bn needs GPUs: torch has no SyncBatchNorm for the CPU. Turn it off.")
-            model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
+            for root in model, task:
+                synchronize_batch_norms(root)
         model = super().place(model, task, settings)
+        # SyncBatchNorm uses the default group during backward, and two NCCL groups at once can deadlock.
+        self._process_group = None if settings.sync_bn else self.group.tensors
         self._roots = nn.ModuleList([model, task])
         self._wrapped: dict[Optimization | None, tuple[list[int], DistributedDataParallel]] = {}
         self._buffer_holders: list[nn.Module] = []
@@ -90,10 +96,13 @@ class DataParallel(Parallel):
     def accumulate(self, optimization: Optimization, forwards: Sequence[Forward]) -> None:
         ddp = self._ddp_for(optimization)
         forwards = forwards or [lambda: None]  # a rank with no samples must still take part in the all-reduce
+        assert self.waits is not None
         with optimization.others_frozen():
-            for number, forward in enumerate(forwards, start=1):
-                with nullcontext() if number == len(forwards) else ddp.no_sync():
+            for forward in forwards[:-1]:
+                with ddp.no_sync():
                     optimization.backward(ddp(forward, optimization.backward))
+            with self.waits.timing_all_reduce(optimization.parameters()):
+                optimization.backward(ddp(forwards[-1], optimization.backward))
 
     def _ddp_for(self, optimization: Optimization) -> DistributedDataParallel:
         """One for each update, so that only its gradients travel. But a parameter can belong to only one DDP."""
@@ -106,7 +115,8 @@ class DataParallel(Parallel):
             with owner.others_frozen() if owner else nullcontext():
                 # Looking for unused parameters lets a rank with no samples take part, and stops DDP regrouping
                 # its buckets after the first step, which would round a resumed run differently.
-                self._wrapped[owner] = trainable, DistributedDataParallel(step, find_unused_parameters=True)
+                ddp = DistributedDataParallel(step, process_group=self._process_group, find_unused_parameters=True)
+            self._wrapped[owner] = trainable, ddp
         return self._wrapped[owner][1]
 
 

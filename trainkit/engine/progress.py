@@ -28,6 +28,8 @@ class Progress:
     stop_reason: str | None = None
     finished: bool = False
     micro_batch_size: int | None = None
+    evaluates_in_shares: bool | None = None
+    """Whether a rank's evaluation batch may be as small as its share of the global batch. None until that matters."""
     rates: list[float] = field(default_factory=list)
     """Of each group, in the latest step."""
     metrics: dict[str, float] = field(default_factory=dict)
@@ -57,6 +59,9 @@ class Progress:
 
     def divide_batches(self, micro_batch_size: int | None) -> None:
         self.micro_batch_size = micro_batch_size
+
+    def divide_evaluation(self, in_shares: bool) -> None:
+        self.evaluates_in_shares = in_shares
 
     def begin_epoch(self) -> None:
         self.epoch = self.step // self.steps_per_epoch + 1

@@ -1,10 +1,12 @@
 """Tries things out before step 1. A trial fires only `prepare_batch`, and leaves no trace."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -41,15 +43,17 @@ class Rehearsal:
 
     def run(self) -> Monitor:
         """Find every mistake that can be found without training, and settle what is `auto`. Collective."""
-        if self.settings.compile:
-            compilation.backend_of(self.settings)
         for feed in self.feeds.values():
             feed.check()
         self._point_out_eval_modes()
         self._choose_layout()
         self.progress.divide_batches(self._choose_micro_batch_size())
+        division = Division(0, self.group.size, self.progress.micro_batch_size)
+        compilation.check(self.settings, self.learner.device, division.rounds(self.evaluator.global_batch_size))
         if self.settings.sync_bn and self.group.size > 1:
             self._check_sync_bn()
+        if self.progress.evaluates_in_shares is None and self.evaluator.share < self.evaluator.batch_size:
+            self.progress.divide_evaluation(not self.group.all_reduce_max([self._scores_depend_on_the_batch()])[0])
         return self._choose_monitor()
 
     @contextmanager
@@ -131,6 +135,23 @@ class Rehearsal:
                     f"trainer.sync_bn needs samples on every rank in each pass, and a batch of {size} leaves one "
                     "without. Set data.drop_last=true, or a larger batch or micro-batch."
                 )
+
+    def _scores_depend_on_the_batch(self) -> bool:
+        """As they do with noise, or with a loss over the whole batch. Smaller batches would then change them."""
+        feed = self.feeds.get("val") or self.feeds.get("test")
+        if feed is None:
+            return False
+        half = math.ceil(self.evaluator.share / 2)
+        scores = []
+        for batch_size in 2 * half, half:
+            with self.trial():
+                batches = itertools.islice(feed.batches_alone(batch_size), 2 * half // batch_size)
+                scores.append(self.evaluator.try_batches(feed, batches, {"val": self.learner.model})["val"].scalars)
+        whole, halved = scores
+        tolerance = 1e-5 if self.evaluator.precision == "fp32" and self.learner.device.type == "cpu" else 1e-3
+        return whole.keys() != halved.keys() or not np.allclose(
+            list(whole.values()), [halved[name] for name in whole], rtol=tolerance, atol=0, equal_nan=True
+        )
 
     def _choose_monitor(self) -> Monitor:
         settings = self.settings

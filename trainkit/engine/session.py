@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import tempfile
+import threading
 import time
 import traceback
 from collections.abc import Collection, Iterator, Mapping
@@ -15,8 +16,9 @@ from torch import nn
 
 from trainkit.data.bundle import Data
 from trainkit.data.feeds import Feed
-from trainkit.engine import devices
+from trainkit.engine import backend_flags
 from trainkit.engine.averages import TrainingAverages
+from trainkit.engine.bottlenecks import Bottlenecks
 from trainkit.engine.checkpointer import Checkpointer
 from trainkit.engine.contents import Contents
 from trainkit.engine.evaluator import Evaluator
@@ -35,6 +37,7 @@ from trainkit.engine.undo import are_equal
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import Interrupted, PeerFailed, TrainkitError, UsageError
 from trainkit.foundations.seeds import Purpose, derive, globals_preserved, seed_globals
+from trainkit.foundations.watchdog import Watched
 from trainkit.runs import environment
 from trainkit.runs.claim import FolderClaim
 from trainkit.runs.folder import RunFolder
@@ -92,7 +95,9 @@ class Session:
 
     def fit(self) -> None:
         started = time.time()
+        watched = Watched(threading.get_ident(), lambda: self.progress.step, self._record_failure)
         with self._opened(), ExitStack() as stack:
+            stack.enter_context(self.parallel.group.watchdog.watching(watched))
             self._warnings = stack.enter_context(terminal.collecting_warnings())
             stack.callback(self._close_files)
             hooks_open = stack.enter_context(ExitStack())
@@ -155,7 +160,7 @@ class Session:
         """Leave the caller's generators and torch's settings as they were, and no loader worker behind."""
         with ExitStack() as stack:
             stack.enter_context(globals_preserved())
-            stack.enter_context(devices.configured(self.learner.device, self.settings))
+            stack.enter_context(backend_flags.configured(self.learner.device, self.settings))
             if not self._is_open:
                 self._is_open = True
                 stack.callback(setattr, self, "_is_open", False)
@@ -309,6 +314,7 @@ class Session:
             interface=self.interface,
             averages=self.averages,
             monitor=self.monitor,
+            bottlenecks=Bottlenecks(self.parallel.group, self.parallel.waits),
             stopping=self.stopping,
             checkpointer=self.checkpointer,
             journal=self._journal,

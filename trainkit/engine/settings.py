@@ -17,12 +17,14 @@ class Settings:
     epochs: PositiveInt | None = None
     steps: PositiveInt | None = None
     time_limit: Clock | None = None
+    timeout: Clock | None = None
     device: str = "auto"
     threads: PositiveInt | None = None
     micro_batch_size: PositiveInt | Literal["auto"] | None = None
     precision: Literal["fp32", "bf16", "fp16", "auto"] = "fp32"
     clip_norm: Positive | None = None
     compile: bool | str = False
+    compile_mode: Literal["reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "default"] | None = None
     channels_last: bool | Literal["auto"] = "auto"
     sync_bn: bool = False
     tf32: bool = True
@@ -52,6 +54,8 @@ class Settings:
             check_value(getattr(self, name), parameter.annotation, config_key(name))
         if (self.epochs is None) == (self.steps is None):
             raise UsageError("Set one of trainer.epochs and trainer.steps, and leave the other null.")
+        if self.compile_mode and self.compile not in (True, "inductor"):
+            raise UsageError("trainer.compile_mode is a mode of the default compiler. Set trainer.compile=true.")
         if self.sync_bn and self.micro_batch_size == "auto":
             raise UsageError("trainer.sync_bn cannot go with trainer.micro_batch_size=auto. Give a size.")
 

@@ -21,7 +21,7 @@ from trainkit.engine.progress import Progress
 from trainkit.engine.session import Session
 from trainkit.engine.settings import Settings
 from trainkit.engine.stopping import Stopping
-from trainkit.foundations import group
+from trainkit.foundations import group, pulse
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.read_only import read_only
 from trainkit.metrics.base import Record
@@ -65,7 +65,7 @@ class Trainer:
         self.data = data
         self.settings = Settings.of(settings)
         self.device = devices.pick(self.settings.device)
-        self.group = group.join()
+        self.group = group.join(self.settings.timeout)
         self.rank = self.group.rank
         self.world_size = self.group.size
 
@@ -141,6 +141,7 @@ class Trainer:
 
     def log(self, values: Mapping[str, Any]) -> None:
         """Add numbers to the next line of metrics.jsonl, and to `metrics` at once. Rank 0's are kept."""
+        pulse.tick()
         self.progress.log({name: float(value) for name, value in values.items()})
 
     def log_image(self, name: str, image: Tensor) -> None:

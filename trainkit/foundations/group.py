@@ -8,19 +8,24 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from trainkit.foundations import process
+from trainkit.foundations import process, pulse
 from trainkit.foundations.errors import PeerFailed, TrainingError, TrainkitError
+from trainkit.foundations.intervals import Interval
+from trainkit.foundations.roll_call import RollCall
+from trainkit.foundations.watchdog import LONG_PATIENCE_SECONDS, Watchdog
 
 T = TypeVar("T")
 _FAILURE_GRACE_SECONDS = 5
 _BUCKET_BYTES = 32 << 20
+_FOR_EVER = timedelta(days=7)
 
 
 class Group:
@@ -28,6 +33,13 @@ class Group:
 
     rank = 0
     size = 1
+    tensors: Any = None
+    """torch's process group for gradients and statistics."""
+
+    def __init__(self) -> None:
+        self.watchdog = Watchdog()
+        self.waited_seconds = 0.0
+        """In collectives, on the host."""
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, in rank order, on every rank. Collective."""
@@ -70,6 +82,7 @@ class Group:
     def in_lockstep(self, items: Iterable[T], check: Callable[[], None]) -> Iterator[T]:
         """Yield this rank's items, calling the collective `check` equally often on ranks with fewer."""
         for item in items:
+            pulse.tick()
             self.all_reduce_max([1])
             check()
             yield item
@@ -78,43 +91,60 @@ class Group:
 
 
 class _TorchGroup(Group):
-    def __init__(self) -> None:
+    def __init__(self, timeout: float | None) -> None:
+        super().__init__()
         self._lasting: Any = dist.HashStore()
         self._attempt: Any = None
         self._has_failed = False
+        # The watchdog reports a hang first. This is for one that it cannot see, such as a GPU that spins.
+        backstop = timedelta(seconds=2 * max(timeout or 0, LONG_PATIENCE_SECONDS))
         if not dist.is_initialized():
-            self._lasting, rank, size = next(dist.rendezvous("env://"))
-            self._attempt = dist.PrefixStore(_fresh_token(self._lasting, rank, size), self._lasting)
-            # Flags and objects always go over gloo, so that agreeing on them leaves the GPU alone.
-            backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-            dist.init_process_group(backend, store=self._attempt, rank=rank, world_size=size)
-            self._control: Any = dist.group.WORLD
-            self._leaving = threading.Event()
-            self._watch = threading.Thread(target=self._exit_after_a_failure, name="peer-watch", daemon=True)
-            self._watch.start()
-            atexit.register(self._leave)
-        else:
-            self._control = dist.new_group(backend="gloo")
-        self.rank, self.size = dist.get_rank(), dist.get_world_size()
+            self._meet(backstop)
+        self.rank = dist.get_rank()
+        self.size = dist.get_world_size()
+        # The default group is left to the user's code, so that a stray collective cannot pair with one of these.
+        self.tensors = dist.new_group(timeout=backstop)
+        # Flags and objects always go over gloo, so that agreeing on them leaves the GPU alone.
+        self._control: Any = dist.new_group(backend="gloo", timeout=_FOR_EVER if self._attempt else backstop)
+
+    def _meet(self, backstop: timedelta) -> None:
+        self._lasting, rank, size = next(dist.rendezvous("env://"))
+        token = _fresh_token(self._lasting, rank, size)
+        self._attempt = dist.PrefixStore(token, self._lasting)
+        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+        dist.init_process_group(backend, store=self._attempt, rank=rank, world_size=size, timeout=backstop)
+
+        # A connection of its own, since the main thread may be stuck while it uses the other.
+        roll_call = RollCall(dist.PrefixStore(token, self._lasting.clone()), size)
+        self.watchdog = Watchdog(rank, roll_call, self.first_failure)
+        self.watchdog.start()
+        self._leaving = threading.Event()
+        self._watch = threading.Thread(target=self._exit_after_a_failure, name="peer-watch", daemon=True)
+        self._watch.start()
+        atexit.register(self._leave)
 
     def gather(self, value: T) -> list[T]:
         values: list[Any] = [None] * self.size
-        dist.all_gather_object(values, value, group=self._control)
+        with self._waiting():
+            dist.all_gather_object(values, value, group=self._control)
         return values
 
     def all_reduce_max(self, numbers: Sequence[int]) -> Sequence[int]:
         tensor = torch.tensor(numbers)
-        dist.all_reduce(tensor, dist.ReduceOp.MAX, group=self._control)
+        with self._waiting():
+            dist.all_reduce(tensor, dist.ReduceOp.MAX, group=self._control)
         return tensor.tolist()
 
     def all_reduce_sum(self, tensor: Tensor) -> Tensor:
-        dist.all_reduce(tensor)
+        with self._waiting():
+            dist.all_reduce(tensor, group=self.tensors)
         return tensor
 
     def broadcast(self, tensors: Iterable[Tensor]) -> None:
         for bucket in _buckets(tensor.detach() for tensor in tensors):
             joined = torch.cat([tensor.reshape(-1) for tensor in bucket])
-            dist.broadcast(joined, src=0)
+            with self._waiting():
+                dist.broadcast(joined, src=0, group=self.tensors)
             if self.rank != 0:
                 for tensor, received in zip(bucket, joined.split([tensor.numel() for tensor in bucket]), strict=True):
                     tensor.copy_(received.view(tensor.shape))
@@ -140,8 +170,15 @@ class _TorchGroup(Group):
                 return PeerFailed(f"Rank {rank} failed: {reason}", int(status))
         return error
 
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.waited_seconds += time.perf_counter() - start
+
     def _leave(self) -> None:
         """Threads that are still inside torch when Python shuts down would abort the process."""
+        self.watchdog.stop()
         self._leaving.set()
         self._watch.join(timeout=2)
         if dist.is_initialized() and not self._has_failed:
@@ -192,16 +229,34 @@ def _fresh_token(store: Any, rank: int, size: int) -> str:
 
 
 _joined: Group | None = None
+_stays_alone = False
 
 
-def join() -> Group:
-    """The group that this process belongs to. The first call under torchrun is collective."""
+def join(timeout: str | None = None) -> Group:
+    """The group that this process belongs to. The first call under a launcher is collective.
+
+    `timeout` is `trainer.timeout`, from a caller that knows it, and holds from here on.
+    """
     global _joined
-    if process.world_size() == 1 and not (dist.is_available() and dist.is_initialized()):
-        return Group()
-    if _joined is None:
-        _joined = _TorchGroup()
-    return _joined
+    seconds = Interval.parse(timeout).amount if timeout else None
+    has_peers = process.world_size() > 1 or (dist.is_available() and dist.is_initialized())
+    is_alone = _stays_alone or not has_peers
+    if _joined is None and not is_alone:
+        _joined = _TorchGroup(seconds)
+    group = Group() if is_alone or _joined is None else _joined
+    group.watchdog.timeout = seconds or group.watchdog.timeout
+    return group
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Within the block, `join` gives each rank a group of its own."""
+    global _stays_alone
+    before, _stays_alone = _stays_alone, True
+    try:
+        yield
+    finally:
+        _stays_alone = before
 
 
 def joined() -> Group | None:

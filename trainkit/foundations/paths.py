@@ -14,7 +14,7 @@ def is_url(text: str) -> bool:
     return bool(_URL.match(text))
 
 
-def local_path(text: str | Path, key: str = "") -> Path:
+def local_path(text: str | os.PathLike[str], key: str = "") -> Path:
     """`key` names the config key or flag, for messages."""
     where = f"{key}: " if key else ""
     if is_url(str(text)):

@@ -21,7 +21,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from trainkit.foundations import process, streams
+from trainkit.foundations import process, pulse, streams
 
 T = TypeVar("T")
 _PIPED_WIDTH = 240
@@ -135,10 +135,10 @@ def _show_warning(message: str) -> None:
     say(f"Warning: {message}", "yellow")
 
 
-def complain(message: str) -> None:
+def complain(message: str, label: str = "Error") -> None:
     """Print an error, whatever the rank."""
     errors = Console(file=streams.forgiving(sys.stderr), soft_wrap=True)
-    errors.print(Text("Error: ", style="bold red").append(text(message, "not bold default")))
+    errors.print(Text(f"{label}: ", style="bold red").append(text(message, "not bold default")))
 
 
 def record(message: str) -> None:
@@ -181,6 +181,7 @@ def show_python_logging() -> None:
 
 def with_progress(items: Iterable[T], total: int, label: str) -> Iterator[T]:
     """Yield `items`, under a progress bar if there is a terminal to show it."""
+    items = _ticking(items)
     if process.rank() != 0 or not console().is_terminal:
         yield from items
         return
@@ -188,6 +189,12 @@ def with_progress(items: Iterable[T], total: int, label: str) -> Iterator[T]:
 
     with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console(), transient=True) as bar:
         yield from bar.track(items, total=total, description=label)
+
+
+def _ticking(items: Iterable[T]) -> Iterator[T]:
+    for item in items:
+        pulse.tick()
+        yield item
 
 
 def command() -> str:

@@ -2,12 +2,18 @@
 
 from collections import OrderedDict
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 import torch.utils.data._utils.worker
 from torch import nn
 from torch.utils.data import DataLoader
+
+COMPILER_FILES = tuple(
+    str(Path(torch.__file__).parent / name) for name in ("_dynamo/convert_frame.py", "_inductor/compile_fx.py")
+)
+"""A stack with a frame in one of these is compiling. `torch.compiler.is_compiling` misses the backward pass."""
 
 
 def cpu_has_bf16() -> bool:

@@ -71,5 +71,5 @@ def _synchronized_class(original: type[nn.Module]) -> type[nn.Module]:
     return type(f"Sync{original.__name__}", (counterpart, original), {"__reduce__": reduce})
 
 
-def _blank_layer(original: type[nn.Module]) -> nn.Module:
+def _blank_layer(original: type) -> nn.Module:
     return object.__new__(_synchronized_class(original))

@@ -97,7 +97,7 @@ def _weights(stored: Stored) -> Stored:
         "modes": {"overrules_the_user": True},  # it put every module in training mode
     }
     if "progress" in stored:
-        stored = stored | {"progress": stored["progress"] | {"epoch": stored["epoch"]}}
+        stored = stored | {"progress": stored["progress"] | {"epoch": stored["epoch"], "evaluates_in_shares": False}}
     return added | _holder_of_a_config(stored)
 
 

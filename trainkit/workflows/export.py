@@ -3,6 +3,8 @@
 import io
 import json
 import logging
+import os
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
@@ -19,6 +21,7 @@ from trainkit.engine import devices
 from trainkit.foundations import files, row_files, terminal
 from trainkit.foundations.errors import TrainingError, UsageError, require_packages
 from trainkit.foundations.nested import map_tensors
+from trainkit.foundations.paths import with_ending
 from trainkit.workflows.traced import Traced
 from trainkit.workflows.trained import Trained
 
@@ -26,6 +29,7 @@ Runner = Callable[[Mapping[str, Tensor]], Sequence[Tensor]]
 """Runs the written file on named inputs."""
 
 _TOLERANCE = 1e-3  # relative to the largest output
+_MOST_ONNX_BYTES = 1_900_000_000  # protobuf's limit is 2 GB, with the graph
 
 
 class _ExportFailed(TrainingError):
@@ -87,13 +91,35 @@ def _write_checked(write: Callable[..., Runner], traced: Traced, output: Path, m
     """Returns the largest difference from the original, on other sizes than the ones that were traced."""
     example = traced.example
     worst = 0.0
-    with files.atomic_path(output) as temporary, _quietly():
-        run = write(traced, temporary, metadata)
+    with _staged(output) as staged, _quietly():
+        run = write(traced, staged, metadata)
         for batch in example.others or [example.batch, map_tensors(example.batch, lambda tensor: tensor[:1])]:
             inputs = named_tensors(batch, "input")
             for expected, found in zip(traced.outputs_for(batch).values(), run(inputs), strict=True):
                 worst = max(worst, _difference(expected, found))
     return worst
+
+
+@contextmanager
+def _staged(output: Path) -> Iterator[Path]:
+    """A place to write under the final name, by which a large ONNX file refers to its weights."""
+    weights = _weights_beside(output)
+    with files.writing(output):
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", suffix=files.PARTIAL, dir=output.parent) as folder:
+            yield Path(folder, output.name)
+            has_weights = Path(folder, weights.name).exists()
+            if has_weights and os.path.lexists(weights) and not output.exists():
+                raise UsageError(f"--output: the weights would replace {weights}. Name another file.")
+            for path in [weights, output] if has_weights else [output]:
+                with files.atomic_path(path) as temporary:
+                    Path(folder, path.name).replace(temporary)
+    if has_weights:
+        terminal.say(f"ONNX files hold at most 2 GB, so the weights are in {weights}. Keep the two together.")
+
+
+def _weights_beside(output: Path) -> Path:
+    return with_ending(output, ".data")
 
 
 def _difference(expected: Tensor, found: Tensor) -> float:
@@ -110,6 +136,7 @@ def _difference(expected: Tensor, found: Tensor) -> float:
 
 
 def _write_onnx(traced: Traced, path: Path, metadata: dict[str, str]) -> Runner:
+    import onnx_ir
     import onnxruntime
 
     program: Any = torch.onnx.export(
@@ -123,8 +150,10 @@ def _write_onnx(traced: Traced, path: Path, metadata: dict[str, str]) -> Runner:
     program.model.metadata_props.update(metadata)
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with this machine's paths
-    path.write_bytes(program.model_proto.SerializeToString())
-    session = onnxruntime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
+    size = sum(value.const_value.nbytes for value in program.model.graph.initializers.values())
+    weights = _weights_beside(path).name if size > _MOST_ONNX_BYTES else None
+    onnx_ir.save(program.model, path, format="protobuf", external_data=weights)
+    session = onnxruntime.InferenceSession(path if weights else path.read_bytes(), providers=["CPUExecutionProvider"])
 
     def run(inputs: Mapping[str, Tensor]) -> list[Tensor]:
         arrays = {wanted.name: inputs[wanted.name].numpy() for wanted in session.get_inputs()}

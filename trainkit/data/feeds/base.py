@@ -8,6 +8,7 @@ from trainkit.data.bundle import Data
 from trainkit.data.order import Division
 from trainkit.data.split import Part
 from trainkit.data.workers import Workers
+from trainkit.foundations.errors import UsageError
 from trainkit.foundations.group import Group
 from trainkit.foundations.nested import tensors_in, to_device
 
@@ -43,8 +44,8 @@ class Feed(ABC):
         """For evaluation. Whole batches are dealt out to the ranks, so a batch is the same on any number of them."""
 
     @abstractmethod
-    def first_batch(self, batch_size: int) -> Part:
-        """That of `one_pass`, on every rank."""
+    def batches_alone(self, batch_size: int) -> Iterator[Part]:
+        """For a trial: those of `one_pass` on a single rank, read without workers."""
 
     @abstractmethod
     def calibration(self, count: int, batch_size: int) -> Iterator[Part]:
@@ -53,6 +54,9 @@ class Feed(ABC):
     @abstractmethod
     def preview(self, steps_done: int, count: int) -> Part:
         """`count` samples for a trial, from the coming step where that is possible. The feed does not advance."""
+
+    def first_batch(self, batch_size: int) -> Part:
+        return self._first_of(self.batches_alone(batch_size))
 
     def check(self) -> None:  # noqa: B027
         """Refuse data that these ranks cannot share out. Collective."""
@@ -74,6 +78,12 @@ class Feed(ABC):
     def close(self) -> None:
         while self._workers:
             self._workers.popitem()[1].close()
+
+    def _first_of(self, parts: Iterator[Part]) -> Part:
+        part = next(parts, None)
+        if part is None:
+            raise UsageError(f"data.{self.name} gave rank {self._group.rank} no samples.")
+        return part
 
     def _start_workers(self, key: object, source: Any, keys: Any = None) -> Workers:
         self._workers[key] = Workers(source, keys, self._data.workers, pin=self._copy_stream is not None)

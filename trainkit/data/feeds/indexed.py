@@ -51,9 +51,10 @@ class IndexedFeed(Feed):
     def one_pass(self, batch_size: int) -> Iterator[Part]:
         return self._dealt_out(np.arange(len(self._split)), Purpose.EVALUATION, batch_size)
 
-    def first_batch(self, batch_size: int) -> Part:
-        indices = np.arange(min(batch_size, len(self._split)))
-        return self._read_here(Request(indices, spread(derive(self._seed, Purpose.EVALUATION), indices)))
+    def batches_alone(self, batch_size: int) -> Iterator[Part]:
+        for start in range(0, len(self._split), batch_size):
+            indices = np.arange(start, min(start + batch_size, len(self._split)))
+            yield self._read_here(Request(indices, spread(derive(self._seed, Purpose.EVALUATION), indices)))
 
     def calibration(self, count: int, batch_size: int) -> Iterator[Part]:
         chosen = permutation(derive(self._seed, Purpose.CALIBRATION), len(self._split))[:count]

@@ -45,15 +45,15 @@ class StreamFeed(Feed):
     def one_pass(self, batch_size: int) -> Iterator[Part]:
         return self._batches(derive(self._seed, Purpose.EVALUATION), batch_size, self._group)
 
-    def first_batch(self, batch_size: int) -> Part:
-        return self._first(derive(self._seed, Purpose.EVALUATION), batch_size)
+    def batches_alone(self, batch_size: int) -> Iterator[Part]:
+        return self._batches(derive(self._seed, Purpose.EVALUATION), batch_size, Group())
 
     def calibration(self, count: int, batch_size: int) -> Iterator[Part]:
         batches = self._batches(derive(self._seed, Purpose.CALIBRATION), batch_size, self._group)
         return itertools.takewhile(lambda part: part.indices[0] < count, batches)
 
     def preview(self, steps_done: int, count: int) -> Part:
-        return self._first(self._seed, count)
+        return self._first_of(self._batches(self._seed, count, Group()))
 
     def check(self) -> None:
         """A stream that shards itself by rank without saying so would lose samples."""
@@ -78,12 +78,6 @@ class StreamFeed(Feed):
         self._reader_states = dict(state["readers"][self._group.rank])
         if not self._split.has_state:
             terminal.say("The stream has no state_dict, so its current pass is read again up to where it was.")
-
-    def _first(self, seed: int, batch_size: int) -> Part:
-        part = next(self._batches(seed, batch_size, Group()), None)
-        if part is None:
-            raise UsageError(f"data.{self.name} gave rank {self._group.rank} no samples.")
-        return part
 
     def _batches(self, seed: int, batch_size: int, group: Group) -> Iterator[Part]:
         for positions, batch in self._split.one_pass(seed, batch_size, group.rank, group.size):

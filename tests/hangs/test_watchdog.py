@@ -1,0 +1,98 @@
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.support import TRAINKIT, Process, command, free_port, summary, torchrun
+from trainkit.foundations.stacks import Stack
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="stacks of other processes need /proc")
+
+TROUBLES = "tests.hangs.troubles"
+RUN = [
+    *["train", "run.dir=run", "data=custom", "model=custom", f"model._target_={TROUBLES}.SlowBackward"],
+    *[f"+data.train={{_target_:{TROUBLES}.Samples}}", "data.batch_size=8", "trainer.epochs=2", "trainer.timeout=4s"],
+    "~hooks.tensorboard",
+]
+TWO = [*RUN, "trainer.processes=2"]
+
+
+def trouble(kind, rank=1):
+    return f"+hooks.trouble={{_target_:{TROUBLES}.Trouble,kind:{kind},rank:{rank}}}"
+
+
+def assert_reported(process, *parts):
+    assert process.stderr.count("Error:") == 1, process.output
+    for part in parts:
+        assert part in process.stderr
+        assert part in Path("run/train.log").read_text()
+    assert summary("run")["status"] == "failed"
+
+
+def test_a_frozen_rank_is_named_and_the_run_can_be_resumed():
+    process = command(*TWO, trouble("stop_answering"), "checkpoint.every=2steps", status=1)
+    assert_reported(process, "Rank 1 has not answered", "at step 5", "cannot be had")
+    assert "Resuming from step 4" in command("resume", "run", "--trust", "~hooks.trouble").stdout
+
+
+def test_a_rank_that_is_stuck_shows_its_stack_under_torchrun():
+    process = Process(*torchrun(3), "-m", "trainkit", *RUN, trouble("wait_for_a_file", rank=2)).ends_with(1)
+    assert "Rank 2 has made no progress" in process.stderr
+    assert "at step 5, in a hook" in summary("run")["reason"]
+    assert "in wait_for_a_file" in process.stderr
+    assert "Rank 0, like 1, is waiting" in process.stderr
+
+
+def test_a_rank_that_holds_the_interpreter_lock_shows_its_stack():
+    assert_reported(command(*TWO, trouble("hold_the_lock"), status=1), "Rank 1 has not answered", "in hold_the_lock")
+
+
+def test_the_rank_that_holds_the_store_may_be_the_frozen_one():
+    meeting = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    arguments = [*TRAINKIT, *RUN, trouble("stop_answering", rank=0)]
+    ranks = [Process(*arguments, env=meeting | {"RANK": rank, "LOCAL_RANK": rank}) for rank in "01"]
+    try:
+        assert_reported(ranks[1].ends_with(1), "Rank 0, or its node, has not answered", "at step 5")
+    finally:
+        ranks[0].ends_with(-signal.SIGALRM, timeout=10)
+
+
+def test_a_stuck_loader_worker_is_shown_on_one_process():
+    process = command(*RUN, "data.workers=2", "data.shuffle=false", "+data.train.stuck_at=20", status=1)
+    assert_reported(process, "at step 3, in loading data", "loader workers is in", "in wait_for_a_file")
+
+
+def test_a_collective_in_the_task_is_named():
+    val = f"+data.val={{_target_:{TROUBLES}.Samples,count:3}}"
+    process = command(*TWO, val, f"task._target_={TROUBLES}.Collective", status=1)
+    assert_reported(process, "Rank 0 has made no progress", "in evaluation", "dist.all_reduce(", "must not call one")
+
+
+def test_long_work_and_a_suspended_job_are_no_hang():
+    """Rank 1 waits while rank 0 builds its data, and again while it evaluates the only batch."""
+    test = f"+data.test={{_target_:{TROUBLES}.Samples,count:60,seconds:0.1}}"
+    slow = ["+data.train.building=6", "+data.train.seconds=0.02", test, "eval.batch_size=60"]
+    process = Process(*TRAINKIT, *TWO, *slow).until(Path("run/metrics.jsonl").exists)
+    for number in signal.SIGSTOP, signal.SIGCONT:
+        for member in process.family():
+            os.kill(member.pid, number)
+        time.sleep(5 if number == signal.SIGSTOP else 0)
+    process.ends_with(0)
+    assert summary("run")["status"] == "finished"
+
+
+def test_compiling_is_seen_in_the_stack():
+    stacks = []
+
+    def backend(graph, _inputs):
+        stacks.append(Stack.of_thread(threading.get_ident()))
+        return graph
+
+    torch.compile(lambda x: x + 1, backend=backend)(torch.ones(1))
+    assert stacks[0].phases == ["compiling"]
+    assert stacks[0].is_in_a_slow_phase
