@@ -47,6 +47,13 @@ def test_resume_is_exact(precision):
     assert_same_run(train(*common, "run.dir=broken"), train(*common))
 
 
+def test_the_doctor_trains_on_it(capsys):
+    assert cli("doctor", "trainer.processes=1", "--json") == 0
+    checks = {check["name"]: check for check in json.loads(capsys.readouterr().out)["checks"]}
+    assert "weights of gpu and" in checks["device against CPU"]["summary"]
+    assert "fp16" in checks["precisions"]["facts"]["losses"]
+
+
 def waits_in_steady_steps(trainer):
     """From the end of step 2 to the end of the last but one, which is before any log."""
     seen = {}

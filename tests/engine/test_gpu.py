@@ -35,10 +35,17 @@ def test_steps_between_logs_never_wait_for_the_device():
         torch.cuda.set_sync_debug_mode("default")
 
 
-def test_a_compiled_model_is_not_compiled_again():
-    trainer = Trainer(toys.net(), Data(toys.points(), batch_size=16), hooks=QUIET, epochs=4, compile=True)
+def test_the_doctor_finds_nothing():
+    assert "can be trusted" in command("doctor").stdout
+
+
+@pytest.mark.parametrize("mode", [None, "reduce-overhead", "max-autotune"])
+def test_a_compiled_model_is_not_compiled_again(mode):
+    torch.compiler.reset()
+    data = Data(toys.points(), toys.points(9), batch_size=16)
+    trainer = Trainer(toys.net(), data, hooks=QUIET, epochs=4, compile=True, compile_mode=mode)
     trainer.on(
-        "before_epoch", lambda _: torch.compiler.set_stance("fail_on_recompile" if trainer.epoch > 1 else "default")
+        "before_step", lambda _: torch.compiler.set_stance("fail_on_recompile" if trainer.step > 1 else "default")
     )
     try:
         assert trainer.fit()["train/loss"] > 0

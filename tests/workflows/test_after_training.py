@@ -163,6 +163,19 @@ def test_onnx_gives_the_same_scores_at_other_sizes(kind, request):
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == predictor.classes
 
 
+def test_a_large_onnx_model_keeps_its_weights_beside_it(classifier, monkeypatch):
+    runtime = pytest.importorskip("onnxruntime")
+    monkeypatch.setattr("trainkit.workflows.export._MOST_ONNX_BYTES", 1000)
+    Path("mine.onnx.data").write_text("mine")
+    with pytest.raises(UsageError, match="would replace"):
+        cli("export", classifier, "--output", "mine.onnx")
+    cli("export", classifier, "--output", "out/model.onnx")
+    assert sorted(path.name for path in Path("out").rename("moved").iterdir()) == ["model.onnx", "model.onnx.data"]
+    inputs = torch.randn(5, 3, 16, 16)
+    scores = runtime.InferenceSession("moved/model.onnx").run(None, {"input": inputs.numpy()})[0]
+    assert scores == pytest.approx(trainkit.load(classifier).model(inputs).detach().numpy(), abs=1e-3)
+
+
 def test_other_exports_carry_the_metadata(classifier):
     cli("export", classifier, "--output", "model.pt2")
     cli("export", classifier, "--output", "model.safetensors")

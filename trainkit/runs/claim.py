@@ -106,7 +106,7 @@ class FolderClaim:
             return token
 
         token = self._group.on_main(lock)
-        sees = self._group.gather(self._group.rank == 0 or _comes_to_hold(folder.lock_file, token))
+        sees = self._group.gather(self._group.rank == 0 or comes_to_hold(folder.lock_file, token))
         if not all(sees):
             raise UsageError(
                 f"Rank {sees.index(False)} cannot see {folder.path}, which rank 0 writes to. "
@@ -115,7 +115,7 @@ class FolderClaim:
         return folder
 
 
-def _comes_to_hold(path: Path, token: str) -> bool:
+def comes_to_hold(path: Path, token: str) -> bool:
     """A network file system may take a while to show another machine's write."""
     deadline = time.monotonic() + _SHARED_STORAGE_PATIENCE_SECONDS
     while time.monotonic() < deadline:
