@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 import torch
@@ -101,3 +103,23 @@ def test_holdouts_are_stratified_and_folds_partition():
         assert (sum(folds) == 1).all()
     chosen = Holdout(0.3).choose(labels, groups)
     assert not set(groups[chosen]) & set(groups[~chosen]) and 0.2 < chosen.mean() < 0.4
+
+
+@pytest.mark.parametrize("ranks", [2, 4, 8])
+def test_repeats_go_to_different_ranks_as_with_timms_sampler(ranks):
+    from timm.data.distributed_sampler import RepeatAugSampler
+
+    dataset = toys.points(256)
+    batch = Order(Data(dataset, repeats=4, batch_size=32), seed=0).batch(3).indices
+    for rank in range(ranks):
+        (span,) = Division(rank, ranks).spans(32)
+        theirs = list(RepeatAugSampler(dataset, ranks, rank, num_repeats=4))[: 32 // ranks]
+        assert sorted(Counter(batch[span]).values()) == sorted(Counter(theirs).values())
+
+
+def test_interleaving_keeps_each_batchs_samples_and_seeds():
+    data = Data(toys.points(50), repeats=3, batch_size=16)
+    for step in range(8):
+        batches = [Order(data, 0, interleaves).batch(step) for interleaves in (False, True)]
+        adjacent, interleaved = (sorted(zip(*batch, strict=True)) for batch in batches)
+        assert adjacent == interleaved

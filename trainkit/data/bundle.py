@@ -28,7 +28,7 @@ class Batching:
         drop_last: Leave out an epoch's last batch when it is short.
         shuffle: Draw a new order for each epoch.
         balance: Sample every class equally often; an epoch keeps its length.
-        repeats: Show each sample this many times in a row, augmented differently; an epoch keeps its length.
+        repeats: Show each sample this many times in one batch, augmented differently; an epoch keeps its length.
     """
 
     batch_size: PositiveInt = 64

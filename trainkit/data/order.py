@@ -18,10 +18,15 @@ def permutation(seed: int, count: int) -> Indices:
 
 
 class Order:
-    """The global batches of a run, as a function of the seed."""
+    """The global batches of a run, as a function of the seed.
 
-    def __init__(self, data: Data, seed: int) -> None:
+    With `interleaves_repeats`, a batch goes `a b c a b c` and not `a a b b c c`. Ranks and micro-batches take
+    consecutive samples, so they then get different samples, and not all the copies of a few.
+    """
+
+    def __init__(self, data: Data, seed: int, interleaves_repeats: bool = True) -> None:
         self._data, self._seed = data, seed
+        self._interleaves = interleaves_repeats and data.repeats > 1
         self._size = len(data.train)
         whole, rest = divmod(self._size, data.batch_size)
         self.steps_per_epoch = whole + bool(rest and not data.drop_last)
@@ -36,7 +41,8 @@ class Order:
         epoch, position = divmod(steps_done, self.steps_per_epoch)
         if self._current is None or self._current[0] != epoch:
             seeds = spread(derive(self._seed, Purpose.SAMPLE, epoch), np.arange(self._size))
-            self._current = epoch, Request(self._indices(derive(self._seed, Purpose.ORDER, epoch)), seeds)
+            samples = Request(self._indices(derive(self._seed, Purpose.ORDER, epoch)), seeds)
+            self._current = epoch, self._interleaved(samples) if self._interleaves else samples
         size = self._data.batch_size
         return self._current[1].cut(slice(position * size, (position + 1) * size))
 
@@ -50,6 +56,14 @@ class Order:
         if self._data.shuffle:
             indices = indices[permutation(seed, len(indices))]
         return indices[:distinct].repeat(self._data.repeats)[: self._size]
+
+    def _interleaved(self, epoch: Request) -> Request:
+        """Each batch keeps its samples and their seeds: all first copies, then all second ones, and so on."""
+        positions = np.arange(self._size)
+        batch_numbers = positions // self._data.batch_size
+        copy_numbers = positions % self._data.repeats
+        order = np.lexsort((copy_numbers, batch_numbers))
+        return Request(epoch.indices[order], epoch.seeds[order])
 
     def _balanced(self, seed: int, count: int) -> Indices:
         """Equal shares for the classes. A class repeats a sample only after it has used them all."""

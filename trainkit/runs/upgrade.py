@@ -96,6 +96,8 @@ def _weights(stored: Stored) -> Stored:
         "steps_per_epoch": -(-stored["step"] // stored["epoch"]) or 1,
         "modes": {"overrules_the_user": True},  # it put every module in training mode
     }
+    if "feed" in stored:
+        stored = stored | {"feed": stored["feed"] | {"interleaves_repeats": False}}
     if "progress" in stored:
         stored = stored | {"progress": stored["progress"] | {"epoch": stored["epoch"], "evaluates_in_shares": False}}
     return added | _holder_of_a_config(stored)

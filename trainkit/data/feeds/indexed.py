@@ -1,7 +1,7 @@
-"""The feed of a split whose samples can be read in any order. It needs no state: the seed gives every step."""
+"""The feed of a split whose samples can be read in any order. It needs no position: the seed gives every step."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,7 @@ class IndexedFeed(Feed):
     def __init__(self, name: str, data: Data, seed: int, device: torch.device, group: Group) -> None:
         super().__init__(name, data, seed, device, group)
         self._needs_upload = device.type != "cpu"
+        self._interleaves_repeats = True
         if data.workers == 0:
             self._split.keep_on(device)
 
@@ -72,6 +73,13 @@ class IndexedFeed(Feed):
             if not all(tensor.isfinite().all() for tensor in tensors_in(sample)):
                 found.append(int(batch.indices[row]))
         return found
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"interleaves_repeats": self._interleaves_repeats}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._interleaves_repeats = state["interleaves_repeats"]
+        self._order = Order(self._data, self._seed, self._interleaves_repeats)
 
     @functools.cached_property
     def _order(self) -> Order:
