@@ -14,6 +14,7 @@ from trainkit.assembly.init_from import init_from
 from trainkit.assembly.plain_keys import checked_settings
 from trainkit.data.bundle import Data, Source
 from trainkit.data.custom import with_input_shape
+from trainkit.data.files.framing import as_centre_square
 from trainkit.data.info import DataInfo
 from trainkit.data.padding import padded_scores
 from trainkit.engine import devices
@@ -44,7 +45,7 @@ class Blueprint:
         optimizer, schedule = self._recipe("optimizer", OptimizerRecipe), self._recipe("schedule", Schedule)
         model, _, hooks = self._component("model"), self._component("task"), self.hooks()
 
-        data = self.data()
+        data = self.data(crops_as_published=stored.crops_as_published if stored else True)
         if data.train is None:
             raise UsageError("There are no training samples. Check data.root, or set data.train.")
         if (
@@ -73,17 +74,19 @@ class Blueprint:
         trainer.session.origin = origin
         return trainer
 
-    def data(self, known: DataInfo | None = None) -> Data:
+    def data(self, known: DataInfo | None = None, crops_as_published: bool = True) -> Data:
         """`known` is a trained model's class map and preprocessing, which the data must then follow."""
         model, source = self._component("model"), self._component("data")
         facts: dict[str, Any] = {"known": known}
         if source.lacks("expected_input") and not known and any(map(model.options.get, ("pretrained", "weights"))):
-            facts["expected_input"] = getattr(model.target, "expected_input", lambda **_: None)(**model.options)
+            expected = getattr(model.target, "expected_input", lambda **_: None)(**model.options)
+            facts["expected_input"] = as_centre_square(expected) if expected and not crops_as_published else expected
         self._seed(1)
         built = source.build(facts)
         data = built.load() if isinstance(built, Source) else built
         _expect(data, Data, "data", "trainkit.Data (for a Dataset, use data=custom)")
-        return dataclasses.replace(data, **source.shared)
+        info = dataclasses.replace(data.info, crops_as_published=crops_as_published)
+        return dataclasses.replace(data, info=info, **source.shared)
 
     def model(self, info: DataInfo, restoring: bool) -> nn.Module:
         component = self._component("model")

@@ -27,6 +27,8 @@ class DataInfo:
     """`grey`, `palette` or `colour`."""
     fingerprint: str | None = None
     """Identifies the files as a whole, however they were split."""
+    crops_as_published: bool = True
+    """False in a run that takes every pretrained model's input for a square from the centre."""
 
     @property
     def counted(self) -> str:

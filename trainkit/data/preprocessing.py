@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 Bands = tuple[int, ...] | Literal["all", "first"] | None
+CropMode = Literal["center", "squash", "border"]
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,11 @@ class Preprocessing:
     std: tuple[float, ...]
     size: tuple[int, int] | None = None
     """Height and width of the model's input. None keeps each image's shape."""
-    resize: int | None = None
-    """Shorter side before `size` is cropped from the centre. None stretches the whole image to `size`."""
+    resize: int | tuple[int, int] | None = None
+    """Before `size` is cropped from the centre: the shorter side, or a box for `crop_mode`.
+
+    None stretches the whole image to `size`.
+    """
     resolution: int | None = None
     """An image with a longer shorter side is reduced to this before anything else."""
     interpolation: str = "bilinear"
@@ -30,6 +34,8 @@ class Preprocessing:
     """Those that become the channels, from 1. `first` is grey or colour; so is None, which refuses further bands."""
     pad_multiple: int | None = None
     """What `padding.padded_scores` pads a segmenter's input to."""
+    crop_mode: CropMode = "center"
+    """The image covers the box (`center`), is stretched to it (`squash`) or fits inside it (`border`)."""
 
     def reduce(self, image: Tensor) -> Tensor:
         if self.resolution is None or min(image.shape[-2:]) <= self.resolution:
@@ -42,7 +48,8 @@ class Preprocessing:
             return image
         if self.resize is None:
             return resize(image, self.size, self.interpolation)
-        image = resize(image, _with_shorter_side(image, self.resize), self.interpolation)
+        image = resize(image, self._size_before_cropping(image), self.interpolation)
+        image = self._padded(image, self.size)
         height, width = self.size
         top, left = round((image.shape[-2] - height) / 2), round((image.shape[-1] - width) / 2)
         return image[..., top : top + height, left : left + width]
@@ -55,6 +62,30 @@ class Preprocessing:
     def to_pixels(self, inputs: Tensor) -> Tensor:
         scale, shift = _affine(tuple(self.mean), tuple(self.std), inputs.device)
         return ((inputs - shift) / scale).round().clamp(0, 255).to(torch.uint8)
+
+    def _size_before_cropping(self, image: Tensor) -> tuple[int, int]:
+        assert self.resize is not None
+        if isinstance(self.resize, int):
+            return _with_shorter_side(image, self.resize)
+        if self.crop_mode == "squash":
+            return self.resize
+        height, width = image.shape[-2:]
+        excesses = height / self.resize[0], width / self.resize[1]
+        excess = max(excesses) if self.crop_mode == "border" else min(excesses)
+        return max(1, round(height / excess)), max(1, round(width / excess))
+
+    def _padded(self, image: Tensor, least: tuple[int, int]) -> Tensor:
+        height, width = image.shape[-2:]
+        if height >= least[0] and width >= least[1]:
+            return image
+        canvas = image.new_zeros(*image.shape[:-2], max(height, least[0]), max(width, least[1]))
+        if self.crop_mode == "border":
+            for channel, mean in enumerate(self.mean):
+                canvas[..., channel, :, :] = min(max(round(255 * mean), 0), 255)
+        top = (canvas.shape[-2] - height) // 2
+        left = (canvas.shape[-1] - width) // 2
+        canvas[..., top : top + height, left : left + width] = image
+        return canvas
 
 
 def resize(images: Tensor, size: tuple[int, int], interpolation: str = "bilinear") -> Tensor:

@@ -37,9 +37,12 @@ def timm_model(
 def expected_input(name: str = "resnet18.a1_in1k", **_others: Any) -> dict[str, Any]:
     """The preprocessing that the published weights were trained with."""
     config = _config(name)
+    height, width = config.input_size[1:]
     return {
-        "image_size": config.input_size[-1],
-        "crop_fraction": min(config.crop_pct, 1.0),
+        "image_size": height if height == width else (height, width),
+        "crop_fraction": config.crop_pct,
+        "crop_mode": config.crop_mode,
+        "rounds_down": True,
         "interpolation": "bicubic" if config.interpolation == "bicubic" else "bilinear",
         "takes_any_size": not config.fixed_input_size and (config.min_input_size or (0,))[-1] <= 160,
         "mean": config.mean,

@@ -96,6 +96,7 @@ def _weights(stored: Stored) -> Stored:
         "steps_per_epoch": -(-stored["step"] // stored["epoch"]) or 1,
         "modes": {"overrules_the_user": True},  # it put every module in training mode
     }
+    stored = stored | {"data": stored["data"] | {"crops_as_published": False}}
     if "feed" in stored:
         stored = stored | {"feed": stored["feed"] | {"interleaves_repeats": False}}
     if "progress" in stored:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainkit.data.bundle import Data
+from trainkit.data.files.framing import Framing, Size, as_size
 from trainkit.data.files.label_checks import check_classes
 from trainkit.data.files.scanning import composed
 from trainkit.data.files.source import ClassesOfFiles, FileSource, Listing
@@ -29,8 +30,8 @@ class LabelledImages(FileSource):
     """
     Args:
         classes: The class names, in order. By default, those of the training images, sorted.
-        image_size: Side of the model's square input. By default, the pretrained weights' or 224.
-        train_size: Side of the training crops, where it differs. Random crops magnify what they show,
+        image_size: Side, or height and width, of the model's input. By default, the pretrained weights' or 224.
+        train_size: Shorter side of the training crops, where it differs. Random crops magnify what they show,
             so smaller ones match evaluation as well at half the cost: `auto` takes 5/7 of an
             image_size above 160, unless the model has a fixed input size.
         crop_fraction: Evaluation crops this share of the shorter side from the centre.
@@ -42,7 +43,7 @@ class LabelledImages(FileSource):
     """
 
     classes: Sequence[str | float] | None = None
-    image_size: PositiveInt | None = None
+    image_size: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
     train_size: PositiveInt | Literal["auto"] | None = None
     crop_fraction: Annotated[float, Must("a number above 0, at most 1", lambda x: 0 < x <= 1)] | None = None
     crop_area: Range = (0.35, 1.0)
@@ -50,17 +51,21 @@ class LabelledImages(FileSource):
     resolution: PositiveInt | Literal["auto"] | None = "auto"
 
     def preprocessing(self) -> Preprocessing:
-        defaults = self.defaults()
-        size = self.image_size or defaults.get("image_size", 224)
-        shorter = round(size / (self.crop_fraction or defaults.get("crop_fraction", 0.875)))
-        automatic = max(shorter, round(_HEADROOM * self._train_size(size)))
-        resolution = automatic if self.resolution == "auto" else self.resolution
         stored = self.trained
         if stored and stored.resize is None and not self.image_size:
             return stored  # a model from another source, which stretches its inputs
-        if stored and stored.resize == shorter and self.resolution == "auto":
+        framing = Framing.of_trained(stored) if stored else Framing.of_pretrained(self.expected_input or {})
+        size = as_size(self.image_size or framing.size)
+        resize = framing.resize_for(size, self.crop_fraction)
+        if self.resolution != "auto":
+            resolution = self.resolution
+        elif stored and stored.resize == resize:
             resolution = stored.resolution
-        return dataclasses.replace(self.normalisation(), size=(size, size), resize=shorter, resolution=resolution)
+        else:
+            resolution = max(*as_size(resize), round(_HEADROOM * max(self._train_size(size))))
+        return dataclasses.replace(
+            self.normalisation(), size=size, resize=resize, crop_mode=framing.mode, resolution=resolution
+        )
 
     def check_listing(self, found: Listing) -> None:
         if not (self.verbatim_labels or self.classes or self.known):
@@ -75,7 +80,7 @@ class LabelledImages(FileSource):
         assert preprocessing.size is not None
         splits: dict[str, Any] = {name: WholeImages(store, chosen, targets) for name, chosen in files.items()}
         if "train" in files:
-            size = self._train_size(preprocessing.size[0])
+            size = self._train_size(preprocessing.size)
             splits["train"] = RandomCrops(
                 store,
                 files["train"],
@@ -94,7 +99,11 @@ class LabelledImages(FileSource):
         info = DataInfo(classes, None, found.multi_label, shape, preprocessing, fingerprint=fingerprint)
         return Data(splits.get("train"), splits.get("val"), splits.get("test"), info=info)
 
-    def _train_size(self, size: int) -> int:
+    def _train_size(self, size: Size) -> Size:
+        scale = self._shorter_train_side(min(size)) / min(size)
+        return round(size[0] * scale), round(size[1] * scale)
+
+    def _shorter_train_side(self, size: int) -> int:
         if self.train_size != "auto":
             return self.train_size or size
         takes_any_size = (self.expected_input or {}).get("takes_any_size", False)

@@ -141,15 +141,7 @@ class FileSource(PixelOptions, Source):
         stored = self.trained
         if stored is None:
             return {**_IMAGENET, "channels": self._channels, **(self.expected_input or {})}
-        geometry = (
-            {
-                "image_size": stored.size[0],
-                "crop_fraction": stored.size[0] / (stored.resize or stored.size[0]),
-            }
-            if stored.size
-            else {}
-        )
-        return vars(stored) | geometry
+        return vars(stored)
 
     def normalisation(self) -> Preprocessing:
         """Without the geometry."""

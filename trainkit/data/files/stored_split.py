@@ -74,7 +74,7 @@ class RandomCrops(WholeImages):
         store: Store,
         files: Indices,
         targets: NDArray[Any],
-        size: int,
+        size: tuple[int, int],
         area: tuple[float, float],
         aspect: tuple[float, float],
         transforms: Sequence[Any],
@@ -85,12 +85,12 @@ class RandomCrops(WholeImages):
         self._transforms, self._augment = transforms, augment
 
     def read(self, request: Request) -> tuple[Tensor, Tensor]:
-        files, size = self.files[request.indices], (self._size, self._size)
+        files = self.files[request.indices]
         boxes = crop_boxes(self.store.survey.shapes[files, :2], request.seeds, self._area, self._aspect)
-        images = torch.empty(len(files), self._preprocessing.channels, *size, dtype=torch.uint8)
+        images = torch.empty(len(files), self._preprocessing.channels, *self._size, dtype=torch.uint8)
         for row, (file, (top, left, height, width)) in enumerate(zip(files.tolist(), boxes.tolist(), strict=True)):
             crop = _tensor(self.store.get(file)[0][top : top + height, left : left + width])
-            images[row] = resize(crop, size, self._preprocessing.interpolation)
+            images[row] = resize(crop, self._size, self._preprocessing.interpolation)
             if self._transforms:
                 images[row] = _transformed(self._transforms, int(request.seeds[row]), images[row])[0]
         return images, torch.from_numpy(self.targets[request.indices])
