@@ -45,6 +45,10 @@ class Group:
         """Every rank's value, in rank order, on every rank. Collective."""
         return [value]
 
+    def from_main(self, value: T) -> T:
+        """Rank 0's value, on every rank. Unlike `gather`, it suits large values. Collective."""
+        return value
+
     def all_reduce_max(self, numbers: Sequence[int]) -> Sequence[int]:
         """The largest of each number over the ranks. Never waits for the device. Collective."""
         return numbers
@@ -128,6 +132,11 @@ class _TorchGroup(Group):
         with self._waiting():
             dist.all_gather_object(values, value, group=self._control)
         return values
+
+    def from_main(self, value: T) -> T:
+        holder = [value]
+        dist.broadcast_object_list(holder, src=0, group=self._control)
+        return holder[0]
 
     def all_reduce_max(self, numbers: Sequence[int]) -> Sequence[int]:
         tensor = torch.tensor(numbers)
