@@ -12,7 +12,7 @@ from torchvision import transforms
 from tests import toys
 from tests.support import SHARED, assert_same, assert_same_run, make_photos, needs_shared, train, write_image
 from trainkit import Interrupted, UsageError
-from trainkit.data.files import cache, decoding
+from trainkit.data.files import decoding, shard
 from trainkit.data.files.folder import Folder
 from trainkit.data.files.store import ImageFiles
 from trainkit.data.split import Request
@@ -121,9 +121,7 @@ def test_unreadable_and_oversized_images_are_named(capsys):
 def test_the_cache_changes_nothing_but_speed(monkeypatch, capsys):
     make_photos("photos")
     cached, plain, too_large = load(), load(cache=False), load(cache_limit_gb=1e-6, cache_dir="other")
-    assert (
-        cached.train.store.pixels_file and not plain.train.store.pixels_file and not too_large.train.store.pixels_file
-    )
+    assert cached.train.store.blocks and not plain.train.store.blocks and not too_large.train.store.blocks
     assert "decoded each epoch" in capsys.readouterr().out
     assert_same(everything_in(cached.train), everything_in(plain.train))
     assert len(pickle.dumps(cached.train)) < cached.train.store.size / 4
@@ -136,11 +134,11 @@ def test_the_cache_follows_the_files_and_survives_a_kill(monkeypatch):
     first = load(cache_dir="cache").identity()
     write_image("photos/red/0.png", np.zeros((30, 30, 3)))
     with monkeypatch.context() as patch:
-        patch.setattr(cache._Sink, "write", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(shard._Sink, "write", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
             load(cache_dir="cache")
     changed = load(cache_dir="cache")
-    assert changed.identity() != first and len(list(Path("cache").rglob("pixels.bin"))) == 1
+    assert changed.identity() != first and len(list(Path("cache").rglob("*.shard"))) == 1
     assert load(str(shutil.copytree("photos", "moved"))).identity() == changed.identity()
     assert_same(everything_in(changed.train), everything_in(load(cache=False).train))
 
@@ -165,22 +163,22 @@ def test_a_run_with_every_augmentation_resumes_exactly_with_other_workers():
     assert_same_run(train(*common, "run.dir=broken", "data.workers=2", "data.cache=false"), "unbroken")
 
 
-@pytest.mark.parametrize("name", ["pixels.bin", "survey.npz", "checksums.json"])
 @pytest.mark.parametrize(
     "damage",
     [
         lambda content: content[:20] + bytes([content[20] ^ 1]) + content[21:],
+        lambda content: content[:-200] + bytes([content[-200] ^ 1]) + content[-199:],
         lambda content: content[:-30] + bytes(30),
         lambda content: content[: len(content) // 2],
         lambda content: b"",
     ],
 )
-def test_a_damaged_cache_is_rebuilt(name, damage, capsys):
+def test_a_damaged_cache_is_rebuilt(damage, capsys):
     make_photos("photos")
     expected = everything_in(load(cache_dir="cache").train)
-    path = next(Path("cache").rglob(name))
+    path = next(Path("cache").rglob("*.shard"))
     path.write_bytes(damage(path.read_bytes()))
     assert_same(everything_in(load(cache_dir="cache").train), expected)
     assert capsys.readouterr().out.count("is damaged") == 1
-    assert load(cache_dir="cache").train.store.pixels_file
+    assert load(cache_dir="cache").train.store.blocks
     assert "is damaged" not in capsys.readouterr().out

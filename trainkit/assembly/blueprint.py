@@ -23,7 +23,7 @@ from trainkit.engine.hook_set import DEFAULT_HOOKS
 from trainkit.engine.modes import evaluating
 from trainkit.engine.origin import Origin
 from trainkit.engine.trainer import Trainer
-from trainkit.foundations import registry
+from trainkit.foundations import group, registry
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.seeds import Purpose, derive, seed_globals
 from trainkit.optim.groups import OptimizerRecipe
@@ -75,7 +75,7 @@ class Blueprint:
         return trainer
 
     def data(self, known: DataInfo | None = None, crops_as_published: bool = True) -> Data:
-        """`known` is a trained model's class map and preprocessing, which the data must then follow."""
+        """`known` is a trained model's class map and preprocessing, which the data must then follow. Collective."""
         model, source = self._component("model"), self._component("data")
         facts: dict[str, Any] = {"known": known}
         if source.lacks("expected_input") and not known and any(map(model.options.get, ("pretrained", "weights"))):
@@ -83,7 +83,7 @@ class Blueprint:
             facts["expected_input"] = as_centre_square(expected) if expected and not crops_as_published else expected
         self._seed(1)
         built = source.build(facts)
-        data = built.load() if isinstance(built, Source) else built
+        data = built.load_on(group.join()) if isinstance(built, Source) else built
         _expect(data, Data, "data", "trainkit.Data (for a Dataset, use data=custom)")
         info = dataclasses.replace(data.info, crops_as_published=crops_as_published)
         return dataclasses.replace(data, info=info, **source.shared)

@@ -16,6 +16,7 @@ from trainkit.data.split import Split
 from trainkit.data.stream import Stream
 from trainkit.foundations.arguments import Count, PositiveInt, check_fields
 from trainkit.foundations.errors import UsageError
+from trainkit.foundations.group import Group
 
 
 @dataclass(kw_only=True)
@@ -115,3 +116,7 @@ class Source(ABC):
 
     @abstractmethod
     def load(self) -> Data: ...
+
+    def load_on(self, group: Group) -> Data:
+        """As `load`, where every rank of `group` calls it, so that they can share the work. Collective."""
+        return self.load()

@@ -5,26 +5,20 @@ The cache changes speed and nothing else: it holds exactly what decoding would g
 
 import dataclasses
 import hashlib
-import json
+import math
 import os
-import shutil
-import zlib
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any
 
-import numpy as np
-
-from trainkit.data.files.store import ImageFiles, Pixels, Store, Survey
-from trainkit.data.files.survey import survey
-from trainkit.foundations import files as atomic
+from trainkit.data.files.node import Node
+from trainkit.data.files.pixel_range import SIXTEEN_BITS
+from trainkit.data.files.shard import Shard
+from trainkit.data.files.shelf import Shelf, shard_name, spans_of
+from trainkit.data.files.store import ImageFiles, Store
+from trainkit.data.files.survey import progress_bar, survey
 from trainkit.foundations import terminal
-from trainkit.foundations.errors import UsageError
 
-_LAYOUT_VERSION = 2
-_CHUNK_BYTES = 1 << 20
-_SAMPLES_FOR_ESTIMATE = 32
-_SHARE_OF_FREE_DISK = 0.5
+_LAYOUT_VERSION = 3
 
 
 def default_folder() -> Path:
@@ -33,156 +27,117 @@ def default_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trainkit"
 
 
-def open_store(files: ImageFiles, source: object, folder: Path, byte_limit: float) -> Store:
-    """`source` tells apart sets under one root. A `byte_limit` of 0 keeps no pixels."""
-    state = _state_of(files)
-    home = _home(files, source, folder, byte_limit)
-    entry = home / state
-    try:
-        # First without the lock, so that the ranks verify a warm cache side by side.
-        store = _load(files, entry, byte_limit) or _from_training(files, source, folder, state, byte_limit)
-        if store is None:
-            with atomic.locked(home / ".lock"):
-                store = _load(files, entry, byte_limit, say_if_damaged=True) or _build(files, entry, byte_limit)
-    except OSError as error:
-        terminal.warn(f"Cannot keep a cache in {folder} ({error.strerror}); data.cache_dir names another place.")
-        store = Store(files, survey(files, None), None)
-    resolution = files.preprocessing.resolution
-    extent = f"shorter side at most {resolution} px" if resolution else "full resolution"
-    if store.pixels_file:
-        place = store.pixels_file.parent.parent
-        terminal.say(f"Cache: {len(files.images):,} images, {terminal.size(store.size)}, {extent}, in {place}")
-    elif byte_limit and store.size:
-        terminal.say(
-            f"A cache would take {terminal.size(store.size)} ({extent}), which does not fit data.cache_limit_gb "
-            "or the disk. Images are decoded each epoch."
-        )
+def open_store(files: ImageFiles, source: object, folder: Path, byte_limit: float, node: Node) -> Store:
+    """`source` tells apart sets under one root. A `byte_limit` of 0 keeps no pixels. Collective."""
+    cache = _Cache(files, source, folder, byte_limit, node)
+    store, shards = cache.open()
+    damaged = _damaged_among(shards, node)
+    if any(node.group.gather(bool(damaged) or cache.met_damage())):
+        terminal.say(f"The cache in {folder} is damaged, so part of it is built again.")
+    if damaged:
+        store, _ = cache.open(damaged)
+    for reason in set(filter(None, node.group.gather(cache.failure))):
+        terminal.warn(f"Cannot keep a cache in {folder} ({reason}); data.cache_dir names another place.")
+    _describe(store, byte_limit)
     return store
 
 
-def _home(files: ImageFiles, source: object, folder: Path, byte_limit: float) -> Path:
-    preprocessing = files.preprocessing
-    settings = [_LAYOUT_VERSION, files.root, source, files.max_pixels, files.reads_heic, byte_limit > 0]
-    settings += [preprocessing.channels, preprocessing.bands, preprocessing.resolution, preprocessing.interpolation]
-    settings += ["measured" if files.measures_range else preprocessing.pixel_range]
-    return folder / f"{files.root.name[:40]}-{hashlib.sha256(ascii(settings).encode()).hexdigest()[:16]}"
+class _Cache:
+    """Making one is collective. Opening it is not, as nodes may find their caches in different states."""
 
+    def __init__(self, files: ImageFiles, source: object, folder: Path, byte_limit: float, node: Node) -> None:
+        self._files = files
+        self._source = source
+        self._folder = folder
+        self._byte_limit = byte_limit
+        self._node = node
+        self._shelves: list[Shelf] = []
+        self.failure: str | None = None
 
-def _from_training(files: ImageFiles, source: object, folder: Path, state: str, byte_limit: float) -> Store | None:
-    """Evaluation is given the pixel range that training measured, and can use training's cache."""
-    if files.measures_range:
+        spans = spans_of(len(files.images))
+        by_rank = node.group.gather({span.start: _state_of(files, span) for span in node.own_share(spans)})
+        of_this_node = {start: state for states in node.among(by_rank) for start, state in states.items()}
+        self._states = [of_this_node[span.start] for span in spans]
+        self._states_on_any_node = {state for states in by_rank for state in states.values()}
+
+    def met_damage(self) -> bool:
+        return any(shelf.met_damage for shelf in self._shelves)
+
+    def open(self, damaged: Sequence[Shard] = ()) -> tuple[Store, list[Shard]]:
+        """The store, and the shards that hold its pixels. Those are yet to be verified."""
+        try:
+            for shard in damaged:
+                shard.pixels.remove_file()
+            return self._from(self._shelf_of_training() or self._shelf(self._files))
+        except OSError as error:
+            self.failure = error.strerror or str(error)
+        everything = range(len(self._files.images))
+        with progress_bar(len(everything)) as advance:
+            found = survey(self._files, everything, None, math.ceil(self._node.cores), advance)
+        return Store(self._files, found), []
+
+    def _from(self, shelf: Shelf) -> tuple[Store, list[Shard]]:
+        store = Store(shelf.files, shelf.survey())
+        # Only now is the set's pixel range known.
+        if store.files.preprocessing.pixel_range not in (None, shelf.files.preprocessing.pixel_range):
+            shelf.drop_pixels()
+            shelf = self._shelf(store.files, beside=shelf)
+        shards = shelf.shards_with_pixels(store.size)
+        return Store(store.files, store.survey, [shard.pixels for shard in shards]), shards
+
+    def _shelf_of_training(self) -> Shelf | None:
+        """Evaluation is given the pixel range that training measured, and can use training's cache."""
+        if self._files.measures_range:
+            return None
+        preprocessing = self._files.preprocessing
+        stand_in = dataclasses.replace(preprocessing, pixel_range=SIXTEEN_BITS)
+        shelf = self._shelf(dataclasses.replace(self._files, preprocessing=stand_in, measures_range=True))
+        if shelf.is_surveyed() and shelf.files.with_range_from(shelf.survey()).preprocessing == preprocessing:
+            return shelf
         return None
-    measuring = dataclasses.replace(files, measures_range=True)
-    store = _load(measuring, _home(measuring, source, folder, byte_limit) / state, byte_limit)
-    return store if store and store.files.preprocessing == files.preprocessing else None
+
+    def _shelf(self, files: ImageFiles, beside: Shelf | None = None) -> Shelf:
+        in_use = {shard_name(files, state) for state in self._states_on_any_node}.union(beside.in_use if beside else ())
+        home = beside.home if beside else self._home(files)
+        self._shelves.append(Shelf(home, files, self._states, in_use, self._byte_limit, self._node))
+        return self._shelves[-1]
+
+    def _home(self, files: ImageFiles) -> Path:
+        preprocessing = files.preprocessing
+        settings = [_LAYOUT_VERSION, files.root, self._source, files.max_pixels, files.reads_heic, self._byte_limit > 0]
+        settings += [preprocessing.channels, preprocessing.bands, preprocessing.resolution, preprocessing.interpolation]
+        settings += ["measured" if files.measures_range else preprocessing.pixel_range]
+        return self._folder / f"{files.root.name[:40]}-{hashlib.sha256(ascii(settings).encode()).hexdigest()[:16]}"
 
 
-def _state_of(files: ImageFiles) -> str:
-    digest, root = hashlib.sha256(), str(files.root)
+def _state_of(files: ImageFiles, span: range) -> str:
+    digest, root = hashlib.sha256(ascii(span).encode()), str(files.root)
     for names in filter(None, (files.images, files.masks)):
-        for name in map(names.__getitem__, range(len(names))):
+        for name in map(names.__getitem__, span):
             try:
                 found = os.stat(os.path.join(root, name))  # noqa: PTH116, PTH118 (three times as fast)
                 digest.update(ascii((name, found.st_size, found.st_mtime_ns, found.st_ctime_ns)).encode())
             except OSError:
                 digest.update(ascii(name).encode())
-    return digest.hexdigest()[:16]
+    return digest.hexdigest()
 
 
-def _load(files: ImageFiles, entry: Path, byte_limit: float, say_if_damaged: bool = False) -> Store | None:
-    if not (entry / "checksums.json").exists():
-        return None
-    try:
-        expected = atomic.read_json(entry / "checksums.json")
-        _verify(entry / "survey.npz", expected)
-        with np.load(entry / "survey.npz") as arrays:
-            fields: dict[str, Any] = dict(arrays)
-        fields["problems"] = dict(json.loads(str(fields["problems"])))
-        store = Store(files, Survey(**fields), None)
-        if "pixels.bin" in expected and store.size <= byte_limit:
-            _verify(entry / "pixels.bin", expected)
-            return Store(files, store.survey, entry / "pixels.bin")
-    except OSError:
-        if say_if_damaged:
-            terminal.say(f"The cache in {entry.parent} is damaged, so it is built again.")
-        return None
-    return None if 0 < store.size <= _room(entry, byte_limit) else store
+def _damaged_among(shards: list[Shard], node: Node) -> list[Shard]:
+    """A node's ranks verify a part each, and each then whatever it holds that none found sound. Collective."""
+    verified = [shard for shard in node.own_share(shards) if not shard.is_new and shard.has_sound_pixels()]
+    vouched_for = [shard.pixels.stamp for shard in shards if shard.is_new] + [shard.pixels.stamp for shard in verified]
+    sound = set().union(*node.among(node.group.gather(vouched_for)))
+    return [shard for shard in shards if shard.pixels.stamp not in sound and not shard.has_sound_pixels()]
 
 
-def _verify(path: Path, expected: dict[str, Any]) -> None:
-    if _size_and_checksum(path) != expected.get(path.name):
-        raise OSError(f"{path} is not as it was written")
-
-
-def _size_and_checksum(path: Path) -> list[int]:
-    checksum = 0
-    with path.open("rb", buffering=0) as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            checksum = zlib.crc32(chunk, checksum)
-        return [file.tell(), checksum]
-
-
-def _build(files: ImageFiles, entry: Path, byte_limit: float) -> Store:
-    # Entries for earlier states of the files, and what a kill has left. A run that has mapped one keeps it.
-    for stale in entry.parent.glob("[!.]*"):
-        shutil.rmtree(stale, ignore_errors=True)
-    entry.mkdir()
-    pixels = entry / "pixels.bin"
-    room = _room(entry, byte_limit)
-    if room and _estimate(files) > room:
-        room = 0
-    found, sink = _decode_into(pixels, files, room)
-    store = Store(files, found, None)
-    # Only now is the set's pixel range known.
-    if sink.size and store.files.preprocessing.pixel_range not in (None, files.preprocessing.pixel_range):
-        found, sink = _decode_into(pixels, store.files, room)
-    is_whole = sink.size == store.size > 0
-    atomic.sync(pixels) if is_whole else pixels.unlink()
-    arrays: dict[str, Any] = {**vars(found), "problems": json.dumps(list(found.problems.items()))}
-    with atomic.atomic_path(entry / "survey.npz") as temporary, temporary.open("wb") as index:
-        np.savez(index, **arrays)
-    checksums = {"survey.npz": _size_and_checksum(entry / "survey.npz")}
-    if is_whole:
-        checksums["pixels.bin"] = [sink.size, sink.checksum]
-    atomic.write_json(entry / "checksums.json", checksums)  # last: an entry without it is not whole
-    return Store(files, found, pixels if is_whole else None)
-
-
-def _decode_into(path: Path, files: ImageFiles, room: float) -> tuple[Survey, "_Sink"]:
-    with path.open("wb", buffering=0) as file:
-        sink = _Sink(file, room)
-        return survey(files, sink.write if room else None), sink
-
-
-def _room(entry: Path, byte_limit: float) -> float:
-    return min(byte_limit, _SHARE_OF_FREE_DISK * shutil.disk_usage(entry.parent).free)
-
-
-def _estimate(files: ImageFiles) -> float:
-    sizes = []
-    for index in range(0, len(files.images), 1 + len(files.images) // _SAMPLES_FOR_ESTIMATE):
-        with suppress(UsageError):
-            decoded = files.decode(index)
-            sizes.append(decoded.image.size + (decoded.mask.codes.size if decoded.mask else 0))
-    return 0.8 * len(files.images) * sum(sizes) / max(len(sizes), 1)  # low, since the sink has the last word
-
-
-class _Sink:
-    """Takes pixels until they no longer fit, and then gives the space back."""
-
-    def __init__(self, file: IO[bytes], room: float) -> None:
-        self._file = file
-        self._room = room
-        self.size = 0
-        self.checksum = 0
-
-    def write(self, array: Pixels) -> None:
-        content = array.tobytes()
-        with suppress(OSError):
-            if self.size + len(content) <= self._room and self._file.write(content) == len(content):
-                self.size += len(content)
-                self.checksum = zlib.crc32(content, self.checksum)
-                return
-        self._room = 0
-        self.size = 0
-        self._file.truncate(0)
+def _describe(store: Store, byte_limit: float) -> None:
+    resolution = store.files.preprocessing.resolution
+    extent = f"shorter side at most {resolution} px" if resolution else "full resolution"
+    if store.blocks:
+        place = store.blocks[0].path.parent
+        terminal.say(f"Cache: {len(store.files.images):,} images, {terminal.size(store.size)}, {extent}, in {place}")
+    elif byte_limit and store.size:
+        terminal.say(
+            f"A cache would take {terminal.size(store.size)} ({extent}), which does not fit data.cache_limit_gb "
+            "or the disk. Images are decoded each epoch."
+        )

@@ -23,7 +23,7 @@ def findings_in(splits: Mapping[str, Any]) -> dict[str, list[str]]:
         for index, file in enumerate(split.files.tolist()):
             image_checksum, mask_checksum = store.survey.checksums[file, :2]
             # Cached pixels also show copies that were saved in another lossless form.
-            content = hashlib.sha1(store.get(file)[0].data).digest() if store.pixels_file else image_checksum
+            content = hashlib.sha1(store.get(file)[0].data).digest() if store.blocks else image_checksum
             label = split.targets[index].tobytes() if hasattr(split, "targets") else mask_checksum
             copies.setdefault(content, []).append(_Copy(name, split.name(index), label))
     return {

@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 from trainkit.data.files import mask_layouts
 from trainkit.data.files.label_checks import IF_MEANT
 from trainkit.data.files.labelled import LabelledImages
+from trainkit.data.files.listing import Listing
 from trainkit.data.files.scanning import SPLIT_NAMES, Scanner, composed, existing_folder, split_in_name
-from trainkit.data.files.source import Listing
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, listing
 

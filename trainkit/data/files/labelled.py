@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from trainkit.data.bundle import Data
 from trainkit.data.files.framing import Framing, Size, as_size
 from trainkit.data.files.label_checks import check_classes
+from trainkit.data.files.listing import Listing
 from trainkit.data.files.scanning import composed
-from trainkit.data.files.source import ClassesOfFiles, FileSource, Listing
+from trainkit.data.files.source import ClassesOfFiles, FileSource
 from trainkit.data.files.store import Store
 from trainkit.data.files.stored_split import RandomCrops, WholeImages
 from trainkit.data.info import DataInfo

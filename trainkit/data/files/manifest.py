@@ -7,8 +7,8 @@ from pathlib import Path
 
 from trainkit.data.files import label_cells, label_checks
 from trainkit.data.files.labelled import LabelledImages
+from trainkit.data.files.listing import Listing
 from trainkit.data.files.scanning import EXTENSIONS, SPLIT_NAMES, composed, existing_folder, is_image_name
-from trainkit.data.files.source import Listing
 from trainkit.data.files.table import Table, read_table, simplified
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, listing

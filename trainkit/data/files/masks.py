@@ -9,10 +9,11 @@ import numpy as np
 from trainkit.data.bundle import Data
 from trainkit.data.files import mask_checks, mask_classes
 from trainkit.data.files.class_list import ClassList, read_class_list
+from trainkit.data.files.listing import Listing
 from trainkit.data.files.mask_classes import ClassValues, MaskValues
 from trainkit.data.files.mask_layouts import Place, find_pairs
 from trainkit.data.files.scanning import Scanner, existing_folder
-from trainkit.data.files.source import ClassesOfFiles, FileSource, Listing
+from trainkit.data.files.source import ClassesOfFiles, FileSource
 from trainkit.data.files.store import Store
 from trainkit.data.files.stored_split import RandomMaskCrops, WholeMasks
 from trainkit.data.info import IGNORED, DataInfo

@@ -1,6 +1,5 @@
 """What folders, label tables and masks have in common."""
 
-import dataclasses
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,9 @@ from numpy.typing import NDArray
 from trainkit.data.augment import Augment
 from trainkit.data.bundle import Data, Source
 from trainkit.data.files import cache as caching
+from trainkit.data.files import copies
+from trainkit.data.files.listing import Listing
+from trainkit.data.files.node import Node
 from trainkit.data.files.packed import PackedStrings
 from trainkit.data.files.pixel_options import PixelOptions
 from trainkit.data.files.store import ImageFiles, Store
@@ -25,22 +27,10 @@ from trainkit.data.stable_holdout import choose_by_content
 from trainkit.foundations import terminal
 from trainkit.foundations.arguments import BelowOne, Count, Fraction, Positive, PositiveInt
 from trainkit.foundations.errors import UsageError, listing
+from trainkit.foundations.group import Group
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _ENOUGH_FOR_AN_EVEN_SPLIT = 50
-
-
-@dataclass
-class Listing:
-    """The files of a data set, in a fixed order."""
-
-    root: Path
-    images: list[str] = dataclasses.field(default_factory=list)
-    splits: list[str | None] = dataclasses.field(default_factory=list)
-    labels: list[tuple[str, ...]] = dataclasses.field(default_factory=list)
-    masks: list[str] = dataclasses.field(default_factory=list)
-    groups: list[str] = dataclasses.field(default_factory=list)
-    multi_label: bool = False
 
 
 @dataclass(frozen=True)
@@ -98,17 +88,27 @@ class FileSource(PixelOptions, Source):
     cache_dir: str | None = None
     cache_limit_gb: Positive = 32.0
 
+    _group = Group()
+    """The ranks that load together. A script may well call `load` on only one rank of several."""
+
     @property
     def trained(self) -> Preprocessing | None:
         """That of the model which is being evaluated, if one is."""
         return self.known.preprocessing if self.known else None
 
+    def load_on(self, group: Group) -> Data:
+        self._group = group
+        try:
+            return self.load()
+        finally:
+            del self._group
+
     def load(self) -> Data:
         self._holdout = Holdout(self.val_fraction, self.split_seed, self.fold, self.folds)
         if not all(map(callable, self.transforms)):
             raise UsageError("data.transforms: write each as {_target_: torchvision.transforms.v2.NAME}.")
-        found = self.list_files()
-        self.check_listing(found)
+        node = Node(self._group, Path(getattr(self, "root", "")).expanduser())
+        found = copies.agreed_listing(node, self._checked_listing)
         masks = PackedStrings(found.masks) if found.masks else None
         self._channels = self.count_channels((found.root / name for name in found.images), self.trained)
         measures_range = self.pixel_range == "auto" and not self.trained
@@ -116,7 +116,8 @@ class FileSource(PixelOptions, Source):
         files = ImageFiles(found.root, images, masks, self.preprocessing(), self.max_pixels, self.heic, measures_range)
         folder = Path(self.cache_dir).expanduser() if self.cache_dir else caching.default_folder()
         identity = type(self).__name__, getattr(self, "labels", None)
-        store = caching.open_store(files, identity, folder, self.cache * self.cache_limit_gb * 1e9)
+        store = caching.open_store(files, identity, folder, self.cache * self.cache_limit_gb * 1e9, node)
+        copies.refuse_other_contents(node, store)
         readable = self._readable(store)
         self.report_pixels(store, self.trained)
         data = self.assemble(found, store, readable)
@@ -181,6 +182,11 @@ class FileSource(PixelOptions, Source):
             if len(pool):
                 names[pool] = np.where(self._held_out(found, store, readable[pool], classes), "val", "train")
         return {name: readable[names == name] for name in ("train", "val", "test") if name in names}, fingerprint
+
+    def _checked_listing(self) -> Listing:
+        found = self.list_files()
+        self.check_listing(found)
+        return found
 
     def _held_out(self, found: Listing, store: Store, pool: Indices, classes: ClassesOfFiles) -> NDArray[np.bool_]:
         groups = [found.groups[file] for file in pool] if found.groups else []

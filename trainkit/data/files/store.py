@@ -1,7 +1,10 @@
 """A set of image files, and their masks, decoded on demand or read from the cache."""
 
+import bisect
 import dataclasses
+import itertools
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +16,7 @@ from PIL import Image
 
 from trainkit.data.files import decoding, pixel_range, pixels
 from trainkit.data.files.decoding import Mask, Unreadable
+from trainkit.data.files.mapped import MappedBytes
 from trainkit.data.files.packed import PackedStrings
 from trainkit.data.files.raster import Raster
 from trainkit.data.preprocessing import Preprocessing
@@ -91,46 +95,57 @@ class Survey:
     """For each file, a row of `pixel_range.EXTENT`."""
     animated: NDArray[np.bool_]
 
+    @staticmethod
+    def joined(parts: Sequence["Survey"]) -> "Survey":
+        """Of consecutive spans of files. Problems and mask entries number their files within the whole set."""
+        names = [field.name for field in dataclasses.fields(Survey) if field.name != "problems"]
+        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        return Survey(problems={file: why for part in parts for file, why in part.problems.items()}, **arrays)
+
+    def sizes(self, channels: int) -> NDArray[np.int64]:
+        """For each file, the bytes of its image and mask."""
+        heights, widths, mask_heights, mask_widths = self.shapes.T
+        return heights * widths * channels + mask_heights * mask_widths
+
     def readable_extents(self) -> NDArray[Any]:
         return np.delete(self.extents, list(self.problems))
 
 
 class Store:
-    def __init__(self, files: ImageFiles, survey: Survey, pixels_file: Path | None) -> None:
+    def __init__(self, files: ImageFiles, survey: Survey, blocks: Sequence[MappedBytes] = ()) -> None:
+        """`blocks` hold the pixels of all the files, in order. Without them, a file is decoded when it is asked for."""
         self.files = files.with_range_from(survey)
         self.survey = survey
-        self.pixels_file = pixels_file
-        shapes = survey.shapes
-        sizes = shapes[:, 0] * shapes[:, 1] * files.preprocessing.channels + shapes[:, 2] * shapes[:, 3]
-        self._starts = np.concatenate([[0], np.cumsum(sizes)])
+        self.blocks = [block for block in blocks if block.size]
+        self._starts = np.concatenate([[0], np.cumsum(survey.sizes(files.preprocessing.channels))])
+        self._block_starts = list(itertools.accumulate((block.size for block in self.blocks), initial=0))
         self.size = int(self._starts[-1])
-        self._map()
 
     def get(self, index: int) -> tuple[Pixels, Pixels | None]:
         """The image and its mask's codes. They may be read-only."""
+        cached = self._cached(index)
+        if cached is None:
+            return self._decoded(index)
         height, width, mask_height, mask_width = self.survey.shapes[index].tolist()
-        if self._pixels is None:
-            try:
-                decoded = self.files.decode(index)
-                if decoded.checksum != self.survey.checksums[index, 0]:
-                    raise Unreadable(f"{self.files.images[index]}: its content is not what it was")
-            except Unreadable as error:
-                raise UsageError(
-                    f"A file in {self.files.root} changed during the run. {error}. Restore it, and resume."
-                ) from None
-            return decoded.image, decoded.mask.codes if decoded.mask else None
-        block = self._pixels[self._starts[index] : self._starts[index + 1]]
-        split = len(block) - mask_height * mask_width
-        mask = block[split:].reshape(mask_height, mask_width) if mask_height else None
-        return block[:split].reshape(height, width, -1), mask
+        split = len(cached) - mask_height * mask_width
+        mask = cached[split:].reshape(mask_height, mask_width) if mask_height else None
+        return cached[:split].reshape(height, width, -1), mask
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_pixels": None}  # a spawned worker maps the file again, rather than copy it
+    def _cached(self, index: int) -> Pixels | None:
+        if not self.blocks:
+            return None
+        start, stop = self._starts[index : index + 2].tolist()
+        number = bisect.bisect_right(self._block_starts, start) - 1
+        array, offset = self.blocks[number].array, self._block_starts[number]
+        return None if array is None else array[start - offset : stop - offset]
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        self._map()
-
-    def _map(self) -> None:
-        mapped = self.pixels_file is not None and self.size > 0
-        self._pixels = np.asarray(np.memmap(str(self.pixels_file), np.uint8, "r")) if mapped else None
+    def _decoded(self, index: int) -> tuple[Pixels, Pixels | None]:
+        try:
+            decoded = self.files.decode(index)
+            if decoded.checksum != self.survey.checksums[index, 0]:
+                raise Unreadable(f"{self.files.images[index]}: its content is not what it was")
+        except Unreadable as error:
+            raise UsageError(
+                f"A file in {self.files.root} changed during the run. {error}. Restore it, and resume."
+            ) from None
+        return decoded.image, decoded.mask.codes if decoded.mask else None

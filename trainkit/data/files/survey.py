@@ -1,7 +1,10 @@
 """The first pass over a set of files, which decodes each one."""
 
+import itertools
 import zlib
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,9 +28,11 @@ class _Findings:
     solid_counts: list[int]
 
 
-def survey(files: ImageFiles, keep: Callable[[Pixels], None] | None) -> Survey:
-    """`keep` is given each image, and then its mask."""
-    count = len(files.images)
+def survey(
+    files: ImageFiles, span: range, keep: Callable[[Pixels], None] | None, threads: int, advance: Callable[[int], None]
+) -> Survey:
+    """Of the files in `span`. `keep` is given each image, and then its mask; `advance` is told of the progress."""
+    count = len(span)
     shapes = np.zeros((count, 4), np.int64)
     checksums = np.zeros((count, 2), np.int64)
     extents = np.zeros(count, pixel_range.EXTENT)
@@ -36,28 +41,44 @@ def survey(files: ImageFiles, keep: Callable[[Pixels], None] | None) -> Survey:
     problems = {}
     entries = []
     solid_counts = []
-    results = process.map_in_threads(lambda index: _examine(files, index), range(count))
-    for index, found in enumerate(terminal.with_progress(results, count, "Decoding images")):
+    results = process.map_in_threads(lambda index: _examine(files, index), span, threads)
+    for row, (index, found) in enumerate(zip(span, results, strict=True)):
+        advance(1)
         if isinstance(found, Unreadable):
             problems[index] = str(found)
             continue
-        shapes[index, :2] = found.image.shape[:2]
-        checksums[index, 0] = found.checksum
-        animated[index] = found.is_animated
+        shapes[row, :2] = found.image.shape[:2]
+        checksums[row, 0] = found.checksum
+        animated[row] = found.is_animated
         if found.extent:
-            extents[index] = found.extent
+            extents[row] = found.extent
         if keep:
             keep(found.image)
         if mask := found.mask:
-            shapes[index, 2:] = mask.codes.shape
-            modes[index] = mask.mode
-            checksums[index, 1] = zlib.crc32(mask.codes.tobytes(), zlib.crc32(str(mask.values).encode()))
+            shapes[row, 2:] = mask.codes.shape
+            modes[row] = mask.mode
+            checksums[row, 1] = zlib.crc32(mask.codes.tobytes(), zlib.crc32(str(mask.values).encode()))
             entries += [(index, *entry) for entry in zip(mask.values, mask.colors, mask.counts, strict=True)]
             solid_counts += found.solid_counts
             if keep:
                 keep(mask.codes)
     mask_entries = np.array(entries, np.int64).reshape(-1, 4)
     return Survey(shapes, checksums, problems, modes, mask_entries, np.array(solid_counts, np.int64), extents, animated)
+
+
+@contextmanager
+def progress_bar(count: int) -> Iterator[Callable[[int], None]]:
+    """Yields the function that advances it by a number of files."""
+    with closing(_ticks(count)) as ticks:
+
+        def advance(files: int) -> None:
+            deque(itertools.islice(ticks, files), maxlen=0)
+
+        yield advance
+
+
+def _ticks(count: int) -> Generator[int, None, None]:
+    yield from terminal.with_progress(range(count), count, "Decoding images")
 
 
 def _examine(files: ImageFiles, index: int) -> _Findings | Unreadable:
