@@ -4,7 +4,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from torch.utils.data import DataLoader, IterableDataset
 
@@ -26,6 +26,7 @@ class Batching:
     Args:
         batch_size: Samples in one optimizer update, over all processes and micro-batches.
         workers: Loader processes for each rank; 0 reads in the training process.
+            `auto` takes the cores that training leaves free.
         drop_last: Leave out an epoch's last batch when it is short.
         shuffle: Draw a new order for each epoch.
         balance: Sample every class equally often; an epoch keeps its length.
@@ -33,7 +34,7 @@ class Batching:
     """
 
     batch_size: PositiveInt = 64
-    workers: Count = 0
+    workers: Count | Literal["auto"] = 0
     drop_last: bool = False
     shuffle: bool = True
     balance: bool = False

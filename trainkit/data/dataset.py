@@ -21,6 +21,7 @@ class DatasetSplit(Split):
         self.dataset = dataset
         self._collate = collate or default_collate
         self._tensors = dataset.tensors if type(dataset) is TensorDataset and collate is None else None
+        self.is_resident = collate is None and _is_only_tensors(dataset)
         # Taken now, before reading can fill any cache that the data set keeps.
         self._fingerprint = str(getattr(dataset, "fingerprint", None) or checksum(*_arrays_in(dataset)))
 
@@ -50,6 +51,15 @@ def class_names(dataset: Any) -> list[str] | None:
         dataset = dataset.dataset
     names = getattr(dataset, "classes", None)
     return None if names is None else [str(name) for name in names]
+
+
+def _is_only_tensors(dataset: Any) -> bool:
+    """A subclass may do any work for a sample."""
+    if type(dataset) is Subset:
+        return _is_only_tensors(dataset.dataset)
+    if type(dataset) is ConcatDataset:
+        return all(map(_is_only_tensors, dataset.datasets))
+    return type(dataset) is TensorDataset
 
 
 def _labels_of(dataset: Any) -> Indices | None:

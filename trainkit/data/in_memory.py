@@ -12,6 +12,8 @@ _SHARE_OF_FREE_MEMORY = 0.1
 
 
 class InMemoryImages(Split):
+    is_resident = True
+
     def __init__(self, images: Tensor, targets: Tensor, preprocessing: Preprocessing, augment: Augment) -> None:
         self._images, self._targets = images, targets
         self._preprocessing, self._augment = preprocessing, augment

@@ -36,6 +36,9 @@ class Part(NamedTuple):
 class Split(ABC):
     """Samples that are read a batch at a time."""
 
+    is_resident = False
+    """Whether a batch is only picked from tensors in memory, which takes less time than a worker needs to send it."""
+
     @abstractmethod
     def __len__(self) -> int: ...
 

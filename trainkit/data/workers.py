@@ -1,13 +1,25 @@
 """Loader processes that last for the run, leave signals to their parent, and die with it."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 
-from trainkit.foundations import process
+from trainkit.foundations import cores, process
+from trainkit.foundations.group import Group
 from trainkit.foundations.torch_internals import stop_workers
+
+_MOST_AUTOMATIC = 16  # each holds two batches in shared memory
+
+
+def automatic_count(device: torch.device, threads: int | None, group: Group) -> int:
+    """A worker for each core that training leaves free, on the rank that has the fewest. Collective."""
+    own = cores.shares(group)[group.rank] / cores.trials_at_once()
+    for_training = (threads or torch.get_num_threads()) if device.type == "cpu" else 1
+    free = min(group.gather(math.floor(own - for_training)))
+    return min(max(free, 0), _MOST_AUTOMATIC)
 
 
 class Workers:

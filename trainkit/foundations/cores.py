@@ -2,7 +2,6 @@
 
 import os
 import socket
-import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -40,7 +39,8 @@ def trials_at_once() -> int:
 
 
 def _limits() -> Limits:
-    allowed = frozenset(os.sched_getaffinity(0) if sys.platform == "linux" else range(os.cpu_count() or 1))
+    has_affinity = hasattr(os, "sched_getaffinity")
+    allowed = frozenset(os.sched_getaffinity(0) if has_affinity else range(os.cpu_count() or 1))
     return {allowed: len(allowed), **_of_slurm(), **_of_cgroups()}
 
 

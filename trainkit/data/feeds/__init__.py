@@ -7,12 +7,14 @@ from trainkit.data.feeds.base import Feed
 from trainkit.data.feeds.indexed import IndexedFeed
 from trainkit.data.feeds.streamed import StreamFeed
 from trainkit.data.stream import Stream
+from trainkit.data.workers import automatic_count
 from trainkit.foundations.group import Group
 
 
-def feeds_for(data: Data, seed: int, device: torch.device, group: Group) -> dict[str, Feed]:
-    """By the name of the split."""
+def feeds_for(data: Data, seed: int, device: torch.device, group: Group, threads: int | None = None) -> dict[str, Feed]:
+    """By the name of the split. `threads` are those that training will use, if not torch's own number. Collective."""
+    workers = automatic_count(device, threads, group) if data.workers == "auto" else data.workers
     return {
-        name: (StreamFeed if isinstance(split, Stream) else IndexedFeed)(name, data, seed, device, group)
+        name: (StreamFeed if isinstance(split, Stream) else IndexedFeed)(name, data, seed, device, group, workers)
         for name, split in data.splits().items()
     }

@@ -16,8 +16,9 @@ from trainkit.foundations.nested import tensors_in, to_device
 class Feed(ABC):
     """Steps are counted by how many are done before them, so the first is 0."""
 
-    def __init__(self, name: str, data: Data, seed: int, device: torch.device, group: Group) -> None:
+    def __init__(self, name: str, data: Data, seed: int, device: torch.device, group: Group, workers: int) -> None:
         self.name = name
+        self.worker_count = workers
         self._data = data
         self._split: Any = data.splits()[name]
         self._seed = seed
@@ -86,7 +87,7 @@ class Feed(ABC):
         return part
 
     def _start_workers(self, key: object, source: Any, keys: Any = None) -> Workers:
-        self._workers[key] = Workers(source, keys, self._data.workers, pin=self._copy_stream is not None)
+        self._workers[key] = Workers(source, keys, self.worker_count, pin=self._copy_stream is not None)
         return self._workers[key]
 
     def _upload(self, batch: Any) -> Any:

@@ -23,11 +23,13 @@ Requests = Callable[[], Iterator[list[Request]]]
 class IndexedFeed(Feed):
     _split: Split
 
-    def __init__(self, name: str, data: Data, seed: int, device: torch.device, group: Group) -> None:
-        super().__init__(name, data, seed, device, group)
+    def __init__(self, name: str, data: Data, seed: int, device: torch.device, group: Group, workers: int) -> None:
+        super().__init__(name, data, seed, device, group, workers)
         self._needs_upload = device.type != "cpu"
         self._interleaves_repeats = True
-        if data.workers == 0:
+        if data.workers == "auto" and self._split.is_resident:
+            self.worker_count = 0
+        if self.worker_count == 0:
             self._split.keep_on(device)
 
     @property
@@ -97,7 +99,7 @@ class IndexedFeed(Feed):
 
     def _read(self, requests: Requests, workers_key: object) -> Iterator[list[Part]]:
         """Passes with the same `workers_key` make the same requests, and so can reuse their workers."""
-        if not self._data.workers:
+        if not self.worker_count:
             for step in requests():
                 yield [self._read_here(request) for request in step]
             return

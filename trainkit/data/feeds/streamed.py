@@ -20,8 +20,8 @@ from trainkit.foundations.seeds import Purpose, derive
 class StreamFeed(Feed):
     _split: Stream
 
-    def __init__(self, name: str, data: Data, seed: int, device: torch.device, group: Group) -> None:
-        super().__init__(name, data, seed, device, group)
+    def __init__(self, name: str, data: Data, seed: int, device: torch.device, group: Group, workers: int) -> None:
+        super().__init__(name, data, seed, device, group, workers)
         self._reader_states: dict[int, Any] = {}
 
     @property
@@ -36,7 +36,7 @@ class StreamFeed(Feed):
         seed = derive(self._seed, Purpose.SAMPLE)
         states = dict(self._reader_states)
         source: Any = StreamSteps(self._split, seed, steps, size, division.spans(size), division.rank, states)
-        if self._data.workers:
+        if self.worker_count:
             source = self._start_workers(steps, source)
         for parts, reader, state in filter(None, source):
             self._reader_states[reader] = state
@@ -56,9 +56,14 @@ class StreamFeed(Feed):
         return self._first_of(self._batches(self._seed, count, Group()))
 
     def check(self) -> None:
-        """A stream that shards itself by rank without saying so would lose samples."""
+        if self._split.self_sharded and self.name == "train" and self._data.workers == "auto":
+            raise UsageError(
+                "A stream that shards itself gives other batches for each number of workers, so data.workers=auto "
+                "would make the results depend on the machine. Set data.workers to a number."
+            )
         if self._split.self_sharded or self._group.size == 1:
             return
+        # A stream that shards itself by rank without saying so would lose samples.
         if len(set(self._group.gather(self._split.opening(self._seed)))) > 1:
             raise UsageError(
                 f"The ranks get different samples from data.{self.name}. If the stream gives each rank and "
@@ -66,12 +71,14 @@ class StreamFeed(Feed):
             )
 
     def state_dict(self) -> dict[str, Any]:
-        return {"workers": self._data.workers, "readers": self._group.gather(self._reader_states)}
+        return {"workers": self.worker_count, "readers": self._group.gather(self._reader_states)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         ranks = len(state["readers"])
         workers = state["workers"]
-        if ranks != self._group.size or max(workers, 1) != max(self._data.workers, 1):
+        if self._data.workers == "auto":  # each worker has its own position, so their number stays on any machine
+            self.worker_count = workers
+        if ranks != self._group.size or max(workers, 1) != max(self.worker_count, 1):
             raise UsageError(
                 f"This run reads a stream, so it must resume with {ranks} process(es) and data.workers={workers}."
             )
