@@ -72,7 +72,7 @@ class Trainer:
         self.hooks = HookSet(hooks)
         self.events = Events(self)
         self.hooks.subscribe_to(self.events)
-        self.feeds = feeds_for(data, self.settings.seed, self.device, self.group)
+        self.feeds = feeds_for(data, self.settings.seed, self.device, self.group, self.settings.threads)
         self.progress = _progress_for(self.settings, self.feeds["train"].steps_per_epoch)
         self.stopping = Stopping(self.group, self.progress)
         self.averages = TrainingAverages(self.group, self.progress.steps_per_epoch)

@@ -81,7 +81,7 @@ def _data(trainer: Trainer) -> str:
     ]
     facts += [f"{len(info.classes)} classes"] if info.classes else []
     facts += ["×".join(map(str, info.input_shape))] if info.input_shape else []
-    facts += [f"{trainer.data.workers} workers"] if trainer.data.workers else []
+    facts += [f"{trainer.feeds['train'].worker_count} workers"] if trainer.data.workers else []
     return " · ".join(facts)
 
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trainkit.foundations import files, process, terminal
+from trainkit.foundations import cores, files, process, terminal
 from trainkit.foundations.lazy import import_torch_compiler, importing_quickly
 from trainkit.workflows.exits import exit_status_of
 
@@ -109,18 +109,21 @@ class Pool:
     def _start(self, work: Work, slot: int) -> None:
         gpus = [self._gpus[(slot * work.gpus + n) % len(self._gpus)] for n in range(min(work.gpus, len(self._gpus)))]
         files.write_text(work.output, "")  # a new file, in case a link has its name
-        child = multiprocessing.get_context("fork").Process(target=_in_child, args=(work, gpus, os.getpid()))
+        child = multiprocessing.get_context("fork").Process(
+            target=_in_child, args=(work, gpus, self._size, os.getpid())
+        )
         child.start()
         self._running[slot] = work, child
 
 
-def _in_child(work: Work, gpus: list[str], parent: int) -> None:
+def _in_child(work: Work, gpus: list[str], at_once: int, parent: int) -> None:
     os.setsid()  # Ctrl-C must arrive once, from the parent: twice means "leave without saving"
     with work.output.open("w") as output:
         for descriptor in 1, 2:
             os.dup2(output.fileno(), descriptor)
     terminal.start_afresh()
     process.exit_with_parent(parent)
+    os.environ[cores.TRIALS_AT_ONCE] = str(at_once)
     if gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
 
