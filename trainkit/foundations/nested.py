@@ -61,12 +61,17 @@ def tensors_in(value: Any) -> list[Tensor]:
 def to_device(value: Any, device: torch.device) -> Any:
     """Move to `device`. Copies to a CUDA device go through pinned memory, so the host does not wait."""
     if device.type != "cuda":
-        return map_tensors(value, lambda tensor: tensor.to(device))
+        return map_tensors(value, lambda tensor: _in_a_type_for(device, tensor).to(device))
     return map_tensors(value, lambda t: (t.pin_memory() if t.is_cpu else t).to(device, non_blocking=True))
 
 
 def to_cpu(value: Any) -> Any:
     return map_tensors(value, lambda tensor: tensor.detach().cpu())
+
+
+def _in_a_type_for(device: torch.device, tensor: Tensor) -> Tensor:
+    """MPS has no float64, which is what torch collates Python's floats into."""
+    return tensor.float() if tensor.dtype == torch.float64 and torch.empty(0, device=device).is_mps else tensor
 
 
 def _holds_structure(item: Any) -> bool:
