@@ -1,4 +1,7 @@
-from collections import Counter
+from collections import Counter, namedtuple
+from contextlib import nullcontext
+from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,10 +17,12 @@ from tests import toys
 from tests.support import assert_same
 from trainkit import Data
 from trainkit.data.augment import Augment, jitter
+from trainkit.data.feeds import feeds_for
 from trainkit.data.files.stored_split import crop_boxes
 from trainkit.data.holdout import Holdout
 from trainkit.data.order import Division, Order
 from trainkit.data.preprocessing import Preprocessing
+from trainkit.foundations.group import Group
 from trainkit.foundations.seeds import spread
 
 RAW = Preprocessing(3, (0, 0, 0), (1 / 255,) * 3)
@@ -123,3 +128,25 @@ def test_interleaving_keeps_each_batchs_samples_and_seeds():
         batches = [Order(data, 0, interleaves).batch(step) for interleaves in (False, True)]
         adjacent, interleaved = (sorted(zip(*batch, strict=True)) for batch in batches)
         assert adjacent == interleaved
+
+
+def test_every_tensor_of_a_batch_is_handed_from_the_copy_stream_to_the_compute_stream(monkeypatch):
+    """Or CUDA's allocator could reuse its memory for the next copy while the step still reads it."""
+
+    @dataclass
+    class Boxes:
+        corners: tuple
+
+    pair = namedtuple("Pair", "left right")
+    tensors = [torch.tensor([number]) for number in range(7)]
+    batch = ((tensors[0], tensors[1]), (("name", (tensors[2],)), [pair(tensors[3], {"a": (tensors[4],)})]))
+    batch += (Boxes(((tensors[5],), (tensors[6],))),)
+    feed = feeds_for(Data(toys.points()), 0, torch.device("cpu"), Group())["train"]
+    compute, recorded = mock.Mock(), []
+    monkeypatch.setattr(feed, "_copy_stream", "copy stream")
+    monkeypatch.setattr(torch.cuda, "stream", lambda _: nullcontext())
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: compute)
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: recorded.append((int(tensor), stream)))
+    feed._upload(batch)
+    assert recorded == [(number, compute) for number in range(7)]
+    compute.wait_stream.assert_called_once_with("copy stream")

@@ -16,6 +16,7 @@ from tests.devices import stand_in
 from tests.support import QUIET, assert_same, assert_same_run, cli, load, make_photos, make_scans, rows, summary, train
 from trainkit import Data, Interrupted, Trainer, TrainingError
 from trainkit.hooks import EMA
+from trainkit.models.from_torchvision import torchvision_model
 from trainkit.tasks import Classification, Segmentation
 
 DIGITS = ["trainer.steps=6", "model.channels=[4,8]", "model.pool_after=[1]", "data.val_fraction=0.05"]
@@ -134,6 +135,46 @@ def test_photos_from_check_to_export(capsys):
     assert labels[0] == labels[1]
     assert next(trainkit.load(run).model.parameters()).device == stand_in.DEVICE
     assert cli("export", run, "--output", "model.safetensors") == 0
+
+
+def test_photos_at_a_size_that_a_models_pooling_does_not_divide():
+    model = torchvision_model(3, name="alexnet").eval()
+    layers = torch.nn.Sequential(model.features, model.avgpool)
+    images = torch.randn(1, 3, 130, 160)
+    expected = torch.nn.functional.adaptive_avg_pool2d(model.features(images), 6)
+    expected_gradient = torch.autograd.grad(expected.sum(), layers[0][0].weight)[0]
+    found = layers.to("gpu")(images.to("gpu"))
+    gradient = torch.autograd.grad(found.sum(), layers[0][0].weight)[0]
+    assert_same([found.cpu(), gradient.cpu()], [expected, expected_gradient], 1e-4)
+
+
+def test_photos_with_several_labels_and_ranking_metrics():
+    make_photos("photos", count=4)
+    names = sorted(path.relative_to("photos") for path in Path("photos").glob("*/*.png"))
+    lines = ["path,label", *(f"{name},{name.parent};n{name.stem}" for name in names)]
+    Path("photos/labels.csv").write_text("\n".join(lines))
+    data = ["data=manifest", "data.root=photos", "data.labels=labels.csv", "data.multi_label=true"]
+    data += ["data.image_size=[130,150]", "data.val_fraction=0.5"]
+    task = ["task.class_weights=sqrt", "task.metrics=[{_target_:roc_auc},{_target_:average_precision}]"]
+    run = train(*data, *task, "model=mlp", "trainer.steps=2")
+    assert 0 <= rows(run)[-1]["val/roc_auc"] <= 1
+
+
+def test_python_floats_in_a_batch():
+    """torch collates them as float64."""
+    samples = [{"x": torch.ones(4) * number, "y": number / 7} for number in range(8)]
+
+    class Regress(trainkit.Task):
+        def train_step(self, model, batch):
+            return {"loss": (model(batch["x"])[:, 0] - batch["y"]).square().mean()}
+
+        eval_step = train_step
+
+    def loss_on(device):
+        trainer = Trainer(toys.net(), Data(samples, samples), task=Regress(), hooks=QUIET, steps=2, device=device)
+        return trainer.fit()["val/loss"]
+
+    assert loss_on("gpu") == pytest.approx(loss_on("cpu"), rel=1e-4)
 
 
 def test_masks_from_training_to_predictions():

@@ -101,3 +101,11 @@ def test_a_model_that_wants_version_numbers_loads_again():
 def test_a_model_too_deep_for_the_images_says_so():
     with pytest.raises(UsageError, match=r"(?s)cannot take inputs of 1×8×8.*data\.image_size"):
         train("model=torchvision", "model.name=squeezenet1_1")
+
+
+def test_alexnet_can_still_be_scripted_and_traced():
+    """Its pooling layer is replaced, for the sake of MPS."""
+    model = torchvision_model(3, name="alexnet").eval()
+    images = torch.randn(1, 3, 70, 100)
+    for converted in torch.jit.script(model), torch.fx.symbolic_trace(model):
+        assert torch.equal(converted(images), model(images))

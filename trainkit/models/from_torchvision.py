@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainkit.foundations import terminal
@@ -60,6 +61,8 @@ def torchvision_model(
         terminal.say(f"{source}: {transfer(model, _with_current_names(name, state), source).describe()}")
     if (pretrained or weights) and name in _INCEPTIONS:
         model.transform_input = in_channels == 3
+    if name.startswith(("alexnet", "vgg")):
+        model.avgpool = _GridPool(model.avgpool.output_size)
     if in_channels != 3:
         _adapt_first_convolution(model, in_channels)
     model.channels_last = True
@@ -104,6 +107,24 @@ def _with_current_names(name: str, state: dict[str, Tensor]) -> dict[str, Tensor
     if name.startswith("vit_"):
         return {k.replace("mlp.linear_1", "mlp.0").replace("mlp.linear_2", "mlp.3"): v for k, v in state.items()}
     return state
+
+
+class _GridPool(nn.Module):
+    """Adaptive pooling, which MPS has only between sizes that divide one another."""
+
+    def __init__(self, size: tuple[int, int]) -> None:
+        super().__init__()
+        self.output_size = size
+
+    def forward(self, features: Tensor) -> Tensor:
+        return _pooled(features, self.output_size)
+
+
+@torch.fx.wrap  # so that torchvision's feature extractor can still trace the model
+def _pooled(features: Tensor, size: tuple[int, int]) -> Tensor:
+    if features.is_mps and (features.shape[-2], features.shape[-1]) != size:
+        return F.adaptive_avg_pool2d(features.cpu(), size).to(features.device)
+    return F.adaptive_avg_pool2d(features, size)
 
 
 def _adapt_first_convolution(model: nn.Module, in_channels: int) -> None:
