@@ -63,6 +63,8 @@ data:
   shuffle: true
   balance: false
   repeats: 1
+  sampler: null
+  views: null
 optimizer:
   groups: {}
   no_decay: [norm, bias]

@@ -274,3 +274,26 @@ class CountsOnlyWhenNeeded(trainkit.Task):
 
     def count_targets(self, model, batch):
         return None if (batch[1] >= 0).all() else (batch[1] >= 0).sum() / 2
+
+
+class Pairs(trainkit.Task):
+    """Pulls samples of one class together, at a learned temperature. It also has an ordinary loss of its own."""
+
+    def __init__(self):
+        super().__init__()
+        self.sharpness = nn.Parameter(torch.ones(()))
+
+    def train_step(self, model, batch):
+        embeddings = model(batch[0])
+        return {"embeddings": embeddings, "labels": batch[1], "loss": {"size": 0.1 * embeddings.square().mean()}}
+
+    def whole_batch_loss(self, outputs):
+        similarities = self.sharpness * outputs["embeddings"] @ outputs["embeddings"].T
+        alike = (outputs["labels"][:, None] == outputs["labels"]).float()
+        by_position = torch.linspace(1, 2, len(alike), device=alike.device)  # so that the order matters
+        pairs = (by_position * F.binary_cross_entropy_with_logits(similarities, alike, reduction="none")).mean()
+        return {"loss": {"pairs": pairs}, "samples": len(alike)}
+
+
+def every_other(seed, epoch, size):
+    return np.random.default_rng([seed, epoch]).permutation(np.arange(epoch % 2, size, 2))

@@ -5,3 +5,4 @@ defaults:
 
 _target_: folder
 root: ???
+require_classes: null

@@ -5,3 +5,4 @@ grid: 8
 hidden: 128
 dropout: 0.1
 activation: relu
+norm: null

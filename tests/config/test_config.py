@@ -39,6 +39,11 @@ NEEDS = {
         "data=custom",
         "data.train._target_=tests.toys.points",
     ],
+    "model=generator": ["task=gan"],
+    "task=gan": ["model=generator"],
+    "task=simclr": ["data.views=2", "task.width=10"],
+    "task=distill": ["task.teacher=teacher"],
+    "experiment=distill": ["task.teacher=teacher"],
     "task=custom": ["task._target_=trainkit.tasks.Supervised"],
     "optimizer=custom": ["optimizer._target_=torch.optim.Adagrad"],
     "schedule=custom": ["schedule._target_=torch.optim.lr_scheduler.LinearLR"],
@@ -60,6 +65,8 @@ def test_every_shipped_config_composes_and_trains(choice, monkeypatch):
     make_scans("scans", count=5)
     names = [path.relative_to(Path("photos").absolute()) for path in make_photos("photos", count=3).glob("*/*")]
     Path("photos/labels.csv").write_text("\n".join(f"{name},{name.parent}" for name in names))
+    if choice.endswith("distill"):
+        train("model=mlp", "trainer.steps=1", "run.dir=teacher")
     run = train(
         f"+{choice}" if choice.startswith("hooks") else choice,
         *NEEDS.get(choice, ()),

@@ -48,6 +48,15 @@ def test_resume_is_exact(precision):
     assert_same_run(train(*common, "run.dir=broken"), train(*common))
 
 
+@pytest.mark.parametrize("experiment", ["gan", "simclr", "distill"])
+def test_the_recipes_train_and_predict(experiment):
+    teacher = [f"task.teacher={train(*DIGITS, 'data.image_size=12')}"] * (experiment == "distill")
+    small = ["data=digits", "data.val_fraction=0.05", "data.batch_size=16", "trainer.micro_batch_size=6"]
+    run = train(f"experiment={experiment}", *teacher, *small, "trainer.steps=3", "trainer.precision=bf16")
+    assert load(run)["evaluated_with"]["device"] == "gpu"
+    assert len(trainkit.load(run)([1, 2] if experiment == "gan" else [torch.rand(1, 8, 8)] * 2)) == 2
+
+
 def test_the_doctor_trains_on_it(capsys):
     assert cli("doctor", "trainer.processes=1", "--json") == 0
     checks = {check["name"]: check for check in json.loads(capsys.readouterr().out)["checks"]}
@@ -64,11 +73,13 @@ def waits_in_steady_steps(trainer):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
-@pytest.mark.parametrize("kind", ["classification", "segmentation", "two updates"])
+@pytest.mark.parametrize("kind", ["classification", "segmentation", "two updates", "whole batch"])
 def test_a_steady_step_never_waits_for_the_device(kind, precision):
     data = Data(toys.Noisy(), batch_size=8)
     model = toys.net(noisy=True)
     task = Classification(list("abc"), class_weights=[1, 2, 3], mixup=0.2) if kind == "classification" else toys.Gan()
+    if kind == "whole batch":
+        task = toys.Pairs()
     if kind == "segmentation":
         data = Data(
             torch.utils.data.TensorDataset(torch.randn(50, 2, 6, 6), torch.randint(3, (50, 6, 6))), batch_size=8

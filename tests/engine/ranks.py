@@ -234,7 +234,22 @@ def evaluation_batches():
     return results
 
 
+def whole_batch():
+    """23 = 2 × 11 + 1, so the shares are uneven, and the last batch leaves ranks with nothing."""
+    data = Data(toys.Noisy(23), toys.points(9), batch_size=11)
+    micro_batch_size = None if group.join().size == 1 else 2
+    settings = {"epochs": 2, "micro_batch_size": micro_batch_size, "eval_batch_size": 4}
+    return outcome(fit("whole", toys.net(), data, task=toys.Pairs(), **settings))
+
+
+def sampled():
+    data = Data(toys.Noisy(), sampler=toys.every_other, batch_size=8)
+    return outcome(fit("sampled", toys.net(), data, epochs=3, micro_batch_size=3))
+
+
 SCENARIOS = [
+    whole_batch,
+    sampled,
     evaluation_batches,
     shared_updates,
     modes_that_differ,

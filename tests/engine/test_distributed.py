@@ -36,6 +36,8 @@ def test_the_mlp_is_the_same_however_the_batch_is_divided(seen, ranks):
     "scenario",
     [
         "uneven",
+        "whole_batch",
+        "sampled",
         "own_steps",
         "learnable_loss",
         "two_updates",

@@ -7,7 +7,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 from tests import toys
-from tests.support import QUIET, assert_same, load, rows
+from tests.support import QUIET, assert_same, load, rows, train
 from trainkit import Data, Interrupted, Task, Trainer, Update, UsageError
 from trainkit.optim import OptimizerRecipe, Schedule
 
@@ -40,6 +40,20 @@ def test_two_updates_equal_a_plain_loop(micro_batch_size):
                 optimizer.step()
     assert_same([trainer.model.state_dict(), trainer.task.state_dict()], [model.state_dict(), task.state_dict()], 1e-5)
     assert {"train/critic_loss", "train/generator_grad_norm", "lr/generator/default"} <= set(rows(trainer.run_dir)[-1])
+
+
+def test_each_update_may_have_its_own_optimizer_and_schedule():
+    gan_keys = ["experiment=gan", "data=digits", "trainer.steps=4", "schedule=constant", "~schedule.min_factor"]
+    own = ["+optimizers.discriminator={_target_:sgd,lr:0.05}", "+schedules.generator._target_=linear"]
+    run = train(*gan_keys, *own)
+    assert [
+        load(run, "checkpoints/last.pt")[f"optimizer/{name}"]["type"] for name in ("discriminator", "generator")
+    ] == ["SGD", "Adam"]
+    assert rows(run)[-1]["lr/discriminator/default"] == 0.05
+    assert rows(run)[-1]["lr/generator/default"] == pytest.approx(2e-3 / 4)
+    for typo, message in ("generater.lr", "Did you mean generator"), ("generator.lrr", r"optimizers\.generator\.lr\?"):
+        with pytest.raises(UsageError, match=message):
+            train(*gan_keys, f"+optimizers.{typo}=0.1")
 
 
 def test_hooks_see_each_update_with_its_own_gradients():

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from trainkit.assembly.components import Component
+from trainkit.assembly.components import SHARED_OPTIONS, Component
 from trainkit.assembly.init_from import init_from
 from trainkit.assembly.plain_keys import checked_settings
 from trainkit.data.bundle import Data, Source
@@ -24,11 +24,12 @@ from trainkit.engine.modes import evaluating
 from trainkit.engine.origin import Origin
 from trainkit.engine.trainer import Trainer
 from trainkit.foundations import group, registry
+from trainkit.foundations.arguments import signature_of
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.seeds import Purpose, derive, seed_globals
 from trainkit.optim.groups import OptimizerRecipe
 from trainkit.optim.schedule import Schedule
-from trainkit.tasks.base import Task
+from trainkit.tasks.base import DEFAULT_UPDATE, Task
 
 
 class Blueprint:
@@ -42,7 +43,8 @@ class Blueprint:
         """`stored` comes from the checkpoint that will be loaded, which makes pretrained weights needless."""
         # Every section is checked before the data, which may take long, is touched.
         devices.pick(self.settings.get("device", "auto"))
-        optimizer, schedule = self._recipe("optimizer", OptimizerRecipe), self._recipe("schedule", Schedule)
+        optimizer = self._recipes("optimizer", OptimizerRecipe)
+        schedule = self._recipes("schedule", Schedule)
         model, _, hooks = self._component("model"), self._component("task"), self.hooks()
 
         data = self.data(crops_as_published=stored.crops_as_published if stored else True)
@@ -64,7 +66,7 @@ class Blueprint:
         trainer = Trainer(
             built,
             data,
-            task=self.task(data.info),
+            task=self.task(data.info, for_training=True),
             optimizer=optimizer,
             schedule=schedule,
             hooks=named | {name: None for name in DEFAULT_HOOKS if name not in named},
@@ -94,13 +96,16 @@ class Blueprint:
         model = _expect(
             component.build({**info.facts(), "restoring": restoring}), nn.Module, "model", "torch.nn.Module"
         )
-        if component.target.__module__.startswith("trainkit.") and info.input_shape:
+        is_built_in = component.target.__module__.startswith("trainkit.")
+        if is_built_in and getattr(model, "takes_the_datas_input", True) and info.input_shape:
             _check_input_size(model, info.input_shape, info.preprocessing and info.preprocessing.pad_multiple)
         return model
 
-    def task(self, info: DataInfo) -> Task:
+    def task(self, info: DataInfo, for_training: bool = False) -> Task:
         self._seed(3)
-        return _expect(self._component("task").build(info.facts()), Task, "task", "trainkit.Task")
+        return _expect(
+            self._component("task").build({**info.facts(), "for_training": for_training}), Task, "task", "trainkit.Task"
+        )
 
     def hooks(self) -> dict[str, Component]:
         sections = self.config.get("hooks", {}).items()
@@ -115,9 +120,16 @@ class Blueprint:
     def _component(self, kind: str) -> Component:
         return Component.parse(kind, self.config.get(kind), kind)
 
-    def _recipe(self, kind: str, recipe: Any) -> Any:
-        component = self._component(kind)
-        return recipe(component.target, **component.arguments({}) | component.shared)
+    def _recipes(self, kind: str, recipe: Any) -> dict[str, Any]:
+        """By update. `optimizers.NAME` holds only what differs from `optimizer`, and so for schedules."""
+        components = {DEFAULT_UPDATE: self._component(kind)}
+        for name, changes in (self.config.get(f"{kind}s") or {}).items():
+            inherited = self.config[kind]
+            if changes.get("_target_", inherited["_target_"]) != inherited["_target_"]:
+                shared = signature_of(SHARED_OPTIONS[kind]).parameters
+                inherited = {key: value for key, value in inherited.items() if key in shared}
+            components[name] = Component.parse(kind, {**inherited, **changes}, f"{kind}s.{name}")
+        return {name: recipe(one.target, **one.arguments({}) | one.shared) for name, one in components.items()}
 
     def _seed(self, part: int) -> None:
         """Each part has its own stream, so a model starts the same whatever the data drew."""

@@ -16,6 +16,8 @@ from trainkit.optim.schedule import Timing
 from trainkit.optim.torch_scheduler import is_scheduler
 
 SHARED_OPTIONS: dict[str, type] = {"data": Batching, "optimizer": Grouping, "schedule": Timing}
+_YIELDING_OPTIONS = {"sampler", "views"}
+"""Shared options that belong to the target instead, if it has an argument of that name."""
 
 FROM_THE_DATA = (
     "num_classes",
@@ -28,7 +30,7 @@ FROM_THE_DATA = (
 )
 SUPPLIED: dict[str, tuple[str, ...]] = {
     "model": (*FROM_THE_DATA, "restoring"),
-    "task": FROM_THE_DATA,
+    "task": (*FROM_THE_DATA, "for_training"),
     "hook": FROM_THE_DATA,
     "loss": FROM_THE_DATA,
     "metric": FROM_THE_DATA,
@@ -75,11 +77,16 @@ class Component:
         if not nested and "_partial_" in section:
             raise UsageError(f"{key}._partial_ is only for targets inside a section. Remove it.")
         shared, options = split_options(given, _Nothing if nested else SHARED_OPTIONS.get(kind, _Nothing), target, key)
+        for name in _YIELDING_OPTIONS & shared.keys() & options.keys():
+            if shared.pop(name) is None:
+                del options[name]
         is_function = kind in _KINDS_THAT_MAY_BE_FUNCTIONS and not inspect.isclass(target)
         is_partial = section.get("_partial_", nested and (is_function or is_scheduler(target)))
         options = {
             name: _parse_inner(value, _KIND_UNDER.get(name, kind), f"{key}.{name}") for name, value in options.items()
         }
+        if "sampler" in shared:
+            shared["sampler"] = _build_inner(_parse_inner(shared["sampler"], "function", f"{key}.sampler"), {})
         return Component(kind, key, target, options, shared, bool(is_partial))
 
     def lacks(self, name: str) -> bool:

@@ -17,6 +17,8 @@ class _OtherKeys:
 
     imports: Sequence[str]
     init_from: str | None
+    optimizers: Mapping[str, Mapping[str, Any]] | None
+    schedules: Mapping[str, Mapping[str, Any]] | None
     run_root: str
     run_name: str
     run_dir: str | None

@@ -18,9 +18,10 @@ _DATA_SOURCES = {target: name for name, path in BUILT_IN["data"].items() for tar
 
 def foreign_code(config: Mapping[str, Any], sections: Iterable[str] | None = None) -> list[str]:
     """What building these sections would import or call, beyond registered names and torch's own classes."""
+    used = config if sections is None else {name: config.get(name) for name in ("imports", *sections)}
     found = [
         f"{key}: {listing(value) if isinstance(value, list) else value}"
-        for key, value in flatten(config).items()
+        for key, value in flatten(used).items()
         if value and _is_outside(key) and Role.MACHINERY not in role_of(key)
     ]
     built = [config.get(name) for name in (config if sections is None else sections)]
@@ -31,8 +32,8 @@ def foreign_code(config: Mapping[str, Any], sections: Iterable[str] | None = Non
 def require_trust(config: Mapping[str, Any], source: object, sections: Iterable[str] | None = None) -> None:
     if found := foreign_code(config, sections):
         raise UsageError(
-            f"{source} names code outside trainkit and torch: {listing(found, most=20)}.\n"
-            "Opening it would run that code. If you trust its source, add --trust."
+            f"{source} names code outside trainkit and torch, or files outside its folder: {listing(found, most=20)}.\n"
+            "Opening it would run that code, or read those files. If you trust its source, add --trust."
         )
 
 

@@ -45,6 +45,8 @@ def add_trained_model(parser: ArgumentParser) -> None:
 
 def job_from(arguments: Namespace) -> Job:
     from trainkit.config.application import Application
+    from trainkit.config.implied_data import with_implied_data
     from trainkit.config.overrides import normalise
 
-    return Application(arguments.config_dir, arguments.config_name).job(normalise(arguments.overrides, multirun=False))
+    overrides = with_implied_data(normalise(arguments.overrides, multirun=False))
+    return Application(arguments.config_dir, arguments.config_name).job(overrides)

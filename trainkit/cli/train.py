@@ -7,6 +7,7 @@ from argparse import ArgumentParser, Namespace
 from trainkit.cli import options
 from trainkit.cli.help import config_groups
 from trainkit.config.application import Application
+from trainkit.config.implied_data import with_implied_data
 from trainkit.config.multirun import Multirun, asks_for_multirun
 from trainkit.config.overrides import normalise
 
@@ -34,7 +35,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     app = Application(arguments.config_dir, arguments.config_name)
     multirun = arguments.multirun or "hydra.mode=MULTIRUN" in arguments.overrides
-    overrides, accepted = normalise(arguments.overrides, multirun), tuple(arguments.accept)
+    overrides = with_implied_data(normalise(arguments.overrides, multirun))
+    accepted = tuple(arguments.accept)
     if arguments.cfg:
         print(app.show(overrides, arguments.cfg, arguments.package, arguments.resolve), end="")
         return 0

@@ -153,6 +153,7 @@ def _complete(config: DictConfig, hydra_node: Any) -> None:
     if not isinstance(config.trainer, DictConfig) or not isinstance(config.run, DictConfig):
         raise UsageError("trainer and run are sections. Set their keys, as in trainer.epochs=5.")
     with open_dict(config):
+        completing.apply_only_with(config, hydra_node.runtime.choices, overridden)
         completing.settle_length(config.trainer, overridden)
         if OmegaConf.is_missing(config.run, "name") or not OmegaConf.is_interpolation(config.run, "name"):
             config.run.name = str(config.run.get("name") or completing.default_name(hydra_node.runtime.choices))

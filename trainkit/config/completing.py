@@ -21,6 +21,18 @@ def settle_length(trainer: Any, overridden: Collection[str]) -> None:
         trainer["epochs"] = DEFAULT_EPOCHS
 
 
+def apply_only_with(config: Any, choices: Mapping[str, Any], overridden: Collection[str]) -> None:
+    """`only_with.GROUP.CHOICE` holds values for GROUP that suit that choice alone. Typed ones win."""
+    by_group = config.pop("only_with", None) or {}
+    try:
+        for group, by_choice in by_group.items():
+            for name, value in (by_choice.get(str(choices.get(group))) or {}).items():
+                if not any(f"{key.lstrip('~')}.".startswith(f"{group}.{name}.") for key in overridden):
+                    config[group][name] = value
+    except AttributeError:
+        raise UsageError("only_with must be written like {data: {folder: {image_size: 64}}}.") from None
+
+
 def default_name(choices: Mapping[str, Any]) -> str:
     parts = [choices["experiment"]] if choices.get("experiment") else [choices.get("data"), choices.get("model")]
     return "-".join(str(part).rpartition("/")[2] for part in parts if part) or "run"

@@ -13,6 +13,7 @@ from trainkit.foundations.errors import UsageError
 from trainkit.foundations.keys import Role, keys_with
 
 _TEXT_KEYS = (*keys_with(Role.PATH), "run.name", "data.images", "data.masks")
+_TEXT_OR_STRUCTURE = ("data.sampler", "task.teacher")
 
 
 def normalise(typed: Iterable[str], multirun: bool) -> list[str]:
@@ -54,7 +55,7 @@ def _value(key: str, value: str, multirun: bool) -> str:
         return value
     if value.isspace() or (key == "data.label_separator" and len(value) == 1):
         return quoted(value)  # Hydra would strip a space, and sweep over a comma
-    if key in _TEXT_KEYS:
+    if key in _TEXT_KEYS and not (key in _TEXT_OR_STRUCTURE and value.startswith(("[", "{"))):
         may_sweep = multirun and not key.startswith("run.") and not _exists(value)
         if may_sweep and value.startswith(("choice(", "glob(")):
             return value

@@ -31,6 +31,9 @@ class Batching:
         shuffle: Draw a new order for each epoch.
         balance: Sample every class equally often; an epoch keeps its length.
         repeats: Show each sample this many times in one batch, augmented differently; an epoch keeps its length.
+        sampler: A weight for each training sample, as a list or a file; or a function of (seed, epoch)
+            that gives an epoch's indices, or its weights.
+        views: Give the task each training input this many times, augmented differently, as N×views×….
     """
 
     batch_size: PositiveInt = 64
@@ -39,6 +42,8 @@ class Batching:
     shuffle: bool = True
     balance: bool = False
     repeats: PositiveInt = 1
+    sampler: Any = None
+    views: PositiveInt | None = None
 
 
 @dataclass
@@ -85,6 +90,10 @@ class Data(Batching):
             raise UsageError("data.repeats needs data.shuffle: every epoch would take only the first samples.")
         if isinstance(self.train, Stream) and (self.repeats > 1 or not self.shuffle):
             raise UsageError("A stream sets its own order: leave data.repeats and data.shuffle alone.")
+        if isinstance(self.train, Stream) and (self.sampler is not None or self.views):
+            raise UsageError("A stream's samples cannot be picked or read twice: drop data.sampler and data.views.")
+        if self.sampler is not None and (self.balance or self.repeats > 1):
+            raise UsageError("data.sampler chooses the samples by itself: drop data.balance and data.repeats.")
 
     def splits(self) -> dict[str, Split | Stream]:
         named = {"train": self.train, "val": self.val, "test": self.test}

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainkit.data.order import permutation
 from trainkit.data.split import Indices
 from trainkit.foundations.errors import UsageError
-from trainkit.foundations.seeds import derive
+from trainkit.foundations.seeds import derive, permutation
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,10 @@ from itertools import pairwise
 import numpy as np
 
 from trainkit.data.bundle import Data
+from trainkit.data.sampler import Sampler
 from trainkit.data.split import Indices, Request
 from trainkit.foundations.errors import UsageError
-from trainkit.foundations.seeds import Purpose, derive, spread
-
-
-def permutation(seed: int, count: int) -> Indices:
-    """Sorting by a hash gives the same order under every release of NumPy and torch."""
-    return np.argsort(spread(seed, np.arange(count)), kind="stable")
+from trainkit.foundations.seeds import Purpose, derive, permutation, spread
 
 
 class Order:
@@ -27,7 +23,8 @@ class Order:
     def __init__(self, data: Data, seed: int, interleaves_repeats: bool = True) -> None:
         self._data, self._seed = data, seed
         self._interleaves = interleaves_repeats and data.repeats > 1
-        self._size = len(data.train)
+        self.sampler = None if data.sampler is None else Sampler(data.sampler, data.train, seed, data.shuffle)
+        self._size = self.sampler.size if self.sampler else len(data.train)
         whole, rest = divmod(self._size, data.batch_size)
         self.steps_per_epoch = whole + bool(rest and not data.drop_last)
         if self.steps_per_epoch == 0:
@@ -41,7 +38,7 @@ class Order:
         epoch, position = divmod(steps_done, self.steps_per_epoch)
         if self._current is None or self._current[0] != epoch:
             seeds = spread(derive(self._seed, Purpose.SAMPLE, epoch), np.arange(self._size))
-            samples = Request(self._indices(derive(self._seed, Purpose.ORDER, epoch)), seeds)
+            samples = Request(self.sampler.indices(epoch) if self.sampler else self._indices(epoch), seeds)
             self._current = epoch, self._interleaved(samples) if self._interleaves else samples
         size = self._data.batch_size
         return self._current[1].cut(slice(position * size, (position + 1) * size))
@@ -50,7 +47,8 @@ class Order:
         size = self._data.batch_size
         return min(size, self._size - steps_done % self.steps_per_epoch * size)
 
-    def _indices(self, seed: int) -> Indices:
+    def _indices(self, epoch: int) -> Indices:
+        seed = derive(self._seed, Purpose.ORDER, epoch)
         distinct = math.ceil(self._size / self._data.repeats)
         indices = self._balanced(seed, distinct) if self._data.balance else np.arange(self._size)
         if self._data.shuffle:
@@ -87,12 +85,15 @@ class Division:
     def largest_share(self, size: int) -> int:
         return math.ceil(size / self.ranks)
 
+    def share(self, size: int) -> slice:
+        return _cut(0, size, self.ranks)[self.rank]
+
     def rounds(self, size: int) -> int:
         return math.ceil(self.largest_share(size) / (self.micro_batch_size or size))
 
     def spans(self, size: int) -> list[slice]:
         """This rank's micro-batches within a batch of `size`. There may be none, but never on rank 0."""
-        share = _cut(0, size, self.ranks)[self.rank]
+        share = self.share(size)
         return [span for span in _cut(share.start, share.stop, self.rounds(size)) if span.stop > span.start]
 
 

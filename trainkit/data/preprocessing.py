@@ -63,6 +63,19 @@ class Preprocessing:
         scale, shift = _affine(tuple(self.mean), tuple(self.std), inputs.device)
         return ((inputs - shift) / scale).round().clamp(0, 255).to(torch.uint8)
 
+    def converted(self, inputs: Tensor, source: "Preprocessing") -> Tensor:
+        """A batch that `source` has prepared, in this size, number of channels and normalisation."""
+        if self.size and inputs.shape[-2:] != self.size:
+            inputs = F.interpolate(inputs.float(), self.size, mode=self.interpolation, antialias=True)
+        if (self.mean, self.std) == (source.mean, source.std):
+            return inputs
+        scale, shift = _affine(tuple(source.mean), tuple(source.std), inputs.device)
+        pixels = (inputs - shift) / scale
+        if self.channels < source.channels:
+            red, green, blue = pixels.split(1, dim=1)
+            pixels = 0.299 * red + 0.587 * green + 0.114 * blue
+        return self.normalize(pixels.expand(-1, self.channels, -1, -1).contiguous())
+
     def _size_before_cropping(self, image: Tensor) -> tuple[int, int]:
         assert self.resize is not None
         if isinstance(self.resize, int):

@@ -23,6 +23,7 @@ class Stepped(NamedTuple):
     model: Any
     functions: list[Callable[[Any, Any], Any]]
     """One for each update."""
+    is_compiled: bool = False
 
 
 def compiled(plain: Stepped, task: Task, settings: Settings, micro_batch_sizes: Sequence[int]) -> Stepped:
@@ -34,8 +35,8 @@ def compiled(plain: Stepped, task: Task, settings: Settings, micro_batch_sizes: 
         options["dynamic"] = True  # one graph for both sizes, from the start
     if task.calls_forward:
         model: nn.Module = plain.model
-        return Stepped(torch.compile(model, **options), plain.functions)
-    return Stepped(plain.model, [torch.compile(function, **options) for function in plain.functions])
+        return Stepped(torch.compile(model, **options), plain.functions, is_compiled=True)
+    return Stepped(plain.model, [torch.compile(function, **options) for function in plain.functions], is_compiled=True)
 
 
 def check(settings: Settings, device: torch.device, passes: int) -> None:

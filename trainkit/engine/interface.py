@@ -20,9 +20,9 @@ _OBSERVED_STEPS = 8
 class Interface:
     def __init__(self, data: Data, task: Task) -> None:
         self._task = task
-        self._declared_input = data.input
         self._form: forms.Form | None = None
         self.output: Output | None = output_of(task, data.info)
+        self._declared_input = (self.output and self.output.input()) or data.input
         for key, stored in self.stored().items():
             Snapshots().check(stored, key)
 
@@ -55,6 +55,6 @@ class Interface:
 
     def _left_out(self) -> list[str]:
         """The task's trainable parameters, unless its own output accounts for them."""
-        if self.output is not None and has_own_output(type(self._task)):
+        if self.output is not None and (self.output.ignores_the_task or has_own_output(type(self._task))):
             return []
         return [name for name, parameter in self._task.named_parameters() if parameter.requires_grad]

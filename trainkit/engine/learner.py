@@ -14,26 +14,21 @@ from trainkit.data.split import Part
 from trainkit.engine import devices
 from trainkit.engine.compilation import Stepped, compiled
 from trainkit.engine.events import Events
-from trainkit.engine.loss_weights import LossWeights, Weights, weighted
+from trainkit.engine.loss_weights import LossWeights
 from trainkit.engine.modes import Modes
-from trainkit.engine.normalisation import tolerating_one_sample
-from trainkit.engine.optimization import GivenOptimizer, Optimization, optimizations_for
+from trainkit.engine.optimization import GivenOptimizer, GivenSchedule, Optimization, optimizations_for
 from trainkit.engine.optimizer_modes import OptimizerModes
 from trainkit.engine.optimizer_state import match_layout
 from trainkit.engine.parallel import Parallel
+from trainkit.engine.passes import Passes, Setup
 from trainkit.engine.progress import Progress
-from trainkit.engine.results import Outcome, PartResult, StepResult, UpdateResult, read_numbers
+from trainkit.engine.results import Outcome, PartResult, StepResult, UpdateResult, for_the_log, read_numbers
 from trainkit.engine.settings import Settings
-from trainkit.foundations import pulse
-from trainkit.foundations.errors import UsageError
+from trainkit.engine.undo import SavedBuffers
 from trainkit.foundations.seeds import Purpose, derive, seed_globals
-from trainkit.optim.schedule import Schedule
-from trainkit.tasks.base import Task, is_scalar, split_output
+from trainkit.tasks.base import Task
 
 _SMALLEST_LOSS_SCALE = 2.0**-14
-
-SavedBuffers = list[tuple[Tensor, Tensor]]
-"""Each buffer with a copy from before the update."""
 
 
 class Learner:
@@ -44,7 +39,7 @@ class Learner:
         model: nn.Module,
         task: Task,
         optimizer: GivenOptimizer,
-        schedule: Schedule,
+        schedule: GivenSchedule,
         batch_size: int,
         settings: Settings,
         parallel: Parallel,
@@ -80,12 +75,14 @@ class Learner:
         self._full_batch_size = batch_size
         self._plain = Stepped(self.model, [optimization.update.step for optimization in self.optimizations])
         self._compiled = self._plain
-        self._stepped = self._plain
 
         self._drops_faulty_steps = settings.on_nonfinite == "skip"
         self._must_read_outcome = self._drops_faulty_steps or self.precision == "fp16"
         # Reading a value makes the host wait for a GPU. Unless it must, a fault is found when the steps are logged.
         self._reads_at_once = self.device.type == "cpu"
+        self._setup = Setup(
+            self.model, task, self.device, self.precision, settings.seed, self._seed, self._reads_at_once
+        )
 
     def step(self, parts: list[Part], batch_size: int) -> StepResult:
         """Take the coming step on this rank's micro-batches of a global batch. Collective."""
@@ -94,86 +91,53 @@ class Learner:
             self.optimizer_modes.train()
         if self.modes.are_disturbed():
             self.modes.recover()
-        self._stepped = self._compiled if batch_size == self._full_batch_size else self._plain
         parts = self._prepared(parts)
         self._parallel.begin_step(batch_size, self._progress.micro_batch_size, self._events.has_users_callbacks)
         weights = self._loss_weights.of(parts, batch_size, self._parallel.group)
+        stepped = self._compiled if batch_size == self._full_batch_size else self._plain
+        passes = Passes(self._setup, stepped, self._progress.step, parts, weights, batch_size, self._is_training)
 
         results = []
         worst = Outcome.UPDATED
         for optimization in self.optimizations:
             if step % optimization.update.every == 0 or not self._is_training:
-                result = self._update(optimization, parts, weights)
+                result = self._update(optimization, passes)
                 results.append(result)
                 if result.outcome is not Outcome.UPDATED and result.outcome.value > worst.value:
                     worst = result.outcome
         self._events.current.update = None
         return StepResult(step, batch_size, results, worst)
 
-    def _update(self, optimization: Optimization, parts: list[Part], weights: list[Weights]) -> UpdateResult:
-        self._events.current.update = optimization.update.name
+    def _update(self, optimization: Optimization, passes: Passes) -> UpdateResult:
+        name = optimization.update.name
+        self._events.current.update = name
         parameters = optimization.parameters()
-        saved_buffers = self._save_buffers() if self._drops_faulty_steps else []
-        results: list[PartResult] = []
-        forwards = [
-            partial(self._forward, optimization, number, part, weights[number], results)
-            for number, part in enumerate(parts)
-        ]
+        results = passes.begin_update()
+        saved_buffers = SavedBuffers([self.model, self.task]) if self._drops_faulty_steps else None
         try:
-            self._parallel.accumulate(optimization, forwards)
+            if optimization.spans_the_batch:
+                with passes.whole_batch(optimization, self._parallel.group).forwards() as forwards:
+                    self._parallel.accumulate(optimization, forwards)
+            else:
+                forwards = [partial(passes.forward, optimization, number) for number in range(len(passes.parts))]
+                self._parallel.accumulate(optimization, forwards)
             if not self._is_training:
-                return UpdateResult(optimization.update.name, results, torch.zeros(()), Outcome.UPDATED)
+                return UpdateResult(name, results, torch.zeros(()), Outcome.UPDATED)
 
             if self.precision == "fp16":
                 optimization.unscale(parameters)
             self._events.fire("after_backward")
             norm = self._parallel.gradient_norm(parameters)
-            logged_norm = self._for_the_log(norm)
+            logged_norm = for_the_log(norm, self._reads_at_once)
             outcome = self._outcome(optimization, results, logged_norm, saved_buffers)
             if outcome is Outcome.UPDATED:
                 self._apply_gradients(optimization, parameters, norm)
-            elif outcome is Outcome.DROPPED:
-                for buffer, before in saved_buffers:
-                    buffer.copy_(before)
-            return UpdateResult(optimization.update.name, results, logged_norm, outcome)
+            elif outcome is Outcome.DROPPED and saved_buffers:
+                saved_buffers.restore()
+            return UpdateResult(name, results, logged_norm, outcome)
         finally:
             for parameter in parameters:
                 parameter.grad = None
-
-    def _forward(
-        self, optimization: Optimization, number: int, part: Part, weights: Weights, results: list[PartResult]
-    ) -> Tensor | None:
-        """Run the `number`th micro-batch, and add what it logs to `results`. Returns its weighted loss."""
-        pulse.tick()
-        seed = derive(self._progress.step, number, start=self._seed)
-        if optimization.number:  # the first update keeps the seed that a task with only one has
-            seed = derive(optimization.number, start=seed)
-        seed_globals(seed, self.device)
-
-        train_step = self._stepped.functions[optimization.number]
-        with devices.autocast(self.device, self.precision):
-            if len(part.indices) > 1:
-                output = train_step(self._stepped.model, part.batch)
-            else:
-                with tolerating_one_sample(self.model, self.task):
-                    output = train_step(self._stepped.model, part.batch)
-
-        losses, statistics = split_output(output, optimization.origin, needs_loss=True)
-        total = None
-        kept = {}
-        for name, loss in weighted(losses, weights).items():
-            total = loss if total is None else total + loss
-            kept[name] = self._for_the_log(loss)
-        if self._progress.step == 0 and self._is_training and total is not None and not total.requires_grad:
-            raise UsageError(f"The loss from {optimization.origin} does not depend on any trainable parameter.")
-        for name, value in statistics.items():
-            if not is_scalar(value):
-                raise UsageError(
-                    f"{optimization.origin} returned {name!r}, which is not a scalar and cannot be logged."
-                )
-            statistics[name] = self._for_the_log(value) if isinstance(value, Tensor) else float(value)
-        results.append(PartResult(part.indices, kept, statistics))
-        return total
 
     def _prepared(self, parts: list[Part]) -> list[Part]:
         events = self._events
@@ -189,7 +153,7 @@ class Learner:
         return parts
 
     def _outcome(
-        self, optimization: Optimization, results: list[PartResult], norm: Any, saved_buffers: SavedBuffers
+        self, optimization: Optimization, results: list[PartResult], norm: Any, saved_buffers: SavedBuffers | None
     ) -> Outcome:
         """The same on every rank: they share the gradient, and agree on the rest."""
         if not self._must_read_outcome:
@@ -197,7 +161,12 @@ class Learner:
             return Outcome.FAILED if is_known_to_be_faulty else Outcome.UPDATED
 
         losses = [loss for result in results for loss in result.losses.values()]
-        spoiled = [(now.isfinite() != before.isfinite()).any().float() for now, before in saved_buffers]
+        pairs = (
+            [(now, before) for now, before in saved_buffers.pairs() if now.shape == before.shape]
+            if saved_buffers
+            else []
+        )
+        spoiled = [(now.isfinite() != before.isfinite()).any().float() for now, before in pairs]
         norm_value, *numbers = read_numbers([norm, *losses, *spoiled])
         overflowed = not math.isfinite(norm_value)
         # In fp16 an overflow only shows that the loss scale is too high, until the scale can go no lower.
@@ -216,13 +185,6 @@ class Learner:
             self._events.fire("optimizer_step")
         else:
             optimization.optimizer.step()
-
-    def _for_the_log(self, value: Tensor) -> Tensor | float:
-        """One that is read later is copied, in case it is a parameter or buffer that changes before then."""
-        return float(value.item()) if self._reads_at_once else value.detach().clone()
-
-    def _save_buffers(self) -> SavedBuffers:
-        return [(buffer, buffer.clone()) for root in (self.model, self.task) for buffer in root.buffers()]
 
     # What follows happens between steps.
 

@@ -1,7 +1,7 @@
 """The optimizer, schedule and loss scale of each of a task's updates."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -11,12 +11,15 @@ from torch import Tensor, nn
 
 from trainkit.engine.optimizer_state import OptimizerState, group_names
 from trainkit.engine.progress import Progress
-from trainkit.foundations.errors import UsageError, listing
+from trainkit.foundations.errors import UsageError, listing, suggest
 from trainkit.optim.groups import OptimizerRecipe, named_parameters
 from trainkit.optim.schedule import Schedule
-from trainkit.tasks.base import DEFAULT_UPDATE, Task, Update
+from trainkit.tasks.base import DEFAULT_UPDATE, Task, Update, has_whole_batch_loss
 
-GivenOptimizer = torch.optim.Optimizer | OptimizerRecipe | None
+_OneOptimizer = torch.optim.Optimizer | OptimizerRecipe
+GivenOptimizer = _OneOptimizer | Mapping[str, _OneOptimizer] | None
+GivenSchedule = Schedule | Mapping[str, Schedule] | None
+"""A mapping goes by the names of the updates. Its `default` serves those that it does not name."""
 _NOTHING_TO_DO = nullcontext()
 
 
@@ -32,6 +35,8 @@ class Optimization:
     """The parameters that only other updates train."""
     has_shared_parameters: bool
     """Whether any two of the task's updates train the same parameter."""
+    spans_the_batch: bool
+    """Whether its step gives per-sample outputs for `Task.whole_batch_loss`."""
     origin: str
     """What to call its step function in messages."""
 
@@ -93,7 +98,7 @@ def optimizations_for(
     model: nn.Module,
     task: Task,
     optimizer: GivenOptimizer,
-    schedule: Schedule,
+    schedule: GivenSchedule,
     scaler: torch.amp.GradScaler,
     batch_size: int,
     progress: Progress,
@@ -102,16 +107,20 @@ def optimizations_for(
     updates = _checked(type(task).updates(task, model))
     named = named_parameters(model, task)
     trained = [_parameters_of(update, named) for update in updates]
-    if isinstance(optimizer, torch.optim.Optimizer):
-        if len(updates) > 1:
-            raise UsageError("This task has several updates, which need an optimizer each. Pass an OptimizerRecipe.")
-        optimizers = [optimizer]
-        frozen: list[nn.Module] = []
-    else:
-        optimizers, frozen = (optimizer or OptimizerRecipe()).build_each(model, task, batch_size, trained)
-    _refuse_untrained(named, optimizers, is_given=optimizers == [optimizer])
+    if isinstance(optimizer, torch.optim.Optimizer) and len(updates) > 1:
+        raise UsageError("This task has several updates, which need an optimizer each. Pass them by name, in a dict.")
+    optimizers = []
+    frozen: list[nn.Module] = []
+    given_optimizers = _for_each(updates, optimizer, "optimizers")
+    for given, share in zip(given_optimizers, trained, strict=True):
+        if not isinstance(given, torch.optim.Optimizer):
+            given, frozen_by_rules = (given or OptimizerRecipe()).build(model, task, batch_size, share)
+            frozen += frozen_by_rules
+        optimizers.append(given)
+    _refuse_untrained(named, optimizers, is_given=optimizers == given_optimizers)
 
-    schedules = [schedule, *(copy.deepcopy(schedule) for _ in updates[1:])]
+    given_schedules = [given or Schedule() for given in _for_each(updates, schedule, "schedules")]
+    schedules = [given_schedules[0], *map(copy.deepcopy, given_schedules[1:])]
     everything = set().union(*trained)
     overlap = sum(map(len, trained)) > len(everything)
     optimizations = []
@@ -121,11 +130,23 @@ def optimizations_for(
         state = OptimizerState(own, named)
         others = list(everything - trained[number])
         origin = f"{type(task).__name__}.{getattr(update.step, '__name__', update.name)}"
+        spans = has_whole_batch_loss(task) and update.step == task.train_step
         own_scaler = copy.deepcopy(scaler)
         optimizations.append(
-            Optimization(update, number, own, state, schedules[number], own_scaler, others, overlap, origin)
+            Optimization(update, number, own, state, schedules[number], own_scaler, others, overlap, spans, origin)
         )
+    if has_whole_batch_loss(task) and not any(one.spans_the_batch for one in optimizations):
+        raise UsageError("Task.whole_batch_loss goes with train_step, and no update has that as its step.")
     return optimizations, frozen
+
+
+def _for_each(updates: list[Update], given: Any, key: str) -> list[Any]:
+    names = [update.name for update in updates]
+    if not isinstance(given, Mapping):
+        return [given] * len(names)
+    if unknown := [name for name in given if name not in (*names, DEFAULT_UPDATE)]:
+        raise UsageError(f"{key}.{unknown[0]}: the task has no update of that name. {suggest(unknown[0], names)}")
+    return [given.get(name, given.get(DEFAULT_UPDATE)) for name in names]
 
 
 def _checked(updates: Any) -> list[Update]:

@@ -52,6 +52,11 @@ class StepResult:
         return sum(float(loss) for update in self.updates for part in update.parts for loss in part.losses.values())
 
 
+def for_the_log(value: Tensor, reads_at_once: bool) -> Tensor | float:
+    """One that is read later is copied, in case it is a parameter or buffer that changes before then."""
+    return float(value.item()) if reads_at_once else value.detach().clone()
+
+
 def read_in_place(steps: Sequence[StepResult]) -> None:
     """Put numbers in place of the tensors, with one copy from the device."""
     updates = [update for step in steps for update in step.updates]

@@ -16,6 +16,7 @@ from trainkit.engine.events import Callback, Events
 from trainkit.engine.hook_set import HookSet, Listener
 from trainkit.engine.interface import Interface
 from trainkit.engine.learner import Learner
+from trainkit.engine.optimization import GivenOptimizer, GivenSchedule
 from trainkit.engine.parallel import parallel_for
 from trainkit.engine.progress import Progress
 from trainkit.engine.session import Session
@@ -25,7 +26,6 @@ from trainkit.foundations import group, pulse
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.read_only import read_only
 from trainkit.metrics.base import Record
-from trainkit.optim.groups import OptimizerRecipe
 from trainkit.optim.schedule import Schedule
 from trainkit.runs.claim import FolderClaim
 from trainkit.runs.monitor import Monitor
@@ -41,8 +41,9 @@ class Trainer:
 
     Args:
         task: What to compute on a batch. By default, classification.
-        optimizer: A torch optimizer or a recipe for one. By default, SGD.
-        schedule: By default, a constant rate.
+        optimizer: A torch optimizer or a recipe for one. By default, SGD. For a task with several updates, a dict
+            may give one for each by name, with `default` for the others.
+        schedule: By default, a constant rate. It may be such a dict too.
         hooks: Added to `console`, `tensorboard` and `best`; `{"tensorboard": None}` removes one.
         run_dir: The run's folder. If it holds a run, `fit` continues it. By default, a new one in `runs/`.
         settings: `epochs` or `steps`, and any other field of `Settings`.
@@ -54,8 +55,8 @@ class Trainer:
         data: Data,
         *,
         task: Task | None = None,
-        optimizer: torch.optim.Optimizer | OptimizerRecipe | None = None,
-        schedule: Schedule | None = None,
+        optimizer: GivenOptimizer = None,
+        schedule: GivenSchedule = None,
         hooks: Mapping[str, Listener | None] | Sequence[Listener] = (),
         run_dir: str | Path | None = None,
         **settings: Any,
@@ -81,7 +82,7 @@ class Trainer:
             model,
             task,
             optimizer=optimizer,
-            schedule=schedule or Schedule(),
+            schedule=schedule,
             batch_size=data.batch_size,
             settings=self.settings,
             parallel=parallel,
@@ -239,7 +240,9 @@ class Trainer:
 
 
 def _check_arguments(model: object, data: object, task: object, schedule: object) -> None:
-    for name, value, kind in ("data", data, Data), ("task", task, Task), ("schedule", schedule, Schedule):
+    schedules = schedule.values() if isinstance(schedule, Mapping) else [schedule]
+    typed = [("data", data, Data), ("task", task, Task), *(("schedule", one, Schedule) for one in schedules)]
+    for name, value, kind in typed:
         if not isinstance(value, kind) and (value is not None or kind is Data):
             raise UsageError(f"{name} must be a trainkit {kind.__name__}, not {type(value).__name__}.")
     if not isinstance(model, nn.Module):

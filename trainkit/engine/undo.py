@@ -32,6 +32,27 @@ def undoing_changes(objects: Iterable[object], stateful: Iterable[Any] = ()) -> 
                 one.load_state_dict(state)
 
 
+class SavedBuffers:
+    def __init__(self, roots: Iterable[nn.Module]) -> None:
+        self._slots = [
+            (module, name, buffer.clone())
+            for root in roots
+            for module in root.modules()
+            for name, buffer in module.named_buffers(recurse=False)
+        ]
+
+    def pairs(self) -> list[tuple[Tensor, Tensor]]:
+        """Each buffer as it is now, and as it was."""
+        return [(getattr(module, name), saved) for module, name, saved in self._slots]
+
+    def restore(self) -> None:
+        for module, name, saved in self._slots:
+            if (buffer := getattr(module, name)).shape == saved.shape:
+                buffer.detach().copy_(saved)
+            else:
+                setattr(module, name, saved)
+
+
 class _Memento:
     def __init__(self, roots: list[object]) -> None:
         self._own_packages = {_package_of(root) for root in roots} - {"trainkit", "torch"}

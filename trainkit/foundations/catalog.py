@@ -7,6 +7,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "torchvision": "trainkit.models.from_torchvision.torchvision_model",
         "timm": "trainkit.models.from_timm.timm_model",
         "fpn": "trainkit.models.fpn.FPN",
+        "generator": "trainkit.models.generator.Generator",
     },
     "data": {
         "digits": "trainkit.data.benchmarks.digits",
@@ -24,14 +25,20 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "segmentation": "trainkit.tasks.segmentation.Segmentation",
         "supervised": "trainkit.tasks.supervised.Supervised",
         "module": "trainkit.tasks.module.ModuleTask",
+        "gan": "trainkit.recipes.gan.Gan",
+        "distill": "trainkit.recipes.distill.Distill",
+        "simclr": "trainkit.recipes.simclr.SimCLR",
     },
     "input": {
         "images": "trainkit.data.inputs.images.Images",
         "tensors": "trainkit.data.inputs.tensors.Tensors",
+        "noise": "trainkit.recipes.gan.Noise",
     },
     "output": {
         "classes": "trainkit.outputs.classes.Classes",
         "masks": "trainkit.outputs.masks.Masks",
+        "samples": "trainkit.recipes.gan.Samples",
+        "features": "trainkit.recipes.simclr.Features",
     },
     "optimizer": {
         "sgd": "trainkit.optim.optimizers.sgd",

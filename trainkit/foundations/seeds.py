@@ -30,6 +30,7 @@ class Purpose(IntEnum):
     EVALUATION = 5
     CALIBRATION = 6
     HOOKS = 7
+    WHOLE_BATCH = 8
 
 
 def _mix(x: Any) -> Any:
@@ -50,6 +51,11 @@ def derive(*coordinates: int, start: int = 0) -> int:
 def spread(seed: int, positions: NDArray[Any]) -> Seeds:
     """One seed for each position."""
     return _mix((positions.astype(np.uint64) + 1) * _GOLDEN + seed)
+
+
+def permutation(seed: int, count: int) -> NDArray[np.int64]:
+    """Sorting by a hash gives the same order under every release of NumPy and torch."""
+    return np.argsort(spread(seed, np.arange(count)), kind="stable")
 
 
 def uniform(seeds: Seeds, use: int, count: int) -> NDArray[np.float64]:

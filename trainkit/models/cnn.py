@@ -18,6 +18,7 @@ class CNN(nn.Module):
         hidden: Width of a dense layer before the output; 0 for none.
         dropout: Probability of dropping an input of the output layer.
         activation: The non-linearity.
+        norm: By default, BatchNorm. With `group`, a sample's output never depends on the rest of its batch.
     """
 
     channels_last = True
@@ -32,6 +33,7 @@ class CNN(nn.Module):
         hidden: Count = 128,
         dropout: BelowOne = 0.1,
         activation: Literal["relu", "gelu"] = "relu",
+        norm: Literal["batch", "group"] | None = None,
     ) -> None:
         super().__init__()
         if len(input_shape) != 3:
@@ -47,7 +49,7 @@ class CNN(nn.Module):
                 # Pooling first leaves BatchNorm and the activation a quarter of the work.
                 layers.append(nn.MaxPool2d(2))
                 height, width = height // 2, width // 2
-            layers += [nn.BatchNorm2d(next_depth), activate()]
+            layers += [_group_norm(next_depth) if norm == "group" else nn.BatchNorm2d(next_depth), activate()]
             depth = next_depth
         if max(height, width) > grid:
             # Adaptive pooling has no deterministic gradient on a GPU.
@@ -57,10 +59,15 @@ class CNN(nn.Module):
         features = depth * height * width
         layers.append(nn.Flatten())
         if hidden:
-            layers += [nn.Linear(features, hidden, bias=False), nn.BatchNorm1d(hidden), activate()]
+            layers.append(nn.Linear(features, hidden, bias=False))
+            layers += [nn.LayerNorm(hidden) if norm == "group" else nn.BatchNorm1d(hidden), activate()]
         self.backbone = nn.Sequential(*layers)
         self.dropout = nn.Dropout(dropout)
         self.head = nn.Linear(hidden or features, num_classes)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.dropout(self.backbone(images)))
+
+
+def _group_norm(channels: int) -> nn.Module:
+    return nn.GroupNorm(math.gcd(channels, 4), channels)

@@ -1,7 +1,7 @@
 """Sorts parameters into optimizer groups, by name."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -65,19 +65,14 @@ class OptimizerRecipe:
                 self._rules[name] = _Rule(**rule)
 
     def build(
-        self, model: nn.Module, task: nn.Module, batch_size: int
+        self, model: nn.Module, task: nn.Module, batch_size: int, share: Collection[nn.Parameter] | None = None
     ) -> tuple[torch.optim.Optimizer, list[nn.Module]]:
-        """The optimizer, and the frozen modules whose running statistics must stay as they are."""
-        (optimizer,), frozen = self.build_each(model, task, batch_size, [set(named_parameters(model, task).values())])
-        return optimizer, frozen
-
-    def build_each(
-        self, model: nn.Module, task: nn.Module, batch_size: int, shares: Sequence[Collection[nn.Parameter]]
-    ) -> tuple[list[torch.optim.Optimizer], list[nn.Module]]:
-        """The same, with an optimizer for each share of the parameters."""
+        """The optimizer of all parameters or of a `share`, and the frozen modules whose statistics must stay."""
         owners, frozen = self._assign(model, task)
-        shared_out = [{parameter: name for parameter, name in owners.items() if parameter in share} for share in shares]
-        return [self._build_one(owned, model, task, batch_size) for owned in shared_out], frozen
+        if share is not None:
+            owners = {parameter: name for parameter, name in owners.items() if parameter in share}
+            frozen = [module for module in frozen if all(parameter in share for parameter in module.parameters())]
+        return self._build_one(owners, model, task, batch_size), frozen
 
     def _build_one(
         self, owners: Mapping[nn.Parameter, str], model: nn.Module, task: nn.Module, batch_size: int

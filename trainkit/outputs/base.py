@@ -3,7 +3,7 @@ from typing import Any
 
 from torch import Tensor
 
-from trainkit.data.inputs.base import Item, Prepared
+from trainkit.data.inputs.base import Input, Item, Prepared
 from trainkit.data.portable import Portable
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.model_calls import call_model, scores_of
@@ -25,6 +25,13 @@ class Output(Portable):
 
     options: Sequence[str] = ()
     """Which of `Destination`'s options the writer follows. `predict` refuses the others."""
+
+    ignores_the_task = False
+    """True says that the task's own layers only serve training, so that nobody is warned of their absence."""
+
+    def input(self) -> Input | None:
+        """What a prediction starts from, where that is not the kind of thing that the data holds."""
+        return None
 
     def run(self, model: Any, task: Any, batch: Any) -> Any:
         """Tensors for a batch of inputs, without gradients. This is what `export` traces."""

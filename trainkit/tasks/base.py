@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from trainkit.data.info import DataInfo
 from trainkit.foundations.errors import UsageError
-from trainkit.foundations.nested import tensors_in
+from trainkit.foundations.nested import fields_of, tensors_in
 from trainkit.metrics.base import Metric, Record
 from trainkit.outputs.base import Output
 
@@ -59,7 +59,22 @@ class Task(nn.Module):
 
     def eval_step(self, model: Any, batch: Any) -> StepOutput:
         """Return named outputs for metrics and hooks. `loss` and other scalars are averaged and logged."""
-        return self.train_step(model, batch)
+        output = self.train_step(model, batch)
+        if not has_whole_batch_loss(self):
+            return output
+        samples, scalars = split_samples(output)
+        own_losses, own_rest = split_output(scalars, "train_step", needs_loss=False)
+        losses, rest = split_output(self.whole_batch_loss(samples), "whole_batch_loss", needs_loss=True)
+        losses |= {name: loss + losses.get(name, 0) for name, loss in own_losses.items()}
+        return {**(samples if isinstance(samples, Mapping) else {}), **own_rest, **rest, "loss": losses}
+
+    def whole_batch_loss(self, outputs: Any) -> StepOutput:
+        """Define it for a loss that compares samples. `train_step` then returns tensors with a row for each sample.
+
+        `outputs` holds them for the global batch, in order, however that was divided. Return what `train_step`
+        otherwise would.
+        """
+        raise NotImplementedError
 
     def updates(self, model: Any) -> Sequence[Update]:
         """The updates of a step, in order. Each has its own optimizer."""
@@ -106,6 +121,20 @@ def output_of(task: Task, info: DataInfo) -> Output | None:
     if not isinstance(output, Output | None):
         raise UsageError(f"{type(task).__name__}.output must return a trainkit.Output, not {type(output).__name__}.")
     return output
+
+
+def has_whole_batch_loss(task: Task) -> bool:
+    return type(task).whole_batch_loss is not Task.whole_batch_loss
+
+
+def split_samples(output: Any) -> tuple[Any, dict[str, Any]]:
+    """A step's result as what it has for each sample, and the scalars that a dict may hold besides."""
+    if not isinstance(output, Mapping):
+        return output, {}
+    scalars = {
+        name: value for name, value in output.items() if is_scalar(value) or (name == "loss" and fields_of(value))
+    }
+    return {name: value for name, value in output.items() if name not in scalars}, scalars
 
 
 def has_own_output(task_class: Any) -> bool:

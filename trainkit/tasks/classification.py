@@ -77,9 +77,14 @@ class Classification(Task):
         loss = self._loss(logits, target, self.label_smoothing)
         if kept < 1:
             loss = kept * loss + (1 - kept) * self._loss(logits, target.flip(0), self.label_smoothing)
+        losses = self.training_loss(loss, inputs, logits)
         if self._train_metrics:
-            return {"loss": loss, **batch_scores(self._scored, batch, logits, target)}
-        return loss
+            return {"loss": losses, **batch_scores(self._scored, batch, logits, target)}
+        return losses if isinstance(losses, Tensor) else {"loss": losses}
+
+    def training_loss(self, label_loss: Tensor, inputs: Any, logits: Tensor) -> Tensor | Mapping[str, Tensor]:
+        """For a subclass that adds losses. `inputs` are what the model saw, after mixing."""
+        return label_loss
 
     def eval_step(self, model: Any, batch: Any) -> StepOutput:
         inputs, target = _unpack(batch)

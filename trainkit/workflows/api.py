@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from trainkit.config.application import Application
+from trainkit.config.implied_data import with_implied_data
 from trainkit.config.overrides import normalise
 from trainkit.foundations.errors import UsageError
 from trainkit.runs.folder import RunFolder
@@ -17,5 +18,6 @@ def train(
     """Do what `trainkit train` does. Returns the run's summary, with its folder under `dir`."""
     if isinstance(overrides, str):
         raise UsageError('Pass the overrides as a list: trainkit.train(["optimizer.lr=0.1"]).')
-    folder = workflow.train(Application(config_dir, config_name).job(normalise(overrides, multirun=False)))
+    job = Application(config_dir, config_name).job(with_implied_data(normalise(overrides, multirun=False)))
+    folder = workflow.train(job)
     return {"dir": str(folder), **RunFolder(folder).summary()}

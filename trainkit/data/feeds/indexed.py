@@ -10,12 +10,13 @@ import torch
 
 from trainkit.data.bundle import Data
 from trainkit.data.feeds.base import Feed
-from trainkit.data.order import Division, Order, permutation
+from trainkit.data.order import Division, Order
 from trainkit.data.split import Indices, Part, Request, Split
-from trainkit.foundations.errors import TrainkitError
+from trainkit.data.views import Views
+from trainkit.foundations.errors import TrainkitError, UsageError
 from trainkit.foundations.group import Group
 from trainkit.foundations.nested import tensors_in
-from trainkit.foundations.seeds import Purpose, derive, spread
+from trainkit.foundations.seeds import Purpose, derive, permutation, spread
 
 Requests = Callable[[], Iterator[list[Request]]]
 
@@ -27,6 +28,8 @@ class IndexedFeed(Feed):
         super().__init__(name, data, seed, device, group, workers)
         self._needs_upload = device.type != "cpu"
         self._interleaves_repeats = True
+        if name == "train" and data.views:
+            self._split = Views(self._split, data.views)
         if data.workers == "auto" and self._split.is_resident:
             self.worker_count = 0
         if self.worker_count == 0:
@@ -76,12 +79,27 @@ class IndexedFeed(Feed):
                 found.append(int(batch.indices[row]))
         return found
 
+    def check(self) -> None:
+        if self.name == "train" and self._sampled and len(set(self._group.gather(self._sampled))) > 1:
+            raise UsageError(
+                "The ranks get different samples from data.sampler. Let it depend on seed and epoch alone."
+            )
+
     def state_dict(self) -> dict[str, Any]:
-        return {"interleaves_repeats": self._interleaves_repeats}
+        return {"interleaves_repeats": self._interleaves_repeats, "sampled": self._sampled}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._interleaves_repeats = state["interleaves_repeats"]
         self._order = Order(self._data, self._seed, self._interleaves_repeats)
+        if state.get("sampled") != self._sampled:
+            raise UsageError(
+                "data.sampler no longer gives the samples that this run began with. Restore it, and let it depend "
+                "on seed and epoch alone. Or use another run.dir; init_from= can carry the weights over."
+            )
+
+    @property
+    def _sampled(self) -> str | None:
+        return self._order.sampler.fingerprint if self._order.sampler else None
 
     @functools.cached_property
     def _order(self) -> Order:

@@ -14,6 +14,7 @@ from trainkit.foundations.errors import UsageError, listing
 
 ClassFolder = tuple[str | None, str, Path]
 """Split, class and folder."""
+_LOOSE = "image(s) outside any class folder"
 
 
 @dataclass(kw_only=True)
@@ -22,14 +23,19 @@ class Folder(LabelledImages):
 
     Args:
         root: The folder.
+        require_classes: With false, a folder that is not sorted into classes gives images without labels.
     """
 
     root: str
+    require_classes: bool | None = None
 
     def list_files(self) -> Listing:
         scanner = Scanner(self.heic)
         found = Listing(existing_folder(self.root, "data.root"))
         class_folders = list(self._class_folders(scanner, found.root))
+        has_classes = len({name for _, name, _ in class_folders}) > 1 and not scanner.passed_over[_LOOSE]
+        if self.require_classes is False and not has_classes:
+            return self._unlabelled(found)
         masks: list[str] = []
         for split, name, folder in class_folders:
             prefix = folder.relative_to(found.root).as_posix()
@@ -58,12 +64,25 @@ class Folder(LabelledImages):
             _point_out_classes_one_level_down(scanner, class_folders)
         return found
 
+    def _unlabelled(self, found: Listing) -> Listing:
+        scanner = Scanner(self.heic)
+        for split, folder in scanner.splits_in(found.root).items():
+            images = [(folder / image).relative_to(found.root).as_posix() for image in scanner.images_under(folder)]
+            found.images += images
+            found.splits += [split] * len(images)
+        found.labels = [()] * len(found.images)
+        found.has_classes = False
+        scanner.report()
+        if not found.images:
+            raise UsageError(f"data.root: {found.root} has no images.")
+        return found
+
     def _class_folders(self, scanner: Scanner, root: Path) -> Iterator[ClassFolder]:
         for split, folder in self._split_folders(scanner, root).items():
             if not self.verbatim_labels:
                 folder = _unwrapped(scanner, folder)
             classes, loose = scanner.entries(folder)
-            scanner.passed_over["image(s) outside any class folder"] += len(loose)
+            scanner.passed_over[_LOOSE] += len(loose)
             splits_are_below = split is None and not self.verbatim_labels and _hold_splits(scanner, folder, classes)
             for name in classes:
                 if splits_are_below:

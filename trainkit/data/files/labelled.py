@@ -73,9 +73,9 @@ class LabelledImages(FileSource):
             check_classes(found.images, found.labels, found.multi_label)
 
     def assemble(self, found: Listing, store: Store, readable: Indices) -> Data:
-        classes = self._class_names(found)
-        targets = _encode(found, classes)
-        of_files = ClassesOfFiles(classes, _memberships(targets), _strata(targets))
+        classes = self._class_names(found) if found.has_classes else []
+        targets = _encode(found, classes) if classes else np.zeros(len(found.images), np.int64)
+        of_files = ClassesOfFiles(classes or ["unlabelled"], _memberships(targets), _strata(targets))
         files, fingerprint = self.divide(found, store, readable, of_files)
         preprocessing = store.files.preprocessing
         assert preprocessing.size is not None
@@ -93,11 +93,11 @@ class LabelledImages(FileSource):
                 self.augment(),
             )
             counts = splits["train"].class_counts(len(classes))
-            if 0 in counts and not self.known:
+            if classes and 0 in counts and not self.known:
                 absent = (name for name, count in zip(classes, counts, strict=True) if not count)
                 terminal.warn(f"No training image is of the class {listing(absent)}.")
         shape = (preprocessing.channels, *preprocessing.size)
-        info = DataInfo(classes, None, found.multi_label, shape, preprocessing, fingerprint=fingerprint)
+        info = DataInfo(classes or None, None, found.multi_label, shape, preprocessing, fingerprint=fingerprint)
         return Data(splits.get("train"), splits.get("val"), splits.get("test"), info=info)
 
     def _train_size(self, size: Size) -> Size:

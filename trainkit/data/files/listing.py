@@ -13,3 +13,4 @@ class Listing:
     masks: list[str] = field(default_factory=list)
     groups: list[str] = field(default_factory=list)
     multi_label: bool = False
+    has_classes: bool = True

@@ -45,7 +45,13 @@ class Table:
         return found[0] if found else None
 
 
-def read_table(path: Path, is_header: Recogniser, is_data: Recogniser, encoding: str | None = None) -> Table:
+def read_table(
+    path: Path,
+    is_header: Recogniser,
+    is_data: Recogniser,
+    encoding: str | None = None,
+    wanted_header: str = "`path,label`. Add one, or set data.path_column and data.label_column.",
+) -> Table:
     """Rows above the header are titles and notes. Without a known header, it is the row above the data."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise UsageError(f"{path} is a workbook. Save the sheet as CSV.")
@@ -70,9 +76,7 @@ def read_table(path: Path, is_header: Recogniser, is_data: Recogniser, encoding:
     # Spaces come last, as they also stand inside titles, names and labels.
     if not declared and (table := _space_separated(path, text, is_header, is_data)):
         return table
-    raise UsageError(
-        f"{path} has no header such as `path,label`. Add one, or set data.path_column and data.label_column."
-    )
+    raise UsageError(f"{path} has no header such as {wanted_header}")
 
 
 def _space_separated(path: Path, text: str, is_header: Recogniser, is_data: Recogniser) -> Table | None:

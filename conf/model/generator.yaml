@@ -1,0 +1,3 @@
+_target_: generator
+latent: ${task.latent}
+width: 32

@@ -1,0 +1,11 @@
+_target_: distill
+teacher: ???
+trust_teacher: false
+teacher_share: 0.9
+temperature: 4.0
+label_smoothing: 0.0
+class_weights: null
+mixup: 0.0
+cutmix: 0.0
+metrics: []
+train_metrics: false

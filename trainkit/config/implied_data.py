@@ -1,0 +1,83 @@
+"""Chooses the data source for experiments that take any images, where the command does not name one."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from trainkit.assembly.trust import kept_inside
+from trainkit.config.overrides import literal, parse, quoted
+from trainkit.foundations.catalog import BUILT_IN
+from trainkit.foundations.errors import UsageError
+from trainkit.foundations.keys import Role, role_of
+from trainkit.foundations.paths import local_path
+from trainkit.runs.folder import RunFolder
+
+_EXPERIMENTS = ("gan", "distill", "simclr")
+_STUDENTS_OWN = ("_target_", "batch_size", "drop_last", "shuffle", "balance", "repeats", "sampler", "views")
+
+
+def with_implied_data(overrides: Sequence[str]) -> list[str]:
+    """A student gets its teacher's data, and so the same split. Otherwise a `data.root` is a folder of images."""
+    if not any(override in overrides for override in (f"experiment={name}" for name in _EXPERIMENTS)):
+        return list(overrides)
+    typed = {one.key_or_group: _first_value(one) for one in parse(overrides)}
+    if "data" in typed:
+        return list(overrides)
+    root = typed.get("data.root")
+    if isinstance(teacher := typed.get("task.teacher"), str) and (section := _data_of(local_path(teacher))):
+        is_the_same_kind = root is None or ("root" in section and _holds_idx_files(root) == _is_a_standard_set(section))
+        if is_the_same_kind:
+            return [*_as_overrides(section, typed), *overrides]
+    return [*["data=folder"] * (root is not None and not _holds_idx_files(root)), *overrides]
+
+
+def _first_value(override: Any) -> Any:
+    value = next(iter(override.sweep_iterator())) if override.is_discrete_sweep() else override.value()
+    return getattr(value, "text", value)
+
+
+def _is_a_standard_set(section: Mapping[str, Any]) -> bool:
+    return "split_by" not in section
+
+
+def _holds_idx_files(root: Any) -> bool:
+    path = local_path(str(root), "data.root")
+    places = path, path / "raw", path / "FashionMNIST" / "raw"
+    return any(any(place.glob("train-images-idx3-ubyte*")) for place in places)
+
+
+def _data_of(teacher: Path) -> dict[str, Any] | None:
+    """None for a teacher that cannot be opened, of which the task will tell."""
+    try:
+        if teacher.is_file():
+            from trainkit.runs import formats
+
+            config = formats.read(teacher).get("config", {})
+        else:
+            config = RunFolder.existing(teacher).config()
+    except UsageError:
+        return None
+    section = config.get("data")
+    if not isinstance(section, dict) or section.get("_target_") not in BUILT_IN["data"].keys() - {"custom"}:
+        raise UsageError(f"task.teacher: {teacher} was trained on data of your own. Name it, with data=….")
+    return kept_inside(config, ["data"])["data"]
+
+
+def _as_overrides(section: Mapping[str, Any], typed: Mapping[str, Any]) -> list[str]:
+    overrides = [f"data={section['_target_']}"]
+    for name, value in section.items():
+        key = f"data.{name}"
+        is_taken_over = name not in _STUDENTS_OWN and Role.MACHINERY not in role_of(key) and key not in typed
+        if is_taken_over and str(name).isidentifier() and (text := _as_text(value)) is not None:
+            overrides.append(f"++{key}={text}")
+    return overrides
+
+
+def _as_text(value: Any) -> str | None:
+    """None for a component, which could name code."""
+    if isinstance(value, list):
+        items = list(map(_as_text, value))
+        return None if None in items else f"[{','.join(map(str, items))}]"
+    if isinstance(value, str):
+        return quoted(literal(value))
+    return None if isinstance(value, Mapping) else "null" if value is None else str(value)
