@@ -12,6 +12,7 @@ import pytest
 from tests.data import nodes
 from tests.data.nodes import FILES, SHARDS, make_set, observed, pixels_of
 from tests.support import TRAINKIT, Process, torchrun
+from trainkit.data.files import shard
 from trainkit.data.files.folder import Folder
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="a node's own copy is imitated through /proc")
@@ -170,3 +171,18 @@ def test_an_error_in_one_ranks_share_is_shown_once(folder):
     data = ["data=folder", f"data.root={folder / 'photos'}", "data.image_size=8", "data.cache_dir=cache"]
     output = Process(*TRAINKIT, "train", *data, "imports=[fault]", "trainer.processes=2").ends_with(2).output
     assert output.count("needs another package") == 1 and "Traceback" not in output
+
+
+def test_a_disk_that_fills_up_leaves_a_store_that_decodes(folder, uncached, monkeypatch):
+    real = shard._Sink.append
+    written = []
+
+    def append(sink, content):
+        written.append(content)
+        is_survey = content.startswith(b"\x93NUMPY")
+        return (is_survey or len(written) < 200) and real(sink, content)
+
+    monkeypatch.setattr(shard._Sink, "append", append)
+    seen = observed(source(folder / "photos").load)
+    assert (seen["cached"], seen["pixels"]) == (False, uncached["photos"])
+    assert [path.read_bytes()[:6] for path in Path("cache").rglob("*.shard")] == [b"\x93NUMPY"] * SHARDS

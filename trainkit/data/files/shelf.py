@@ -99,27 +99,33 @@ class Shelf:
         start = len(missing) * self.node.group.rank // self.node.group.size
         missing = missing[start:] + missing[:start]
         with progress_bar(sum(len(self._spans[number]) for number in missing)) as advance:
-            while missing := [n for n in missing if not self._try_to_get(n, needs_pixels, keeps_pixels, advance)]:
-                time.sleep(_POLL_SECONDS)
+            while missing:
+                own = next((n for n in missing if self._decodes(n, needs_pixels, keeps_pixels, advance)), None)
+                of_others = [number for number in missing if number != own and self._finds(number, needs_pixels)]
+                advance(sum(len(self._spans[number]) for number in of_others))
+                missing = [number for number in missing if number != own and number not in of_others]
+                if missing and own is None:
+                    time.sleep(_POLL_SECONDS)
 
-    def _try_to_get(self, number: int, needs_pixels: bool, keeps_pixels: bool, advance: Callable[[int], None]) -> bool:
-        """False while another process is decoding the shard."""
-        path, span = self._paths[number], self._spans[number]
-        if not self._finds(number, needs_pixels):
-            lock = try_lock(path.with_suffix(".lock"))
-            if lock is None:
+    def _decodes(self, number: int, needs_pixels: bool, keeps_pixels: bool, advance: Callable[[int], None]) -> bool:
+        """False if another process is decoding the shard, or has done so."""
+        path = self._paths[number]
+        lock = try_lock(path.with_suffix(".lock"))
+        if lock is None:
+            return False
+        with lock:
+            # Listing the folder also makes an NFS client forget that the shard was absent.
+            for left_by_a_kill in self.home.glob(f"{path.stem}.*{PARTIAL}"):
+                left_by_a_kill.unlink(missing_ok=True)
+            if self._finds(number, needs_pixels):
                 return False
-            with lock:
-                # Listing the folder also makes an NFS client forget that the shard was absent.
-                for left_by_a_kill in self.home.glob(f"{path.stem}.*{PARTIAL}"):
-                    left_by_a_kill.unlink(missing_ok=True)
-                if not self._finds(number, needs_pixels):
-                    room = math.inf if needs_pixels else keeps_pixels * (self._room() - self._bytes_taken())
-                    decode = partial(survey, self.files, span, threads=math.ceil(self.node.cores), advance=advance)
-                    self._shards[number] = shard_files.write(path, decode, room)
-                    return True
-        advance(len(span))
-        return True
+            room = self._room() - self._bytes_taken() if keeps_pixels else 0
+            if needs_pixels:  # their exact size is known, and fits
+                room = math.inf
+            threads = math.ceil(self.node.cores)
+            decode = partial(survey, self.files, self._spans[number], threads=threads, advance=advance)
+            self._shards[number] = shard_files.write(path, decode, room)
+            return True
 
     def _finds(self, number: int, needs_pixels: bool) -> bool:
         """Whether the shard is at hand, or can be read."""
