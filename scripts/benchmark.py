@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from bench import commands, loading, training
+from bench import commands, loading, training, warm_start
 
 ROWS = {
     "loop": training.loop_cost,
@@ -23,6 +23,7 @@ ROWS = {
     "checkpoint": training.checkpoint_stall,
     "scale": commands.ten_times,
     "sweep": commands.sweep,
+    "files": warm_start.many_files,
 }
 
 
@@ -49,6 +50,7 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--fashion", type=os.path.abspath, default="datasets", help="Fashion-MNIST's data.root")
     parser.add_argument("--photos", type=os.path.abspath, help="JPEG files in class folders")
+    parser.add_argument("--files", type=int, default=200_000, help="how many the files row makes")
     parser.add_argument("--peers", default="lightning,ignite,accelerate,mmengine", help="comma-separated; may be empty")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):
