@@ -102,7 +102,7 @@ def as_ranks():
         start(f"{name}, warm", cache, **options)
 
     def zero_some_pixels():
-        with next((HOME / "one").rglob("*.shard")).open("r+b") as file:
+        with next((HOME / "one").rglob("pixels.bin")).open("r+b") as file:
             file.write(bytes(50))
 
     cold_and_warm("one node", "one", nodes=1)

@@ -138,7 +138,7 @@ def test_the_cache_follows_the_files_and_survives_a_kill(monkeypatch):
         with pytest.raises(KeyboardInterrupt):
             load(cache_dir="cache")
     changed = load(cache_dir="cache")
-    assert changed.identity() != first and len(list(Path("cache").rglob("*.shard"))) == 1
+    assert changed.identity() != first and len(list(Path("cache").rglob("pixels.bin"))) == 1
     assert load(str(shutil.copytree("photos", "moved"))).identity() == changed.identity()
     assert_same(everything_in(changed.train), everything_in(load(cache=False).train))
 
@@ -176,7 +176,7 @@ def test_a_run_with_every_augmentation_resumes_exactly_with_other_workers():
 def test_a_damaged_cache_is_rebuilt(damage, capsys):
     make_photos("photos")
     expected = everything_in(load(cache_dir="cache").train)
-    path = next(Path("cache").rglob("*.shard"))
+    path = next(Path("cache").rglob("pixels.bin"))
     path.write_bytes(damage(path.read_bytes()))
     assert_same(everything_in(load(cache_dir="cache").train), expected)
     assert capsys.readouterr().out.count("is damaged") == 1

@@ -87,14 +87,14 @@ def test_the_pixel_range_is_that_of_all_ranks_files(seen, uncached, folder):
     cold, warm = seen["16 bits, cold"], seen["16 bits, warm"]
     assert {(rank["pixels"], rank["cached"]) for rank in cold + warm} == {(uncached["deep-photos"], True)}
     assert (total(cold, "decoded"), total(warm, "decoded")) == (2 * FILES, 0)
-    assert sum(path.read_bytes()[:6] != b"\x93NUMPY" for path in (folder / "deep").rglob("*.shard")) == SHARDS
+    assert sum(path.read_bytes()[:6] != b"\x93NUMPY" for path in (folder / "deep").rglob("pixels.bin")) == SHARDS
 
 
 def test_a_set_just_above_the_limit_gives_its_space_back(seen, uncached, folder):
     cold, warm = seen["too large, cold"], seen["too large, warm"]
     assert {(rank["pixels"], rank["cached"]) for rank in cold + warm} == {(uncached["photos"], False)}
     assert (total(cold, "decoded"), total(warm, "decoded")) == (FILES, 0)
-    assert [path.read_bytes()[:6] for path in (folder / "small").rglob("*.shard")] == [b"\x93NUMPY"] * SHARDS
+    assert [path.read_bytes()[:6] for path in (folder / "small").rglob("pixels.bin")] == [b"\x93NUMPY"] * SHARDS
 
 
 def test_a_node_without_a_cache_goes_on_and_is_reported(seen, uncached, ranks):
@@ -126,7 +126,7 @@ def test_a_trial_finishes_the_work_of_one_that_was_killed(folder, uncached):
     killed, other = (Process(sys.executable, "-m", nodes.__name__, me, 2 * PER_SHARD + 30) for me in (0, 1))
     try:
         killed.ends_with(-signal.SIGKILL, timeout=60)
-        assert len(list(Path("cache").rglob("*.shard"))) == 2
+        assert len(list(Path("cache").rglob("pixels.bin"))) == 2
         Path("go on").touch()
         other.ends_with(0, timeout=60)
     finally:
@@ -141,7 +141,7 @@ def test_a_changed_file_costs_one_shard_and_spares_a_running_job(folder, uncache
     running = source().load()
     shutil.copy("photos/class0/000.png", "photos/class0/002.png")
     assert observed(source().load)["decoded"] == PER_SHARD
-    assert len(list(Path("cache").rglob("*.shard"))) == SHARDS
+    assert len(list(Path("cache").rglob("pixels.bin"))) == SHARDS
     assert pixels_of(running) == uncached["photos"]
 
 
@@ -185,4 +185,4 @@ def test_a_disk_that_fills_up_leaves_a_store_that_decodes(folder, uncached, monk
     monkeypatch.setattr(shard._Sink, "append", append)
     seen = observed(source(folder / "photos").load)
     assert (seen["cached"], seen["pixels"]) == (False, uncached["photos"])
-    assert [path.read_bytes()[:6] for path in Path("cache").rglob("*.shard")] == [b"\x93NUMPY"] * SHARDS
+    assert [path.read_bytes()[:6] for path in Path("cache").rglob("pixels.bin")] == [b"\x93NUMPY"] * SHARDS

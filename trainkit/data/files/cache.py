@@ -134,7 +134,7 @@ def _describe(store: Store, byte_limit: float) -> None:
     resolution = store.files.preprocessing.resolution
     extent = f"shorter side at most {resolution} px" if resolution else "full resolution"
     if store.blocks:
-        place = store.blocks[0].path.parent
+        place = store.blocks[0].path.parent.parent
         terminal.say(f"Cache: {len(store.files.images):,} images, {terminal.size(store.size)}, {extent}, in {place}")
     elif byte_limit and store.size:
         terminal.say(

@@ -52,7 +52,7 @@ class Shelf:
 
     def __post_init__(self) -> None:
         self._spans = spans_of(len(self.files.images))
-        self._paths = [self.home / f"{shard_name(self.files, state)}.shard" for state in self.states]
+        self._paths = [self.home / shard_name(self.files, state) / "pixels.bin" for state in self.states]
         self._shards: dict[int, Shard] = {}
         self.met_damage = False
 
@@ -110,12 +110,13 @@ class Shelf:
     def _decodes(self, number: int, needs_pixels: bool, keeps_pixels: bool, advance: Callable[[int], None]) -> bool:
         """False if another process is decoding the shard, or has done so."""
         path = self._paths[number]
+        path.parent.mkdir(exist_ok=True)
         lock = try_lock(path.with_suffix(".lock"))
         if lock is None:
             return False
         with lock:
             # Listing the folder also makes an NFS client forget that the shard was absent.
-            for left_by_a_kill in self.home.glob(f"{path.stem}.*{PARTIAL}"):
+            for left_by_a_kill in path.parent.glob(f"*{PARTIAL}"):
                 left_by_a_kill.unlink(missing_ok=True)
             if self._finds(number, needs_pixels):
                 return False
@@ -152,9 +153,8 @@ class Shelf:
         """Shards for earlier states of the files. A run that has mapped one keeps it."""
         self.home.mkdir(parents=True, exist_ok=True)
         for path in self.home.iterdir():
-            if path.name.partition(".")[0] not in self.in_use:
-                with suppress(OSError):  # it only takes room
-                    path.unlink()
+            if path.name not in self.in_use:
+                shutil.rmtree(path, ignore_errors=True)  # it only takes room
 
     def _room(self) -> float:
         """For the whole set. What it has already taken counts as free, so the answer holds while it is written."""
@@ -162,11 +162,10 @@ class Shelf:
         return min(self.byte_limit, _SHARE_OF_FREE_DISK * free)
 
     def _bytes_taken(self) -> int:
-        own = {path.stem for path in self._paths}
         total = 0
-        for path in self.home.iterdir():
+        for path in (path for shard in self._paths for path in shard.parent.glob("*")):
             with suppress(FileNotFoundError):
-                total += path.stat().st_size if path.name.partition(".")[0] in own else 0
+                total += path.stat().st_size
         return total
 
     def _estimate(self) -> float:
