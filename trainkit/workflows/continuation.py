@@ -1,7 +1,6 @@
 """Decides whether a job starts a run or continues one, and which changes a run can take."""
 
 import dataclasses
-import os
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trainkit.config.job import Job
-from trainkit.foundations import files
+from trainkit.foundations import files, slurm
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.keys import Role, role_of
 from trainkit.foundations.sections import flatten
@@ -112,14 +111,17 @@ def default_dir(config: Mapping[str, Any]) -> Path:
 
 def _requeued(config: dict[str, Any]) -> Path | None:
     """The folder that an earlier start of this SLURM job made for this config."""
-    job_id, was_restarted = os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
-    for _, path in sorted(siblings(default_dir(config)).items(), reverse=True) if job_id else ():
+    for _, path in sorted(siblings(default_dir(config)).items(), reverse=True) if slurm.job_id() else ():
         folder = RunFolder(path)
-        is_ours = folder.is_run() and files.read_json(folder.environment_file).get("slurm_job") == job_id
-        if (
-            is_ours
-            and is_same_experiment(folder.config(), with_values_of(folder.config(), config))
-            and (was_restarted or folder.summary().get("status") not in DONE)
+        if was_made_by_this_job(folder, config) and (
+            slurm.restart_count() or folder.summary().get("status") not in DONE
         ):
             return path
     return None
+
+
+def was_made_by_this_job(folder: RunFolder, config: dict[str, Any]) -> bool:
+    """Whether this SLURM job started the run, with this config."""
+    if not folder.is_run() or files.read_json(folder.environment_file).get("slurm_job") != slurm.job_id():
+        return False
+    return is_same_experiment(folder.config(), with_values_of(folder.config(), config))
