@@ -16,7 +16,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from trainkit.foundations import process, pulse
+from trainkit.foundations import process, pulse, srun_port
 from trainkit.foundations.errors import PeerFailed, TrainingError, TrainkitError
 from trainkit.foundations.intervals import Interval
 from trainkit.foundations.roll_call import RollCall
@@ -112,6 +112,7 @@ class _TorchGroup(Group):
         self._control: Any = dist.new_group(backend="gloo", timeout=_FOR_EVER if self._attempt else backstop)
 
     def _meet(self, backstop: timedelta) -> None:
+        srun_port.agree()
         self._lasting, rank, size = next(dist.rendezvous("env://"))
         token = _fresh_token(self._lasting, rank, size)
         self._attempt = dist.PrefixStore(token, self._lasting)
