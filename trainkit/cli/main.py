@@ -9,10 +9,13 @@ from typing import NoReturn
 
 from trainkit._version import __version__
 from trainkit.cli.help import COMMANDS, overview
-from trainkit.foundations import streams, terminal
+from trainkit.foundations import process, streams, terminal
 from trainkit.foundations.errors import UsageError, suggest
 from trainkit.workflows.exits import exit_status_of
 from trainkit.workflows.launch import prepare_process
+
+_COMMANDS_WITH_RANKS = ("train", "resume", "eval")
+"""Under srun, each task runs any other command by itself."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -21,6 +24,8 @@ class _Parser(argparse.ArgumentParser):
 
 
 def run() -> NoReturn:
+    if not set(sys.argv[1:2]) & set(_COMMANDS_WITH_RANKS):
+        process.decline_srun_rank()
     prepare_process()
     status = exit_status_of(lambda: dispatch(sys.argv[1:]))
     failure = streams.lost_output()

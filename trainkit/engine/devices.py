@@ -3,6 +3,7 @@
 A device is whatever torch reports as its accelerator, and is asked through torch's module for it.
 """
 
+import socket
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
@@ -10,6 +11,7 @@ from torch import nn
 
 from trainkit.foundations import process
 from trainkit.foundations.errors import UsageError
+from trainkit.foundations.group import Group
 from trainkit.foundations.torch_internals import cpu_has_bf16
 
 _NO_AUTOCAST = nullcontext()
@@ -33,13 +35,32 @@ def pick(wanted: str, key: str = "trainer.device") -> torch.device:
     if wanted == "auto":
         wanted = present[0].partition(":")[0] if is_alone or "cuda:0" in present else "cpu"
     is_numbered = f"{wanted}:0" in present
-    name = f"{wanted}:{process.local_rank()}" if is_numbered else wanted
+    # srun --gpus-per-task=1 shows each task only its own GPU, as number 0.
+    sees_only_its_own = process.is_srun_rank() and f"{wanted}:1" not in present
+    index = 0 if sees_only_its_own else process.local_rank()
+    name = f"{wanted}:{index}" if is_numbered else wanted
     if name not in present:
         raise UsageError(f"{key}: there is no {name} here. Available: {', '.join(present)}.")
     device = torch.device(name)
     if device.index is not None:
         torch.get_device_module(device).set_device(device)
     return device
+
+
+def refuse_shared_gpu(device: torch.device, group: Group) -> None:
+    """A task that sees one GPU cannot tell by itself whether the others see the same one. Collective."""
+    if not process.is_srun_rank():
+        return
+    gpu = None
+    if device.type == "cuda":
+        gpu = socket.gethostname(), str(torch.cuda.get_device_properties(device).uuid)
+    gpus = group.gather(gpu)
+    for rank, other in enumerate(gpus):
+        if other is not None and gpus.index(other) != rank:
+            raise UsageError(
+                f"Tasks {gpus.index(other)} and {rank} have the same GPU, on {other[0]}. "
+                "Ask SLURM for as many GPUs as tasks, as in --ntasks-per-node=4 --gpus-per-node=4."
+            )
 
 
 def describe(device: torch.device) -> str:

@@ -1,5 +1,6 @@
 """This process: its place among the ranks, the signals it answers, and its tie to its parent."""
 
+import ctypes
 import os
 import resource
 import signal
@@ -13,9 +14,12 @@ from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import TypeVar
 
+from trainkit.foundations import slurm
+
 T = TypeVar("T")
 R = TypeVar("R")
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGHUP)
+_PR_SET_PDEATHSIG = 1
 
 
 def rank() -> int:
@@ -31,8 +35,50 @@ def world_size() -> int:
 
 
 def is_launched() -> bool:
-    """Whether torchrun, or a launcher with the same variables, started this process."""
+    """Whether this process is a rank: of srun, of torchrun, or of a launcher with torchrun's variables."""
+    _adopt_srun_task()
+    return _has_rank_variables()
+
+
+def is_srun_rank() -> bool:
+    """Whether the ranks are srun's own tasks, with no other launcher in between."""
+    task = slurm.task() if is_launched() and "TORCHELASTIC_RUN_ID" not in os.environ else None
+    return task is not None and (task.rank, task.world_size) == (rank(), world_size())
+
+
+def launcher_name() -> str:
+    """For messages."""
+    return "srun" if is_srun_rank() else "torchrun"
+
+
+def decline_srun_rank() -> None:
+    """Work alone, whatever srun's other tasks do. It must come before any question about ranks."""
+    if slurm.task() and not _has_rank_variables():
+        os.environ["WORLD_SIZE"] = "1"
+
+
+def _has_rank_variables() -> bool:
     return all(name in os.environ for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR"))
+
+
+def _adopt_srun_task() -> None:
+    """Give a task of srun the variables that torchrun would have. `srun_port` adds the port, which takes all ranks."""
+    was_launched = _has_rank_variables()
+    if os.environ.get("WORLD_SIZE") == "1" or (was_launched and "LOCAL_WORLD_SIZE" in os.environ):
+        return
+    task = slurm.task()
+    if task is None:
+        return
+    variables = task.rank_variables()
+    if was_launched:  # a script may have made ranks of the tasks itself, and left out the local ones
+        if all(os.environ[name] == variables[name] for name in ("RANK", "WORLD_SIZE")):
+            os.environ.update({name: value for name, value in variables.items() if name not in os.environ})
+        return
+    os.environ.update(variables)
+    if "MASTER_ADDR" not in os.environ:
+        os.environ["MASTER_ADDR"] = task.first_address()
+    if len(task.nodes) == 1:
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 
 
 def cores() -> int:
@@ -42,12 +88,6 @@ def cores() -> int:
 def answered_signals() -> tuple[signal.Signals, ...]:
     """The stop signals, without SIGHUP under `nohup`."""
     return tuple(number for number in STOP_SIGNALS if number != signal.SIGHUP or not _ignores_hangup())
-
-
-def keep_ignoring_hangup() -> None:
-    """torch's launcher handles SIGHUP even under `nohup`. Blocked before any thread starts, it never arrives."""
-    if _ignores_hangup():
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
 
 
 def _ignores_hangup() -> bool:
@@ -103,9 +143,14 @@ def ignore_signals() -> None:
         signal.signal(number, signal.SIG_IGN)
 
 
-def exit_with_parent(parent: int | None = None) -> None:
-    """Leave when the parent is gone, so that killing a run leaves nothing behind."""
+def exit_with_parent(parent: int | None = None, even_if_stopped: bool = False) -> None:
+    """Leave when the parent is gone, so that killing a run leaves nothing behind.
+
+    `even_if_stopped` has Linux kill this process, which it does as soon as the thread that started it ends.
+    """
     parent = parent or os.getppid()
+    if even_if_stopped and sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
 
     def watch() -> None:
         while os.getppid() == parent:

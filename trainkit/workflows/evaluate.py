@@ -29,7 +29,7 @@ from trainkit.outputs.base import Output, Scores
 from trainkit.runs.samples import write_collection
 from trainkit.runs.upgrade import with_values_of
 from trainkit.tasks.base import is_scalar
-from trainkit.workflows import launch
+from trainkit.workflows import launch, ranks
 from trainkit.workflows.trained import Trained
 
 _SETTABLE = (
@@ -72,6 +72,8 @@ def _evaluate(request: EvalRequest) -> dict[str, float]:
     config = _config(trained, request)
     if config["trainer"]["processes"] > 1 and not process.is_launched():
         return launch.on_ranks(config["trainer"]["processes"], request)
+    if process.is_launched():
+        ranks.join()
     terminal.say(trained.describe())
     trainer, split = _trainer(trained, Blueprint(config), request.split)
     feed = trainer.feeds["val"]

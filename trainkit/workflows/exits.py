@@ -2,20 +2,24 @@
 
 import signal
 import sys
+import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
 
-from trainkit.foundations import process, terminal
-from trainkit.foundations.errors import Interrupted, PeerFailed, TrainkitError
+from trainkit.foundations import process, srun_failure, terminal
+from trainkit.foundations.errors import TIME_LIMIT_STATUS, Interrupted, PeerFailed, TrainkitError
 
 _LET_RANK_0_SPEAK_SECONDS = 2
+_LET_PEERS_LEAVE_SECONDS = 2
 
 
 def exit_status_of(work: Callable[[], int | None]) -> int:
     """Run the body of a process. Stop signals end it at once, except while the trainer takes them over."""
     for number in process.answered_signals():
-        signal.signal(number, lambda received, _frame: _interrupt(received))
+        signal.signal(number, _interrupt)
     try:
         try:
             return work() or 0
@@ -29,7 +33,26 @@ def exit_status_of(work: Callable[[], int | None]) -> int:
         return _report(error)
 
 
-def _interrupt(number: int) -> None:
+def is_stop_status(status: int) -> bool:
+    """Whether it says that the run was stopped, and saved if it had begun."""
+    return status == TIME_LIMIT_STATUS or status - 128 in process.STOP_SIGNALS
+
+
+@contextmanager
+def signals_ending_at_once() -> Iterator[None]:
+    """For a wait inside torch, during which Python runs no handler. A handler that is not ours stays."""
+    is_main = threading.current_thread() is threading.main_thread()
+    ours = [number for number in process.STOP_SIGNALS if is_main and signal.getsignal(number) is _interrupt]
+    for number in ours:
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        for number in ours:
+            signal.signal(number, _interrupt)
+
+
+def _interrupt(number: int, _frame: FrameType | None) -> None:
     raise Interrupted(128 + number)
 
 
@@ -38,14 +61,36 @@ def _report(error: BaseException) -> int:
     joined = group.joined() if group else None
     if joined and not isinstance(error, PeerFailed):
         error = joined.first_failure(error)
+    if process.is_srun_rank():
+        return _report_and_end_step(error, bool(joined))
     if isinstance(error, PeerFailed):
         return error.exit_status
+    if isinstance(error, TrainkitError) and not joined and process.local_rank() != 0:
+        # Every rank found the same mistake, and the launcher stops the others when the first leaves.
+        time.sleep(_LET_RANK_0_SPEAK_SECONDS)
+        return error.exit_status
+    return _show(error, bool(joined))
+
+
+def _report_and_end_step(error: BaseException, has_joined: bool) -> int:
+    """Unlike other launchers, srun lets the other tasks go on when one has failed."""
+    if isinstance(error, PeerFailed):
+        if process.rank() == 0:  # it holds the store, which the rank that failed is still using
+            time.sleep(2 * _LET_PEERS_LEAVE_SECONDS)
+        return error.exit_status
+    if not has_joined and process.rank() != 0:
+        time.sleep(_LET_RANK_0_SPEAK_SECONDS)  # if it has found the same mistake, it ends this task meanwhile
+    status = _show(error, has_joined)
+    if has_joined:
+        time.sleep(_LET_PEERS_LEAVE_SECONDS)
+    srun_failure.end_other_tasks()
+    return status
+
+
+def _show(error: BaseException, has_joined: bool) -> int:
     if not isinstance(error, TrainkitError):
-        where = f"Rank {process.rank()} failed:\n" if joined else ""
+        where = f"Rank {process.rank()} failed:\n" if has_joined else ""
         print(where + "".join(traceback.format_exception(error)), end="", file=sys.stderr, flush=True)
         return 1
-    if joined or process.local_rank() == 0:
-        terminal.complain(str(error))
-    else:  # every rank found the same mistake, and torchrun stops the others when the first leaves
-        time.sleep(_LET_RANK_0_SPEAK_SECONDS)
+    terminal.complain(str(error))
     return error.exit_status

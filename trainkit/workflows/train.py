@@ -13,7 +13,7 @@ from trainkit.foundations import process, terminal
 from trainkit.foundations.errors import TIME_LIMIT_STATUS, Interrupted, UsageError
 from trainkit.foundations.lazy import import_torch_compiler, importing_quickly
 from trainkit.runs.folder import RunFolder
-from trainkit.workflows import continuation, launch
+from trainkit.workflows import continuation, launch, ranks
 from trainkit.workflows.report.run_page import write_report
 
 if TYPE_CHECKING:
@@ -27,12 +27,10 @@ def train(job: Job) -> Path:
     if process.is_launched():
         if processes not in (1, process.world_size()):
             raise UsageError(
-                f"trainer.processes is {processes}, but torchrun started {process.world_size()}. Drop one."
+                f"trainer.processes is {processes}, but {process.launcher_name()} started {process.world_size()}. "
+                "Drop one."
             )
-        with importing_quickly():
-            from trainkit.foundations import group
-
-        plan = group.join().on_main(lambda: continuation.plan(job))
+        plan = ranks.join(job.config).on_main(lambda: continuation.plan(job))
     else:
         plan = continuation.plan(job)
     if plan.has_ended and plan.run_dir:
@@ -63,8 +61,11 @@ def assemble(plan: continuation.Plan) -> "Trainer":
         from trainkit.assembly.blueprint import Blueprint
         from trainkit.data.info import DataInfo
         from trainkit.engine.origin import Origin
+        from trainkit.foundations.ddp_warning import hide_unused_parameters_warning
         from trainkit.runs.checkpoints import CheckpointFiles
 
+    if process.world_size() > 1:
+        hide_unused_parameters_warning()
     job = plan.job
     origin = Origin(job.config, job.records, continuation.default_dir(job.config), job.accepted)
     stored = None
@@ -102,11 +103,14 @@ def _command(trainer: "Trainer", name: str, sections: list[str] | None = None) -
 
 def _say_how_to_resume(trainer: "Trainer", stop: Interrupted) -> None:
     cause = "at the time limit" if stop.exit_status == TIME_LIMIT_STATUS else "by a signal"
-    command, ranks = _command(trainer, "resume"), trainer.world_size
-    if ranks != int(os.environ.get("LOCAL_WORLD_SIZE", ranks)):
+    command = _command(trainer, "resume")
+    count = trainer.world_size
+    if process.is_srun_rank():
+        command = f"srun --ntasks={count} {command}"
+    elif count != int(os.environ.get("LOCAL_WORLD_SIZE", count)):
         command = command.replace(terminal.command(), "torchrun OPTIONS -m trainkit", 1)
-    elif ranks != trainer.config["trainer"].get("processes", 1):
-        command += f" trainer.processes={ranks}"
+    elif count != trainer.config["trainer"].get("processes", 1):
+        command += f" trainer.processes={count}"
     with process.handling_signals(lambda _: None), terminal.logging_to(RunFolder(trainer.run_dir).log_file):
         terminal.say(
             f"Stopped {cause} after step {trainer.step} of {trainer.total_steps}, and saved. To continue:",

@@ -1,4 +1,4 @@
-"""A sweep whose ranks an outer torchrun started: they run each trial together, in turn.
+"""A sweep whose ranks an outer torchrun or srun started: they run each trial together, in turn.
 
 They share one process group, so after a failure they cannot be sure to be at the same place. The
 sweep then ends, rather than risk pairing two trials.
@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from trainkit.foundations import process, terminal
 from trainkit.foundations.errors import UsageError
 from trainkit.runs.sweep_folder import SweepFolder
-from trainkit.workflows import continuation
+from trainkit.workflows import continuation, ranks
 from trainkit.workflows.sweep.trials import Trials
 from trainkit.workflows.train import assemble, train
 
@@ -19,15 +19,14 @@ from trainkit.workflows.train import assemble, train
 def run(
     open_sweep: Callable[[ExitStack], tuple[SweepFolder, Trials]], conclude: Callable[[SweepFolder, int], int]
 ) -> int:
-    from trainkit.foundations import group
-
-    ranks = group.join()
+    group = ranks.join()
     with ExitStack() as stack:
-        folder, pending = ranks.on_main(lambda: open_sweep(stack))
+        folder, pending = group.on_main(lambda: open_sweep(stack))
         for job in pending.values():
             if job.config.get("sweep", {}).get("jobs") not in ("auto", 1):
                 raise UsageError(
-                    "Under torchrun, trials run one at a time. For sweep.jobs, use trainer.processes instead."
+                    f"Under {process.launcher_name()}, trials run one at a time. "
+                    "For sweep.jobs, start one process and use trainer.processes."
                 )
             with assemble(continuation.Plan(job)).session.dry_run():
                 pass
@@ -35,7 +34,7 @@ def run(
             gc.collect()
             terminal.say(f"\n[{number}/{len(pending)}] {name}", "bold")
             train(job)
-        return ranks.on_main(lambda: conclude(folder, 0))
+        return group.on_main(lambda: conclude(folder, 0))
 
 
 def remembered(make: Callable[[], str]) -> str:
