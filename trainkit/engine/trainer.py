@@ -67,6 +67,7 @@ class Trainer:
         self.settings = Settings.of(settings)
         self.device = devices.pick(self.settings.device)
         self.group = group.join(self.settings.timeout)
+        devices.refuse_shared_gpu(self.device, self.group)
         self.rank = self.group.rank
         self.world_size = self.group.size
 
