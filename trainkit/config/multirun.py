@@ -39,6 +39,11 @@ class Multirun:
         hydra = self._config.hydra
         self.is_grid = hydra.sweeper._target_.endswith(".BasicSweeper")
         self.runs_here = hydra.launcher._target_.endswith(".BasicLauncher")
+        if "submitit" in hydra.launcher._target_ and (hydra.launcher.nodes, hydra.launcher.tasks_per_node) != (1, 1):
+            raise UsageError(
+                "Each trial is a job of one task. Leave hydra.launcher.nodes and tasks_per_node at 1, "
+                "and use trainer.processes=N. For several nodes, run the sweep under srun, without a launcher."
+            )
 
     def grid(self) -> list[Job]:
         """One job for each point. For another sweeper, one job from the settings that it leaves alone."""

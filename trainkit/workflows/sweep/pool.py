@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from trainkit.foundations import cores, files, process, terminal
+from trainkit.foundations.errors import TrainingError
 from trainkit.foundations.lazy import import_torch_compiler, importing_quickly
 from trainkit.workflows.exits import exit_status_of
 
@@ -49,11 +50,30 @@ def preload(configs: Iterable[Mapping[str, Any]]) -> None:
 
 
 def visible_gpus() -> list[str]:
+    """As CUDA_VISIBLE_DEVICES names them."""
+    names = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    count = _count_gpus()
+    if count and names.startswith("MIG-"):  # CUDA shows a process only one of its MIG instances
+        return names.split(",")
+    return names.split(",")[:count] if names else [str(index) for index in range(count)]
+
+
+def _count_gpus() -> int:
+    """In a child: under MIG, counting starts CUDA, and no later fork could then use it."""
     import torch
 
-    count = torch.cuda.device_count()  # asks the driver's management library, which is safe before a fork
-    names = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return names.split(",")[:count] if names else [str(index) for index in range(count)]
+    if not torch.backends.cuda.is_built():
+        return 0
+    context = multiprocessing.get_context("fork")
+    answer, answering = context.Pipe(duplex=False)
+    child = context.Process(target=lambda: answering.send(torch.cuda.device_count()))
+    with answer, answering:
+        with process.signals_held():
+            child.start()
+        child.join()
+        if not answer.poll():
+            raise TrainingError("CUDA crashed while counting the GPUs. Check the driver, or set trainer.device=cpu.")
+        return answer.recv()
 
 
 class Pool:
@@ -118,6 +138,8 @@ class Pool:
 
 def _in_child(work: Work, gpus: list[str], at_once: int, parent: int) -> None:
     os.setsid()  # Ctrl-C must arrive once, from the parent: twice means "leave without saving"
+    # SLURM sends submitit's warning to every process of the job. It is for the parent; ranks inherit this.
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     with work.output.open("w") as output:
         for descriptor in 1, 2:
             os.dup2(output.fileno(), descriptor)

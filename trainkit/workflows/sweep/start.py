@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import itertools
 import shlex
-import signal
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -15,17 +14,17 @@ from trainkit.assembly.plain_keys import checked_settings
 from trainkit.assembly.trust import foreign_code
 from trainkit.config.job import Job
 from trainkit.config.multirun import Multirun
-from trainkit.foundations import files, process, row_files, terminal
+from trainkit.foundations import files, process, row_files, slurm, terminal
 from trainkit.foundations.default_outputs import default_output
 from trainkit.foundations.errors import Interrupted, TrainingError, UsageError, listing
 from trainkit.foundations.paths import with_ending
-from trainkit.runs.folder import DONE, RunFolder
+from trainkit.runs.folder import DONE, RunFolder, siblings
 from trainkit.runs.ranking import Ranking
 from trainkit.runs.sweep_folder import SweepFolder, trial_name
 from trainkit.runs.upgrade import with_values_of
 from trainkit.workflows import compare, continuation
 from trainkit.workflows.report.sweep_page import write_comparison
-from trainkit.workflows.sweep import trials, under_torchrun
+from trainkit.workflows.sweep import requeue, trials, under_torchrun
 from trainkit.workflows.sweep.trials import Trials
 
 _NOT_PART_OF_A_TRIAL = ("run.dir=", "hydra.", "hydra/", "sweep.", "search=")
@@ -42,7 +41,9 @@ def start(multirun: Multirun, flags: Sequence[str], accepted: tuple[str, ...]) -
     uses_plugins = not (multirun.is_grid and multirun.runs_here)
     if process.is_launched():
         if uses_plugins:
-            raise UsageError("A sweeper or launcher plugin cannot run under torchrun. Use trainer.processes=N.")
+            raise UsageError(
+                f"A sweeper or launcher plugin cannot run under {process.launcher_name()}. Use trainer.processes=N."
+            )
         return under_torchrun.run(lambda stack: _open(stack, jobs, constant, flags), _conclude)
     if not uses_plugins:
         at_once = trials.parallelism(jobs)
@@ -99,12 +100,21 @@ def _named_folder(jobs: list[Job]) -> SweepFolder | None:
     return SweepFolder(Path(named)) if named else None
 
 
+def _requeued_folder(base: Path, jobs: list[Job]) -> SweepFolder | None:
+    """The folder that an earlier start of this SLURM job made for these trials."""
+    for _, path in sorted(siblings(base).items(), reverse=True) if slurm.restart_count() else ():
+        folder = SweepFolder(path)
+        runs = [RunFolder(path / name) for name in folder.trials()]
+        if any(continuation.was_made_by_this_job(run, jobs[0].config) for run in runs):
+            return folder
+    return None
+
+
 def _open_folder(stack: ExitStack, jobs: list[Job]) -> SweepFolder:
     base = with_ending(continuation.default_dir(jobs[0].config), "-sweep")
     with files.writing(base):
-        folder = _named_folder(jobs) or SweepFolder(
-            Path(under_torchrun.remembered(lambda: str(RunFolder.numbered(base).path)))
-        )
+        folder = _named_folder(jobs) or _requeued_folder(base, jobs)
+        folder = folder or SweepFolder(Path(under_torchrun.remembered(lambda: str(RunFolder.numbered(base).path))))
         stack.enter_context(folder.open())
         for path in folder.lost_records():  # the command records its trials again
             path.unlink()
@@ -223,17 +233,9 @@ class _PluginTrial:
         return float("nan") if ranking.runs[0].value is None else ranking.runs[0].value
 
     def _run(self, name: str, job: Job) -> int:
-        # submitit requeues a job on SIGUSR2. Let the trial save first, then pass the signal on.
-        requeue = signal.getsignal(signal.SIGUSR2)
-        if not callable(requeue):
-            return trials.run(self.folder, {name: job}, counted=False)
-        try:
-            status = trials.run(self.folder, {name: job}, counted=False, also_stop_on=signal.SIGUSR2)
-        finally:
-            signal.signal(signal.SIGUSR2, requeue)
-        if status > 1:
-            requeue(signal.SIGUSR2, None)
-        return status
+        if requeue.is_submitit_job():
+            return requeue.run_trial(self.folder, name, job)
+        return trials.run(self.folder, {name: job}, counted=False)
 
 
 def _through_plugins(multirun: Multirun, trial: _PluginTrial) -> int:

@@ -12,11 +12,12 @@ from typing import Any
 from trainkit.assembly.plain_keys import checked_settings
 from trainkit.config.job import Job
 from trainkit.foundations import files, process, terminal
-from trainkit.foundations.errors import TIME_LIMIT_STATUS, Interrupted, UsageError
+from trainkit.foundations.errors import Interrupted, UsageError
 from trainkit.runs.folder import DONE, RunFolder
 from trainkit.runs.monitor import Monitor
 from trainkit.runs.sweep_folder import SweepFolder
 from trainkit.runs.upgrade import FORMAT
+from trainkit.workflows.exits import is_stop_status
 from trainkit.workflows.sweep import pool
 from trainkit.workflows.sweep.display import Display
 from trainkit.workflows.sweep.pool import Pool, Work
@@ -79,29 +80,35 @@ def declared_mode(config: Mapping[str, Any]) -> str:
     return Monitor.of_task(task, config["monitor"]["metric"], config["monitor"]["mode"]).mode
 
 
-def run(folder: SweepFolder, trials: Trials, counted: bool = True, also_stop_on: int | None = None) -> int:
-    """Returns the sweep's exit status."""
+def run(folder: SweepFolder, trials: Trials, counted: bool = True, runner: Pool | None = None) -> int:
+    """Returns the sweep's exit status. A caller that wants to stop the trials itself passes their `runner`."""
     jobs = list(trials.values())
     pool.preload(job.config for job in jobs)
-    runner, statuses = Pool(parallelism(jobs), _gpus_for(jobs)), []
+    runner = runner or pool_for(jobs)
+    statuses = []
+    has_failed_to_save = False
     works = [
         Work(name, functools.partial(train, job), folder.output_file(name), job.config["trainer"]["processes"])
         for name, job in trials.items()
     ]
-    if also_stop_on:
-        signal.signal(also_stop_on, lambda *_: runner.stop(signal.SIGTERM))
     with Display(folder.path, len(works) if counted else None) as display:
         for work, status in runner.run(works, lambda: display.refresh(runner.running)):
             run_folder = RunFolder(folder.path / work.name)
-            was_stopped = status == TIME_LIMIT_STATUS or (status - 128 in process.STOP_SIGNALS)
-            if not was_stopped and (status != 0 or run_folder.summary().get("status") not in DONE):
+            if not is_stop_status(status) and (status != 0 or run_folder.summary().get("status") not in DONE):
                 _mark_failed(run_folder, trials[work.name], pool.last_words(work) or _cause(status))
                 status = 1
+                has_failed_to_save = bool(runner.stopped_by)
                 if jobs[0].config.get("sweep", {}).get("fail_fast"):
                     runner.close()
             statuses.append(status)
             display.ended(work.name, work.output)
-    return 128 + runner.stopped_by if runner.stopped_by else min(filter(None, statuses), default=0)
+    if runner.stopped_by and not has_failed_to_save:
+        return 128 + runner.stopped_by
+    return min(filter(None, statuses), default=0)
+
+
+def pool_for(jobs: list[Job]) -> Pool:
+    return Pool(parallelism(jobs), _gpus_for(jobs))
 
 
 def _gpus_for(jobs: list[Job]) -> list[str]:
