@@ -2,11 +2,13 @@ import os
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side, and compare results bit for bit
 os.environ["HF_HUB_OFFLINE"] = "1"
-os.environ.pop("SLURM_JOB_ID", None)
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+
+for name in [name for name in os.environ if name.startswith("SLURM_")]:  # the tests may run in a job themselves
+    del os.environ[name]
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
