@@ -11,6 +11,8 @@ import pytest
 
 from tests.clusters.jobs import RUN, documented, held, hold_at, resumed_steps, write_sbatch_script
 from tests.clusters.slurm import running_slurm
+from tests.hangs.test_watchdog import RUN as HANGING
+from tests.hangs.test_watchdog import trouble
 from tests.support import assert_same_run, load, summary, torchrun
 
 pytestmark = pytest.mark.timeout(600)
@@ -55,6 +57,17 @@ def test_a_script_that_builds_a_trainer_runs_on_the_tasks(slurm):
     script += "trainer.fit(); print(f'rank {trainer.rank} of {trainer.world_size}')"
     output = slurm.run("srun", "-n2", "python", "-c", script)
     assert "rank 0 of 2" in output and "rank 1 of 2" in output and len(runs()) == 1
+
+
+def test_a_frozen_task_is_named_and_ends_the_step(slurm):
+    process = slurm.start("srun", "-n2", "trainkit", *HANGING, trouble("stop_answering")).ends_with(1)
+    assert "Rank 1 has not answered" in process.stderr
+    assert summary("run")["status"] == "failed"
+
+
+def test_the_doctor_examines_the_tasks_together(slurm):
+    report = json.loads(slurm.start("srun", "-n2", "trainkit", "doctor", "--json").ends_with(0).stdout)
+    assert report["ok"] and report["checks"][-1]["name"] == "resume on all ranks"
 
 
 def test_which_processes_are_ranks(slurm):

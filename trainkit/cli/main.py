@@ -14,7 +14,7 @@ from trainkit.foundations.errors import UsageError, suggest
 from trainkit.workflows.exits import exit_status_of
 from trainkit.workflows.launch import prepare_process
 
-_COMMANDS_WITH_RANKS = ("train", "resume", "eval")
+_COMMANDS_WITH_RANKS = ("train", "resume", "eval", "doctor")
 """Under srun, each task runs any other command by itself."""
 
 

@@ -40,9 +40,10 @@ def end_other_tasks() -> None:
     if task is None:
         return
     _has_failed_here.set()
-    slurm.signal_step(task.step, signal.SIGCONT)  # a stopped process acts on nothing until then
     # Where the task is a script that runs trainkit, the others may be at its next command by now.
-    if os.environ.get("SLURM_TASK_PID") == str(os.getpid()):
+    is_the_task = os.environ.get("SLURM_TASK_PID") == str(os.getpid())
+    if is_the_task:
         slurm.signal_step(task.step, _SIGNAL)
-        if task.rank == 0:
-            time.sleep(_KEEP_STORE_SECONDS)
+    slurm.signal_step(task.step, signal.SIGCONT)  # a stopped process acts on nothing until then
+    if is_the_task and task.rank == 0:
+        time.sleep(_KEEP_STORE_SECONDS)

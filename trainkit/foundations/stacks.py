@@ -35,7 +35,7 @@ _PHASES = {
 _SLOW_PHASES = {"computing metrics", "checkpointing", "importing", "compiling"}
 """These cannot tick, however honest their work."""
 _COLLECTIVE_FILES = (f"{_TORCH}distributed/", f"{_TORCH}nn/parallel/")
-_DUMP_SIGNAL = signal.SIGURG  # a process that does not handle it ignores it
+_DUMP_SIGNAL = signal.SIGVTALRM  # one that nothing else uses
 _DUMP_SECONDS = 0.5
 _DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 

@@ -8,11 +8,12 @@ import multiprocessing
 import os
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from trainkit.foundations import pulse, terminal
+from trainkit.foundations import process, pulse, srun_failure, terminal
 from trainkit.foundations.errors import TrainingError
 from trainkit.foundations.roll_call import RollCall, Status
 from trainkit.foundations.stacks import Dumps, Stack
@@ -25,6 +26,7 @@ _MOST_SECONDS_BETWEEN_ROLL_CALLS = 5
 _WARN_OF_SILENCE_SECONDS = 20  # before a launcher, 30 s after a stop signal, kills the ranks
 _WARN_OF_WAITING_SECONDS = 300
 _REPORTING_SECONDS = 10
+_LET_TASKS_LEAVE_SECONDS = 1
 
 Failure = Callable[[BaseException], BaseException]
 
@@ -221,5 +223,8 @@ class Watchdog:
         terminal.complain(str(error))
         if watched := self._watched:
             watched.record_failure(error)
+        if process.is_srun_rank():
+            srun_failure.end_other_tasks()
+            time.sleep(_LET_TASKS_LEAVE_SECONDS)
         for status in standstill.silent:
             status.handle.end()

@@ -141,6 +141,8 @@ class _Ranks:
 
 def _ending(statuses: Sequence[int | None], was_told_to_stop: bool) -> BaseException:
     """A negative status is a signal that the rank did not handle."""
+    if -signal.SIGALRM in statuses:  # how the watchdog ends a frozen rank, once it has named it
+        return PeerFailed("A rank has hung; the report is shown above.", 1)
     for rank, status in enumerate(statuses):
         if status is not None and status < 0 and -status not in process.STOP_SIGNALS:
             unsaved = " Nothing new was saved." if was_told_to_stop else ""

@@ -19,7 +19,7 @@ def join(config: Mapping[str, Any] | None = None) -> "Group":
         from trainkit.foundations import group
 
     with exits.signals_ending_at_once():
-        ranks = group.join()
+        ranks = group.join(config["trainer"].get("timeout") if config else None)
     if process.is_srun_rank():
         _require_one_command(ranks, config)
     return ranks

@@ -7,9 +7,8 @@ from pathlib import Path
 import torch
 
 from trainkit.engine import devices
-from trainkit.foundations import group
 from trainkit.foundations.errors import TrainkitError
-from trainkit.workflows import launch
+from trainkit.workflows import launch, ranks
 from trainkit.workflows.doctor import machine, training
 from trainkit.workflows.doctor.chart import Chart
 from trainkit.workflows.doctor.findings import Check, Finding, Patient
@@ -49,7 +48,7 @@ def examine(device: str, folder: Path, processes: int | None, as_json: bool) -> 
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # deterministic runs need it before cuBLAS starts
     chart = Chart(as_json)
     with chart.limiting_time("ranks", _NETWORK):
-        patient = Patient(device, folder, group.join())
+        patient = Patient(device, folder, ranks.join())
     is_alone = patient.group.size == 1
     chart.run(_OF_A_MACHINE, patient)
     if chart.is_ok and not is_alone:
@@ -76,6 +75,6 @@ def _examine_own_ranks(chart: Chart, patient: Patient, processes: int | None) ->
 def _on_a_rank(device: str, folder: Path) -> list[tuple[str, Finding]]:
     chart = Chart(as_json=False, is_quiet=True)
     with chart.limiting_time("ranks", _NETWORK):
-        patient = Patient(device, folder, group.join())
+        patient = Patient(device, folder, ranks.join())
     chart.run(_OF_RANKS, patient)
     return chart.rows
