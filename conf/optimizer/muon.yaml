@@ -4,3 +4,4 @@ momentum: 0.9
 weight_decay: 0.01
 adamw_lr: 0.003
 adamw_betas: [0.9, 0.99]
+precision: auto

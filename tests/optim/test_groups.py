@@ -7,6 +7,7 @@ from torch import nn
 from tests import toys
 from tests.support import assert_same
 from trainkit import UsageError
+from trainkit.foundations import precision
 from trainkit.optim import OptimizerRecipe
 from trainkit.tasks import Supervised
 
@@ -89,7 +90,7 @@ def test_wrong_groups_are_refused(options, message):
 
 def test_muon_is_torchs_muon_and_adamw():
     model = nn.Sequential(nn.Conv2d(2, 4, 2), nn.Flatten(), nn.Linear(4, 3)).to(memory_format=torch.channels_last)
-    optimizer, _ = OptimizerRecipe("muon", weight_decay=0).build(model, nn.Module(), 1)
+    optimizer, _ = OptimizerRecipe("muon", weight_decay=0, precision="bf16").build(model, nn.Module(), 1)
     matrix, *others = (copy.deepcopy(parameter).detach() for parameter in model.parameters())
     matrix = matrix.flatten(1).clone()
     references = torch.optim.Muon([matrix], 0.02, 0, 0.9), torch.optim.AdamW(others, 3e-3, (0.9, 0.99), weight_decay=0)
@@ -100,6 +101,31 @@ def test_muon_is_torchs_muon_and_adamw():
         for one in optimizer, *references:
             one.step()
     assert_same([p.detach().flatten() for p in model.parameters()], [t.flatten() for t in (matrix, *others)], 1e-6)
+
+
+@pytest.mark.parametrize("shape", [(16, 300), (300, 16), (24, 24), (1, 9)])
+@pytest.mark.parametrize("rank", [1, 300])
+def test_muon_in_fp32_applies_its_polynomial_to_the_singular_values(shape, rank):
+    model = nn.Sequential(nn.Linear(shape[1], shape[0], bias=False), nn.Linear(1, 1))
+    optimizer, _ = OptimizerRecipe("muon", lr=1, weight_decay=0, precision="fp32").build(model, nn.Module(), 1)
+    nn.init.zeros_(model[0].weight)
+    generator = torch.Generator().manual_seed(0)
+    gradient = torch.randn(shape[0], rank, generator=generator) @ torch.randn(rank, shape[1], generator=generator)
+    model[0].weight.grad = gradient
+    optimizer.step()
+
+    left, values, right = torch.linalg.svd(gradient.double() / gradient.norm(), full_matrices=False)
+    for _ in range(5):
+        values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+    expected = -(max(1, shape[0] / shape[1]) ** 0.5) * (left * values) @ right
+    assert_same(model[0].weight.detach(), expected.float(), 2e-3)
+
+
+def test_a_cap_on_the_cpus_instructions_rules_bf16_out(monkeypatch):
+    monkeypatch.setattr(precision, "cpu_has_bf16", lambda: True)
+    for cap, expected in ("AVX2", False), ("AVX512_CORE", False), ("avx512_core_bf16", True), ("", True):
+        monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", cap)
+        assert precision.has_bf16_instructions(torch.device("cpu")) is expected
 
 
 def test_fused_sgd_takes_a_parameter_that_is_used_only_sometimes():

@@ -12,7 +12,7 @@ from torch import nn
 from trainkit.foundations import process
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.group import Group
-from trainkit.foundations.torch_internals import cpu_has_bf16
+from trainkit.foundations.precision import has_bf16_instructions
 
 _NO_AUTOCAST = nullcontext()
 
@@ -69,8 +69,8 @@ def describe(device: torch.device) -> str:
 
 def precision_on(device: torch.device, wanted: str) -> str:
     if wanted == "auto":
-        return "bf16" if _has_bf16_instructions(device) else "fp32"
-    if wanted == "bf16" and device.type == "cuda" and not _has_bf16_instructions(device):
+        return "bf16" if has_bf16_instructions(device) else "fp32"
+    if wanted == "bf16" and device.type == "cuda" and not has_bf16_instructions(device):
         raise UsageError(f"trainer.precision: {describe(device)} has no bf16. Use fp16.")
     return wanted
 
@@ -95,10 +95,3 @@ def peak_memory(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
     return process.peak_memory()
-
-
-def _has_bf16_instructions(device: torch.device) -> bool:
-    """Without them, bf16 is several times slower than fp32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and cpu_has_bf16()

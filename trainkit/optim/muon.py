@@ -1,11 +1,17 @@
-from typing import Any
+import math
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from trainkit.foundations.arguments import BelowOne, NonNegative
+from trainkit.foundations.precision import has_bf16_instructions
 from trainkit.optim.groups import DenseOrConvolution, find_head
 from trainkit.optim.optimizers import Betas, Groups, as_floats, can_fuse
+
+_POLYNOMIAL = 3.4445, -4.7750, 2.0315  # Keller Jordan's coefficients, which torch.optim.Muon has too
+_ITERATIONS = 5
+_SMALLEST_NORM = 1e-7
 
 
 class Muon(torch.optim.Optimizer):
@@ -17,6 +23,7 @@ class Muon(torch.optim.Optimizer):
         weight_decay: Each step shrinks the weights by their learning rate times this.
         adamw_lr: The learning rate of biases, normalisation, embeddings and the head.
         adamw_betas: AdamW's betas.
+        precision: Of the orthogonalisation. `auto` takes bf16 where the device has instructions for it.
     """
 
     def __init__(
@@ -28,6 +35,7 @@ class Muon(torch.optim.Optimizer):
         weight_decay: NonNegative = 0.01,
         adamw_lr: NonNegative = 3e-3,
         adamw_betas: Betas = (0.9, 0.99),
+        precision: Literal["auto", "bf16", "fp32"] = "auto",
     ) -> None:
         head = set(find_head(model).parameters())
         layers = (m for m in model.modules() if isinstance(m, DenseOrConvolution))
@@ -40,40 +48,76 @@ class Muon(torch.optim.Optimizer):
             groups.append(group | {"params": matrices, "muon": True, "momentum": momentum})
             groups.append(group | {"params": others, "muon": False, "name": f"{group['name']}_adamw", "lr": adamw_lr})
         super().__init__([group for group in groups if group["params"]], {"lr": lr, "weight_decay": weight_decay})
-        self._inner: list[torch.optim.Optimizer] = []
+        self._adamw: dict[int, torch.optim.AdamW] = {}
+        device = next(model.parameters(), torch.zeros(())).device
+        uses_bf16 = precision == "bf16" or (precision == "auto" and has_bf16_instructions(device))
+        self._orthogonalised = _orthogonalised_in_bf16 if uses_bf16 else _orthogonalised_in_fp32
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        self._inner = self._inner or [self._make_inner(group) for group in self.param_groups]
-        for group, inner in zip(self.param_groups, self._inner, strict=True):
-            inner.param_groups[0].update(
-                {key: group[key] for key in ("lr", "weight_decay", "momentum") if key in group}
-            )
-            pairs = list(zip(group["params"], inner.param_groups[0]["params"], strict=True)) if group["muon"] else []
-            for parameter, matrix in pairs:
-                matrix.copy_(parameter.flatten(1))
-                matrix.grad = None if parameter.grad is None else parameter.grad.flatten(1)
-            inner.step()
-            for parameter, matrix in pairs:
-                parameter.copy_(matrix.view(parameter.shape))
+        for number, group in enumerate(self.param_groups):
+            if group.get("muon"):
+                self._muon_step(group)
+                continue
+            if number not in self._adamw:
+                self._adamw[number] = self._adamw_for(group["params"])
+            self._adamw[number].param_groups[0].update(lr=group["lr"], weight_decay=group["weight_decay"])
+            self._adamw[number].step()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
-        self._inner = []
+        self._adamw = {}
 
-    def _make_inner(self, group: dict[str, Any]) -> torch.optim.Optimizer:
-        """torch's optimizer for one group, keeping its state in this one's.
+    def _muon_step(self, group: dict[str, Any]) -> None:
+        rate = group["lr"]
+        for parameter in (parameter for parameter in group["params"] if parameter.grad is not None):
+            gradient = parameter.grad.flatten(1)
+            state = self.state[parameter]
+            if "momentum_buffer" not in state:
+                state["momentum_buffer"] = torch.zeros_like(gradient)
+            state["momentum_buffer"].lerp_(gradient, 1 - group["momentum"])
+            nesterov = gradient.lerp(state["momentum_buffer"], group["momentum"])
 
-        torch's Muon takes only matrices, so it works on flattened copies.
-        """
-        inner: torch.optim.Optimizer
-        parameters: list[Tensor] = group["params"]
-        if group["muon"]:
-            inner = torch.optim.Muon([parameter.detach().flatten(1).clone() for parameter in parameters])
-        else:
-            inner = torch.optim.AdamW(parameters, **self._adamw_options)  # type: ignore[arg-type]
-        for parameter, stand_in in zip(parameters, inner.param_groups[0]["params"], strict=True):
-            state = inner.state[stand_in] = self.state[parameter]
+            rows, columns = gradient.shape
+            update = self._orthogonalised(nesterov.T).T if rows > columns else self._orthogonalised(nesterov)
+            parameter.mul_(1 - rate * group["weight_decay"])
+            parameter.add_(update.reshape(parameter.shape), alpha=-rate * math.sqrt(max(1, rows / columns)))
+
+    def _adamw_for(self, parameters: list[Tensor]) -> torch.optim.AdamW:
+        """It keeps its state in this optimizer's."""
+        adamw = torch.optim.AdamW(parameters, **self._adamw_options)  # type: ignore[arg-type]
+        for parameter in parameters:
+            state = adamw.state[parameter] = self.state[parameter]
             if "step" in state and self._adamw_options["fused"]:
                 state["step"] = state["step"].to(parameter.device)
-        return inner
+        return adamw
+
+
+def _orthogonalised_in_bf16(wide: Tensor) -> Tensor:
+    """Newton-Schulz: each iteration multiplies by a polynomial of the Gram matrix, which drives singular values to 1."""
+    constant, linear, quadratic = _POLYNOMIAL
+    wide = wide.bfloat16()
+    wide = wide / wide.norm().clamp_min(_SMALLEST_NORM)
+    for _ in range(_ITERATIONS):
+        gram = wide @ wide.T
+        wide = torch.addmm(wide, torch.addmm(gram, gram, gram, beta=linear, alpha=quadratic), wide, beta=constant)
+    return wide
+
+
+def _orthogonalised_in_fp32(wide: Tensor) -> Tensor:
+    """The same iteration on the small Gram matrix alone, so that the wide one is multiplied only twice.
+
+    That squares the rounding errors, which fp32 can afford and bf16 cannot.
+    """
+    constant, linear, quadratic = _POLYNOMIAL
+    wide = wide.float()
+    wide = wide / wide.norm().clamp_min(_SMALLEST_NORM)
+    gram = wide @ wide.T
+    product = None
+    for remaining in reversed(range(_ITERATIONS)):
+        factor = torch.addmm(gram, gram, gram, beta=linear, alpha=quadratic)
+        factor.diagonal().add_(constant)
+        product = factor if product is None else factor @ product
+        if remaining:
+            gram = factor @ gram @ factor
+    return product @ wide

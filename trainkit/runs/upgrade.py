@@ -36,6 +36,7 @@ _ADDED_KEYS = (
     _AddedKey("data", "bands", _FILE_SOURCES, earlier="first", default=None),
     _AddedKey("data", "heic", _FILE_SOURCES, earlier=False, default=True),
     _AddedKey("data", "verbatim_labels", _FILE_SOURCES, earlier=True, default=False),
+    _AddedKey("optimizer", "precision", ("muon",), earlier="bf16", default="auto"),
 )
 
 
