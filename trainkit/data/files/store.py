@@ -92,7 +92,7 @@ class Survey:
     mask_solid_counts: NDArray[np.int64]
     """For each of those rows, how many squares of 2×2 pixels have only that value."""
     extents: NDArray[Any]
-    """For each file, a row of `pixel_range.EXTENT`."""
+    """For each file, a row of `pixel_extent.EXTENT`."""
     animated: NDArray[np.bool_]
 
     @staticmethod

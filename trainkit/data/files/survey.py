@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainkit.data.files import pixel_range
+from trainkit.data.files import pixel_extent
 from trainkit.data.files.decoding import Mask, Unreadable
 from trainkit.data.files.raster import Raster
 from trainkit.data.files.store import ImageFiles, Pixels, Survey
@@ -35,7 +35,7 @@ def survey(
     count = len(span)
     shapes = np.zeros((count, 4), np.int64)
     checksums = np.zeros((count, 2), np.int64)
-    extents = np.zeros(count, pixel_range.EXTENT)
+    extents = np.zeros(count, pixel_extent.EXTENT)
     animated = np.zeros(count, bool)
     modes = np.zeros(count if files.masks else 0, "U7")
     problems = {}
@@ -90,7 +90,7 @@ def _examine(files: ImageFiles, index: int) -> _Findings | Unreadable:
     extent = None
     if isinstance(picture, Raster) and picture.values.dtype != np.uint8:
         colours = picture.values[..., :-1] if picture.ends_with_alpha else picture.values
-        extent = pixel_range.extent_of(colours, picture.no_data)
+        extent = pixel_extent.extent_of(colours, picture.no_data)
     solid_counts = _solid_counts(decoded.mask) if decoded.mask else []
     return _Findings(decoded.image, decoded.checksum, extent, _is_animated(picture), decoded.mask, solid_counts)
 
