@@ -14,7 +14,9 @@ from tests.support import SHARED, assert_same, assert_same_run, make_photos, nee
 from trainkit import Interrupted, UsageError
 from trainkit.data.files import decoding, shard
 from trainkit.data.files.folder import Folder
+from trainkit.data.files.pixels import decode_pixels
 from trainkit.data.files.store import ImageFiles
+from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.split import Request
 
 
@@ -32,7 +34,7 @@ def everything_in(split):
 
 
 def decoded(content):
-    return decoding.to_pixels(decoding.open_image(content), 3).astype(int)
+    return decode_pixels(content, Preprocessing(3, (0,) * 3, (1,) * 3)).astype(int)
 
 
 def saved(image, kind, **options):

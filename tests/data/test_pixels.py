@@ -138,7 +138,10 @@ def test_one_scale_for_the_set(first, second, kind, expected, cache, capsys):
             assert (decode_pixels(Path("set", name).read_bytes(), stored) == pixels).all()
             assert (decode_pixels(Image.open(f"set/{name}").copy(), stored) == pixels).all()
         output = capsys.readouterr().out
-        assert f"{expected[0]:g} is black and {expected[1]:g} is white" in output and "Warning" not in output
+        assert (
+            f"{np.dtype(kind).name} image(s), {expected[0]:g} is black and {expected[1]:g} is white" in output
+            and "Warning" not in output
+        )
 
 
 @pytest.mark.parametrize("marker", [np.nan, -np.inf, -9999, -3.4028235e38, 12345])
@@ -148,6 +151,32 @@ def test_missing_data_is_black_and_does_not_set_the_scale(marker):
     data = load()
     assert data.info.preprocessing.pixel_range == (500, 600)
     assert not data.train.store.get(3)[0][:20].any()
+
+
+@pytest.mark.parametrize(
+    ("values", "markers", "expected"),
+    [
+        (RAMP.astype("f4"), [-999], (0, 1)),
+        (RAMP.astype("f4"), [-999, -998, 1e6], (0, 1)),
+        ((300 + 100 * RAMP).astype("u2"), [65535], (300, 400)),
+        ((30000 + 100 * RAMP).astype("u2"), [0], (30000, 30100)),
+    ],
+)
+def test_an_unlisted_marker_is_named_and_does_not_set_the_scale(values, markers, expected, capsys):
+    marked = values.copy()
+    marked[10:22] = np.resize(markers, (12, 40))
+    write_set(marked, marked)
+    Path("set/b/empty.tif").write_bytes(as_tiff(np.full_like(values, markers[0])))
+    assert load().info.preprocessing.pixel_range == expected
+    output = capsys.readouterr().out
+    assert f"Pixels of {markers[0]}" in output and output.count("Warning") == 1
+    load(pixel_range=expected)
+    assert "Warning" not in capsys.readouterr().out
+
+
+def test_a_background_that_costs_no_contrast_stays_on_the_scale():
+    write_set(*(np.where(RAMP < 0.5, 0, level + 40 * RAMP).astype("u2") for level in (1000, 3000)))
+    assert load().info.preprocessing.pixel_range == (0, 3040)
 
 
 def test_hot_pixels_and_lost_contrast_are_pointed_out(capsys):

@@ -18,7 +18,8 @@ from trainkit.workflows.trained import Trained
 class Predictor:
     """Call it with one source for one result, or with a list for a list.
 
-    For images, a source is a path, a PIL image, or a C×H×W tensor of plain pixels: uint8, or floats from 0 to 1.
+    For images, a source is a path, a PIL image, a C×H×W tensor or an H×W×C array. Those hold plain pixels, as the
+    training files did. For a model that was trained on 8-bit files, they may also be floats from 0 to 1.
     A model whose data came from `data=custom` takes a batch as it did in training.
     """
 

@@ -88,10 +88,8 @@ def open_image(
 
 
 def to_pixels(image: Image.Image, channels: int) -> NDArray[np.uint8]:
-    """H×W×C, upright, with 8 bits, and on white where it is transparent."""
+    """An 8-bit image as H×W×C, upright, and on white where it is transparent."""
     image = upright(image)
-    if is_deep(image):
-        image = _to_eight_bits(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     mode = "L" if channels == 1 else "RGB"
@@ -145,16 +143,6 @@ def _open_heic(content: bytes, max_pixels: int) -> Image.Image:
     _check_size(file.size[0], file.size[1], max_pixels)
     # It comes upright, so its EXIF orientation is left behind.
     return Image.frombytes(file.mode, file.size, file.data, "raw", file.mode, file.stride)
-
-
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """By this file's values alone, for `data.pixel_range=per_file`."""
-    values = np.nan_to_num(np.asarray(image).astype(np.float32))
-    # 32-bit files do not say what their range is.
-    top = 65535 if "16" in image.mode or values.max() > 255 else 1 if image.mode == "F" and values.max() <= 1 else 255
-    if isinstance(transparent := image.info.get("transparency"), int):
-        values[values == transparent] = top
-    return Image.fromarray((values * (255 / top)).round().clip(0, 255).astype(np.uint8))
 
 
 def _packed_colors(image: Image.Image) -> NDArray[np.int64]:

@@ -9,7 +9,7 @@ from PIL import Image
 
 from trainkit.data.files import decoding, raster, tiff
 from trainkit.data.files.decoding import MAX_PIXELS, Mask, Unreadable
-from trainkit.data.files.pixel_range import SIXTEEN_BITS, to_eight_bits
+from trainkit.data.files.pixel_range import SIXTEEN_BITS, guessed_range, to_eight_bits
 from trainkit.data.files.raster import Raster
 from trainkit.data.preprocessing import Bands, Preprocessing
 
@@ -24,7 +24,7 @@ def decode_pixels(
 
 
 def read_picture(source: bytes | Image.Image, preprocessing: Preprocessing, max_pixels: int) -> Image.Image | Raster:
-    """The chosen bands. It is a PIL image where `decoding.to_pixels` can do the rest."""
+    """The chosen bands. It is a PIL image where that has 8 bits, or each file is scaled alone."""
     bands = preprocessing.bands
     scales_each_file = preprocessing.pixel_range == "per_file"
     if isinstance(source, Image.Image) and not scales_each_file:
@@ -37,27 +37,27 @@ def read_picture(source: bytes | Image.Image, preprocessing: Preprocessing, max_
             found = tiff.read(source, pages[:1] if bands == "first" else pages, max_pixels)
             if bands is None:
                 _refuse_band_marked_as_alpha(found)
-            return _select(found, preprocessing)
+            return select_bands(found, preprocessing)
         if raster.has_deep_colour(source):
-            return _select(raster.from_deep_colour(source, max_pixels), preprocessing)
+            return select_bands(raster.from_deep_colour(source, max_pixels), preprocessing)
     image = decoding.open_image(source, max_pixels) if isinstance(source, bytes) else source
     if scales_each_file or (_means_grey_or_colour(bands) and not decoding.is_deep(image)):
         return image
-    return _select(raster.from_image(image), preprocessing)
+    return select_bands(raster.from_image(image), preprocessing)
 
 
 def to_pixels(picture: Image.Image | Raster, preprocessing: Preprocessing) -> NDArray[np.uint8]:
     if isinstance(picture, Image.Image):
-        return decoding.to_pixels(picture, preprocessing.channels)
-    assert preprocessing.pixel_range != "per_file"
-    low_and_high = preprocessing.pixel_range
+        shown = _scaled_alone(picture) if decoding.is_deep(picture) else picture
+        return decoding.to_pixels(shown, preprocessing.channels)
+    low_and_high = None if preprocessing.pixel_range == "per_file" else preprocessing.pixel_range
     is_shown = _means_grey_or_colour(preprocessing.bands)
     values = picture.values
     is_full_range = tuple(low_and_high or SIXTEEN_BITS) == SIXTEEN_BITS
     if picture.is_deep_colour and is_full_range and picture.no_data is None:
         pixels = (values >> 8).astype(np.uint8)  # as Pillow, and so other programs, see 16-bit colour
     elif picture.ends_with_alpha:
-        colours = to_eight_bits(values[..., :-1], low_and_high, picture.no_data)
+        colours = to_eight_bits(picture.colours, low_and_high, picture.no_data)
         pixels = np.dstack([colours, _opacity(picture)])
     else:
         pixels = to_eight_bits(values, low_and_high, picture.no_data)
@@ -66,6 +66,21 @@ def to_pixels(picture: Image.Image | Raster, preprocessing: Preprocessing) -> ND
     return decoding.to_pixels(
         Image.fromarray(pixels if pixels.shape[2] > 1 else pixels[..., 0]), preprocessing.channels
     )
+
+
+def select_bands(found: Raster, preprocessing: Preprocessing) -> Raster:
+    bands = preprocessing.bands
+    count = found.values.shape[2]
+    if bands is None or bands == "first":
+        shown = found.values if found.ends_with_alpha else found.values[..., : 3 if count >= 3 else 1]
+        return dataclasses.replace(found, values=shown)
+    if bands == "all":
+        if count != preprocessing.channels:
+            raise Unreadable(f"it has {count} band(s), where the model takes {preprocessing.channels}")
+        return Raster(found.values, no_data=found.no_data)
+    if max(bands) > count:
+        raise Unreadable(f"it has {count} band(s), but data.bands asks for band {max(bands)}")
+    return Raster(found.values[..., [band - 1 for band in bands]], no_data=found.no_data)
 
 
 def count_bands(content: bytes, max_pixels: int) -> int:
@@ -83,6 +98,15 @@ def decode_mask(content: bytes, bands: Bands, max_pixels: int) -> Mask:
     if pages and pages[0].bands == 1 and (pages[0].bits > 8 or not pages[0].suits_pillow):
         return decoding.mask_of_numbers(tiff.read(content, pages, max_pixels).values[..., 0])
     return decoding.to_mask(decoding.open_image(content, max_pixels))
+
+
+def _scaled_alone(image: Image.Image) -> Image.Image:
+    """For `data.pixel_range=per_file`."""
+    values = np.asarray(decoding.upright(image))
+    pixels = to_eight_bits(values.astype(np.float32), guessed_range(values), None)
+    if isinstance(transparent := image.info.get("transparency"), int):
+        pixels[values == transparent] = 255
+    return Image.fromarray(pixels)
 
 
 def _means_grey_or_colour(bands: Bands) -> bool:
@@ -121,18 +145,3 @@ def _opaque(found: Raster) -> float:
 
 def _opacity(found: Raster) -> NDArray[np.uint8]:
     return to_eight_bits(found.values[..., -1], (0, _opaque(found)), None)
-
-
-def _select(found: Raster, preprocessing: Preprocessing) -> Raster:
-    bands = preprocessing.bands
-    count = found.values.shape[2]
-    if bands is None or bands == "first":
-        shown = found.values if found.ends_with_alpha else found.values[..., : 3 if count >= 3 else 1]
-        return dataclasses.replace(found, values=shown)
-    if bands == "all":
-        if count != preprocessing.channels:
-            raise Unreadable(f"it has {count} band(s), where the model takes {preprocessing.channels}")
-        return Raster(found.values, no_data=found.no_data)
-    if max(bands) > count:
-        raise Unreadable(f"it has {count} band(s), but data.bands asks for band {max(bands)}")
-    return Raster(found.values[..., [band - 1 for band in bands]], no_data=found.no_data)

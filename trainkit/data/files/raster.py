@@ -22,6 +22,10 @@ class Raster:
     is_deep_colour: bool = False
     """Whether Pillow would show it by its high bytes."""
 
+    @property
+    def colours(self) -> NDArray[Any]:
+        return self.values[..., :-1] if self.ends_with_alpha else self.values
+
 
 def has_deep_colour(content: bytes) -> bool:
     """Whether this is a PNG with several 16-bit bands."""

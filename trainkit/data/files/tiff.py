@@ -175,6 +175,8 @@ def _with_pillow(content: bytes, page: Page, max_pixels: int) -> Raster:
     # Pillow has only unsigned bytes and signed 32-bit numbers.
     if (page.bits, page.number_format) == (8, _SIGNED):
         return Raster(found.values.view(np.int8))
+    if (page.bits, page.number_format) == (16, _SIGNED):
+        return Raster(found.values.astype(np.int16))
     if (page.bits, page.number_format) == (32, _UNSIGNED):
         return Raster(found.values.view(np.uint32))
     return found

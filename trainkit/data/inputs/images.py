@@ -1,13 +1,12 @@
 import glob
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
@@ -15,12 +14,15 @@ from trainkit.data import pictures
 from trainkit.data.files import decoding
 from trainkit.data.files.decoding import Unreadable
 from trainkit.data.files.packed import PackedStrings
-from trainkit.data.files.pixels import decode_pixels
+from trainkit.data.files.pixels import read_picture, to_pixels
+from trainkit.data.files.raster import Raster
 from trainkit.data.files.scanning import Scanner, is_image_name
+from trainkit.data.inputs import pixel_fit
 from trainkit.data.inputs.base import Example, Input, Item, Prepared
+from trainkit.data.inputs.pixel_arrays import read_array
 from trainkit.data.preprocessing import Preprocessing
-from trainkit.foundations import process
-from trainkit.foundations.errors import UsageError
+from trainkit.foundations import process, terminal
+from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.paths import local_path
 
 
@@ -35,22 +37,28 @@ class Picture:
 
 
 class Images(Input):
-    """Image files, PIL images or tensors of plain pixels, prepared as in evaluation.
+    """Image files, PIL images, or tensors or arrays of plain pixels, prepared as in evaluation.
 
     Args:
         preprocessing: That of the training data.
         shape: Of one training input.
         max_pixels: Larger files are refused.
+        seen: The lowest and highest value and the least contrast of the training images, unless they had 8 bits.
     """
 
     usage = "IMAGES"
 
     def __init__(
-        self, preprocessing: Preprocessing, shape: Sequence[int] | None = None, max_pixels: int = decoding.MAX_PIXELS
+        self,
+        preprocessing: Preprocessing,
+        shape: Sequence[int] | None = None,
+        max_pixels: int = decoding.MAX_PIXELS,
+        seen: Sequence[float] | None = None,
     ) -> None:
         self.preprocessing = preprocessing
         self.shape = tuple(shape or (preprocessing.channels, *(preprocessing.size or (256, 256))))
         self.max_pixels = max_pixels
+        self.seen = seen
         self.takes_batches = preprocessing.size is not None
 
     def find(self, typed: Sequence[str], skip: Path) -> Any:
@@ -62,7 +70,13 @@ class Images(Input):
         return paths
 
     def read(self, sources: Sequence[Any]) -> Iterable[Item]:
-        return process.map_in_threads(self._read, sources)
+        doubted = defaultdict(list)
+        for item, doubt in process.map_in_threads(self._read, sources):
+            if doubt:
+                doubted[doubt].append(item.source)
+            yield item
+        for doubt, names in doubted.items():
+            terminal.warn(f"{len(names):,} image(s) {doubt}: {listing(names, most=5)}. Their results may be wrong.")
 
     def prepare(self, items: Sequence[Item]) -> Prepared:
         pixels = torch.stack([item.value.pixels for item in items])
@@ -86,37 +100,25 @@ class Images(Input):
     def metadata(self) -> Mapping[str, Any]:
         return {"preprocessing": asdict(self.preprocessing)}
 
-    def _read(self, source: Any) -> Item:
+    def _read(self, source: Any) -> tuple[Item, str | None]:
+        """The item, and any doubt about its scale."""
         name = str(source) if isinstance(source, str | os.PathLike) else type(source).__name__
+        stored = self.preprocessing.pixel_range
         try:
-            pixels = self._pixels(source)
+            picture = self._picture(source)
+            doubt = None if stored is None or stored == "per_file" else pixel_fit.check(picture, stored, self.seen)
+            pixels = to_pixels(picture, self.preprocessing)
         except Unreadable as error:
-            return Item(name, problem=str(error))
+            return Item(name, problem=str(error)), None
         reduced = self.preprocessing.reduce(torch.from_numpy(pixels).permute(2, 0, 1))
-        return Item(name, Picture(self.preprocessing.fit(reduced), (pixels.shape[0], pixels.shape[1])))
+        return Item(name, Picture(self.preprocessing.fit(reduced), (pixels.shape[0], pixels.shape[1]))), doubt
 
-    def _pixels(self, source: Any) -> NDArray[np.uint8]:
-        """H×W×C."""
+    def _picture(self, source: Any) -> Image.Image | Raster:
         if isinstance(source, str | os.PathLike):
             source = decoding.read_bytes(local_path(source))
         elif not isinstance(source, Image.Image):
-            pixels = _from_tensor(source)
-            if pixels.shape[2] == self.preprocessing.channels:
-                return pixels
-            if pixels.shape[2] not in (1, 3, 4):
-                raise UsageError(f"The model takes {self.preprocessing.channels} channel(s), not {pixels.shape[2]}.")
-            source = Image.fromarray(pixels if pixels.shape[2] > 1 else pixels[..., 0])
-        return decode_pixels(source, self.preprocessing, self.max_pixels)
-
-
-def _from_tensor(source: Any) -> NDArray[np.uint8]:
-    if not isinstance(source, Tensor) or source.ndim not in (2, 3):
-        raise UsageError("Give a path, a PIL image or a C×H×W tensor. For a NumPy array, use PIL.Image.fromarray.")
-    if source.dtype != torch.uint8:
-        if not source.is_floating_point() or source.min() < 0 or source.max() > 1:
-            raise UsageError("Give plain pixels, as uint8 or floats from 0 to 1: the predictor normalises them.")
-        source = (source.float() * 255).round().to(torch.uint8)
-    return source.reshape(-1, *source.shape[-2:]).permute(1, 2, 0).contiguous().numpy(force=True)
+            return read_array(source, self.preprocessing)
+        return read_picture(source, self.preprocessing, self.max_pixels)
 
 
 def _expand(typed: str, scanner: Scanner, skip: Path) -> Iterator[str]:
