@@ -29,6 +29,8 @@ class DataInfo:
     """Identifies the files as a whole, however they were split."""
     crops_as_published: bool = True
     """False in a run that takes every pretrained model's input for a square from the centre."""
+    has_own_val: bool = False
+    """Whether validation takes the files' own split, and so holds nothing out."""
 
     @property
     def counted(self) -> str:

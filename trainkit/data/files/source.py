@@ -17,6 +17,7 @@ from trainkit.data.files.listing import Listing
 from trainkit.data.files.node import Node
 from trainkit.data.files.packed import PackedStrings
 from trainkit.data.files.pixel_options import PixelOptions
+from trainkit.data.files.pixel_range import seen_in
 from trainkit.data.files.store import ImageFiles, Store
 from trainkit.data.holdout import Holdout
 from trainkit.data.info import DataInfo
@@ -122,7 +123,9 @@ class FileSource(PixelOptions, Source):
         self.report_pixels(store, self.trained)
         data = self.assemble(found, store, readable)
         assert data.info.preprocessing is not None
-        data.input = Images(data.info.preprocessing, data.info.input_shape, self.max_pixels)
+        seen = seen_in(store.survey.readable_extents())
+        data.input = Images(data.info.preprocessing, data.info.input_shape, self.max_pixels, seen)
+        data.info = dataclasses.replace(data.info, has_own_val="val" in found.splits and not self.folds)
         return data
 
     @abstractmethod
