@@ -47,7 +47,7 @@ class Blueprint:
         schedule = self._recipes("schedule", Schedule)
         model, _, hooks = self._component("model"), self._component("task"), self.hooks()
 
-        data = self.data(crops_as_published=stored.crops_as_published if stored else True)
+        data = self._data_to_continue(stored) if stored else self.data()
         if data.train is None:
             raise UsageError("There are no training samples. Check data.root, or set data.train.")
         if (
@@ -116,6 +116,15 @@ class Blueprint:
     def target(self, kind: str) -> Any:
         """The class or function that a section names."""
         return self._component(kind).target
+
+    def _data_to_continue(self, stored: DataInfo) -> Data:
+        """A run keeps the pixel range that it measured when it began, whatever the files would give now."""
+        data = self.data()
+        before, now = (info.preprocessing and info.preprocessing.pixel_range for info in (stored, data.info))
+        is_measured = self.config["data"].get("pixel_range") == "auto" and isinstance(now, tuple)
+        if before == now or not is_measured or not isinstance(before, tuple):
+            return data
+        return Blueprint({**self.config, "data": {**self.config["data"], "pixel_range": list(before)}}).data()
 
     def _component(self, kind: str) -> Component:
         return Component.parse(kind, self.config.get(kind), kind)
