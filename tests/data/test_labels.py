@@ -245,3 +245,63 @@ def test_masks_are_not_taken_for_photos(capsys):
     assert len(folder_data("benign", "malignant/images", val_fraction=0).train) == 9
     assert "3 file(s) look like the masks of other images" in capsys.readouterr().out
     assert len(folder_data(val_fraction=0, verbatim_labels=True).train) == 12
+
+
+def labels_of(cells, **options):
+    write_table(cells)
+    found = Manifest(root="photos", multi_label=True, **options).list_files()
+    labels = dict(zip(found.images, found.labels, strict=True))
+    return [list(labels[f"all/{row}.png"]) for row in range(len(cells))]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda names: str(list(np.array(names))),
+        lambda names: str(tuple(np.array(names, "S"))),
+        lambda names: repr(np.array(names, str)),
+        lambda names: str(set(names)),
+        lambda names: str(frozenset(names)),
+    ],
+)
+def test_lists_as_python_prints_them(write):
+    labels = [["a", "b, c"], [], ["a"]]
+    assert labels_of(list(map(write, labels))) == labels
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        str,
+        lambda row: str(np.array(row)),
+        lambda row: repr(np.array(row, np.float32)),
+        lambda row: str(list(np.array(row, bool))),
+        lambda row: str(torch.tensor(row)),
+        lambda row: " ".join(map(str, row)),
+    ],
+)
+def test_rows_of_flags_give_a_class_for_each_place(write):
+    cells = [write(row) for row in ([1, 0, 0], [0, 1, 1], [0, 0, 0])]
+    assert labels_of(cells) == [["0"], ["1", "2"], []]
+    assert labels_of(cells, classes=["z", "x", "y"]) == [["z"], ["x", "y"], []]
+
+
+def test_intervals_are_not_lists():
+    assert labels_of(["[0,5);[5,9]", "[5,9]x"], label_separator=";") == [["[0,5)", "[5,9]"], ["[5,9]x"]]
+
+
+def test_class_numbers_are_not_flags():
+    assert labels_of(["[0, 1]", str([np.int64(1)]), "[0, 0, 1]"]) == [["0", "1"], ["1"], ["0", "1"]]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["[1 0 0]"] * 23 + ["[1 0]"], "row 25.*not 3 zeros and ones"),
+        ([str(np.zeros(2000, int))], "abridged"),
+        (["[Tag('a'), Tag('b')]"], "not a plain list"),
+    ],
+)
+def test_a_list_that_cannot_be_read_is_refused(cells, message):
+    with pytest.raises(UsageError, match=message):
+        labels_of(cells)

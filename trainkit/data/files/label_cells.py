@@ -11,6 +11,11 @@ _SPREADSHEET_ERROR = re.compile(
 _LIST = re.compile(r"\[(.*)\]|\{(.*)\}|c?\((.*)\)", re.DOTALL)
 _QUOTED = r"""[bu]?(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _NUMBER = r"-?\d+(?:\.\d*)?"
+_NUMPY_SCALAR = re.compile(rf"\b(?:np|numpy)\.(?:str_|bytes_|u?int\d+|float\d+)\(({_QUOTED}|{_NUMBER})\)")
+_TENSOR_SCALAR = re.compile(rf"\btensor\(({_NUMBER})\)")
+_CONTAINER = re.compile(r"(?:array|tensor|frozenset|dict_keys)\((\[.*\]|\{.*\})(?:,\s*\w+=.*)?\)", re.DOTALL)
+_EMPTY = re.compile(r"(?:set|frozenset|list|tuple)\(\)|(?:character|integer|numeric)\(0\)")
+_FLAG = re.compile(r"(?P<set>1(?:\.0*)?|true)|0(?:\.0*)?|false", re.IGNORECASE)
 
 
 def is_spreadsheet_error(cell: str) -> bool:
@@ -19,6 +24,11 @@ def is_spreadsheet_error(cell: str) -> bool:
 
 def listed_labels(cell: str, multi_label: bool) -> list[str] | None:
     """The items of a list from Python, NumPy, JSON, R or PostgreSQL. None if the cell is plain text."""
+    if _EMPTY.fullmatch(cell):
+        return []
+    if scalar := _NUMPY_SCALAR.fullmatch(cell):
+        return [_unquoted(scalar[1])]
+    cell = _without_types(cell)
     if re.fullmatch(_QUOTED, cell) and cell[0] in "bu":
         return [_unquoted(cell)]
     brackets = _LIST.fullmatch(cell)
@@ -37,6 +47,37 @@ def listed_labels(cell: str, multi_label: bool) -> list[str] | None:
     if cell.startswith("(") or re.search(r"[\[\](){}]", inside):
         return None
     return [_unquoted(found.strip()) for found in re.findall(rf"\s*{_QUOTED}|[^,;]+", inside)]
+
+
+def flags_in(cell: str) -> list[bool] | None:
+    """Of a row of two or more zeros and ones, such as `[1 0 0]`. None for any other cell."""
+    items = re.findall(r"[^\s,;|\[\](){}]+", _without_types(cell).removeprefix("c("))
+    matches = [match for match in map(_FLAG.fullmatch, items) if match]
+    return [bool(match["set"]) for match in matches] if len(matches) == len(items) > 1 else None
+
+
+def is_abridged(cell: str) -> bool:
+    """NumPy and torch print only the ends of a long array."""
+    return bool(re.search(r"\[.+\s\.\.\.[\s,].+\]", cell, re.DOTALL))
+
+
+def is_torn(cell: str, labels: list[str]) -> bool:
+    """Whether splitting the cell into these labels has cut through a list's brackets."""
+
+    def is_balanced(label: str) -> bool:
+        return sum(map(label.count, "[({")) == sum(map(label.count, "])}"))
+
+    return bool(_LIST.fullmatch(cell)) and not all(map(is_balanced, labels))
+
+
+def _without_types(cell: str) -> str:
+    """`[np.str_('a')]` and `array(['a'], dtype='<U1')` become `['a']`."""
+    if container := _CONTAINER.fullmatch(cell):
+        cell = container[1]
+    if not _LIST.fullmatch(cell):
+        return cell
+    cell = re.sub(r"\bnp\.(True|False)_", r"\1", cell)
+    return _TENSOR_SCALAR.sub(r"\1", _NUMPY_SCALAR.sub(r"\1", cell))
 
 
 def _unquoted(item: str) -> str:

@@ -1,6 +1,7 @@
 import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ _TRUTH = {
     **dict.fromkeys(("1", "1.0", "true", "yes", "x"), True),
     **dict.fromkeys(("0", "0.0", "false", "no", ""), False),
 }
+_MOST_ROWS = 0.9
 
 
 @dataclass(kw_only=True)
@@ -136,6 +138,9 @@ class _Rows:
             raise UsageError("data.label_separator and a list in data.label_column need data.multi_label=true.")
         self._multi_label = True if implied else source.multi_label
         self._separator = re.escape(source.label_separator) if source.label_separator else "[;|,\n]"
+        reads_cells = self._multi_label and not self._flags and not self._verbatim
+        self._flag_names = self._names_of_flags(source.classes) if reads_cells else []
+        """For a table whose cells are rows of zeros and ones, the class of each place."""
         self._images: dict[str, tuple[int, set[str], str | None, str]] = {}
         self._spellings: dict[str, tuple[int, str]] = {}
         self._group_splits: dict[str, tuple[int, str | None]] = {}
@@ -183,6 +188,32 @@ class _Rows:
             raise UsageError(f"{self._table.path}: set {key} to one of the columns ({titles}).")
         return candidates[0] if named is None else named
 
+    def _names_of_flags(self, classes: Sequence[str | float] | None) -> list[str]:
+        """Only the whole column tells `[0, 1]` as flags from `[0, 1]` as two class numbers."""
+        filled = [cells[self._label] for _, cells in self._table.rows if cells[self._label]]
+        lengths = Counter(len(flags) for flags in map(label_cells.flags_in, filled) if flags)
+        if not lengths:
+            return []
+        ((length, count),) = lengths.most_common(1)
+        # A longer row repeats a value, which marks it as flags even where a few other rows are faulty.
+        if count < len(filled) * (_MOST_ROWS if length > 2 else 1):
+            return []
+        if classes and len(classes) != length:
+            raise UsageError(
+                f"{self._table.path} has {length} zeros and ones in each row, but data.classes names {len(classes)}."
+            )
+        if not classes:
+            terminal.say(f"Each label cell has a 0 or 1 for {length} classes. data.classes can name them, in order.")
+        self.has_lists = True
+        return [composed(str(name)) for name in classes or range(length)]
+
+    def _flagged(self, line: int, cell: str) -> list[str]:
+        flags = label_cells.flags_in(cell) or []
+        if len(flags) != len(self._flag_names):
+            problem = f"{cell} is not {len(self._flag_names)} zeros and ones, as the other rows are. Correct the cell."
+            raise self._table.error(line, self._label, problem)
+        return [name for name, is_set in zip(self._flag_names, flags, strict=True) if is_set]
+
     def _image(self, line: int, cell: str) -> str:
         name = os.path.normpath(cell.replace("\\", "/"))
         spellings = [name, unicodedata.normalize("NFD", name), cell]
@@ -210,7 +241,11 @@ class _Rows:
         return labels
 
     def _labels_in(self, line: int, cell: str) -> list[str]:
+        if self._flag_names and cell:
+            return self._flagged(line, cell)
         if not self._verbatim:
+            if label_cells.is_abridged(cell):
+                raise self._table.error(line, self._label, "the list is abridged with `...`. Write all of it.")
             if label_cells.is_spreadsheet_error(cell):
                 raise self._table.error(line, self._label, f"{cell} is an error, not a label. Correct the cell.")
             if (items := label_cells.listed_labels(cell, bool(self._multi_label))) is not None:
@@ -219,7 +254,12 @@ class _Rows:
                 self.has_lists = True
                 return [composed(item) for item in items]
         if self._multi_label:
-            return re.split(self._separator, cell)
+            labels = re.split(self._separator, cell)
+            if label_cells.is_torn(cell, labels) and not self._verbatim:
+                raise self._table.error(
+                    line, self._label, f"{cell} is not a plain list. Write it as a;b or ['a', 'b']."
+                )
+            return labels
         if "\n" in cell:
             raise self._table.error(line, self._label, "the label spans several lines. Is a quote missing?")
         if self._multi_label is None and re.search("[;|]", cell):
