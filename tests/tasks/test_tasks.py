@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,7 @@ from tests import toys
 from tests.support import QUIET, assert_same, rows, train
 from trainkit import Data, Trainer, UsageError
 from trainkit.metrics.whole_set import WholeSet
+from trainkit.runs.upgrade import upgrade
 from trainkit.tasks import Classification, ModuleTask, Segmentation, Supervised
 from trainkit.tasks.mixing import mix
 
@@ -147,3 +150,37 @@ def test_scores_that_fit_either_way_are_not_guessed_in_silence(capsys):
     loss = Supervised({"ce": "cross_entropy"}).eval_step(model, (signals, ids))["loss"]["ce"]
     assert_same(loss, F.cross_entropy(model(signals), ids))
     assert "Axis 1 is taken" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("class_axis", [None, -1])
+@pytest.mark.parametrize("form", ["one-hot", "padded", "smooth"])
+def test_soft_targets_of_sequences_have_their_classes_last(form, class_axis, capsys):
+    ids = torch.tensor([[0, 1, 1, 5], [2, 3, 4, 0]])
+    model = nn.Sequential(nn.Embedding(6, 8), nn.Linear(8, 6))
+    target = torch.randn(2, 4, 6).softmax(-1) if form == "smooth" else torch.eye(6)[ids]
+    target[1, 3] *= form != "padded"
+    output = Supervised({"ce": "cross_entropy"}, class_axis=class_axis).eval_step(model, (ids, target))
+    assert_same(output["loss"]["ce"], -(target * model(ids).log_softmax(-1)).sum(-1).mean(), 1e-6)
+    assert_same(output["target"], target.transpose(1, 2))
+    assert not capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("scale", "doubt"), [(1, ""), (3, "along neither axis")])
+def test_soft_targets_of_images_have_their_classes_second(scale, doubt, capsys):
+    images = torch.randn(2, 1, 3, 3)
+    model = nn.Conv2d(1, 3, 1)
+    target = scale * torch.randn(2, 3, 3, 3).softmax(1)
+    loss = Supervised({"ce": "cross_entropy"}).eval_step(model, (images, target))["loss"]["ce"]
+    assert_same(loss, F.cross_entropy(model(images), target))
+    said = capsys.readouterr().out
+    assert doubt in said if doubt else not said
+
+
+def test_soft_targets_that_fit_either_way_are_refused_after_a_dense_layer():
+    with pytest.raises(UsageError, match="along both axes"):
+        Supervised({"ce": "cross_entropy"}).eval_step(nn.Linear(3, 3), (torch.randn(1, 3, 3), torch.eye(3)[None]))
+
+
+def test_a_run_of_the_first_format_keeps_its_classes_second():
+    config = upgrade("config", {"task": {"_target_": "supervised"}}, Path(), format=1)
+    assert config["task"]["class_axis"] == 1

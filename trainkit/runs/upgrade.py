@@ -37,6 +37,7 @@ _ADDED_KEYS = (
     _AddedKey("data", "heic", _FILE_SOURCES, earlier=False, default=True),
     _AddedKey("data", "verbatim_labels", _FILE_SOURCES, earlier=True, default=False),
     _AddedKey("optimizer", "precision", ("muon",), earlier="bf16", default="auto"),
+    _AddedKey("task", "class_axis", ("supervised",), earlier=1, default=None),
 )
 
 

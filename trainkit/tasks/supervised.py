@@ -27,14 +27,14 @@ class _Term:
     prediction: str = "prediction"
     target: str = "target"
 
-    def __call__(self, record: Record, arrange: Callable[[Any, Any], Any]) -> Tensor:
+    def __call__(self, record: Record, arrange: Callable[[Any, Any], tuple[Any, Any]]) -> Tensor:
         """`arrange` puts the classes on axis 1, where torch's losses look for them."""
         prediction = record[self.prediction]
         target = record[self.target]
         if _is_torchs(self.loss):  # the user's own may want all that the model returned
             prediction = scores_of(prediction)
         if self.takes_labels:
-            prediction = arrange(prediction, target)
+            prediction, target = arrange(prediction, target)
         if isinstance(self.loss, _TAKES_FLOATS):
             prediction, target = _aligned(prediction, target), target.float()
             if prediction.shape != target.shape:  # torch would broadcast, and train on nonsense
@@ -71,7 +71,7 @@ class Supervised(Task):
         input_key: Where a dict sample holds the input. By default `input`, `inputs`, or all other tensors.
         target_key: Where a dict sample holds the target. By default `target`, `label`, their plurals, or `y`.
         class_axis: Where scores of more than two dimensions hold the classes: 1, as in N×C×H×W, or -1, as in
-            N×T×V. By default, the one that fits the target's shape.
+            N×T×V. By default, the one that fits the target's shape, or along which soft targets sum to 1.
     """
 
     def __init__(
@@ -111,7 +111,7 @@ class Supervised(Task):
         if any(_is_torchs(term.loss) for term in whole):
             prediction = scores_of(prediction)
         if any(term.takes_labels for term in whole):
-            prediction = arrange(prediction, target)
+            prediction, target = arrange(prediction, target)
         return {"loss": losses, "prediction": _aligned(prediction, target), "target": target}
 
     def model_inputs(self, batch: Any) -> Any:
