@@ -2,6 +2,7 @@
 
 import difflib
 import importlib.util
+import textwrap
 from collections.abc import Iterable, Mapping
 
 TIME_LIMIT_STATUS = 75
@@ -57,6 +58,11 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def in_brief(error: BaseException, most: int = 300) -> str:
+    """Another library's message on one line, cut between words."""
+    return textwrap.shorten(str(error), most, placeholder=" …")
 
 
 def require_packages(purpose: str, packages_by_module: Mapping[str, str]) -> None:

@@ -14,6 +14,16 @@ def is_url(text: str) -> bool:
     return bool(_URL.match(text))
 
 
+def is_utf8(path: Path) -> bool:
+    """The file system allows any bytes in a name, but some libraries do not."""
+    return as_utf8(str(path)) == str(path)
+
+
+def as_utf8(text: str) -> str:
+    """With an escape for each byte of a file's name that is not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def local_path(text: str | os.PathLike[str], key: str = "") -> Path:
     """`key` names the config key or flag, for messages."""
     where = f"{key}: " if key else ""

@@ -1,54 +1,91 @@
 """Reads files of tensors without running any code that they hold."""
 
+import json
 import pickle
 import warnings
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from trainkit.foundations.errors import UsageError
+from trainkit.foundations.paths import is_utf8
 from trainkit.foundations.torch_internals import with_module_versions
+
+_HEADER_LENGTH_BYTES = 8  # with which a safetensors file starts
 
 
 class DamagedFile(UsageError):
     """Truncated, altered, or not a file of tensors at all."""
 
 
+class TensorFile(NamedTuple):
+    content: Any
+    metadata: Mapping[str, str]
+    """The text in a safetensors header. Other files have none."""
+
+
 def read(path: Path) -> Any:
+    return read_with_metadata(path).content
+
+
+def read_with_metadata(path: Path) -> TensorFile:
     if not path.is_file():
         raise UsageError(f"There is no file {path}.")
     try:
         with path.open("rb") as file:
-            start = file.read(9)
-        if start[8:] == b"{" and not start.startswith(b"PK"):
-            from safetensors.torch import load_file
-
-            return load_file(path)
-        if start.startswith(b"PK"):
-            with zipfile.ZipFile(path) as archive:  # torch.load does not check the checksums it wrote
-                if archive.testzip() is not None:
-                    raise zipfile.BadZipFile("a checksum does not match")
+            start = file.read(_HEADER_LENGTH_BYTES + 1)
+        if start.startswith(b"PK\3\4"):
+            _verify_archive(path)
+        elif start[_HEADER_LENGTH_BYTES:] == b"{":
+            return _read_safetensors(path)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return torch.load(path, map_location="cpu", weights_only=True)
+            return TensorFile(torch.load(path, map_location="cpu", weights_only=True), {})
+    except DamagedFile:
+        raise
     except (PermissionError, MemoryError) as error:
         raise UsageError(f"Cannot read {path}: {error}") from None
-    except Exception as error:  # a damaged file can fail in any layer
+    except Exception as error:  # a damaged file can fail in any layer, and none says anything of use
         if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
             raise UsageError(
                 f"{path} holds Python objects, and loading them could run code. Save `model.state_dict()` instead."
             ) from None
-        cause = str(error).partition("\n")[0][:80] if start else "it is empty"
-        raise DamagedFile(f"{path} is damaged, or is not a weights file ({cause}).") from None
+        cause = ", or is not a weights file" if start else ": it is empty"
+        raise DamagedFile(f"{path} is damaged{cause}.") from None
+
+
+def _verify_archive(path: Path) -> None:
+    """torch.load does not check the checksums that it wrote."""
+    if not zipfile.is_zipfile(path):
+        raise DamagedFile(f"{path} is damaged: its end is missing.")
+    with zipfile.ZipFile(path) as archive:
+        if archive.testzip() is not None:
+            raise DamagedFile(f"{path} is damaged: a checksum does not match.")
+
+
+def _read_safetensors(path: Path) -> TensorFile:
+    import safetensors.torch
+
+    if not is_utf8(path):  # the library cannot open it, and so cannot map it into memory
+        content = path.read_bytes()
+        length = int.from_bytes(content[:_HEADER_LENGTH_BYTES], "little")
+        header = json.loads(content[_HEADER_LENGTH_BYTES : _HEADER_LENGTH_BYTES + length])
+        return TensorFile(safetensors.torch.load(content), header.get("__metadata__") or {})
+    with safetensors.safe_open(path, "pt") as file:
+        names = file.keys()
+        return TensorFile({name: file.get_tensor(name) for name in names}, file.metadata() or {})
 
 
 def read_state_dict(path: Path) -> dict[str, Tensor]:
+    return state_dict_in(read(path), path)
+
+
+def state_dict_in(content: Any, path: Path) -> dict[str, Tensor]:
     """The model's tensors from a trainkit file, a plain or wrapped state dict, or safetensors."""
-    content = read(path)
     for key in "model", "state_dict", "model_state_dict":
         if isinstance(content, Mapping) and isinstance(content.get(key), Mapping):
             content = content[key]

@@ -5,13 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from torch import Tensor, nn
 
-from trainkit.foundations import terminal
-from trainkit.foundations.errors import UsageError, listing
-from trainkit.foundations.tensor_files import load_state, read_state_dict
+from trainkit.foundations.errors import UsageError, in_brief, listing
+from trainkit.foundations.tensor_files import load_state
 
 _WRAPPERS = re.compile(r"^(?:module\.|_orig_mod\.)+")
 
@@ -91,12 +89,6 @@ def _shared_prefix(found: Mapping[str, Tensor], own: Mapping[str, Tensor], sourc
     return best[0] if best else ""
 
 
-def load_file(model: nn.Module, path: str, key: str) -> None:
-    source = f"{key}={path}"
-    outcome = transfer(model, read_state_dict(Path(path).expanduser()), source)
-    terminal.say(f"{source}: {outcome.describe()}")
-
-
 @contextmanager
 def downloading(name: str) -> Iterator[None]:
     try:
@@ -104,9 +96,8 @@ def downloading(name: str) -> Iterator[None]:
     except UsageError:
         raise
     except Exception as error:  # each download client has its own exceptions
-        cause = " ".join(str(error).split())[:160]
         raise UsageError(
-            f"Could not get the pretrained weights of {name}: {cause}\n"
+            f"Could not get the pretrained weights of {name}: {in_brief(error, 160)}\n"
             "Without a network, fetch them elsewhere and set model.weights=/path/to/file, "
             "or start from scratch with model.pretrained=false."
         ) from None

@@ -25,7 +25,10 @@ def write(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def read(path: Path) -> dict[str, Any]:
-    content = tensor_files.read(path)
+    return in_todays_form(tensor_files.read(path), path)
+
+
+def in_todays_form(content: Any, path: Path) -> dict[str, Any]:
     if not isinstance(content, dict) or not isinstance(content.get("format"), int):
         raise tensor_files.DamagedFile(f"{path} was not written by trainkit: it has no format number.")
     return upgrade("weights", content, path)

@@ -18,8 +18,8 @@ from trainkit._version import __version__
 from trainkit.data.inputs.base import Example, named_tensors
 from trainkit.data.inputs.tensors import Tensors
 from trainkit.engine import devices
-from trainkit.foundations import files, row_files, terminal
-from trainkit.foundations.errors import TrainingError, UsageError, require_packages
+from trainkit.foundations import files, row_files, tensor_files, terminal
+from trainkit.foundations.errors import TrainingError, UsageError, in_brief, require_packages
 from trainkit.foundations.nested import map_tensors
 from trainkit.foundations.paths import with_ending
 from trainkit.workflows.traced import Traced
@@ -164,8 +164,10 @@ def _write_onnx(traced: Traced, path: Path, metadata: dict[str, str]) -> Runner:
 
 def _write_pt2(traced: Traced, path: Path, metadata: dict[str, str]) -> Runner:
     by_keyword = not isinstance(traced.example.batch, Tensor | list | tuple)
-    with path.open("wb") as file:
-        torch.export.save(traced.program(by_keyword), file, extra_files=metadata)
+    content = io.BytesIO()  # torch's writer aborts the process if a write fails
+    torch.export.save(traced.program(by_keyword), content, extra_files=metadata)
+    path.write_bytes(content.getbuffer())
+    content.close()
     module = torch.export.load(io.BytesIO(path.read_bytes())).module()
 
     def run(inputs: Mapping[str, Tensor]) -> list[Tensor]:
@@ -179,11 +181,13 @@ _WRITERS = {"onnx": _write_onnx, "pt2": _write_pt2}
 
 
 def _write_safetensors(state: Mapping[str, Tensor], output: Path, metadata: dict[str, str]) -> None:
-    from safetensors.torch import load_file, save_file
+    from safetensors.torch import save
 
     with files.atomic_path(output) as path:
-        save_file({name: t.clone(memory_format=torch.contiguous_format) for name, t in state.items()}, path, metadata)
-        loaded = load_file(path)
+        # The library's own writer takes only UTF-8 paths, and hides why a write failed.
+        separate = {name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in state.items()}
+        path.write_bytes(save(separate, metadata))
+        loaded = tensor_files.read(path)
         if loaded.keys() != state.keys() or not all(torch.equal(loaded[name], t) for name, t in state.items()):
             raise TrainingError("The file did not read back as it was written, and was not kept.")
 
@@ -203,7 +207,7 @@ def _quietly() -> Iterator[None]:
     except (UsageError, TrainingError, OSError):
         raise
     except Exception as error:
-        cause = " ".join(str(error.__cause__ or error).split())[:400]
+        cause = in_brief(error.__cause__ or error, 400)
         raise _ExportFailed(f"The export failed: {cause}\nTry --input-shape, or another --format.") from None
     finally:
         logging.disable(logging.NOTSET)

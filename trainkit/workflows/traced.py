@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from trainkit.data.inputs.base import Example, named_tensors
-from trainkit.foundations.errors import UsageError
+from trainkit.foundations.errors import UsageError, in_brief
 from trainkit.foundations.nested import map_tensors
 from trainkit.outputs.base import Output
 
@@ -31,7 +31,7 @@ class Traced(nn.Module):
         try:
             self.outputs = self.outputs_for(example.batch)
         except (RuntimeError, TypeError, ValueError, IndexError, NotImplementedError) as error:
-            cause = " ".join(str(error).split())[:300]
+            cause = in_brief(error)
             raise UsageError(
                 f"The model does not run on {_listed(self.inputs, self.axis_names)}: {cause}\n"
                 "Give --input-shape, or say how the model is run by defining Task.output."

@@ -17,7 +17,7 @@ from trainkit.data.portable import from_stored
 from trainkit.engine import devices
 from trainkit.foundations import terminal
 from trainkit.foundations.catalog import BUILT_IN
-from trainkit.foundations.errors import UsageError, listing
+from trainkit.foundations.errors import UsageError, in_brief, listing
 from trainkit.foundations.paths import local_path
 from trainkit.foundations.tensor_files import load_state
 from trainkit.outputs.base import Output
@@ -115,5 +115,5 @@ class Trained:
         try:
             load_state(module, self.content[name], strict)
         except RuntimeError as error:
-            detail = " ".join(str(error).split())[:300]
+            detail = in_brief(error)
             raise UsageError(f"{self.path} does not fit the {name} that its config builds. {detail}") from None
