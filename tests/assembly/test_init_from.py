@@ -1,9 +1,12 @@
+import shutil
+
 import pytest
 import torch
 from torch import nn
 
 from tests.support import assert_same, cli, load, make_photos, summary, train
 from trainkit import UsageError
+from trainkit.assembly.earlier_data import UsedData, compare
 from trainkit.assembly.init_from import init_from
 from trainkit.data.info import DataInfo
 from trainkit.models.fpn import FPN
@@ -80,3 +83,35 @@ def test_another_split_of_the_same_photos_is_pointed_out():
     assert not warnings_with(*advice.split())
     make_photos("photos", ["red"], count=12)
     assert "has drawn a new split" in warnings_with(*advice.split())
+    shutil.copytree("photos", "copy")
+    assert "has drawn a new split" in warnings_with("data.root=copy")
+    shutil.copytree("photos", "divided/train")
+    make_photos("divided/val", seed=1)
+    assert not warnings_with("data.root=divided")
+
+
+@pytest.mark.parametrize(
+    ("classes", "changes", "advice"),
+    [
+        ("abz", {}, None),
+        ("abz", {"val_fraction": 0.1}, None),
+        ("abz", {"val_fraction": 0}, None),
+        ("abz", {"val_fraction": 0.5}, "set data.val_fraction=0.2."),
+        ("abz", {"val_fraction": 0.1, "split_seed": 1}, "set data.split_seed=0."),
+        ("xyz", {"val_fraction": 0.5}, None),
+    ],
+)
+def test_a_grown_copy_is_known_by_its_classes(classes, changes, advice, capsys):
+    section = {"root": "first", "split_by": "content", "split_seed": 0, "val_fraction": 0.2}
+    earlier = UsedData(section, DataInfo(list("abc"), fingerprint="1"))
+    compare(earlier, UsedData(section | {"root": "second"} | changes, DataInfo(list(classes), fingerprint="2")))
+    said = capsys.readouterr().out
+    assert advice in said if advice else not said
+
+
+def test_the_file_is_read_once(monkeypatch):
+    reads = []
+    read = torch.load
+    monkeypatch.setattr(torch, "load", lambda *given, **options: reads.append(given) or read(*given, **options))
+    continued(lambda info: MLP((3,), len(info.classes)), list("ab"), list("ba"))
+    assert len(reads) == 1

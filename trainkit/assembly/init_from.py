@@ -10,17 +10,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from trainkit.assembly import earlier_data
+from trainkit.assembly.earlier_data import UsedData
 from trainkit.data.info import DataInfo
 from trainkit.foundations import tensor_files, terminal
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.paths import local_path
+from trainkit.foundations.tensor_files import TensorFile
 from trainkit.models import class_rows
 from trainkit.models.transfer import transfer, with_names_of
 from trainkit.runs import formats
 from trainkit.runs.find_weights import find_weights
 
 Builder = Callable[[DataInfo], nn.Module]
-_SPLIT_KEYS = ("split_by", "split_seed", "val_fraction", "folds", "fold", "group_column")
 
 
 def init_from(
@@ -32,38 +34,15 @@ def init_from(
     except UsageError as error:
         raise UsageError(f"init_from: {error}") from None
     source = f"init_from={path}"
-    state = with_names_of(model, tensor_files.read_state_dict(path), source)
-    stored_classes = _classes_in(path)
+    file = tensor_files.read_with_metadata(path)
+    state = with_names_of(model, tensor_files.state_dict_in(file.content, path), source)
+    stored_classes = _classes_in(file)
     notes: list[str] = []
     if stored_classes and info.classes and stored_classes != info.classes:
         state, notes = _match_classes(model, state, stored_classes, info, build)
     terminal.say("\n  ".join([f"{source}: {transfer(model, state, source).describe()}", *notes]))
-    with suppress(UsageError, KeyError, TypeError):  # only trainkit's own files say what they were trained on
-        _compare_data(formats.read(path), info, data or {})
-
-
-def _compare_data(stored: Mapping[str, Any], info: DataInfo, data: Mapping[str, Any]) -> None:
-    earlier = stored["config"]["data"]
-    earlier_info = DataInfo.from_dict(stored["data"])
-    is_same_set = earlier.get("root") == data.get("root") or bool(
-        info.fingerprint and info.fingerprint == earlier_info.fingerprint
-    )
-    changed = [key for key in _SPLIT_KEYS if key in earlier and key in data and earlier[key] != data[key]]
-    if is_same_set and changed:
-        settings = " ".join(f"data.{key}={'null' if earlier[key] is None else earlier[key]}" for key in changed)
-        terminal.warn(
-            "init_from divided this data differently. If validation is held out from it, it now has samples that "
-            f"the model has trained on, and its scores will be too high. For the same split, set {settings}."
-        )
-    elif is_same_set and data.get("split_by") == "position" and info.fingerprint != earlier_info.fingerprint:
-        terminal.warn(
-            "The files have changed since init_from was trained, and data.split_by=position has drawn a new split. "
-            "Validation scores will be too high; judge the model on a val/ folder of images that it has never seen."
-        )
-    before, now = (one.preprocessing and one.preprocessing.pixel_range for one in (earlier_info, info))
-    if isinstance(before, tuple) and isinstance(now, tuple) and before != now:
-        low, high = before
-        terminal.warn(f"init_from saw pixels on another scale. To keep it, set 'data.pixel_range=[{low:g},{high:g}]'.")
+    if earlier := _data_behind(file, path):
+        earlier_data.compare(earlier, UsedData(data or {}, info))
 
 
 def _match_classes(
@@ -118,13 +97,17 @@ def _class_dimensions(
     return class_rows.that_differ(model, wider) or class_rows.by_size(model, state, stored_count, len(classes))
 
 
-def _classes_in(path: Path) -> list[str] | None:
+def _classes_in(file: TensorFile) -> list[str] | None:
     """Of a trainkit file, or of safetensors that it exported. Other files have none."""
-    with suppress(KeyError, TypeError, IndexError):
-        return [str(name) for name in tensor_files.read(path)["data"]["classes"]]
-    with suppress(Exception):  # safetensors has an exception of its own
-        from safetensors import safe_open
+    with suppress(KeyError, TypeError, IndexError, ValueError):
+        names = json.loads(file.metadata["classes"]) if file.metadata else file.content["data"]["classes"]
+        return [str(name) for name in names]
+    return None
 
-        with safe_open(path, "pt") as file:
-            return [str(name) for name in json.loads(file.metadata()["classes"])]
+
+def _data_behind(file: TensorFile, path: Path) -> UsedData | None:
+    """Only trainkit's own files say what they were trained on."""
+    with suppress(UsageError, KeyError, TypeError):
+        stored = formats.in_todays_form(file.content, path)
+        return UsedData(stored["config"]["data"], DataInfo.from_dict(stored["data"]))
     return None
