@@ -184,3 +184,12 @@ def test_ema_says_why_it_cannot_copy_a_model():
     model.lock = threading.Lock()
     with pytest.raises(UsageError, match=r"EMA needs a copy.*lock"):
         fit({"ema": EMA()}, model)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [["+hooks.best.compare=mine.f"], ["data=custom", "data.train._target_=tests.toys.points", "++data.collate=mine.f"]],
+)
+def test_text_in_the_place_of_a_function_is_refused(overrides):
+    with pytest.raises(UsageError, match=r"must be a function, written as \{_target_: import.path\}"):
+        train(*overrides)

@@ -1,7 +1,7 @@
 """Any `torch.utils.data.Dataset` as a split."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -11,9 +11,10 @@ from torch.utils.data import ConcatDataset, Subset, TensorDataset, default_colla
 
 from trainkit.data.split import Indices, Request, Split, checksum
 from trainkit.foundations import pulse
+from trainkit.foundations.arguments import IS_FUNCTION
 from trainkit.foundations.seeds import seed_globals
 
-Collate = Callable[[list[Any]], Any]
+Collate = Annotated[Callable[[list[Any]], Any], IS_FUNCTION]
 
 
 class DatasetSplit(Split):

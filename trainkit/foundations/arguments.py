@@ -28,6 +28,12 @@ Fraction = Annotated[float, Must("a number from 0 to 1", lambda x: 0 <= x <= 1)]
 BelowOne = Annotated[float, Must("a number from 0 to below 1", lambda x: 0 <= x < 1)]
 Range = Annotated[tuple[float, float], Must("[low, high], both above 0", lambda pair: 0 < pair[0] <= pair[1])]
 
+IS_FUNCTION = Must(
+    "a function, written as {_target_: import.path}",
+    lambda value: callable(value) or (isinstance(value, Mapping) and "_target_" in value),
+)
+"""For trainkit's own components. Others may annotate a `Callable`, and yet take a name."""
+
 _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", type(None): "null"}
 
 

@@ -1,13 +1,15 @@
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Annotated, Any
 
 from trainkit.engine.hook import Hook
 from trainkit.engine.trainer import Trainer
 from trainkit.foundations import terminal
+from trainkit.foundations.arguments import IS_FUNCTION
 from trainkit.runs.monitor import Monitor
 
 Metrics = Mapping[str, float]
+Comparison = Annotated[Callable[[Metrics, Metrics], bool], IS_FUNCTION]
 
 
 class Best(Hook):
@@ -18,7 +20,7 @@ class Best(Hook):
             For the EMA model it gets that model's values under the `val/` names.
     """
 
-    def __init__(self, compare: Callable[[Metrics, Metrics], bool] | None = None) -> None:
+    def __init__(self, compare: Comparison | None = None) -> None:
         self._compare = compare
 
     def before_train(self, trainer: Trainer) -> None:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from trainkit.foundations.arguments import IS_FUNCTION
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.model_calls import scores_of
 from trainkit.foundations.nested import fields_of, leaves
@@ -69,7 +70,7 @@ class WholeSet(Collection):
 
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Annotated[Callable[..., Any], IS_FUNCTION],
         keys: Sequence[str] = ("prediction", "target"),
         name: str | None = None,
     ) -> None:
