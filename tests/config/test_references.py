@@ -4,6 +4,8 @@ import pytest
 
 from tests.support import cli, rows, summary, train
 from trainkit import UsageError
+from trainkit.config.reference_record import expressions_in
+from trainkit.runs.folder import REFERENCES_RECORD, RunFolder
 
 COSINE = ["model=mlp", "trainer.steps=2", "~hooks.tensorboard", "schedule=custom"]
 COSINE += ["schedule._target_=torch.optim.lr_scheduler.CosineAnnealingLR"]
@@ -46,3 +48,18 @@ def test_a_record_cannot_change_the_stored_values():
     run = train(*COSINE, "+schedule.T_max=9")
     (run / ".hydra/references.yaml").write_text("schedule.T_max: ${trainer.steps}\nimports: ${eval.save}")
     assert period_after(run, "trainer.steps=3") == 9
+
+
+def test_a_record_that_is_cut_anywhere_is_named_and_recovered(capsys):
+    run = train(*COSINE, "+schedule.T_max=${trainer.steps}", "eval.every=${trainer.steps}steps")
+    records = RunFolder(run).records()
+    whole = expressions_in(records, run)
+    text = records[REFERENCES_RECORD]
+    assert whole["schedule.T_max"] == "${trainer.steps}" and "damaged" not in capsys.readouterr().out
+    for end in range(len(text)):
+        assert expressions_in(records | {REFERENCES_RECORD: text[:end]}, run / str(end)) == whole
+        assert "references.yaml is" in capsys.readouterr().out
+    (run / REFERENCES_RECORD).write_text(text[:-12])
+    assert period_after(run, "trainer.steps=4") == 4
+    assert "references.yaml is damaged" in capsys.readouterr().out
+    assert (run / REFERENCES_RECORD).read_text() == text

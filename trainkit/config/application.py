@@ -22,12 +22,12 @@ from omegaconf.errors import OmegaConfBaseException
 from trainkit.config import completing, messages, references
 from trainkit.config.job import Job
 from trainkit.config.overrides import parse
+from trainkit.config.reference_record import to_record
 from trainkit.config.source import UserSource
 from trainkit.foundations import config_limits, import_path
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.paths import local_path
 from trainkit.runs.folder import COMPOSED_RECORD, REFERENCES_RECORD
-from trainkit.runs.stored_yaml import to_yaml
 
 T = TypeVar("T")
 _PACKAGE = Path(__file__).parent.parent
@@ -143,7 +143,7 @@ def to_job(config: DictConfig) -> Job:
         COMPOSED_RECORD: OmegaConf.to_yaml(task_config),
         ".hydra/hydra.yaml": OmegaConf.to_yaml(HydraConfig.instance().cfg),
         ".hydra/overrides.yaml": OmegaConf.to_yaml(hydra_node.overrides.task),
-        REFERENCES_RECORD: to_yaml(references.found_in(unresolved)),
+        REFERENCES_RECORD: to_record(references.found_in(unresolved)),
     }
     return Job(plain, records, _task_overrides(hydra_node))
 

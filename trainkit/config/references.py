@@ -39,7 +39,9 @@ def still_in_force(references: References, stored: Mapping[str, Any], overridden
         if chooses_code_or_place or any(_overlap(key, other) for other in overridden):
             return False
         value = _select(stored, key)
-        return value is not _ABSENT and (not _is_plain(expression) or _gives(key, expression, stored, value))
+        if value is _ABSENT:
+            return False
+        return not _is_plain(expression) or _resolves_to(value, key, expression, stored)
 
     return {key: expression for key, expression in references.items() if is_in_force(key, expression)}
 
@@ -103,14 +105,18 @@ def _absolute(key: str, written: str) -> str:
     return ".".join([*section, *re.findall(r"[\w-]+", name)])
 
 
-def _gives(key: str, expression: str, config: Mapping[str, Any], value: Any) -> bool:
-    pieces = [_select(config, source) for source in _sources(key, expression)]
-    if _PLAIN.fullmatch(expression):
-        return bool(pieces[0] == value)
-    texts = [str(piece) for piece in pieces if isinstance(piece, str | int | float) and piece != ""]
-    if len(texts) != len(pieces) or sum(map(len, texts)) > len(str(value)):
+def _resolves_to(value: Any, key: str, expression: str, config: Mapping[str, Any]) -> bool:
+    """For a plain expression."""
+    sources = [_select(config, source) for source in _sources(key, expression)]
+    if _PLAIN.fullmatch(expression):  # a reference alone keeps its source's type
+        return bool(sources[0] == value)
+    if not all(isinstance(source, str | int | float) and source != "" for source in sources):
         return False
-    return bool(_PLAIN.sub(lambda _: texts.pop(0), expression) == value)
+    # Measured before it is joined, as a record from elsewhere could repeat a long text many times.
+    if sum(len(str(source)) for source in sources) > len(str(value)):
+        return False
+    texts = map(str, sources)
+    return bool(_PLAIN.sub(lambda _: next(texts), expression) == value)
 
 
 def _overlap(one: str, other: str) -> bool:

@@ -12,10 +12,11 @@ from trainkit.config import references
 from trainkit.config.application import Application
 from trainkit.config.job import Job
 from trainkit.config.overrides import normalise
+from trainkit.config.reference_record import to_record
 from trainkit.foundations import config_limits
 from trainkit.foundations.errors import UsageError, suggest
-from trainkit.runs.folder import COMPOSED_RECORD, REFERENCES_RECORD
-from trainkit.runs.stored_yaml import from_yaml, to_yaml
+from trainkit.runs.folder import REFERENCES_RECORD
+from trainkit.runs.stored_yaml import from_yaml
 
 _NAME = "trainkit_stored_run"
 
@@ -53,12 +54,4 @@ def amend(
     references.refuse_stale(in_force, stored, job.config)
     in_force |= from_yaml(job.records[REFERENCES_RECORD], "The config") or {}
     # The other records keep saying how the run was composed.
-    return dataclasses.replace(job, records={REFERENCES_RECORD: to_yaml(in_force)})
-
-
-def expressions_in(records: Mapping[str, str], source: object) -> references.References:
-    """From a run's records. Where they have no list of these, Hydra's unresolved config has them."""
-    for name in REFERENCES_RECORD, COMPOSED_RECORD:
-        if (content := from_yaml(records.get(name, ""), f"{source}/{name}")) is not None:
-            return references.found_in(content)
-    return {}
+    return dataclasses.replace(job, records={REFERENCES_RECORD: to_record(in_force)})

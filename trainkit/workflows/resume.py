@@ -9,7 +9,8 @@ from trainkit.assembly.plain_keys import COMPONENTS
 from trainkit.assembly.trust import kept_inside, require_trust
 from trainkit.config.application import Application
 from trainkit.config.job import Job
-from trainkit.config.stored import amend, expressions_in
+from trainkit.config.reference_record import expressions_in
+from trainkit.config.stored import amend
 from trainkit.foundations import process
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.paths import local_path
