@@ -10,10 +10,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import torch
 from PIL import Image
 
 from tests import toys
-from tests.support import ROOT, TRAINKIT, Process, cli, command, load, summary, train
+from tests.support import ROOT, TRAINKIT, Process, assert_same, cli, command, load, make_photos, summary, train
 from trainkit import UsageError
 from trainkit.foundations.default_outputs import default_output, png_mark
 from trainkit.runs.folder import RunFolder
@@ -44,6 +45,38 @@ def test_a_damaged_summary_is_rebuilt(content, capsys):
     cli("resume", run)
     assert re.search(r"(?s)summary\.json is .*nothing to train", capsys.readouterr().out)
     assert summary(run) | {"seconds": None} == before | {"seconds": None}
+
+
+def test_damaged_logs_and_evaluations_are_named(capsys):
+    run = train(*SMALL, "run.dir=run", "log.every=1steps")
+    first, second = (run / "metrics.jsonl").read_text().splitlines(keepends=True)
+    (run / "metrics.jsonl").write_text(first + second[:9])
+    cli("report", run)
+    assert "is damaged" not in capsys.readouterr().out
+    (run / "metrics.jsonl").write_text(f"{first}{second[:9]}\n[]\n{second}")
+    for name in "evaluations/val.json", "environment.json":
+        (run / name).write_text('{"s')
+    cli("report", run)
+    said = capsys.readouterr().out
+    assert re.findall(r"run/(\S+) is damaged", said) == ["evaluations/val.json", "metrics.jsonl", "environment.json"]
+    assert "the first is line 2." in said
+
+
+@pytest.mark.parametrize(
+    ("damage", "ending"),
+    [
+        (lambda whole: b"xx", ", or is not a weights file."),
+        (lambda whole: b"", ": it is empty."),
+        (lambda whole: whole[:-50], ": its end is missing."),
+        (lambda whole: whole.replace(b"\1" * 8, b"\2" * 8, 1), ": a checksum does not match."),
+    ],
+)
+def test_a_damaged_weights_file_is_described_in_plain_words(damage, ending):
+    torch.save(torch.ones(64, dtype=torch.uint8), "file.pt")
+    Path("file.pt").write_bytes(damage(Path("file.pt").read_bytes()))
+    with pytest.raises(UsageError) as refusal:
+        cli("eval", "file.pt")
+    assert str(refusal.value) == f"file.pt is damaged{ending}"
 
 
 def test_a_finished_run_with_only_its_weights_never_starts_over():
@@ -119,6 +152,19 @@ def test_any_name_works(name, monkeypatch):
     cli("train", "--config-dir", name, "run.dir=again")
     assert cli("report", name) == cli("compare", name, "--output", f"{name[:251]}.csv") == 0
     assert summary(name)["step"] == summary("again")["step"] == 3
+
+
+def test_names_that_are_not_utf8_reach_tensorboard_and_safetensors(capsys):
+    odd = "caf\udce9"
+    make_photos(odd, [odd, "plain"], count=4)
+    common = ["data=folder", f"data.root={odd}", "data.image_size=8", "model=mlp", "trainer.steps=1"]
+    first = train(*common)
+    assert b"caf\\udce9" in next((first / "tensorboard").iterdir()).read_bytes()
+    cli("export", first, "--output", f"{odd}/model.safetensors")
+    make_photos(odd, ["zebra"], count=4, seed=1)
+    second = train(*common, f"init_from={odd}/model.safetensors", "optimizer.lr=0")
+    assert_same(load(second)["model"]["head.weight"][:2], load(first)["model"]["head.weight"])
+    assert "which start untrained: zebra" in capsys.readouterr().out
 
 
 def test_the_longest_name_is_numbered():

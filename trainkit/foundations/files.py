@@ -16,10 +16,40 @@ from typing import IO, Any
 from trainkit.foundations.errors import TrainingError, UsageError
 
 PARTIAL = ".partial"
+_OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, None)  # torch does not say why a write failed
+_held_folders: list[Path] = []
 
 
 class WriteFailed(TrainingError, OSError):
     """A full disk, a vanished folder or the like."""
+
+
+@contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    """For the folder of a live run or sweep. If it vanishes, writes into it fail, here and in forked processes."""
+    folder = folder.absolute()
+    _held_folders.append(folder)
+    try:
+        yield
+    finally:
+        _held_folders.remove(folder)
+
+
+def make_folder(folder: Path) -> None:
+    """With its parents, but never a held one: a stub in its place would pass for the run."""
+    _refuse_if_vanished(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+
+
+def _holders_of(path: Path) -> list[Path]:
+    """The outermost first."""
+    return sorted(folder for folder in _held_folders if path.absolute().is_relative_to(folder))
+
+
+def _refuse_if_vanished(path: Path) -> None:
+    for folder in _holders_of(path):
+        if not folder.is_dir():
+            raise WriteFailed(f"{folder} was moved or deleted while in use, so nothing more can be saved.") from None
 
 
 @contextmanager
@@ -30,11 +60,20 @@ def writing(path: Path) -> Iterator[None]:
     except WriteFailed:
         raise
     except OSError as error:
-        room = "its folder is gone"
-        with suppress(OSError):
-            room = f"{shutil.disk_usage(path.parent).free / 1e6:.0f} MB of the disk are free"
-        problem = f"Could not save {path}: {error.strerror or error} ({room})."
-        raise WriteFailed(f"{problem} Earlier files are whole: make room, and resume.") from error
+        _refuse_if_vanished(path)
+        raise WriteFailed(_explanation(path, error)) from error
+
+
+def _explanation(path: Path, error: OSError) -> str:
+    problem = f"Could not save {path}: {error.strerror or error}"
+    try:
+        free = shutil.disk_usage(path.parent).free
+    except OSError:
+        return f"{problem} (its folder is missing)."
+    if error.errno not in _OUT_OF_ROOM:
+        return f"{problem}."
+    advice = "Earlier files are whole: make room, and resume." if _holders_of(path) else "Make room, and try again."
+    return f"{problem} ({free / 1e6:.0f} MB of the disk are free). {advice}"
 
 
 @contextmanager
@@ -43,7 +82,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
     # Short, as the real name may be as long as names get; and random, so that no link can lie in wait there.
     temporary = path.with_name(f".{uuid.uuid4().hex[:16]}{PARTIAL}")
     with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent)
         try:
             yield temporary
             sync(temporary)
@@ -125,7 +164,7 @@ def try_lock(path: Path, patience: float = 0) -> IO[str] | None:
 def locked(path: Path) -> Iterator[None]:
     """Wait for the lock, however long another process holds it."""
     with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent)
         handle = try_lock(path, patience=math.inf)
     assert handle is not None
     with handle:

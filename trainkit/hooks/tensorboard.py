@@ -9,6 +9,7 @@ from typing import Any, Literal
 from trainkit.engine.hook import Hook
 from trainkit.engine.trainer import Trainer
 from trainkit.foundations import files
+from trainkit.foundations.paths import as_utf8, is_utf8
 from trainkit.foundations.sections import flatten
 from trainkit.runs.folder import to_yaml
 
@@ -43,12 +44,13 @@ class TensorBoard(Hook):
         self._folder = trainer.run_dir / "tensorboard"
         self._opened.enter_context(_writer_thread_silenced())
         with self._writing():
+            files.make_folder(self._folder)  # the writer would make the run's folder too
             if self._sizes is not None or trainer.step == 0:
                 _cut_back(self._folder, self._sizes or {})
             is_first = not any(self._folder.glob(_EVENT_FILES))
             self.writer = SummaryWriter(self._utf8_name_of(self._folder), flush_secs=5)
             if is_first and (config := trainer.session.origin.config):
-                lines = to_yaml(config).splitlines()
+                lines = as_utf8(to_yaml(config)).splitlines()
                 self.writer.add_text("config", "\n".join(f"    {line}" for line in lines), 0)  # as code, it stays text
                 self._describe_hyperparameters(trainer)
 
@@ -67,11 +69,13 @@ class TensorBoard(Hook):
             if f"train/{name}" in values:
                 values[f"train/{name}"] = getattr(summary, self._summary)
         # As one event: each costs a checksum and a hand-over to the writer's thread.
-        scalars = Summary(value=[Summary.Value(tag=name, simple_value=value) for name, value in values.items()])
+        scalars = Summary(
+            value=[Summary.Value(tag=as_utf8(name), simple_value=value) for name, value in values.items()]
+        )
         with self._writing():
             self.writer.file_writer.add_summary(scalars, trainer.step)
             for name, image in trainer.events.current.images.items():
-                self.writer.add_image(name, image, trainer.step)
+                self.writer.add_image(as_utf8(name), image, trainer.step)
 
     def close(self, trainer: Trainer) -> None:
         writer, self.writer = self.writer, None
@@ -91,9 +95,8 @@ class TensorBoard(Hook):
 
     def _utf8_name_of(self, folder: Path) -> str:
         """TensorBoard cannot write to a path that is not UTF-8. A link stands in."""
-        if str(folder).isprintable():
+        if is_utf8(folder):
             return str(folder)
-        folder.mkdir(exist_ok=True)
         link = Path(self._opened.enter_context(tempfile.TemporaryDirectory(prefix="trainkit-")), "tensorboard")
         link.symlink_to(folder)
         return str(link)
@@ -109,8 +112,12 @@ class TensorBoard(Hook):
         settings = {
             key: value for key, value in flatten(trainer.session.origin.config).items() if not key.startswith("run.")
         }
-        shown = {key: v if isinstance(v, int | float | str) else str(v) for key, v in settings.items() if v is not None}
-        for summary in hparams(shown, dict.fromkeys([trainer.monitor.metric, "train/loss"], 0))[:2]:
+        shown = {
+            as_utf8(key): value if isinstance(value, int | float) else as_utf8(str(value))
+            for key, value in settings.items()
+            if value is not None
+        }
+        for summary in hparams(shown, dict.fromkeys([as_utf8(trainer.monitor.metric), "train/loss"], 0))[:2]:
             self.writer.file_writer.add_summary(summary)
 
 

@@ -26,12 +26,14 @@ class FolderClaim:
         self.has_begun = False
         self._group = group
         self._held = ExitStack()
+        self._memo_key = ""
+        """Under which the group remembers the numbered folder, for ranks that are restarted."""
 
     def reopen(self, has_config: bool) -> RunFolder | None:
         """Lock and return the folder if it holds a run. Collective."""
         if self.folder is None:
-            self._memo = f"run_dir/{next(_unnamed_runs)}"
-            earlier = self._group.on_main(lambda: self._group.recall(self._memo))
+            self._memo_key = f"run_dir/{next(_unnamed_runs)}"
+            earlier = self._group.on_main(lambda: self._group.recall(self._memo_key))
             self.folder = RunFolder(Path(earlier)) if earlier else None
         self.is_new = not self._group.on_main(lambda: self._holds_a_run(has_config))
         return None if self.is_new else self._lock()
@@ -53,7 +55,7 @@ class FolderClaim:
             folder.write_config({**config, **placed})
             for name, text in records.items():
                 files.write_text(folder.path / name, text)
-            earlier = files.read_json(folder.environment_file)
+            earlier = folder.environment()
             files.write_json(folder.environment_file, {**earlier, "resumed": environment} if earlier else environment)
             for path in folder.evaluations.glob("*-step-*.npz"):
                 number = path.stem.rpartition("-")[2]
@@ -88,7 +90,7 @@ class FolderClaim:
             path = RunFolder.numbered(base).path
         except OSError as error:
             raise UsageError(f"run.root: cannot make a folder in {base.parent}: {error.strerror}.") from None
-        self._group.remember(self._memo, str(path))
+        self._group.remember(self._memo_key, str(path))
         return path
 
     def _lock(self) -> RunFolder:
@@ -112,6 +114,7 @@ class FolderClaim:
                 f"Rank {sees.index(False)} cannot see {folder.path}, which rank 0 writes to. "
                 "Put run.dir or run.root on storage that all nodes share, under the same path."
             )
+        self._held.enter_context(files.holding(folder.path))  # on every rank, as any may record a failure
         return folder
 
 

@@ -105,8 +105,10 @@ class RunFolder:
     def lock(self) -> IO[str]:
         """Take the folder for writing."""
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
+            files.make_folder(self.path)
             handle = self._lock_privately()
+        except files.WriteFailed:
+            raise
         except OSError as error:
             raise UsageError(f"Cannot write to {self.path}: {error.strerror}. Choose another folder.") from None
         if handle is None:
@@ -160,7 +162,7 @@ class RunFolder:
             raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
 
     def records(self) -> dict[str, str]:
-        return {name: text for name in RECORDS if (text := self._yaml_text(self.path / name))}
+        return {name: self._yaml_text(self.path / name) for name in RECORDS if (self.path / name).is_file()}
 
     def upgraded(self, config: dict[str, Any]) -> dict[str, Any]:
         """This folder's config in today's form. The summary has the format number."""
@@ -197,7 +199,23 @@ class RunFolder:
 
     def evaluation(self, split: str) -> dict[str, Any]:
         """The latest results of a split that are not single numbers. Empty if there are none."""
-        return upgrade("evaluation", files.read_json(self.evaluations / f"{split}.json"), self.path)
+        path = self.evaluations / f"{split}.json"
+        results = upgrade("evaluation", files.read_json(path), self.path)
+        if recovery.is_whole_evaluation(results):
+            return results
+        if path.exists():
+            recovery.warn_of_damage(path, "Its results are left out until the run's next evaluation.")
+        return {}
+
+    def evaluated_splits(self) -> list[str]:
+        return sorted(path.stem for path in self.evaluations.glob("[!.]*.json"))
+
+    def environment(self) -> dict[str, Any]:
+        """Empty if it is absent or damaged."""
+        environment = files.read_json(self.environment_file)
+        if not environment and self.environment_file.exists():
+            recovery.warn_of_damage(self.environment_file, "The record of where the run began is lost.")
+        return environment
 
 
 def siblings(base: Path) -> dict[int, Path]:

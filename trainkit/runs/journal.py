@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from trainkit.foundations import files
+from trainkit.runs import recovery
 from trainkit.runs.folder import RunFolder
 from trainkit.runs.upgrade import FORMAT
 
@@ -90,12 +91,22 @@ def _scan(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     if not path.is_file():
         return
     position = 0
+    is_whole_so_far = True
     with path.open("rb") as file:
-        for line in file:
+        for number, line in enumerate(file, start=1):
             position += len(line)
-            try:
-                row = json.loads(line)
-            except ValueError:
-                continue
-            if line.endswith(b"\n") and isinstance(row, dict) and isinstance(row.get("step"), int):
+            if not line.endswith(b"\n"):
+                return
+            if row := _row_in(line):
                 yield position, row
+            elif line.strip() and is_whole_so_far:
+                is_whole_so_far = False
+                recovery.warn_of_damage(path, f"Lines that cannot be read are passed over; the first is line {number}.")
+
+
+def _row_in(line: bytes) -> dict[str, Any] | None:
+    try:
+        row = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    return row if isinstance(row, dict) and isinstance(row.get("step"), int) else None

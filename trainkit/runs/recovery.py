@@ -1,4 +1,4 @@
-"""Tells a damaged config or summary from a whole one, and rebuilds them from a checkpoint."""
+"""Tells a run's damaged records from whole ones, and rebuilds the config and summary from a checkpoint."""
 
 import functools
 import json
@@ -39,24 +39,37 @@ def is_whole_summary(summary: Mapping[str, Any]) -> bool:
     return all(summary[name].keys() >= _BEST_FIELDS for name in ("best", "best_ema") if summary.get(name))
 
 
+def is_whole_evaluation(results: Mapping[str, Any]) -> bool:
+    return isinstance(results.get("step"), int) and isinstance(results.get("sections", []), list)
+
+
 def is_cut_short(config: Mapping[str, Any], text: str, copy: Mapping[str, Any]) -> bool:
     """Half of a YAML file is often valid YAML. It shows in that its keys are only the first of the copy's."""
-    found = flatten(json.loads(files.to_json(config)))
+    found = flatten(json.loads(files.to_json(config)))  # in the copy's types, which went through JSON
     whole = flatten(copy)
     if not found:
         return bool(whole)
-    *earlier, last = found
-    if len(found) > len(whole) or earlier != list(whole)[: len(earlier)]:
-        return False
-    expected = list(whole)[len(earlier)]
-    if not expected.startswith(last):
-        return False
-    if len(found) < len(whole) or last != expected:
+    if not _is_beginning_of(list(found), list(whole)):
+        return False  # it was edited, which is no damage
+    if list(found) != list(whole):
         return True
-    value, whole_value = found[last], whole[last]
-    if isinstance(value, list) and isinstance(whole_value, list) and value == whole_value[: len(value)]:
-        return len(value) < len(whole_value)
-    return value != whole_value and not text.endswith("\n")
+    last = list(found)[-1]
+    return _is_value_cut(found[last], whole[last], ends_mid_line=not text.endswith("\n"))
+
+
+def _is_beginning_of(keys: list[str], whole_keys: list[str]) -> bool:
+    """The last key may be cut itself, or be a section that has lost its content."""
+    *earlier, last = keys
+    if len(keys) > len(whole_keys) or earlier != whole_keys[: len(earlier)]:
+        return False
+    return whole_keys[len(earlier)].startswith(last)
+
+
+def _is_value_cut(value: Any, whole: Any, ends_mid_line: bool) -> bool:
+    if value == whole:
+        return False
+    lacks_last_items = isinstance(value, list) and isinstance(whole, list) and value == whole[: len(value)]
+    return lacks_last_items or ends_mid_line
 
 
 def rebuilt_summary(checkpoints: Path, weights: Path) -> dict[str, Any]:
@@ -83,6 +96,7 @@ def _summary_in(path: Path, _modified: int) -> dict[str, Any]:
     config_limits.check_config(content["config"], path)
     summary = {name: content[name] for name in ("format", "step", "epoch")}
     summary |= {"total_steps": content.get("total_steps", content["step"]), "best": None, "metrics": {}}
+    summary["warnings"] = []  # only the summary kept them
     if progress := content.get("progress"):
         ended = "early_stopped" if progress["stop_reason"] else "finished"
         summary |= {"status": ended if progress["finished"] else "interrupted", "reason": progress["stop_reason"]}

@@ -1,10 +1,11 @@
 """A sweep's folder: ordinary run folders, and a record of each trial's config, started or not."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from trainkit.foundations import config_limits, files
 from trainkit.foundations.errors import UsageError
@@ -38,12 +39,13 @@ class SweepFolder:
         else:
             RunFolder(self.path).refuse_if_foreign()
 
-    def open(self) -> IO[str]:
+    @contextmanager
+    def open(self) -> Iterator[None]:
         """Create the folder if need be, and lock it."""
         self.refuse_if_foreign()
-        lock = RunFolder(self.path).lock()
-        files.write_json(self._mark, {"format": FORMAT})
-        return lock
+        with RunFolder(self.path).lock(), files.holding(self.path):
+            files.write_json(self._mark, {"format": FORMAT})
+            yield
 
     def trial(self, name: str) -> dict[str, Any]:
         """Its `config`, Hydra's `records`, and the `arguments` that repeat it. Empty if there is none."""

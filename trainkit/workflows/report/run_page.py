@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from trainkit.foundations import files
 from trainkit.foundations.default_outputs import default_output
 from trainkit.runs.folder import RunFolder, to_yaml
 from trainkit.workflows.report import pages, sections
@@ -17,8 +16,9 @@ _DATA_BOUND_SHARE = 0.3
 
 def write_report(folder: RunFolder, output: Path | None = None) -> Path:
     summary = folder.summary()
-    split = "val" if folder.evaluation("val") else "test"
-    evaluation = folder.evaluation(split)
+    evaluations = {split: folder.evaluation(split) for split in folder.evaluated_splits()}
+    split = "val" if evaluations.get("val") else "test"
+    evaluation = evaluations.get(split, {})
     return pages.write_page(
         output or default_output(folder.path / "report.html"),
         "run.html",
@@ -31,7 +31,7 @@ def write_report(folder: RunFolder, output: Path | None = None) -> Path:
         sections=sections.laid_out(evaluation),
         time=_time(summary.get("seconds", {})),
         config=to_yaml(folder.config()),
-        environment=json.dumps(files.read_json(folder.environment_file), indent=2, ensure_ascii=False),
+        environment=json.dumps(folder.environment(), indent=2, ensure_ascii=False),
     )
 
 
