@@ -99,18 +99,31 @@ def _components_in(value: Any) -> Iterator[Any]:
 
 
 def _is_safe(target: object) -> bool:
-    if not isinstance(target, str) or "." not in target or target in _CATALOGUED:
-        return True
-    if not target.startswith(_LIBRARY_PACKAGES):
-        return False
-    # A path can leave its package through an imported name, so what counts is the object it reaches.
-    try:
-        found = registry.resolve("", target, "")
-    except UsageError:
-        return False
-    if not isinstance(found, type) or not f"{found.__module__}.".startswith(_LIBRARY_PACKAGES):
+    if not isinstance(target, str) or "." not in target:
+        return True  # no import path: it is a registered name, or else refused when it is built
+    return target in _CATALOGUED or _is_library_component(target)
+
+
+def _is_library_component(path: str) -> bool:
+    """Whether it names one of torch's or torchvision's own layers, transforms, optimizers or schedulers."""
+    found = _library_class_at(path)
+    if found is None:
         return False
     import torch
 
+    is_transform = found.__module__.startswith("torchvision.transforms.")
     kinds = (torch.nn.Module, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler)
-    return issubclass(found, kinds) or found.__module__.startswith("torchvision.transforms.")
+    return is_transform or issubclass(found, kinds)
+
+
+def _library_class_at(path: str) -> type | None:
+    if not path.startswith(_LIBRARY_PACKAGES):  # resolving it would import someone's code
+        return None
+    try:
+        found = registry.resolve("", path, "")
+    except UsageError:
+        return None
+    # A path can leave its package through an imported name, so what counts is the object it reaches.
+    if isinstance(found, type) and f"{found.__module__}.".startswith(_LIBRARY_PACKAGES):
+        return found
+    return None
