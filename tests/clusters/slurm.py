@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import shutil
 import socket
 import subprocess
@@ -23,6 +24,9 @@ ClusterName=test
 SlurmctldHost={host}({address})
 SlurmctldPort={port}
 SlurmUser=root
+# Tasks find each other by their job's id, so two clusters on one machine must not share any.
+FirstJobId={first_job}
+# A requeued job waits for its old credential to expire. Starting it earlier makes the launch fail at times.
 AuthInfo=socket={folder}/munge.sock,cred_expire=5
 CommunicationParameters={binding}
 StateSaveLocation={folder}/state
@@ -113,21 +117,9 @@ class Slurm:
 
     def ended(self, job):
         """Wait for a job to end for good, and return its state, exit status and number of restarts."""
-
-        def has_ended():
-            facts = self.job(job)
-            if facts["JobState"] == "PENDING":
-                self.hurry(job)
-            return facts["JobState"] not in ("PENDING", "RUNNING", "COMPLETING")
-
-        self.until(has_ended)
+        self.until(lambda: self.job(job)["JobState"] not in ("PENDING", "RUNNING", "COMPLETING"))
         facts = self.job(job)
         return facts["JobState"], int(facts["ExitCode"].partition(":")[0]), int(facts["Restarts"])
-
-    def hurry(self, job):
-        """SLURM holds a requeued job back for a while."""
-        if self.job(job)["Reason"] == "BeginTime":
-            self.run("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
 
     def cancel_all(self):
         self.run("scancel", "--me", "--full", "--signal=KILL", check=False)
@@ -155,6 +147,7 @@ class Slurm:
             host=host,
             address=self.first.address,
             port=free_port(),
+            first_job=1000 * (1 + secrets.randbelow(60_000)),
             folder=self.folder,
             binding="" if self.first.namespace else "NoCtldInAddrAny,NoInAddrAny",
             nodes="\n".join(nodes),

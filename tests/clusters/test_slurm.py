@@ -137,7 +137,7 @@ def test_the_documented_script_survives_its_time_limit_and_preemption(slurm, unb
     job = slurm.submit("-n2", "--time=60", write_sbatch_script(), *RUN, *hold_at(3, 10, 25))
 
     def reach(step):
-        slurm.until(lambda: slurm.hurry(job) or held(step))
+        slurm.until(lambda: held(step))
 
     def preempt(command):
         assert slurm.ended(slurm.submit("--partition=urgent", "--exclusive", f"--wrap={command}"))[0] == "COMPLETED"
@@ -183,7 +183,7 @@ def test_the_documented_submitit_command_requeues_but_not_after_scancel(slurm, u
     job = f"{array}_0"
     slurm.run("scancel", f"{array}_1")
     slurm.run("scancel", "--signal=USR2", job)  # as SLURM warns of the time limit
-    slurm.until(lambda: slurm.hurry(job) or held(10))
+    slurm.until(lambda: held(10))
     slurm.submit("--partition=urgent", "--exclusive", "--wrap=true")
 
     assert slurm.ended(job) == ("COMPLETED", 0, 2)
