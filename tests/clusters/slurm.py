@@ -88,8 +88,10 @@ class Slurm:
         for daemon in reversed(self.daemons):
             daemon.kill()
             daemon.wait()
-        for process in psutil.process_iter(["environ"]):  # step daemons and tasks are nobody's children
-            if (process.info["environ"] or {}).get("SLURM_CONF") == self.env["SLURM_CONF"]:
+        # Step daemons and tasks are nobody's children. The first are known by their sockets, the others by SLURM_CONF.
+        steps = {one.pid for one in psutil.net_connections("unix") if one.laddr.startswith(f"{self.folder}/")}
+        for process in psutil.process_iter(["environ"]):
+            if process.pid in steps or (process.info["environ"] or {}).get("SLURM_CONF") == self.env["SLURM_CONF"]:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
 
