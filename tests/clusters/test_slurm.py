@@ -105,6 +105,12 @@ def test_a_command_at_an_interactive_shell_is_alone(slurm):
     assert sorted(Path("nested").read_text().splitlines()) == ["rank 0 of 2.", "rank 1 of 2."]
 
 
+def test_tasks_with_different_commands_are_runs_of_their_own(slurm):
+    slurm.start("srun", "-n2", "bash", "-c", "trainkit train model=mlp trainer.steps=2 seed=$SLURM_PROCID").ends_with(0)
+    checkpoints = [load(Path("runs", name), "checkpoints/last.pt") for name in runs()]
+    assert sorted((one["seed"], one["processes"]) for one in checkpoints) == [(0, 1), (1, 1)]
+
+
 def test_torchrun_under_srun_has_the_ranks(slurm, unbroken):
     agent = [*torchrun(1, "--nnodes=2", "--node-rank=$SLURM_PROCID"), "-m", "trainkit", "train"]
     slurm.start("srun", "-n2", "bash", "-c", f"{' '.join(agent)} {shlex.join(RUN)}").ends_with(0)
@@ -116,7 +122,6 @@ def test_torchrun_under_srun_has_the_ranks(slurm, unbroken):
     ("override", "message"),
     [
         ("$([ $SLURM_PROCID = 0 ] || echo sed=1)", "Unknown key sed"),  # while task 0 waits for task 1
-        ("seed=$SLURM_PROCID", "set WORLD_SIZE=1"),
         ("trainer.processes=4", "but srun started 2"),
     ],
 )

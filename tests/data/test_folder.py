@@ -12,7 +12,7 @@ from torchvision import transforms
 from tests import toys
 from tests.support import SHARED, assert_same, assert_same_run, make_photos, needs_shared, train, write_image
 from trainkit import Interrupted, UsageError
-from trainkit.data.files import decoding, shard
+from trainkit.data.files import shard
 from trainkit.data.files.folder import Folder
 from trainkit.data.files.pixels import decode_pixels
 from trainkit.data.files.store import ImageFiles

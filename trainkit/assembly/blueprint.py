@@ -119,12 +119,13 @@ class Blueprint:
 
     def _data_to_continue(self, stored: DataInfo) -> Data:
         """A run keeps the pixel range that it measured when it began, whatever the files would give now."""
-        data = self.data()
+        data = self.data(crops_as_published=stored.crops_as_published)
         before, now = (info.preprocessing and info.preprocessing.pixel_range for info in (stored, data.info))
         is_measured = self.config["data"].get("pixel_range") == "auto" and isinstance(now, tuple)
         if before == now or not is_measured or not isinstance(before, tuple):
             return data
-        return Blueprint({**self.config, "data": {**self.config["data"], "pixel_range": list(before)}}).data()
+        pinned = Blueprint({**self.config, "data": {**self.config["data"], "pixel_range": list(before)}})
+        return pinned.data(crops_as_published=stored.crops_as_published)
 
     def _component(self, kind: str) -> Component:
         return Component.parse(kind, self.config.get(kind), kind)

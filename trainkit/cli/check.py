@@ -7,6 +7,8 @@ from trainkit.cli import options
 from trainkit.foundations.default_outputs import default_output
 from trainkit.foundations.lazy import importing_quickly
 
+_OUTPUT = Path("check.png")
+
 EXAMPLES = """\
 trainkit check experiment=finetune data.root=~/photos
 """
@@ -18,6 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--output",
         "-o",
         type=options.path,
+        default=_OUTPUT,
         metavar="FILE",
         help="the picture of a batch (default: check.png)",
     )
@@ -28,4 +31,4 @@ def run(arguments: Namespace) -> None:
     with importing_quickly():
         from trainkit.workflows.check import check
 
-    check(job, arguments.output or default_output(Path("check.png")))
+    check(job, default_output(_OUTPUT) if arguments.output is _OUTPUT else arguments.output)

@@ -7,6 +7,8 @@ from trainkit.cli import options
 from trainkit.foundations.default_outputs import default_output
 from trainkit.foundations.lazy import importing_quickly
 
+_OUTPUT = Path("find-lr.png")
+
 EXAMPLES = """\
 trainkit find-lr data=fashion_mnist optimizer=adamw
 """
@@ -21,6 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--output",
         "-o",
         type=options.path,
+        default=_OUTPUT,
         metavar="FILE",
         help="the plot (default: find-lr.png)",
     )
@@ -31,5 +34,5 @@ def run(arguments: Namespace) -> None:
     with importing_quickly():
         from trainkit.workflows.find_lr import find_lr
 
-    output = arguments.output or default_output(Path("find-lr.png"))
+    output = default_output(_OUTPUT) if arguments.output is _OUTPUT else arguments.output
     find_lr(job, arguments.min_lr, arguments.max_lr, arguments.steps, output)

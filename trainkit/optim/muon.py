@@ -94,7 +94,7 @@ class Muon(torch.optim.Optimizer):
 
 
 def _orthogonalised_in_bf16(wide: Tensor) -> Tensor:
-    """Newton-Schulz: each iteration multiplies by a polynomial of the Gram matrix, which drives singular values to 1."""
+    """Newton-Schulz: multiplying by a polynomial of the Gram matrix drives the singular values towards 1."""
     constant, linear, quadratic = _POLYNOMIAL
     wide = wide.bfloat16()
     wide = wide / wide.norm().clamp_min(_SMALLEST_NORM)
@@ -113,11 +113,11 @@ def _orthogonalised_in_fp32(wide: Tensor) -> Tensor:
     wide = wide.float()
     wide = wide / wide.norm().clamp_min(_SMALLEST_NORM)
     gram = wide @ wide.T
-    product = None
+    product = torch.eye(len(gram), device=gram.device)
     for remaining in reversed(range(_ITERATIONS)):
         factor = torch.addmm(gram, gram, gram, beta=linear, alpha=quadratic)
         factor.diagonal().add_(constant)
-        product = factor if product is None else factor @ product
+        product = factor @ product
         if remaining:
             gram = factor @ gram @ factor
     return product @ wide

@@ -1,5 +1,6 @@
 """What folders, label tables and masks have in common."""
 
+import dataclasses
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
