@@ -13,7 +13,7 @@ trainer:
 data:
   batch_size: 64
 optimizer:
-  lr: 2.0e-3
+  lr: 1.0e-3
   betas: [0.5, 0.99]
 schedule:
   min_factor: 0.1
@@ -27,6 +27,8 @@ checkpoint:
 
 # Values for one choice of a group. A generator would learn any augmentation as part of the data.
 only_with:
+  model:
+    generator: {latent: "${task.latent}"}
   data:
     fashion_mnist: {crop_padding: 0, flip: false}
     folder:

@@ -1,3 +1,3 @@
 _target_: generator
-latent: ${task.latent}
+latent: 64
 width: 32

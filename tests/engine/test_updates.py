@@ -50,7 +50,7 @@ def test_each_update_may_have_its_own_optimizer_and_schedule():
         load(run, "checkpoints/last.pt")[f"optimizer/{name}"]["type"] for name in ("discriminator", "generator")
     ] == ["SGD", "Adam"]
     assert rows(run)[-1]["lr/discriminator/default"] == 0.05
-    assert rows(run)[-1]["lr/generator/default"] == pytest.approx(2e-3 / 4)
+    assert rows(run)[-1]["lr/generator/default"] == pytest.approx(1e-3 / 4)
     for typo, message in ("generater.lr", "Did you mean generator"), ("generator.lrr", r"optimizers\.generator\.lr\?"):
         with pytest.raises(UsageError, match=message):
             train(*gan_keys, f"+optimizers.{typo}=0.1")

@@ -47,7 +47,7 @@ def test_the_gan_equals_a_plain_loop():
     trainer.fit()
 
     of_critic, of_generator = (
-        torch.optim.Adam(one.parameters(), 2e-3, (0.5, 0.99), 0.01) for one in (critic, generator)
+        torch.optim.Adam(one.parameters(), 1e-3, (0.5, 0.99), 0.01) for one in (critic, generator)
     )
     for (real, _), first, second in zip(batches, noises[::2], noises[1::2], strict=True):
         scores = critic(real.requires_grad_())
@@ -181,5 +181,5 @@ def test_the_teacher_is_not_stored_and_a_changed_one_is_refused(teacher):
         cli("resume", run, "trainer.steps=4", "--trust")
     assert cli("resume", run, "trainer.steps=4", f"task.teacher={teacher}", "--trust") == 0
     shutil.rmtree(teacher)
-    assert trainkit.load(run)("photos/red/0.png")["label"] in ("red", "green", "blue")
+    assert trainkit.load(run)("photos/red/0.png").label in ("red", "green", "blue")
     assert cli("eval", run, "--trust") == 0

@@ -14,6 +14,7 @@ from trainkit.data import pictures
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.foundations.arguments import NonNegative, PositiveInt
 
+_HIDDEN = 192
 _PROJECTIONS = 256
 _MOST_SAMPLES = 1_000_000
 
@@ -94,7 +95,8 @@ def _discriminator(input_shape: Sequence[int], width: int) -> nn.Module:
         layers += [nn.Conv2d(depth, width, 3, stride=2, padding=1), nn.LeakyReLU(0.2)]
         depth, width = width, min(2 * width, 256)
         rows, columns = math.ceil(rows / 2), math.ceil(columns / 2)
-    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(depth * rows * columns, 1))
+    layers += [nn.Flatten(), nn.Linear(depth * rows * columns, _HIDDEN), nn.LeakyReLU(0.2), nn.Linear(_HIDDEN, 1)]
+    return nn.Sequential(*layers)
 
 
 class SlicedDistance(Metric):
