@@ -1,6 +1,5 @@
-"""Stores and finds checkpoints. This is the one place that knows they are files."""
+"""Stores and finds checkpoints. This is the one place that reads and writes their files."""
 
-import re
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -46,8 +45,7 @@ class CheckpointFiles:
 
     def numbered(self) -> dict[int, Path]:
         """By step, oldest first."""
-        paths = self._folder.checkpoints.glob("step-*.pt")
-        return dict(sorted((int(m[1]), path) for path in paths if (m := re.fullmatch(r"step-(\d+)", path.stem))))
+        return self._folder.numbered_checkpoints()
 
     def save(self, step: int, state: Mapping[str, Any]) -> None:
         """Copy the state, and write it while training goes on. `wait` reports a failure."""

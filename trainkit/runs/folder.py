@@ -87,6 +87,11 @@ class RunFolder:
     def evaluations(self) -> Path:
         return self.path / "evaluations"
 
+    def numbered_checkpoints(self) -> dict[int, Path]:
+        """By step, oldest first."""
+        paths = self.checkpoints.glob("step-*.pt")
+        return dict(sorted((int(m[1]), path) for path in paths if (m := re.fullmatch(r"step-(\d+)", path.stem))))
+
     def is_run(self) -> bool:
         """A user's project may have a config.yaml too, but not a second of these."""
         return [self.config_file.is_file(), self.lock_file.exists(), self.summary_file.exists()].count(True) >= 2

@@ -33,7 +33,7 @@ class Journal:
             return
         path = self._folder.metrics_file
         end = 0
-        for position, earlier in _scan(path):
+        for position, earlier in scan_rows(path):
             if earlier["step"] >= row.get("step", 0):
                 break
             end = position
@@ -82,17 +82,17 @@ class Journal:
 
 def read_rows(path: Path) -> Iterator[dict[str, Any]]:
     """The whole lines. A kill can leave half of the last one."""
-    for _, row in _scan(path):
+    for _, row in scan_rows(path):
         yield row
 
 
-def _scan(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each row, with the offset at which it ends."""
+def scan_rows(path: Path, position: int = 0) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each row from the offset `position` on, with the offset at which it ends."""
     if not path.is_file():
         return
-    position = 0
-    is_whole_so_far = True
+    is_whole_so_far = position == 0  # a reader that follows the file leaves the warning to others
     with path.open("rb") as file:
+        file.seek(position)
         for number, line in enumerate(file, start=1):
             position += len(line)
             if not line.endswith(b"\n"):
