@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from trainkit.assembly.trackers import refuse_credentials
 from trainkit.engine.settings import Settings, config_key
 from trainkit.foundations.arguments import PositiveInt, check_value, signature_of
 from trainkit.foundations.errors import UsageError, suggest
@@ -38,6 +39,7 @@ TOP_LEVEL = {key.partition(".")[0] for key in (*_SETTINGS, *_OTHERS, *COMPONENTS
 
 def checked_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """Check every key outside the components, and return the trainer's settings."""
+    refuse_credentials(config)
     values: dict[str, Any] = {}
     for top, value in config.items():
         if top not in TOP_LEVEL:

@@ -4,8 +4,10 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from trainkit.assembly.trackers import trackers_in, without_trackers
 from trainkit.foundations import config_limits, registry, terminal
 from trainkit.foundations.catalog import BUILT_IN
+from trainkit.foundations.credentials import redacted_text
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.keys import Role, role_of
 from trainkit.foundations.paths import local_path
@@ -17,31 +19,49 @@ _DATA_SOURCES = {target: name for name, path in BUILT_IN["data"].items() for tar
 
 
 def foreign_code(config: Mapping[str, Any], sections: Iterable[str] | None = None) -> list[str]:
-    """What building these sections would import or call, beyond registered names and torch's own classes."""
+    """What building these sections would import or call, beyond registered names and torch's own classes.
+
+    A tracker counts too, as it sends the run elsewhere.
+    """
     used = config if sections is None else {name: config.get(name) for name in ("imports", *sections)}
     found = [
         f"{key}: {listing(value) if isinstance(value, list) else value}"
         for key, value in flatten(used).items()
         if value and _is_outside(key) and Role.MACHINERY not in role_of(key)
     ]
+    if sections is None:
+        found += [f"hooks.{name}" for name in trackers_in(config)]
     built = [config.get(name) for name in (config if sections is None else sections)]
     targets = [component["_target_"] for component in _components_in(built)]
     return found + list(dict.fromkeys(str(target) for target in targets if not _is_safe(target)))
 
 
 def require_trust(config: Mapping[str, Any], source: object, sections: Iterable[str] | None = None) -> None:
-    if found := foreign_code(config, sections):
+    """For all but trackers, which only a run that continues would use."""
+    if found := foreign_code(without_trackers(config), sections):
         raise UsageError(
             f"{source} names code outside trainkit and torch, or files outside its folder: {listing(found, most=20)}.\n"
             "Opening it would run that code, or read those files. If you trust its source, add --trust."
         )
 
 
+def refuse_stored_trackers(stored: Mapping[str, Any], amended: Mapping[str, Any], source: object) -> None:
+    """For a run that continues without `--trust`. The user's overrides may add a tracker, or remove a stored one."""
+    for name, section in trackers_in(stored).items():
+        if name in trackers_in(amended):
+            address = f" ({redacted_text(str(uri))})" if (uri := section.get("tracking_uri")) else ""
+            raise UsageError(
+                f"{source} sends its results to a tracker: hooks.{name}{address}.\n"
+                f"If you trust its source, add --trust. To go on without the tracker, add '~hooks.{name}'."
+            )
+
+
 def admitted(
     config: Mapping[str, Any], source: object, trust: bool, sections: Iterable[str] | None = None
 ) -> dict[str, Any]:
-    """A stored config as it may be built. `sections` are those that will be; None for all."""
+    """A stored config as it may be built outside a run. `sections` are those that will be; None for all."""
     config_limits.check_config(config, source)
+    config = without_trackers(config)
     if trust:
         return dict(config)
     sections = None if sections is None else list(sections)

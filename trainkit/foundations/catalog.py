@@ -66,6 +66,8 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "precise_bn": "trainkit.hooks.precise_bn.PreciseBN",
         "early_stop": "trainkit.hooks.early_stop.EarlyStop",
         "profiler": "trainkit.hooks.profiler.Profiler",
+        "mlflow": "trainkit.hooks.trackers.hooks.MLflow",
+        "wandb": "trainkit.hooks.trackers.hooks.WandB",
     },
     "loss": {
         "cross_entropy": "torch.nn.CrossEntropyLoss",

@@ -70,6 +70,9 @@ _ROLES = {
     "hooks.console": Role.MACHINERY,
     "hooks.tensorboard": Role.MACHINERY,
     "hooks.profiler": Role.MACHINERY,
+    "hooks.mlflow": Role.MACHINERY,
+    "hooks.mlflow.tracking_uri": Role.OUTSIDE,
+    "hooks.wandb": Role.MACHINERY,
 }
 
 

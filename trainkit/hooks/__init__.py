@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from trainkit.hooks.precise_bn import PreciseBN
     from trainkit.hooks.profiler import Profiler
     from trainkit.hooks.tensorboard import TensorBoard
+    from trainkit.hooks.trackers.hooks import MLflow, WandB
 else:
     __getattr__ = lazy_exports(
         __name__,
@@ -23,7 +24,8 @@ else:
             "precise_bn": ["PreciseBN"],
             "profiler": ["Profiler"],
             "tensorboard": ["TensorBoard"],
+            "trackers.hooks": ["MLflow", "WandB"],
         },
     )
 
-__all__ = ["EMA", "Best", "Console", "EarlyStop", "PreciseBN", "Profiler", "TensorBoard"]
+__all__ = ["EMA", "Best", "Console", "EarlyStop", "MLflow", "PreciseBN", "Profiler", "TensorBoard", "WandB"]

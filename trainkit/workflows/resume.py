@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trainkit.assembly.plain_keys import COMPONENTS
-from trainkit.assembly.trust import kept_inside, require_trust
+from trainkit.assembly.trust import kept_inside, refuse_stored_trackers, require_trust
 from trainkit.config.application import Application
 from trainkit.config.job import Job
 from trainkit.config.reference_record import expressions_in
@@ -18,12 +18,15 @@ from trainkit.runs.folder import RunFolder
 from trainkit.runs.links import refuse_links_out_of
 from trainkit.runs.sweep_folder import SweepFolder
 from trainkit.workflows import continuation
+from trainkit.workflows.catch_up import catch_up
 from trainkit.workflows.train import train
 
 
 def resume(path: str, overrides: Sequence[str], app: Application, accepted: tuple[str, ...], trust: bool) -> int:
     if any(override.lstrip("+").startswith("run.") for override in overrides):
         raise UsageError("A resumed run stays in its folder. To branch off, copy the folder and resume the copy.")
+
+    ended: dict[Path, Job] = {}
 
     def amended(config: Mapping[str, Any], folder: Path) -> Job:
         records = RunFolder(folder).records() or SweepFolder(folder.parent).trial(folder.name).get("records", {})
@@ -41,9 +44,12 @@ def resume(path: str, overrides: Sequence[str], app: Application, accepted: tupl
         if missing := [name for name in ("run", "trainer", *COMPONENTS) if not isinstance(config.get(name), dict)]:
             raise UsageError(f"{RunFolder(folder).config_file} is damaged: it has no {listing(missing)}. Restore it.")
         job = amended(config, folder)
-        if trust or continuation.plan(job).has_ended:  # then nothing is built
+        if not trust:
+            refuse_stored_trackers(config, job.config, path)
+        if continuation.plan(job).has_ended:  # then nothing is built
+            ended[folder] = job
             return job
-        confined = kept_inside(config)
+        confined = config if trust else kept_inside(config)
         return job if confined == config else amended(confined, folder)
 
     sweep = SweepFolder(local_path(path).absolute())
@@ -52,7 +58,10 @@ def resume(path: str, overrides: Sequence[str], app: Application, accepted: tupl
     if sweep.is_sweep():
         from trainkit.workflows.sweep.start import carry_on
 
-        return carry_on(sweep, job_for)
+        status = carry_on(sweep, job_for)
+        for trial, job in ended.items() if status <= 1 else ():  # not after a stop
+            catch_up(RunFolder(trial), job.config)
+        return status
     folder = RunFolder.existing(path)
     train(job_for(folder.config(), folder.path))
     return 0

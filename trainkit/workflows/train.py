@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainkit.assembly.plain_keys import checked_settings
+from trainkit.assembly.trackers import without_trackers
 from trainkit.assembly.trust import foreign_code
 from trainkit.config.job import Job
 from trainkit.foundations import process, terminal
@@ -14,6 +15,7 @@ from trainkit.foundations.errors import TIME_LIMIT_STATUS, Interrupted, UsageErr
 from trainkit.foundations.lazy import import_torch_compiler, importing_quickly
 from trainkit.runs.folder import RunFolder
 from trainkit.workflows import continuation, launch, ranks
+from trainkit.workflows.catch_up import catch_up
 from trainkit.workflows.report.run_page import write_report
 
 if TYPE_CHECKING:
@@ -34,7 +36,10 @@ def train(job: Job) -> Path:
     else:
         plan = continuation.plan(job)
     if plan.has_ended and plan.run_dir:
-        return _leave_as_it_is(RunFolder(plan.run_dir))
+        ended = RunFolder(plan.run_dir)
+        _leave_as_it_is(ended)
+        catch_up(ended, plan.job.config)
+        return ended.path
     if processes > 1 and not process.is_launched():
         return launch.on_ranks(processes, functools.partial(train, job))
 
@@ -82,22 +87,22 @@ def _try_to_report(folder: RunFolder) -> Path | None:
         return None
 
 
-def _leave_as_it_is(folder: RunFolder) -> Path:
+def _leave_as_it_is(folder: RunFolder) -> None:
     summary = folder.summary()
     how = "finished" if summary["status"] == "finished" else "stopped early"
     terminal.say(
         f"The run in {terminal.short_path(folder.path)} has already {how}, at step {summary['step']}; nothing to train."
     )
-    terminal.say(
-        f"To extend it: {terminal.command()} resume {shlex.quote(terminal.short_path(folder.path))} trainer.epochs=N"
-    )
+    place = shlex.quote(terminal.short_path(folder.path))
+    trust = " --trust" if foreign_code(folder.config()) else ""
+    terminal.say(f"To extend it: {terminal.command()} resume {place}{trust} trainer.epochs=N")
     if process.rank() == 0 and not (folder.path / "report.html").exists() and os.access(folder.path, os.W_OK):
         _try_to_report(folder)
-    return folder.path
 
 
 def _command(trainer: "Trainer", name: str, sections: list[str] | None = None) -> str:
-    trust = " --trust" if foreign_code(trainer.config, sections) else ""
+    config = trainer.config if name == "resume" else without_trackers(trainer.config)
+    trust = " --trust" if foreign_code(config, sections) else ""
     return f"{terminal.command()} {name} {shlex.quote(terminal.short_path(trainer.run_dir))}{trust}"
 
 
