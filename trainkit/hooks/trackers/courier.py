@@ -44,6 +44,7 @@ class Courier:
         failures = 0
         while True:
             is_last = has_ended.is_set()
+            was_connected = self._connection is not None
             try:
                 self._deliver(is_last)
             except Exception as error:
@@ -53,7 +54,8 @@ class Courier:
                 if failures:
                     self._report(Report.RECOVERED, "")
                 failures = 0
-            if is_last:
+            went_stale = failures > 0 and was_connected and self._connection is None
+            if is_last and not went_stale:  # a new connection may work where an old one did not
                 return failures == 0
             has_ended.wait(min(_ROUND_SECONDS * 2**failures, _MOST_SECONDS_BETWEEN_ATTEMPTS))
 

@@ -85,5 +85,8 @@ class Session(Connection):
         self._ending = ending
 
     def close(self) -> None:
-        if self._remote is not None:
-            self._remote.finish(_EXIT_CODES[self._ending])
+        try:
+            if self._remote is not None:
+                self._remote.finish(_EXIT_CODES[self._ending])
+        finally:
+            wandb.teardown()  # if W&B's own process has died, the next session then starts another
