@@ -16,7 +16,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from trainkit.foundations import process, pulse, srun_port
+from trainkit.foundations import process, pulse, srun_port, streams
 from trainkit.foundations.errors import PeerFailed, TrainingError, TrainkitError
 from trainkit.foundations.intervals import Interval
 from trainkit.foundations.roll_call import RollCall
@@ -252,7 +252,8 @@ def join(timeout: str | None = None) -> Group:
     has_peers = process.world_size() > 1 or (dist.is_available() and dist.is_initialized())
     is_alone = _stays_alone or not has_peers
     if _joined is None and not is_alone:
-        _joined = _TorchGroup(seconds)
+        with streams.native_output_dropped():  # in torch 2.9, gloo greets each group on standard output
+            _joined = _TorchGroup(seconds)
     group = Group() if is_alone or _joined is None else _joined
     group.watchdog.timeout = seconds or group.watchdog.timeout
     return group

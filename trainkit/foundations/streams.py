@@ -3,7 +3,8 @@
 import io
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import IO, Any, cast
 
 
@@ -52,3 +53,16 @@ def lost_output() -> OSError | None:
     sys.stdout.flush()
     failure = getattr(sys.stdout, "failure", None)
     return None if isinstance(failure, BrokenPipeError) else failure
+
+
+@contextmanager
+def native_output_dropped() -> Iterator[None]:
+    """What is written to the descriptor of standard output within the block goes nowhere."""
+    with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+        saved = os.dup(1)
+        os.dup2(nowhere.fileno(), 1)
+        try:
+            yield
+        finally:
+            os.dup2(saved, 1)
+            os.close(saved)
