@@ -1,7 +1,7 @@
 """The order of events in a run."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from trainkit.data.feeds import Feed
@@ -20,6 +20,8 @@ from trainkit.engine.progress import Progress
 from trainkit.engine.results import Outcome
 from trainkit.engine.settings import Settings
 from trainkit.engine.stopping import Stopping
+from trainkit.engine.tally import Evaluation
+from trainkit.engine.undo import undoing_changes
 from trainkit.foundations.errors import Interrupted
 from trainkit.foundations.group import Group
 from trainkit.foundations.seeds import Purpose, derive, seed_globals
@@ -41,6 +43,7 @@ class Loop:
     interface: Interface
     averages: TrainingAverages
     monitor: Monitor
+    hooks_that_log_the_monitor: Collection[str]
     bottlenecks: Bottlenecks
     stopping: Stopping
     checkpointer: Checkpointer
@@ -53,14 +56,15 @@ class Loop:
         self._checkpoint_timer = Timer(self.settings.checkpoint_every, per_epoch)
         self._stopwatch = Stopwatch(self.progress, self.learner.device, self.bottlenecks)
 
-    def run(self) -> None:
+    def run(self) -> dict[str, float] | None:
+        """Train to the end, or to a pause. At a pause, returns the metrics there."""
         progress = self.progress
         division = Division(self.group.rank, self.group.size, progress.micro_batch_size)
         batches = self.feeds["train"].steps(range(progress.step, progress.total_steps), division)
         try:
             if progress.step_is_open:  # the run was interrupted in this step's evaluation
                 self._close_step()
-            while not progress.is_ending:
+            while not (progress.is_ending or self.stopping.is_pause_due):
                 if progress.is_between_epochs:
                     self._begin_epoch()
                 self._take_step(batches)
@@ -68,11 +72,15 @@ class Loop:
                     with self.learner.modes.around_evaluation():
                         self.events.fire("after_epoch")
                 self._close_step()
-            self._finish()
+            if progress.is_ending:
+                self._finish()
+                return None
         except Interrupted:
             self.stopping.agree(wants_to_save=True)  # a hook's request to stop must be in the checkpoint
             self._checkpoint(wait=True)
             raise
+        self._checkpoint(wait=True)
+        return self._score_aside()
 
     def _begin_epoch(self) -> None:
         self.progress.begin_epoch()
@@ -132,14 +140,35 @@ class Loop:
                 self._fire_seeded("after_eval")
         self.learner.observe(self.monitor.score(self.progress.metrics))
 
+    def _score_aside(self) -> dict[str, float]:
+        """The metrics at this step, unseen by the journal, the schedule, early stopping and the best weights.
+
+        Hooks such as precise BN change the model for an evaluation, so nothing may be saved or trained after this.
+        """
+        progress = self.progress
+        if progress.evaluated_at == progress.step:
+            return dict(progress.metrics)
+        with undoing_changes([progress]), self.learner.between_steps():
+            self._fire_seeded("before_eval")
+            if "val" in self.feeds:
+                self._note(self.evaluator.evaluate(self.feeds["val"], self.learner.evaluated_models("val")))
+            progress.log({TRAINING_LOSS: self.averages.epoch_loss(), **self.averages.logged_values()})
+            self._seed_for("after_eval")
+            self.events.fire_for(self.hooks_that_log_the_monitor, "after_eval")
+            return dict(progress.metrics)
+
     def _evaluate(self, split: str) -> None:
         if split not in self.feeds:
             return
         feed = self.feeds[split]
         results = self.evaluator.evaluate(feed, self.learner.evaluated_models(split), self.settings.eval_save)
+        self._note(results)
+        for name, result in results.items():
+            self.journal.write_evaluation(name, self.progress.step, result.plain(feed.sample_name), result.columns)
+
+    def _note(self, results: Mapping[str, Evaluation]) -> None:
         for name, result in results.items():
             self.progress.log({f"{name}/{metric}": value for metric, value in result.scalars.items()})
-            self.journal.write_evaluation(name, self.progress.step, result.plain(feed.sample_name), result.columns)
 
     def _log(self) -> None:
         """Write this step's row, or add to it what has come up since."""
@@ -189,6 +218,9 @@ class Loop:
 
     def _fire_seeded(self, event: str) -> None:
         """For events that may be the first thing that a resumed run does. The others follow a seeded step."""
+        self._seed_for(event)
+        self.events.fire(event)
+
+    def _seed_for(self, event: str) -> None:
         seed = derive(self.settings.seed, Purpose.HOOKS, self.progress.step, self.group.rank, *event.encode())
         seed_globals(seed, self.learner.device)
-        self.events.fire(event)

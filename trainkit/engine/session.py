@@ -44,6 +44,7 @@ from trainkit.runs.folder import RunFolder
 from trainkit.runs.formats import Snapshots
 from trainkit.runs.journal import Journal
 from trainkit.runs.monitor import Monitor
+from trainkit.runs.pause import PAUSED
 
 _MOST_WARNINGS_KEPT = 50
 
@@ -207,7 +208,10 @@ class Session:
         if self.settings.time_limit:
             self.stopping.limit_time(self.settings.time_limit, started, str(self.run_dir))
         with self.learner.training():
-            self._loop().run()
+            metrics_at_pause = self._loop().run()
+        if metrics_at_pause is not None:
+            self._write_status(PAUSED, pause={"share": float(self.stopping.pause_at or 0), "metrics": metrics_at_pause})
+            return
         self._write_status(self._ending())
         self.events.fire("after_train")
 
@@ -256,9 +260,9 @@ class Session:
             with suppress(OSError):  # the failure may be a full disk
                 self._journal.write_summary("failed", self.progress.summary() | {"reason": reason})
 
-    def _write_status(self, status: str) -> None:
+    def _write_status(self, status: str, **details: Any) -> None:
         if self.parallel.group.rank == 0 and self._journal is not None and self.claim.has_begun:
-            self._journal.write_summary(status, self.progress.summary())
+            self._journal.write_summary(status, self.progress.summary() | details)
 
     def _ending(self) -> str:
         return "early_stopped" if self.progress.stop_reason else "finished"
@@ -314,6 +318,7 @@ class Session:
             interface=self.interface,
             averages=self.averages,
             monitor=self.monitor,
+            hooks_that_log_the_monitor=[name for name, hook in self.hooks.items() if self.monitor.metric in hook.logs],
             bottlenecks=Bottlenecks(self.parallel.group, self.parallel.waits),
             stopping=self.stopping,
             checkpointer=self.checkpointer,

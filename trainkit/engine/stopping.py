@@ -1,9 +1,10 @@
-"""The reasons to stop that only some ranks may know of: a hook's request, a signal, the time limit."""
+"""The reasons to stop before the last step: a hook's request, a signal, the time limit, a planned pause."""
 
 import math
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from fractions import Fraction
 from typing import NamedTuple, TypeVar
 
 from trainkit.engine.progress import Progress
@@ -11,6 +12,7 @@ from trainkit.foundations import process
 from trainkit.foundations.errors import TIME_LIMIT_STATUS, Interrupted
 from trainkit.foundations.group import Group
 from trainkit.foundations.intervals import Interval
+from trainkit.runs.pause import pause_step
 
 T = TypeVar("T")
 
@@ -29,6 +31,14 @@ class Stopping:
         self._signals = process.StopRequest()
         self._deadline = math.inf
         self._first_step = 0
+        self.pause_at: Fraction | None = None
+        """The share of its steps after which the run is saved, scored and left. All ranks set the same."""
+
+    @property
+    def is_pause_due(self) -> bool:
+        if self.pause_at is None or self._progress.is_ending:
+            return False
+        return self._progress.step >= pause_step(self._progress.total_steps, self.pause_at)
 
     def request(self, reason: str) -> None:
         """Ask for an early end. One rank may do so alone."""

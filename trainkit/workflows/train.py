@@ -3,6 +3,7 @@
 import functools
 import os
 import shlex
+from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,8 +23,8 @@ if TYPE_CHECKING:
     from trainkit.engine.trainer import Trainer
 
 
-def train(job: Job) -> Path:
-    """Train or continue the run, and return its folder."""
+def train(job: Job, pause_at: Fraction | None = None) -> Path:
+    """Train or continue the run, and return its folder. With `pause_at`, only to that share of its steps."""
     checked_settings(job.config)
     processes = job.config["trainer"].get("processes", 1)
     if process.is_launched():
@@ -41,10 +42,11 @@ def train(job: Job) -> Path:
         catch_up(ended, plan.job.config)
         return ended.path
     if processes > 1 and not process.is_launched():
-        return launch.on_ranks(processes, functools.partial(train, job))
+        return launch.on_ranks(processes, functools.partial(train, job, pause_at))
 
     with terminal.collecting_warnings():
         trainer = assemble(plan)
+        trainer.stopping.pause_at = pause_at
         if plan.changes:
             changes = "\n".join(f"Changed {change}" for change in plan.changes)
             trainer.on("before_train", lambda _: terminal.say(changes, "yellow"))
@@ -54,7 +56,9 @@ def train(job: Job) -> Path:
             if trainer.session.claim.has_begun:
                 _say_how_to_resume(trainer, stop)
             raise
-    if trainer.rank == 0:
+    if not trainer.progress.finished:
+        terminal.say(f"Paused after step {trainer.step} of {trainer.total_steps}, and saved.")
+    elif trainer.rank == 0:
         report = _try_to_report(RunFolder(trainer.run_dir))
         _suggest_next_steps(trainer, report)
     return trainer.run_dir
