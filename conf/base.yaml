@@ -54,6 +54,7 @@ monitor:
 sweep:
   jobs: auto
   fail_fast: false
+  halving: null # 3 continues the best third of the settings, three times as far, and so on
 
 # Options that every choice in these groups has.
 data:

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from trainkit.assembly.trackers import refuse_credentials
 from trainkit.engine.settings import Settings, config_key
-from trainkit.foundations.arguments import PositiveInt, check_value, signature_of
+from trainkit.foundations.arguments import Must, PositiveInt, check_value, signature_of
 from trainkit.foundations.errors import UsageError, suggest
 
 COMPONENTS = ("model", "data", "task", "optimizer", "schedule")
@@ -26,6 +26,7 @@ class _OtherKeys:
     trainer_processes: PositiveInt
     sweep_jobs: PositiveInt | Literal["auto"]
     sweep_fail_fast: bool
+    sweep_halving: Annotated[int, Must("a whole number, at least 2", lambda n: n >= 2)] | None
 
 
 _SETTINGS = {config_key(name): name for name in signature_of(Settings).parameters}

@@ -14,9 +14,10 @@ from trainkit.foundations.keys import Role, role_of
 from trainkit.foundations.sections import flatten
 from trainkit.runs.folder import DONE, RunFolder
 from trainkit.runs.monitor import Monitor
+from trainkit.runs.pause import DROPPED, PAUSED
 from trainkit.runs.sweep_folder import SweepFolder
 
-_REPEATS = ("seed", "data.fold")
+REPEATS = ("seed", "data.fold")
 Table = tuple[list[str], list[list[str]]]
 
 
@@ -27,11 +28,24 @@ class Run:
     summary: Mapping[str, Any]
     settings: Mapping[str, Any]
     value: float | None
-    """The best that the metric reached, where the run monitored it; otherwise its latest."""
+    """See `value_of`."""
 
     @property
     def status(self) -> str:
         return self.summary.get("status", "not_started")
+
+    @property
+    def step(self) -> int:
+        return self.summary.get("step", 0)
+
+    @property
+    def is_cut_short(self) -> bool:
+        """By halving. Its value is from part of the way, and compares only with those from the same pause."""
+        return self.status in (PAUSED, DROPPED)
+
+    @property
+    def shown_status(self) -> str:
+        return f"{self.status} at {self.step}/{self.summary.get('total_steps')}" if self.is_cut_short else self.status
 
     @property
     def seconds(self) -> float:
@@ -46,10 +60,12 @@ class Ranking:
         self.monitor = _monitor(summaries.values(), metric, mode)
         common = os.path.commonpath([path.parent for path in summaries])
         runs = [
-            Run(path, str(path)[len(common) :].lstrip("/"), summary, _settings(summary), self._value(summary))
+            Run(
+                path, str(path)[len(common) :].lstrip("/"), summary, _settings(summary), value_of(summary, self.monitor)
+            )
             for path, summary in summaries.items()
         ]
-        self.runs = sorted(runs, key=lambda run: (run.status == "failed", -self._score(run.value)))
+        self.runs = sorted(runs, key=lambda run: (_tier(run), -self._score(run.value)))
         self.keys = _differing([run.settings for run in runs])
 
     def table(self) -> Table:
@@ -58,7 +74,7 @@ class Ranking:
                 run.name,
                 *self._shown(run, self.keys),
                 terminal.number(run.value),
-                run.status,
+                run.shown_status,
                 terminal.duration(run.seconds),
             ]
             for run in self.runs
@@ -67,7 +83,7 @@ class Ranking:
 
     def means(self) -> Table:
         """Mean ± sample deviation of the runs that differ only in seed or fold. No rows if none do."""
-        keys = [key for key in self.keys if key not in _REPEATS]
+        keys = [key for key in self.keys if key not in REPEATS]
         rows = [
             [*setting, f"{terminal.number(mean)} ± {terminal.number(deviation)}", str(count)]
             for setting, (mean, deviation, count) in self._groups().items()
@@ -76,7 +92,8 @@ class Ranking:
 
     def records(self) -> Iterator[dict[str, Any]]:
         """A flat row for each run."""
-        groups, keys = self._groups(), [key for key in self.keys if key not in _REPEATS]
+        groups, keys = self._groups(), [key for key in self.keys if key not in REPEATS]
+        shows_steps = any(run.is_cut_short for run in self.runs)
         for run in self.runs:
             row = {"dir": str(run.path), **{key: run.settings.get(key) for key in self.keys}}
             row |= {self.monitor.metric: run.value, "status": run.status, "seconds": round(run.seconds, 2)}
@@ -86,10 +103,10 @@ class Ranking:
                     groups.get(self._shown(run, keys), (None, None, 0)),
                     strict=True,
                 )
-            yield row
+            yield row | {"step": run.step} if shows_steps else row
 
     def _groups(self) -> dict[tuple[str, ...], tuple[float, float | None, int]]:
-        keys = [key for key in self.keys if key not in _REPEATS]
+        keys = [key for key in self.keys if key not in REPEATS]
         values: dict[tuple[str, ...], list[float]] = {}
         for run in self.runs:
             if run.value is not None and run.status in DONE:
@@ -108,11 +125,34 @@ class Ranking:
     def _score(self, value: float | None) -> float:
         return self.monitor.score({self.monitor.metric: value})
 
-    def _value(self, summary: Mapping[str, Any]) -> float | None:
-        for best in filter(None, (summary.get("best"), summary.get("best_ema"))):
-            if (best["metric"], best["mode"]) == (self.monitor.metric, self.monitor.mode):
+
+def value_of(summary: Mapping[str, Any], monitor: Monitor) -> float | None:
+    """The best that the metric reached, where the run monitored it; otherwise its latest.
+
+    For a paused run the score at the pause counts too. If that is not finite, the run has no value.
+    """
+    at_pause = metrics_at_pause(summary)
+    latest = {**summary.get("metrics", {}), **at_pause}.get(monitor.metric)
+    for best in filter(None, (summary.get("best"), summary.get("best_ema"))):
+        if (best["metric"], best["mode"]) == (monitor.metric, monitor.mode):
+            if monitor.metric not in at_pause:
                 return best["value"]
-        return summary.get("metrics", {}).get(self.monitor.metric)
+            better = max if monitor.mode == "max" else min
+            return None if latest is None else better(latest, best["value"])
+    return latest
+
+
+def metrics_at_pause(summary: Mapping[str, Any]) -> Mapping[str, Any]:
+    return summary.get("pause", {}).get("metrics", {})
+
+
+def _tier(run: Run) -> tuple[int, float]:
+    """Values rank runs only within a tier. Of those that were cut short, the ones that got further come first."""
+    if run.status == "failed":
+        return 3, 0
+    if run.is_cut_short:
+        return 1, -run.summary.get("pause", {}).get("share", 0)
+    return (2 if run.value is None and run.status not in DONE else 0), 0
 
 
 def _runs_under(folder: Path, depth: int = 3) -> Iterator[tuple[Path, dict[str, Any]]]:
@@ -135,7 +175,7 @@ def _monitor(summaries: Iterable[Mapping[str, Any]], metric: str | None, mode: s
     if metric is None:
         metric, usual = used.most_common(1)[0][0] if used else ("train/loss", "min")
         return Monitor(metric, mode or usual)
-    logged = {name for summary in summaries for name in summary.get("metrics", ())}
+    logged = {name for summary in summaries for name in (*summary.get("metrics", ()), *metrics_at_pause(summary))}
     if metric not in logged:
         raise UsageError(f"--metric: no run has logged {metric}. {suggest(metric, logged)}")
     try:

@@ -19,6 +19,7 @@ _SUMMARY_TYPES: dict[str, Any] = {
     "metrics": dict,
     "seconds": dict,
     "monitor": dict,
+    "pause": dict,
     "best": dict | None,
     "best_ema": dict | None,
 }

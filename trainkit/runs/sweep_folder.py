@@ -27,6 +27,10 @@ class SweepFolder:
     def _mark(self) -> Path:
         return self.path / "sweep.json"
 
+    @property
+    def halving_file(self) -> Path:
+        return self.path / "halving.json"
+
     def _record_file(self, name: str) -> Path:
         return self.path / ".trials" / f"{name}.json"
 
@@ -97,6 +101,16 @@ class SweepFolder:
             self._record_file(name),
             {"format": FORMAT, "config": config, "records": records, "arguments": arguments},
         )
+
+    def set_status(self, name: str, status: str, reason: str | None) -> None:
+        """Of a trial that has begun. One that someone is running by hand is left alone."""
+        run = RunFolder(self.path / name)
+        try:
+            lock = run.lock()
+        except UsageError:
+            return
+        with lock:
+            files.write_json(run.summary_file, run.summary() | {"status": status, "reason": reason})
 
     def output_file(self, name: str) -> Path:
         return self.path / "logs" / f"{name}.log"

@@ -3,16 +3,18 @@
 import shlex
 
 from trainkit.foundations import terminal
+from trainkit.runs.pause import DROPPED
 from trainkit.runs.ranking import Ranking, Run
 from trainkit.runs.sweep_folder import SweepFolder
 
-_STATUS_STYLES = {"finished": "green", "early_stopped": "green", "failed": "red"}
+_STATUS_STYLES = {"finished": "green", "early_stopped": "green", "failed": "red", DROPPED: "dim"}
 
 
 def show(ranking: Ranking, most: int = 30) -> None:
     header, rows = ranking.table()
     styled = [
-        [*row[:-2], terminal.text(row[-2], _STATUS_STYLES.get(row[-2], "yellow")), row[-1]] for row in rows[:most]
+        [*row[:-2], terminal.text(row[-2], _STATUS_STYLES.get(run.status, "yellow")), row[-1]]
+        for run, row in zip(ranking.runs[:most], rows, strict=False)
     ]
     terminal.say(terminal.table(styled, header))
     if len(rows) > most:
@@ -22,7 +24,7 @@ def show(ranking: Ranking, most: int = 30) -> None:
         terminal.say("\nMean ± deviation over seeds and folds:", "bold")
         terminal.say(terminal.table(rows[:most], header))
     best = ranking.runs[0]
-    if best.value is not None and best.status != "failed":
+    if best.value is not None and best.status != "failed" and not best.is_cut_short:
         terminal.say(f"\nBest: {terminal.short_path(best.path)}", "bold green")
         if "model" in best.summary["config"]:
             terminal.say(f"To repeat it: {terminal.command()} train {shlex.join(_arguments(best))}")

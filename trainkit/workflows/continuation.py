@@ -91,12 +91,12 @@ def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str
     return {key: (old.get(key, _Absent()), new.get(key, _Absent())) for key in keys}
 
 
-def experiment_key(config: Mapping[str, Any], swept: Collection[str] = ()) -> str:
+def experiment_key(config: Mapping[str, Any], swept: Collection[str] = (), but: Collection[str] = ()) -> str:
     """The same for configs that differ only in where and on what they run, unless that is being swept."""
     counted = [
         (key, value)
         for key, value in flatten(config).items()
-        if value is not None and (key in swept or Role.MACHINERY not in role_of(key))
+        if value is not None and key not in but and (key in swept or Role.MACHINERY not in role_of(key))
     ]
     return files.to_json(sorted(counted))
 

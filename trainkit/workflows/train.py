@@ -26,6 +26,11 @@ if TYPE_CHECKING:
 def train(job: Job, pause_at: Fraction | None = None) -> Path:
     """Train or continue the run, and return its folder. With `pause_at`, only to that share of its steps."""
     checked_settings(job.config)
+    if job.config.get("sweep", {}).get("halving"):
+        raise UsageError(
+            "sweep.halving compares the trials of a sweep, and this is a single run. "
+            "Sweep some values with `train -m`, or set sweep.halving=null."
+        )
     processes = job.config["trainer"].get("processes", 1)
     if process.is_launched():
         if processes not in (1, process.world_size()):

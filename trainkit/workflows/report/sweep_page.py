@@ -1,22 +1,27 @@
 """The page that compares runs: their curves together, and the metric against each setting that differs."""
 
+import dataclasses
 import math
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from trainkit.runs.folder import RunFolder
-from trainkit.runs.ranking import Ranking
+from trainkit.runs.ranking import Ranking, Run, metrics_at_pause
 from trainkit.workflows.report import pages
-from trainkit.workflows.report.charts import Chart, chart
+from trainkit.workflows.report.charts import COLORS, Chart, Point, chart
 
 _MOST_CURVES = 10
 _MOST_NAMED_TICKS = 8
+_FULL = "trained in full"
+_CUT_SHORT = "cut short by halving"
+_DOT_COLORS = {_CUT_SHORT: "#cbd5e1", _FULL: COLORS[0]}
+"""In the order of drawing."""
 
 
 def write_comparison(ranking: Ranking, path: Path) -> Path:
     names = list(dict.fromkeys([ranking.monitor.metric, "train/loss"]))
-    curves = {run.name: pages.curves(RunFolder(run.path), names) for run in ranking.runs[:_MOST_CURVES]}
+    curves = {_label(run): _curves(run, names) for run in ranking.runs[:_MOST_CURVES]}
     return pages.write_page(
         path,
         "sweep.html",
@@ -29,14 +34,31 @@ def write_comparison(ranking: Ranking, path: Path) -> Path:
             )
         ),
         most_curves=_MOST_CURVES,
+        dot_colors=_DOT_COLORS if any(run.is_cut_short for run in ranking.runs) else {},
         scatters=list(filter(None, (_against(ranking, key) for key in ranking.keys))),
     )
+
+
+def _label(run: Run) -> str:
+    return f"{run.name} ({run.status})" if run.is_cut_short else run.name
+
+
+def _curves(run: Run, names: list[str]) -> dict[str, list[Point]]:
+    """The score at a pause is not in the run's log, and may be its only one."""
+    curves = pages.curves(RunFolder(run.path), names)
+    for name in names:
+        points = curves.setdefault(name, [])
+        value = metrics_at_pause(run.summary).get(name)
+        if value is not None and (not points or points[-1][0] < run.step):
+            points.append((run.step, value))
+    return curves
 
 
 def _against(ranking: Ranking, key: str) -> Chart | None:
     pairs: list[tuple[Any, float]] = [
         (run.settings.get(key), run.value) for run in ranking.runs if run.value is not None
     ]
+    kinds = [_CUT_SHORT if run.is_cut_short else _FULL for run in ranking.runs if run.value is not None]
     settings = [setting for setting, _ in pairs]
     ticks: dict[float, str] | None
     if all(type(setting) in (int, float) for setting in settings) and pairs:
@@ -53,5 +75,11 @@ def _against(ranking: Ranking, key: str) -> Chart | None:
             [labels.index(str(setting)) for setting in settings],
             {n: label[-14:] for n, label in enumerate(labels)},
         )
-    points = [(place, value) for place, (_, value) in zip(places, pairs, strict=True)]
-    return chart(f"{ranking.monitor.metric} against {key}", {"trials": points}, key, joined=False, x_ticks=ticks)
+    dots: dict[str, list[Point]] = {kind: [] for kind in _DOT_COLORS}
+    for kind, place, (_, value) in zip(kinds, places, pairs, strict=True):
+        dots[kind].append((place, value))
+    drawn = chart(f"{ranking.monitor.metric} against {key}", dots, key, joined=False, x_ticks=ticks)
+    if drawn is None:
+        return None
+    series = [dataclasses.replace(one, color=_DOT_COLORS[one.name]) for one in drawn.series]
+    return dataclasses.replace(drawn, series=series)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,18 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 from trainkit.foundations import terminal
 from trainkit.runs.folder import DONE, RunFolder
+from trainkit.runs.monitor import Monitor
+from trainkit.runs.pause import PAUSED, pause_step
+from trainkit.runs.ranking import value_of
 
 _TAIL_BYTES = 1 << 16
 
 
 class Display:
-    def __init__(self, folder: Path, total: int | None) -> None:
+    def __init__(self, folder: Path, total: int | None, pause_at: Fraction | None = None) -> None:
         """`total` is None where a sweeper plugin decides how many trials there are."""
         self._folder, self._total, self._ended = folder, total, 0
+        self._pause_at = pause_at
         columns = (
             TextColumn("{task.description}", markup=False),
             BarColumn(),
@@ -53,6 +58,8 @@ class Display:
             run = RunFolder(self._folder / name)
             if terminal.console().is_terminal and (row := _last_row(run.metrics_file)):
                 total = run.summary().get("total_steps")
+                if total and self._pause_at:
+                    total = pause_step(total, self._pause_at)
                 note = f"step {row['step']}/{total}  loss {terminal.number(row.get('train/loss'))}"
                 self._bars.update(self._tasks[name], completed=row["step"], total=total, note=note)
         self._bars.update(
@@ -75,6 +82,12 @@ class Display:
                 terminal.duration(summary.get("seconds", {}).get("total", 0.0)),
             )
             terminal.say(f"{start}{name}: {status}, {metric} {value}, {seconds}", "green")
+        elif status == PAUSED:
+            monitor = Monitor(**summary["monitor"])
+            place = f"step {summary['step']}/{summary['total_steps']}"
+            terminal.say(
+                f"{start}{name}: paused at {place}, {monitor.metric} {terminal.number(value_of(summary, monitor))}"
+            )
         elif status == "failed":
             terminal.say(f"{start}{name}: FAILED. {summary.get('reason')}", "bold red")
             if output:

@@ -19,12 +19,13 @@ from trainkit.foundations.default_outputs import default_output
 from trainkit.foundations.errors import Interrupted, TrainingError, UsageError, listing
 from trainkit.foundations.paths import with_ending
 from trainkit.runs.folder import DONE, RunFolder, siblings
+from trainkit.runs.pause import DROPPED, PAUSED
 from trainkit.runs.ranking import Ranking
 from trainkit.runs.sweep_folder import SweepFolder, trial_name
 from trainkit.runs.upgrade import with_values_of
 from trainkit.workflows import compare, continuation
 from trainkit.workflows.report.sweep_page import write_comparison
-from trainkit.workflows.sweep import requeue, trials, under_torchrun
+from trainkit.workflows.sweep import halving, requeue, trials, under_torchrun
 from trainkit.workflows.sweep.trials import Trials
 
 _NOT_PART_OF_A_TRIAL = ("run.dir=", "hydra.", "hydra/", "sweep.", "search=")
@@ -39,6 +40,13 @@ def start(multirun: Multirun, flags: Sequence[str], accepted: tuple[str, ...]) -
         raise UsageError("With -m, run.dir names the sweep's folder, and must be the same for every trial.")
     constant = set(jobs[0].overrides).intersection(*(job.overrides for job in jobs))
     uses_plugins = not (multirun.is_grid and multirun.runs_here)
+    if len({halving.factor_in(job.config) for job in jobs}) > 1:
+        raise UsageError("sweep.halving belongs to the whole sweep, and cannot be swept. Give it one value.")
+    if uses_plugins and halving.factor_of(jobs):
+        raise UsageError(
+            "sweep.halving works on a grid that trainkit runs itself, not with a sweeper or launcher plugin. "
+            "Drop one; on a cluster, run the sweep under srun."
+        )
     if process.is_launched():
         if uses_plugins:
             raise UsageError(
@@ -57,7 +65,7 @@ def start(multirun: Multirun, flags: Sequence[str], accepted: tuple[str, ...]) -
             mode = mode or trials.declared_mode(jobs[0].config)
             return _through_plugins(multirun, _PluginTrial(folder, constant, flags, mode, not multirun.runs_here))
         folder, pending = _open(stack, jobs, constant, flags)
-        return _conclude(folder, trials.run(folder, pending) if pending else 0)
+        return _conclude(folder, trials.run_all(folder, pending))
 
 
 def carry_on(folder: SweepFolder, job_for: Callable[[Mapping[str, Any], Path], Job]) -> int:
@@ -68,16 +76,19 @@ def carry_on(folder: SweepFolder, job_for: Callable[[Mapping[str, Any], Path], J
         pending, recorded = {}, folder.trials()
         for name, trial in recorded.items():
             run = RunFolder(folder.path / name)
-            job = job_for(run.config() if run.is_run() else trial["config"], run.path)
+            job = job_for(_latest_config(run, trial["config"]), run.path)
             job = dataclasses.replace(job, records=trial["records"] | job.records)
             if not continuation.plan(job).has_ended:
                 pending[name] = job
+        for job in pending.values():
+            checked_settings(job.config)
+        halving.refuse_other_factor(folder, pending.values())
         if not process.is_launched():
             trials.validate(pending)
         for name, job in pending.items():
             is_same = continuation.is_same_experiment(job.config, recorded[name]["config"])
             folder.record(name, job.config, job.records, recorded[name]["arguments"] if is_same else None)
-        _announce(stack, folder, len(recorded), len(pending))
+        _announce(stack, folder, len(recorded), pending)
         return folder, pending
 
     def conclude(folder: SweepFolder, status: int) -> int:
@@ -90,7 +101,14 @@ def carry_on(folder: SweepFolder, job_for: Callable[[Mapping[str, Any], Path], J
         return under_torchrun.run(reopen, conclude)
     with ExitStack() as stack:
         _, pending = reopen(stack)
-        return conclude(folder, trials.run(folder, pending) if pending else 0)
+        return conclude(folder, trials.run_all(folder, pending))
+
+
+def _latest_config(run: RunFolder, recorded: Mapping[str, Any]) -> dict[str, Any]:
+    # A trial that halving holds back has not run with what later commands recorded for it.
+    is_waiting = not run.is_run() or run.summary().get("status") in (PAUSED, DROPPED)
+    # Only the record has the factor: the trial's own config is that of a single run.
+    return halving.with_factor(recorded if is_waiting else run.config(), halving.factor_in(recorded))
 
 
 def _named_folder(jobs: list[Job]) -> SweepFolder | None:
@@ -123,9 +141,10 @@ def _open_folder(stack: ExitStack, jobs: list[Job]) -> SweepFolder:
 
 def _open(stack: ExitStack, jobs: list[Job], constant: set[str], flags: Sequence[str]) -> tuple[SweepFolder, Trials]:
     folder = _open_folder(stack, jobs)
+    halving.refuse_other_factor(folder, jobs)
     named = _name(folder, jobs, constant)
     pending = {name: _enrol(folder, name, job, flags) for name, job in named.items() if not _is_done(folder, name)}
-    _announce(stack, folder, len(named), len(pending))
+    _announce(stack, folder, len(named), pending)
     return folder, pending
 
 
@@ -166,9 +185,13 @@ def _enrol(folder: SweepFolder, name: str, job: Job, flags: Sequence[str]) -> Jo
     return dataclasses.replace(job, config=config)
 
 
-def _announce(stack: ExitStack, folder: SweepFolder, total: int, pending: int) -> None:
+def _announce(stack: ExitStack, folder: SweepFolder, total: int, pending: Trials) -> None:
     stack.enter_context(terminal.logging_to(folder.path / "sweep.log"))
-    terminal.say(f"Sweep {terminal.short_path(folder.path)}: {total} trial(s), {total - pending} already done.", "bold")
+    counts = f"{total} trial(s), {total - len(pending)} already done"
+    statuses = [RunFolder(folder.path / name).summary().get("status") for name in pending]
+    if DROPPED in statuses and halving.factor_of(pending.values()):
+        counts += f", {statuses.count(DROPPED)} dropped"
+    terminal.say(f"Sweep {terminal.short_path(folder.path)}: {counts}.", "bold")
 
 
 def _conclude(folder: SweepFolder, status: int) -> int:
@@ -183,14 +206,24 @@ def _conclude(folder: SweepFolder, status: int) -> int:
     place = terminal.short_path(folder.path)
     advice = f"See {place}/{' and '.join(written)}, or run" if written else "Run"
     terminal.say(f"{advice}:\n  {terminal.tensorboard_command(folder.path)}")
-    if unfinished := [run for run in ranking.runs if run.status not in DONE]:
-        trust = " --trust" if any(foreign_code(run.summary["config"]) for run in ranking.runs) else ""
-        terminal.say(
-            f"{len(unfinished)} trial(s) did not finish. To continue:\n"
-            f"  {terminal.command()} resume {shlex.quote(place)}{trust}",
-            "bold yellow",
-        )
+    _say_how_to_continue(folder, ranking)
     return status
+
+
+def _say_how_to_continue(folder: SweepFolder, ranking: Ranking) -> None:
+    def resume(path: Path) -> str:
+        trust = " --trust" if any(foreign_code(run.summary["config"]) for run in ranking.runs) else ""
+        return f"  {terminal.command()} resume {shlex.quote(terminal.short_path(path))}{trust}"
+
+    if dropped := [run for run in ranking.runs if run.status == DROPPED]:
+        taken = sum(run.step for run in ranking.runs)
+        whole = sum(run.summary.get("total_steps", 0) for run in ranking.runs)
+        terminal.say(
+            f"Halving dropped {len(dropped)} trial(s), and took {taken:,} of the grid's {whole:,} steps. "
+            f"To finish one, or all:\n{resume(dropped[0].path)}\n{resume(folder.path)} sweep.halving=null"
+        )
+    if unfinished := [run for run in ranking.runs if run.status not in (*DONE, DROPPED)]:
+        terminal.say(f"{len(unfinished)} trial(s) did not finish. To continue:\n{resume(folder.path)}", "bold yellow")
 
 
 def _try_writing(path: Path, write: Callable[[Path], object]) -> Path | None:

@@ -6,6 +6,7 @@ import functools
 import signal
 import tempfile
 from collections.abc import Mapping
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,11 @@ from trainkit.foundations import files, process, terminal
 from trainkit.foundations.errors import Interrupted, UsageError
 from trainkit.runs.folder import DONE, RunFolder
 from trainkit.runs.monitor import Monitor
+from trainkit.runs.pause import PAUSED
 from trainkit.runs.sweep_folder import SweepFolder
 from trainkit.runs.upgrade import FORMAT
 from trainkit.workflows.exits import is_stop_status
-from trainkit.workflows.sweep import pool
+from trainkit.workflows.sweep import halving, pool
 from trainkit.workflows.sweep.display import Display
 from trainkit.workflows.sweep.pool import Pool, Work
 from trainkit.workflows.train import train
@@ -57,9 +59,9 @@ def validate(trials: Trials) -> str | None:
     gpus = _gpus_for(jobs)
     checker = Pool(parallelism(jobs) if gpus else min(process.cores(), 4), gpus)
     with tempfile.TemporaryDirectory(prefix="trainkit-") as scratch:
-        mode_file = Path(scratch) / ".mode"
+        monitor_files = {name: Path(scratch) / f"{name}.monitor" for name in trials}
         works = [
-            Work(name, functools.partial(_rehearse, job, mode_file), Path(scratch) / name)
+            Work(name, functools.partial(_rehearse, job, monitor_files[name]), Path(scratch) / name)
             for name, job in trials.items()
         ]
         for work, status in checker.run(works):
@@ -67,7 +69,10 @@ def validate(trials: Trials) -> str | None:
                 raise UsageError(f"{pool.last_words(work)}\n(In the trial {work.name}. No trial was started.)")
         if checker.stopped_by:
             raise Interrupted(128 + checker.stopped_by)
-        return mode_file.read_text() if mode_file.exists() else None
+        monitors = [Monitor(**files.read_json(path)) for path in monitor_files.values() if path.exists()]
+    if halving.factor_of(jobs):
+        halving.require_one_monitor(monitors)
+    return monitors[0].mode if monitors else None
 
 
 def declared_mode(config: Mapping[str, Any]) -> str:
@@ -80,7 +85,29 @@ def declared_mode(config: Mapping[str, Any]) -> str:
     return Monitor.of_task(task, config["monitor"]["metric"], config["monitor"]["mode"]).mode
 
 
-def run(folder: SweepFolder, trials: Trials, counted: bool = True, runner: Pool | None = None) -> int:
+def run_all(folder: SweepFolder, pending: Trials) -> int:
+    """To their ends, or as far as halving takes each. Returns the sweep's exit status."""
+    status = 0
+    for stretch in halving.stretches(folder, pending):
+        jobs = list(stretch.trials.values())
+        pool.preload(job.config for job in jobs)  # before the pool, which imports torch to count the GPUs
+        runner = pool_for(jobs)
+        latest = run(folder, stretch.trials, runner=runner, pause_at=stretch.pause_at)
+        if runner.stopped_by:
+            return latest
+        status = status or latest
+        if latest and _fails_fast(jobs):
+            break
+    return status
+
+
+def run(
+    folder: SweepFolder,
+    trials: Trials,
+    counted: bool = True,
+    runner: Pool | None = None,
+    pause_at: Fraction | None = None,
+) -> int:
     """Returns the sweep's exit status. A caller that wants to stop the trials itself passes their `runner`."""
     jobs = list(trials.values())
     pool.preload(job.config for job in jobs)
@@ -88,17 +115,21 @@ def run(folder: SweepFolder, trials: Trials, counted: bool = True, runner: Pool 
     statuses = []
     has_failed_to_save = False
     works = [
-        Work(name, functools.partial(train, job), folder.output_file(name), job.config["trainer"]["processes"])
+        Work(
+            name, functools.partial(train, job, pause_at), folder.output_file(name), job.config["trainer"]["processes"]
+        )
         for name, job in trials.items()
     ]
-    with Display(folder.path, len(works) if counted else None) as display:
+    with Display(folder.path, len(works) if counted else None, pause_at) as display:
         for work, status in runner.run(works, lambda: display.refresh(runner.running)):
             run_folder = RunFolder(folder.path / work.name)
-            if not is_stop_status(status) and (status != 0 or run_folder.summary().get("status") not in DONE):
+            if not is_stop_status(status) and (
+                status != 0 or run_folder.summary().get("status") not in (*DONE, PAUSED)
+            ):
                 _mark_failed(run_folder, trials[work.name], pool.last_words(work) or _cause(status))
                 status = 1
                 has_failed_to_save = bool(runner.stopped_by)
-                if jobs[0].config.get("sweep", {}).get("fail_fast"):
+                if _fails_fast(jobs):
                     runner.close()
             statuses.append(status)
             display.ended(work.name, work.output)
@@ -111,15 +142,19 @@ def pool_for(jobs: list[Job]) -> Pool:
     return Pool(parallelism(jobs), _gpus_for(jobs))
 
 
+def _fails_fast(jobs: list[Job]) -> bool:
+    return bool(jobs[0].config.get("sweep", {}).get("fail_fast"))
+
+
 def _gpus_for(jobs: list[Job]) -> list[str]:
     return pool.visible_gpus() if all(job.config["trainer"].get("device") in ("auto", "cuda") for job in jobs) else []
 
 
-def _rehearse(job: Job, mode_file: Path) -> None:
+def _rehearse(job: Job, monitor_file: Path) -> None:
     from trainkit.workflows import dry_run
 
     with dry_run.unstarted(job) as trainer:
-        files.write_text(mode_file, trainer.monitor.mode)
+        files.write_json(monitor_file, dataclasses.asdict(trainer.monitor))
 
 
 def _cause(status: int) -> str:

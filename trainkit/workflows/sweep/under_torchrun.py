@@ -8,10 +8,13 @@ import gc
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from trainkit.config.job import Job
 from trainkit.foundations import process, terminal
 from trainkit.foundations.errors import UsageError
+from trainkit.runs.monitor import Monitor
 from trainkit.runs.sweep_folder import SweepFolder
 from trainkit.workflows import continuation, ranks
+from trainkit.workflows.sweep import halving
 from trainkit.workflows.sweep.trials import Trials
 from trainkit.workflows.train import assemble, train
 
@@ -22,19 +25,29 @@ def run(
     group = ranks.join()
     with ExitStack() as stack:
         folder, pending = group.on_main(lambda: open_sweep(stack))
+        monitors = []
         for job in pending.values():
             if job.config.get("sweep", {}).get("jobs") not in ("auto", 1):
                 raise UsageError(
                     f"Under {process.launcher_name()}, trials run one at a time. "
                     "For sweep.jobs, start one process and use trainer.processes."
                 )
-            with assemble(continuation.Plan(job)).session.dry_run():
-                pass
-        for number, (name, job) in enumerate(pending.items(), start=1):
-            gc.collect()
-            terminal.say(f"\n[{number}/{len(pending)}] {name}", "bold")
-            train(job)
+            monitors.append(_rehearsed_monitor(job))
+        if halving.factor_of(pending.values()):
+            halving.require_one_monitor(monitors)
+        stretches = halving.stretches(folder, pending)
+        while stretch := group.on_main(lambda: next(stretches, None)):
+            for number, (name, job) in enumerate(stretch.trials.items(), start=1):
+                gc.collect()
+                terminal.say(f"\n[{number}/{len(stretch.trials)}] {name}", "bold")
+                train(job, stretch.pause_at)
         return group.on_main(lambda: conclude(folder, 0))
+
+
+def _rehearsed_monitor(job: Job) -> Monitor:
+    trainer = assemble(continuation.Plan(job))
+    with trainer.session.dry_run():
+        return trainer.monitor
 
 
 def remembered(make: Callable[[], str]) -> str:
