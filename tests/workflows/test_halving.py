@@ -193,6 +193,14 @@ def test_dropped_trials_rank_below_finished_ones_and_by_how_far_they_got():
     assert [run.settings["model.number"] for run in Ranking([Path("sweep")]).runs] == list(range(8, -1, -1))
 
 
+def test_scores_from_another_monitor_are_refused():
+    sweep = Scripted(lambda setting, seed, step: setting).add(range(3))
+    sweep.run()
+    sweep.mode = "min"
+    with pytest.raises(UsageError, match=r"score \(max\), score \(min\)"):
+        sweep.add([3]).run()
+
+
 def test_a_damaged_scorebook_is_named_and_the_sweep_goes_on(capsys):
     sweep = Scripted(lambda setting, seed, step: setting).add(range(3))
     sweep.run()
@@ -249,11 +257,14 @@ def test_trials_of_other_lengths_pause_at_the_same_share_and_a_failure_stops_no_
 
 def test_ranks_pause_together():
     grid = [*SWEEP, "trainer.steps=9", "model.batch_norm=true", "+hooks=[precise_bn]", "optimizer.lr=0.0001,0.1"]
-    Process(*torchrun(2), "-m", "trainkit", *grid, "sweep.halving=3").ends_with(0)
+    Path("both.py").write_text(
+        "from trainkit.cli.main import dispatch\n"
+        f"dispatch({[*grid, 'sweep.halving=3']})\n"
+        f"dispatch({[*grid, 'run.dir=whole']})\n"
+    )
+    Process(*torchrun(2), "both.py").ends_with(0)
     assert places() == [("dropped", 3), ("finished", 9)]
-    Path("sweep").rename("outer")
-    command(*grid[:-1], "optimizer.lr=0.1", "trainer.processes=2")
-    assert_same_run(trials()[0], next(Path("outer").glob("001*")))
+    assert_same_run(trials()[1], Path("whole", trials()[1].name))
 
 
 @pytest.mark.parametrize(
@@ -280,8 +291,3 @@ def test_plugins_are_refused(plugin, module):
     pytest.importorskip(f"hydra_plugins.{module}")
     with pytest.raises(UsageError, match="not with a sweeper or launcher plugin"):
         cli(*SWEEP, plugin, "sweep.halving=3", "optimizer.lr=0.1,0.01")
-
-
-def test_trials_with_different_monitors_are_refused():
-    process = command(*SWEEP, "sweep.halving=3", "monitor.metric=val/loss,val/accuracy", status=2)
-    assert "val/accuracy (max), val/loss (min)" in process.stderr and not Path("sweep").exists()
