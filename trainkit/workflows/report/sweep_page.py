@@ -13,9 +13,9 @@ from trainkit.workflows.report.charts import COLORS, Chart, Point, chart
 
 _MOST_CURVES = 10
 _MOST_NAMED_TICKS = 8
-_FULL = "trained in full"
+_WHOLE = "not cut short"
 _CUT_SHORT = "cut short by halving"
-_DOT_COLORS = {_CUT_SHORT: "#cbd5e1", _FULL: COLORS[0]}
+_DOT_COLORS = {_CUT_SHORT: "#cbd5e1", _WHOLE: COLORS[0]}
 """In the order of drawing."""
 
 
@@ -58,7 +58,7 @@ def _against(ranking: Ranking, key: str) -> Chart | None:
     pairs: list[tuple[Any, float]] = [
         (run.settings.get(key), run.value) for run in ranking.runs if run.value is not None
     ]
-    kinds = [_CUT_SHORT if run.is_cut_short else _FULL for run in ranking.runs if run.value is not None]
+    kinds = [_CUT_SHORT if run.is_cut_short else _WHOLE for run in ranking.runs if run.value is not None]
     settings = [setting for setting, _ in pairs]
     ticks: dict[float, str] | None
     if all(type(setting) in (int, float) for setting in settings) and pairs:
