@@ -44,7 +44,7 @@ def checked_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for top, value in config.items():
         if top not in TOP_LEVEL:
-            raise UsageError(f"Unknown key {top}. {suggest(str(top), TOP_LEVEL)}")
+            continue  # the user's own; composing has checked that something uses it
         if top in _SECTIONS or top == "hooks":
             check_value(value, Mapping[str, Any], top)
         if top in _SECTIONS:

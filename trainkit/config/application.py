@@ -19,7 +19,7 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from trainkit.config import completing, messages, references
+from trainkit.config import completing, key_reads, messages, own_keys, references
 from trainkit.config.job import Job
 from trainkit.config.overrides import parse
 from trainkit.config.reference_record import to_record
@@ -27,7 +27,7 @@ from trainkit.config.source import UserSource
 from trainkit.foundations import config_limits, import_path
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.paths import local_path
-from trainkit.runs.folder import COMPOSED_RECORD, REFERENCES_RECORD
+from trainkit.runs.folder import COMPOSED_RECORD, REFERENCES_RECORD, RunFolder
 
 T = TypeVar("T")
 _PACKAGE = Path(__file__).parent.parent
@@ -68,14 +68,38 @@ class Application:
         config.hydra.output_subdir = None  # or Hydra would write it to the working directory
         return config
 
-    def job(self, overrides: Sequence[str], name: str | None = None) -> Job:
+    def job(self, overrides: Sequence[str]) -> Job:
+        job = self.unchecked_job(overrides)
+        self.refuse_unused_keys([job])
+        return job
+
+    def unchecked_job(self, overrides: Sequence[str], name: str | None = None) -> Job:
+        """It may have keys of the user's own that nothing uses."""
         with self.explaining(overrides, name):
             return to_job(self.compose(overrides, name=name))
+
+    def refuse_unused_keys(self, jobs: Sequence[Job]) -> None:
+        """`jobs` are one run, or the trials of a sweep."""
+        if own_keys.unused_by_all(jobs):
+            choices = {tuple(self._choices(job.overrides)) for job in jobs}
+            own_keys.refuse_unused(jobs, excused=set().union(*map(self._keys_used_in_files, choices)))
+
+    def _keys_used_in_files(self, choices: Sequence[str]) -> set[str]:
+        """As the files have it, before the command sets any value."""
+        config: Any = OmegaConf.to_container(self.compose(choices))
+        del config["hydra"]
+        if self.config_dir and RunFolder(self.config_dir).is_run():  # its values are resolved already
+            return set(key_reads.own_values(config))
+        return key_reads.mentioned(references.found_in(config))
+
+    def _choices(self, overrides: Sequence[str]) -> list[str]:
+        return [override for override in overrides if self.is_group(override.lstrip("+~").partition("=")[0])]
 
     def run(self, config: DictConfig, work: Callable[[Job], T]) -> T:
         """Run `work` as a Hydra job, so that callbacks and `hydra.job.env_set` apply."""
         with self.explaining():
             job = to_job(config)
+        self.refuse_unused_keys([job])
         if config.hydra.callbacks:  # the user's own code
             import_path.admit_working_directory()
         callbacks = Callbacks(config)
@@ -111,8 +135,7 @@ class Application:
     @contextmanager
     def explaining(self, overrides: Sequence[str] = (), name: str | None = None) -> Iterator[None]:
         def known_keys() -> list[str]:
-            choices = [o for o in overrides if self.is_group(o.lstrip("+~").partition("=")[0])]
-            config = self.hydra.compose_config(name or self.config_name, choices, RunMode.MULTIRUN)
+            config = self.hydra.compose_config(name or self.config_name, self._choices(overrides), RunMode.MULTIRUN)
             return [*_keys(OmegaConf.to_container(config)), "experiment", "search"]
 
         try:
@@ -145,7 +168,7 @@ def to_job(config: DictConfig) -> Job:
         ".hydra/overrides.yaml": OmegaConf.to_yaml(hydra_node.overrides.task),
         REFERENCES_RECORD: to_record(references.found_in(unresolved)),
     }
-    return Job(plain, records, _task_overrides(hydra_node))
+    return Job(plain, records, _task_overrides(hydra_node), unread_keys=key_reads.unread(task_config, hydra_node))
 
 
 def _complete(config: DictConfig, hydra_node: Any) -> None:

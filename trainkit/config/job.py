@@ -12,3 +12,5 @@ class Job:
     overrides: list[str] = field(default_factory=list)
     accepted: tuple[str, ...] = ()
     """The changes named by `--accept`."""
+    unread_keys: tuple[str, ...] = ()
+    """The user's own keys that no `${…}` reads."""

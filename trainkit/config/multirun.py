@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Override, Transformer
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from trainkit.config import own_keys
 from trainkit.config.application import Application, to_job
 from trainkit.config.job import Job
 from trainkit.config.overrides import literal, quoted
@@ -50,15 +51,30 @@ class Multirun:
         params = [f"{key}={value}" for key, value in (self._config.hydra.sweeper.get("params") or {}).items()]
         with self._app.explaining():
             parser = OverridesParser.create(self._app.hydra.config_loader)
-            if self.is_grid:
-                parsed = parser.parse_overrides(params + self._overrides)
-                _check_grid_size(parsed)
-                points = BasicSweeper.split_arguments(parsed, None)[0]
-            else:
-                points = [
-                    [o.input_line or "" for o in parser.parse_overrides(self._overrides) if not o.is_sweep_override()]
-                ]
-        return [self._app.job(point) for point in points]
+            if not self.is_grid:
+                return [self._search_job(parser.parse_overrides(params), parser.parse_overrides(self._overrides))]
+            parsed = parser.parse_overrides(params + self._overrides)
+            _check_grid_size(parsed)
+            points = BasicSweeper.split_arguments(parsed, None)[0]
+        jobs = [self._app.unchecked_job(point) for point in points]
+        self._app.refuse_unused_keys(jobs)
+        return jobs
+
+    def _search_job(self, params: Sequence[Override], typed: Sequence[Override]) -> Job:
+        fixed = [override.input_line or "" for override in typed if not override.is_sweep_override()]
+        by_key = {override.key_or_group: override for override in (*params, *typed)}
+        searched = [override for override in by_key.values() if override.is_sweep_override()]
+        # Other keys refer to the user's own, so those need some value.
+        stand_ins = [_examples(override)[0] for override in searched if self._is_own_key(override.key_or_group)]
+        job = self._app.unchecked_job(fixed + stand_ins)
+        if job.unread_keys:  # one of the choices may read them
+            others = [override for override in searched if not self._is_own_key(override.key_or_group)]
+            variants = [[*fixed, *stand_ins, example] for override in others for example in _examples(override)]
+            self._app.refuse_unused_keys([job, *map(self._app.unchecked_job, variants)])
+        return replace(job, overrides=fixed)
+
+    def _is_own_key(self, key: str) -> bool:
+        return own_keys.is_own(key) and not self._app.is_group(key)
 
     def run_with_plugins(self, folder: Path, trial: Callable[[Job], float], mode: str) -> None:
         """`mode` is the monitor's, which a sweeper with a `direction` then follows."""
@@ -74,6 +90,14 @@ class Multirun:
             extra.append(f"hydra.sweeper.direction={mode}imize")
         with self._app.explaining():
             self._app.hydra.multirun(self._app.config_name, _TaskFunction(trial), self._overrides + extra, False)
+
+
+def _examples(override: Override) -> list[str]:
+    """An override for each of its choices, or one for the start of its range or interval."""
+    sweep: Any = override.value()
+    is_span = override.is_interval_sweep() or override.is_range_sweep()
+    values = [sweep.start] if is_span else override.sweep_iterator(Transformer.str)
+    return [f"{override.get_key_element()}={value}" for value in values]
 
 
 def _check_grid_size(overrides: Sequence[Override]) -> None:

@@ -36,12 +36,12 @@ def still_in_force(references: References, stored: Mapping[str, Any], overridden
 
     def is_in_force(key: str, expression: str) -> bool:
         chooses_code_or_place = key.endswith("_target_") or key.startswith("run.") or Role.OUTSIDE in role_of(key)
-        if chooses_code_or_place or any(_overlap(key, other) for other in overridden):
+        if chooses_code_or_place or any(overlap(key, other) for other in overridden):
             return False
         value = _select(stored, key)
         if value is _ABSENT:
             return False
-        return not _is_plain(expression) or _resolves_to(value, key, expression, stored)
+        return not is_plain(expression) or _resolves_to(value, key, expression, stored)
 
     return {key: expression for key, expression in references.items() if is_in_force(key, expression)}
 
@@ -51,7 +51,7 @@ def put_back(references: References, config: dict[str, Any]) -> None:
     for key, expression in references.items():
         section, _, name = key.rpartition(".")
         holder: Any = _select(config, section) if section else config
-        if _is_plain(expression) and (place := _place_in(holder, name)) is not None:
+        if is_plain(expression) and (place := _place_in(holder, name)) is not None:
             holder[place] = expression
 
 
@@ -63,11 +63,14 @@ def refuse_stale(references: References, before: Mapping[str, Any], after: Mappi
                 continue
             if value is None:
                 raise UsageError(f"{key} was {expression}, and {source} is now unset. Add {key}=… to the command.")
-            if not _is_plain(expression):
-                raise UsageError(
-                    f"{key} was {expression}, and {source} changes. A stored resolver is never run, "
-                    f"so add {key}=… to the command."
-                )
+            if not is_plain(expression):
+                raise stale_resolver(key, expression, source)
+
+
+def stale_resolver(key: str, expression: str, source: str) -> UsageError:
+    return UsageError(
+        f"{key} was {expression}, and {source} changes. A stored resolver is never run, so add {key}=… to the command."
+    )
 
 
 def check_expansion(unresolved: Mapping[str, Any]) -> None:
@@ -89,15 +92,15 @@ def check_expansion(unresolved: Mapping[str, Any]) -> None:
         raise UsageError(f"The config's ${{…}} stand for more than {config_limits.MOST_VALUES:,} values. Use fewer.")
 
 
-def _is_plain(expression: str) -> bool:
+def is_plain(expression: str) -> bool:
     return "${" not in _PLAIN.sub("_", expression) and "\\" not in expression
 
 
 def _sources(key: str, expression: str) -> list[str]:
-    return [_absolute(key, written) for written in _PLAIN.findall(expression) + _SELECTED.findall(expression)]
+    return [absolute(key, written) for written in _PLAIN.findall(expression) + _SELECTED.findall(expression)]
 
 
-def _absolute(key: str, written: str) -> str:
+def absolute(key: str, written: str) -> str:
     """`.lr` is beside `key`, and each further dot is a level up."""
     name = written.lstrip(".")
     levels_up = len(written) - len(name)
@@ -119,7 +122,7 @@ def _resolves_to(value: Any, key: str, expression: str, config: Mapping[str, Any
     return bool(_PLAIN.sub(lambda _: next(texts), expression) == value)
 
 
-def _overlap(one: str, other: str) -> bool:
+def overlap(one: str, other: str) -> bool:
     return f"{one}.".startswith(f"{other}.") or f"{other}.".startswith(f"{one}.")
 
 

@@ -8,7 +8,7 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 
 from trainkit.assembly.plain_keys import COMPONENTS, TOP_LEVEL
-from trainkit.config import references
+from trainkit.config import own_keys, references
 from trainkit.config.application import Application
 from trainkit.config.job import Job
 from trainkit.config.overrides import normalise
@@ -29,7 +29,7 @@ def amend(
     `expressions` are the interpolations that the stored values came from. Plain references follow their source.
     """
     config_limits.check_config(stored, "The stored config")
-    for key in stored.keys() - TOP_LEVEL:  # `hydra` or `defaults` could load other files and modules
+    for key in stored.keys() & own_keys.RESERVED:
         raise UsageError(f"The stored config has the unknown key {key}. {suggest(str(key), TOP_LEVEL)}")
     overrides = normalise(typed, multirun=False)
     keys = {override: override.lstrip("+~").partition("=")[0] for override in overrides}
@@ -50,8 +50,9 @@ def amend(
             raise UsageError(f"{choice} cannot be applied to a stored run. Override single keys instead.")
     with app.explaining():
         ConfigStore.instance().store(_NAME, base)
-    job = app.job([override for override in overrides if override not in choices], name=_NAME)
+    job = app.unchecked_job([override for override in overrides if override not in choices], name=_NAME)
     references.refuse_stale(in_force, stored, job.config)
+    own_keys.refuse_idle_changes(stored, job, expressions or {}, in_force)
     in_force |= from_yaml(job.records[REFERENCES_RECORD], "The config") or {}
     # The other records keep saying how the run was composed.
     return dataclasses.replace(job, records={REFERENCES_RECORD: to_record(in_force)})
