@@ -34,4 +34,5 @@ def run(arguments: Namespace) -> None:
         from trainkit.workflows.trained import Trained
 
     trained = Trained.open(arguments.run, arguments.weights, arguments.trust, sections=["model"])
-    export(trained, kind, arguments.output, arguments.input_shape)
+    with trained.code.in_use():
+        export(trained, kind, arguments.output, arguments.input_shape)

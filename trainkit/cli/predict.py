@@ -43,4 +43,5 @@ def run(arguments: Namespace) -> int:
     chosen = PredictOptions(
         arguments.output, arguments.top_k, arguments.overlays, arguments.batch_size, arguments.device
     )
-    return predict(trained, arguments.inputs, chosen)
+    with trained.code.in_use():
+        return predict(trained, arguments.inputs, chosen)

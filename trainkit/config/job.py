@@ -1,4 +1,5 @@
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 
@@ -14,3 +15,5 @@ class Job:
     """The changes named by `--accept`."""
     unread_keys: tuple[str, ...] = ()
     """The user's own keys that no `${…}` reads."""
+    stored_code: Path | None = None
+    """A trusted run's copy of the user's code, for the modules that are not found here."""

@@ -98,6 +98,7 @@ class Contents:
             "model": self.parallel.whole_state(model),
             "task": self.parallel.whole_state(task),
             "config": self.origin.config,
+            **({"code": self.origin.sources.digests()} if self.origin.sources.files else {}),
             "data": self.data.info.to_dict(),
             **self.interface.stored(),
             "step": self.progress.step,

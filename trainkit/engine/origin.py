@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from trainkit.runs.checkpoints import ReadOnce
+from trainkit.runs.own_code.sources import Sources
 
 
 @dataclass(frozen=True)
@@ -19,3 +20,5 @@ class Origin:
     """Changes that a resume may go on with: `optimizer`, `data`."""
     read: ReadOnce = field(default_factory=ReadOnce)
     """Holds the checkpoint, if it was read to build the run."""
+    sources: Sources = field(default_factory=Sources)
+    """The user's own code."""

@@ -191,11 +191,18 @@ class Session:
         group = self.parallel.group
         self._journal = Journal(self.claim.folder, group.rank == 0, self._about)
         machine = environment.describe(self.learner.device, group.size) if group.rank == 0 else None
-        self.claim.begin(self.progress.step, self.origin.config, self.origin.records, machine)
+        self.origin.sources.include(self._modules_in_use())
+        self.claim.begin(self.progress.step, self.origin.config, self.origin.records, machine, self.origin.sources)
         self.checkpointer.rewind()
         self._journal.rewind(self.progress.row, self.progress.summary())
         if self.checkpointer.resumed_from and not self.progress.finished:
             terminal.say(f"Resuming from step {self.progress.step} ({self.checkpointer.resumed_from.name}).", "bold")
+
+    def _modules_in_use(self) -> list[str]:
+        """Those that define the run's parts. A trainer that was built in Python also depends on its script."""
+        parts = [*self.learner.model.modules(), *self.learner.task.modules(), *self.hooks.values()]
+        script = [] if self.origin.config else ["__main__"]
+        return [*sorted({type(part).__module__ for part in parts}), *script]
 
     def _train(self, started: float, already_begun: Collection[str]) -> None:
         if self.progress.finished:

@@ -3,7 +3,7 @@
 import functools
 import importlib
 import importlib.metadata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -16,6 +16,13 @@ Component = TypeVar("Component", bound=Callable[..., Any])
 KINDS = (*BUILT_IN, "dataset", "transform")
 _PACKAGES_OF_UNTRUSTED_CONFIGS = ("trainkit", "torch", "torchvision")
 _registered: dict[str, dict[str, Callable[..., Any]]] = {kind: {} for kind in KINDS}
+
+Entries = dict[tuple[str, str], Callable[..., Any]]
+"""Registered components, by kind and name."""
+
+
+class MissingModule(UsageError):
+    """The config names a module that Python does not find."""
 
 
 def register(kind: str, name: str) -> Callable[[Component], Component]:
@@ -33,6 +40,23 @@ def register(kind: str, name: str) -> Callable[[Component], Component]:
         return component
 
     return add
+
+
+def exchange(packages: Collection[str], entries: Entries) -> Entries:
+    """Take out and return what these top-level modules have registered, and put `entries` in."""
+    taken: Entries = {}
+    for kind, components in _registered.items():
+        for name, component in list(components.items()):
+            if str(_origin(component)[0]).partition(".")[0] in packages:
+                taken[kind, name] = components.pop(name)
+    for (kind, name), component in entries.items():
+        _registered[kind][name] = component
+    return taken
+
+
+def may_be_the_users(path: str) -> bool:
+    """Whether the working directory is searched for this module or import path."""
+    return path.partition(".")[0] not in _PACKAGES_OF_UNTRUSTED_CONFIGS
 
 
 def check_kind(kind: str) -> None:
@@ -72,7 +96,7 @@ def target_of(kind: str, component: Callable[..., Any]) -> str:
 def import_modules(modules: Iterable[str]) -> None:
     for module in modules:
         if _import_if_present(module) is None:
-            raise UsageError(f"imports: there is no module {module!r} here or on the Python path.")
+            raise MissingModule(f"imports: there is no module {module!r} here or on the Python path.")
 
 
 def _origin(component: Callable[..., Any]) -> tuple[object, object]:
@@ -89,7 +113,7 @@ def _import_if_present(name: str) -> ModuleType | None:
     """None if the module does not exist. An error inside the module is the user's, and propagates."""
     if not all(name.split(".")):
         return None
-    if name.partition(".")[0] not in _PACKAGES_OF_UNTRUSTED_CONFIGS:
+    if may_be_the_users(name):
         import_path.admit_working_directory()
     try:
         return importlib.import_module(name)
@@ -103,7 +127,7 @@ def _import_attribute(path: str, key: str) -> Callable[..., Any]:
     reached, *rest = path.split(".")
     found: Any = _import_if_present(reached)
     if found is None:
-        raise UsageError(f"{key}: cannot import {path}: no module {reached!r} here or on the Python path.")
+        raise MissingModule(f"{key}: cannot import {path}: no module {reached!r} here or on the Python path.")
     for name in rest:
         child = getattr(found, name, None) or _import_if_present(f"{reached}.{name}")
         if child is None:

@@ -13,6 +13,8 @@ from trainkit.foundations import files, terminal
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.group import Group
 from trainkit.runs.folder import RunFolder
+from trainkit.runs.own_code import copies
+from trainkit.runs.own_code.sources import Sources
 
 _SHARED_STORAGE_PATIENCE_SECONDS = 10
 _unnamed_runs = itertools.count()  # a restarted script meets its runs in the same order
@@ -43,7 +45,9 @@ class FolderClaim:
         self.folder = self.folder or RunFolder(self._group.on_main(lambda: self._numbered(default_dir)))
         return self._lock()
 
-    def begin(self, step: int, config: Mapping[str, Any], records: Mapping[str, str], environment: Any) -> None:
+    def begin(
+        self, step: int, config: Mapping[str, Any], records: Mapping[str, str], environment: Any, sources: Sources
+    ) -> None:
         """Record how the run was made, and drop what an earlier start left behind after `step`. Collective."""
         assert self.folder is not None
         folder = self.folder
@@ -55,6 +59,7 @@ class FolderClaim:
             folder.write_config({**config, **placed})
             for name, text in records.items():
                 files.write_text(folder.path / name, text)
+            copies.keep(sources, folder.path)
             earlier = folder.environment()
             files.write_json(folder.environment_file, {**earlier, "resumed": environment} if earlier else environment)
             for path in folder.evaluations.glob("*-step-*.npz"):

@@ -12,6 +12,7 @@ from trainkit.engine.results import StepResult
 from trainkit.engine.trainer import Trainer
 from trainkit.foundations import process
 from trainkit.foundations.errors import UsageError
+from trainkit.workflows import code_of_job
 from trainkit.workflows.continuation import Plan
 from trainkit.workflows.train import assemble
 
@@ -30,9 +31,10 @@ def unstarted(job: Job) -> Iterator[Trainer]:
         and isinstance(batch_size, int)
     ):
         trainer_keys["micro_batch_size"] = max(1, math.ceil(batch_size / trainer_keys["processes"]))
-    trainer = assemble(Plan(dataclasses.replace(job, config=config)))
-    with trainer.session.dry_run():
-        yield trainer
+    with code_of_job.in_use(job):
+        trainer = assemble(Plan(dataclasses.replace(job, config=config)))
+        with trainer.session.dry_run():
+            yield trainer
 
 
 def steps(trainer: Trainer, count: int) -> Iterator[StepResult]:

@@ -74,6 +74,11 @@ def _evaluate(request: EvalRequest) -> dict[str, float]:
         return launch.on_ranks(config["trainer"]["processes"], request)
     if process.is_launched():
         ranks.join()
+    with trained.code.in_use():
+        return _measure(trained, config, request)
+
+
+def _measure(trained: Trained, config: Mapping[str, Any], request: EvalRequest) -> dict[str, float]:
     terminal.say(trained.describe())
     trainer, split = _trainer(trained, Blueprint(config), request.split)
     feed = trainer.feeds["val"]

@@ -26,7 +26,8 @@ class Predictor:
     def __init__(self, trained: Trained, device: str = "auto", batch_size: int | None = None) -> None:
         self._device = devices.pick(device, "device")
         self._precision = trained.precision_on(self._device)
-        with globals_preserved():
+        self._code = trained.code
+        with globals_preserved(), self._code.in_use():
             self.model = trained.model().to(self._device)
             self.input, self.output, task = trained.pipeline()
         self._task = None if task is None else task.to(self._device)
@@ -34,6 +35,10 @@ class Predictor:
         self.classes = list(trained.info.classes or ())
 
     def __call__(self, given: Any) -> Any:
+        with self._code.in_use():
+            return self._answer(given)
+
+    def _answer(self, given: Any) -> Any:
         if self.input.is_batch(given):
             return self._predict(Prepared(given))
         is_one = self.input.is_one(given)

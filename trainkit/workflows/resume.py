@@ -17,7 +17,7 @@ from trainkit.foundations.paths import local_path
 from trainkit.runs.folder import RunFolder
 from trainkit.runs.links import refuse_links_out_of
 from trainkit.runs.sweep_folder import SweepFolder
-from trainkit.workflows import continuation
+from trainkit.workflows import code_of_job, continuation
 from trainkit.workflows.catch_up import catch_up
 from trainkit.workflows.train import train
 
@@ -27,6 +27,7 @@ def resume(path: str, overrides: Sequence[str], app: Application, accepted: tupl
         raise UsageError("A resumed run stays in its folder. To branch off, copy the folder and resume the copy.")
 
     ended: dict[Path, Job] = {}
+    stored_code = code_of_job.StoredCode()
 
     def amended(config: Mapping[str, Any], folder: Path) -> Job:
         records = RunFolder(folder).records() or SweepFolder(folder.parent).trial(folder.name).get("records", {})
@@ -49,7 +50,9 @@ def resume(path: str, overrides: Sequence[str], app: Application, accepted: tupl
         if continuation.plan(job).has_ended:  # then nothing is built
             ended[folder] = job
             return job
-        confined = config if trust else kept_inside(config)
+        if trust:
+            return stored_code.given_to(job, folder)
+        confined = kept_inside(config)
         return job if confined == config else amended(confined, folder)
 
     sweep = SweepFolder(local_path(path).absolute())

@@ -15,7 +15,7 @@ from trainkit.foundations import process, terminal
 from trainkit.foundations.errors import TIME_LIMIT_STATUS, Interrupted, UsageError
 from trainkit.foundations.lazy import import_torch_compiler, importing_quickly
 from trainkit.runs.folder import RunFolder
-from trainkit.workflows import continuation, launch, ranks
+from trainkit.workflows import code_of_job, continuation, launch, ranks
 from trainkit.workflows.catch_up import catch_up
 from trainkit.workflows.report.run_page import write_report
 
@@ -49,7 +49,7 @@ def train(job: Job, pause_at: Fraction | None = None) -> Path:
     if processes > 1 and not process.is_launched():
         return launch.on_ranks(processes, functools.partial(train, job, pause_at))
 
-    with terminal.collecting_warnings():
+    with terminal.collecting_warnings(), code_of_job.in_use(job):
         trainer = assemble(plan)
         trainer.stopping.pause_at = pause_at
         if plan.changes:
@@ -81,11 +81,15 @@ def assemble(plan: continuation.Plan) -> "Trainer":
     if process.world_size() > 1:
         hide_unused_parameters_warning()
     job = plan.job
-    origin = Origin(job.config, job.records, continuation.default_dir(job.config), job.accepted)
+    checked_settings(job.config)
+    sources = code_of_job.sources_named_by(job.config)
+    origin = Origin(job.config, job.records, continuation.default_dir(job.config), job.accepted, sources=sources)
     stored = None
     if plan.continues and plan.run_dir:
         stored = CheckpointFiles(RunFolder(plan.run_dir), keep=None, read=origin.read).any_whole()
-    return Blueprint(job.config).trainer(origin, plan.run_dir, DataInfo.from_dict(stored["data"]) if stored else None)
+    info = DataInfo.from_dict(stored["data"]) if stored else None
+    with sources.including_what_loads():
+        return Blueprint(job.config).trainer(origin, plan.run_dir, info)
 
 
 def _try_to_report(folder: RunFolder) -> Path | None:

@@ -25,6 +25,7 @@ from trainkit.outputs.implied import implied_output
 from trainkit.runs import formats
 from trainkit.runs.find_weights import find_weights
 from trainkit.tasks.base import Task, has_own_output, output_of
+from trainkit.workflows.code_of_weights import CodeOfWeights
 
 
 class Pipeline(NamedTuple):
@@ -42,6 +43,8 @@ class Trained:
     content: Mapping[str, Any]
     info: DataInfo
     is_trusted: bool
+    code: CodeOfWeights
+    """Build and run the model within its `in_use`."""
 
     @staticmethod
     def open(run: str | Path, weights: str | None, trust: bool, sections: Iterable[str] | None) -> "Trained":
@@ -51,7 +54,8 @@ class Trained:
         if "model" not in content.get("config", {}):
             raise UsageError(f"{path} was trained from Python and names no architecture. Load its `model` state dict.")
         content["config"] = admitted(content["config"], path, trust, sections)
-        return Trained(path, content, DataInfo.from_dict(content["data"]), trust)
+        code = CodeOfWeights(path, content.get("code", {}), trust)
+        return Trained(path, content, DataInfo.from_dict(content["data"]), trust, code)
 
     @property
     def config(self) -> Mapping[str, Any]:
@@ -64,7 +68,9 @@ class Trained:
     def describe(self) -> str:
         kind = "EMA" if self.content.get("averaged") else "live"
         when = f"epoch {self.content['epoch']}, step {self.content['step']}"
-        return f"Weights: {terminal.short_path(self.path)} ({kind} model, {when})"
+        weights = f"Weights: {terminal.short_path(self.path)} ({kind} model, {when})"
+        code = self.code.describe()
+        return f"{weights}\n{code}" if code else weights
 
     def model(self, blueprint: Blueprint | None = None) -> nn.Module:
         """On the CPU, in evaluation mode."""
