@@ -17,6 +17,7 @@ from bench import commands, loading, training, warm_start
 ROWS = {
     "loop": training.loop_cost,
     "fashion": training.fashion,
+    "muon": training.muon,
     "jpeg": loading.jpeg_folder,
     "start": commands.start_up,
     "ddp": commands.two_processes,

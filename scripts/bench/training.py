@@ -19,6 +19,7 @@ from trainkit.data import archives, benchmarks
 from trainkit.data.split import Split
 from trainkit.hooks import EMA
 from trainkit.models.cnn import CNN
+from trainkit.optim import OptimizerRecipe
 
 LOOP_STEPS, FASHION_STEPS, FASHION_BATCH = 510, 50, 128
 
@@ -126,6 +127,19 @@ def fashion(options):
         contenders[f"{name}, as documented"] = partial(run, peer, loader, tuned=False)
         contenders[f"{name}, tuned"] = partial(run, peer, loader)
     return "images a second", contenders
+
+
+def muon(options):
+    train = benchmarks.fashion_mnist(options.fashion, crop_padding=0).train
+
+    def run(name):
+        model = Timed(CNN((1, 28, 28), 10, dropout=0), FASHION_STEPS)
+        with quietly():
+            data = Data(train, batch_size=FASHION_BATCH)
+            with_trainkit(model, OptimizerRecipe(name), data, options.device, precision="auto")
+        return 1e3 * model.seconds_a_step()
+
+    return "ms for a step of fashion_fast", {name: partial(run, name) for name in ("sgd", "muon")}
 
 
 def checkpoint_stall(options):
