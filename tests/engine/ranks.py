@@ -215,13 +215,16 @@ def evaluation_batches():
 
     class OverTheBatch(Classification):
         def eval_step(self, model, batch):
-            return super().eval_step(model, batch) | {"spread": batch[0].std()}
+            return super().eval_step(model, batch) | {"spread": model(batch[0]).std()}
 
     results = {}
     for kind in Classification, Noise, OverTheBatch:
         sizes = []
+        model = toys.net()
+        for parameter in model[-1].parameters():  # which hides, at first, what the scores depend on
+            nn.init.zeros_(parameter)
         trainer = Trainer(
-            toys.net(),
+            model,
             Data(toys.points(), toys.points(41, 1), batch_size=12),
             task=kind(CLASSES),
             hooks=QUIET,

@@ -9,7 +9,10 @@ import pytest
 import torch
 
 from tests.support import TRAINKIT, Process, command, free_port, summary, torchrun
-from trainkit.foundations.stacks import Stack
+from trainkit.engine import learner, results
+from trainkit.foundations.roll_call import Status
+from trainkit.foundations.stacks import Frame, Handle, Stack
+from trainkit.foundations.standstill import Standstill
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="stacks of other processes need /proc")
 
@@ -45,7 +48,7 @@ def test_a_rank_that_is_stuck_shows_its_stack_under_torchrun():
     assert "Rank 2 has made no progress" in process.stderr
     assert "at step 5, in a hook" in summary("run")["reason"]
     assert "in wait_for_a_file" in process.stderr
-    assert "Rank 0, like 1, is waiting" in process.stderr
+    assert "Rank 0 (and 1) is waiting" in process.stderr
 
 
 def test_a_rank_that_holds_the_interpreter_lock_shows_its_stack():
@@ -84,6 +87,15 @@ def test_long_work_and_a_suspended_job_are_no_hang():
         time.sleep(5 if number == signal.SIGSTOP else 0)
     process.ends_with(0)
     assert summary("run")["status"] == "finished"
+
+
+def test_a_rank_that_waits_behind_its_gpu_is_not_blamed():
+    def status(rank, file):
+        stack = Stack((Frame(learner.__file__, 1, "step"), Frame(file, 1, "any")))
+        return Status(rank, "host", Handle(0, 0, ""), 0, 0, 7, stack)
+
+    headline = Standstill(60, [status(0, results.__file__), status(1, "mine.py")]).headline()
+    assert headline.startswith("Rank 1 has made no progress") and "step 8" in headline
 
 
 def test_compiling_is_seen_in_the_stack():

@@ -43,6 +43,12 @@ def test_a_rank_with_wrong_gradients_fails_under_torchrun():
     assert [name for name, status in statuses(process).items() if status == "failed"] == ["all ranks against one"]
 
 
+def test_ranks_that_cannot_meet_give_advice():
+    process = Process(*torchrun(2), "-m", "trainkit", "doctor", "--json", env={"GLOO_SOCKET_IFNAME": "absent"})
+    report, _ = json.JSONDecoder().raw_decode(process.ends_with(1).stdout)
+    assert not report["ok"] and "GLOO_SOCKET_IFNAME" in report["checks"][0]["advice"]
+
+
 def test_a_failure_says_what_to_do(capsys):
     Path("file").touch()
     assert cli("doctor", "run.root=file/runs", "trainer.processes=1") == 1

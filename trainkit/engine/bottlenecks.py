@@ -66,7 +66,7 @@ def findings(ranks: Sequence[Timings]) -> dict[object, str]:
     if (usual := statistics.median_low(loading)) > max(_MOSTLY * step, _NOTABLE_SECONDS):
         found["data"] = (
             f"The run mostly waits for data: {usual / step:.0%} of each step goes to loading it. "
-            "Try data.workers=auto, more cores or faster storage."
+            "More data.workers, more cores or faster storage would speed it up."
         )
     if len(ranks) > 1 and (slow := _slowest(ranks, max(_LATE * step, _NOTABLE_SECONDS))):
         rank, delay = slow

@@ -25,6 +25,7 @@ from trainkit.engine.undo import undoing_changes
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import TrainingError, UsageError, listing, suggest
 from trainkit.foundations.group import Group
+from trainkit.foundations.seeds import has_drawn_since_seeding
 from trainkit.runs.monitor import TRAINING_LOSS, Monitor
 
 _ROOM_FOR_OPTIMIZER_AND_DDP = 3  # times the size of the parameters
@@ -145,13 +146,24 @@ class Rehearsal:
         scores = []
         for batch_size in 2 * half, half:
             with self.trial():
+                self._fill_zero_parameters()
                 batches = itertools.islice(feed.batches_alone(batch_size), 2 * half // batch_size)
                 scores.append(self.evaluator.try_batches(feed, batches, {"val": self.learner.model})["val"].scalars)
+                if has_drawn_since_seeding(self.learner.device):
+                    return True
         whole, halved = scores
         tolerance = 1e-5 if self.evaluator.precision == "fp32" and self.learner.device.type == "cpu" else 1e-3
         return whole.keys() != halved.keys() or not np.allclose(
             list(whole.values()), [halved[name] for name in whole], rtol=tolerance, atol=0, equal_nan=True
         )
+
+    @torch.no_grad()
+    def _fill_zero_parameters(self) -> None:
+        """A layer that starts at zero would hide what the trained model's scores depend on."""
+        generator = torch.Generator().manual_seed(0)
+        for parameter in (*self.learner.model.parameters(), *self.learner.task.parameters()):
+            if parameter.is_floating_point() and not parameter.any():
+                parameter.copy_(0.1 * torch.randn(parameter.shape, generator=generator))
 
     def _choose_monitor(self) -> Monitor:
         settings = self.settings

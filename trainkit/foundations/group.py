@@ -169,6 +169,7 @@ class _TorchGroup(Group):
     def first_failure(self, error: BaseException) -> BaseException:
         if self._attempt is None:
             return error
+        self.watchdog.hold_if_ending()
         self._has_failed = True
         if isinstance(error, RuntimeError) and re.search("Connection (closed|reset) by peer|Broken pipe", str(error)):
             error = TrainingError(f"Rank {self.rank} lost contact with another rank, which was probably killed.")
@@ -184,6 +185,7 @@ class _TorchGroup(Group):
     def _waiting(self) -> Iterator[None]:
         start = time.perf_counter()
         yield
+        self.watchdog.hold_if_ending()
         self.waited_seconds += time.perf_counter() - start
 
     def _leave(self) -> None:

@@ -73,6 +73,17 @@ def seed_globals(seed: int, device: torch.device | None = None) -> None:
         torch.get_device_module(device).manual_seed(seed)
 
 
+def has_drawn_since_seeding(device: torch.device) -> bool:
+    """Whether torch's generator, on the CPU or a GPU, has moved on from its seed."""
+    generators = [torch.default_generator]
+    if device.type == "cuda":
+        generators.append(torch.cuda.default_generators[device.index or 0])
+    return any(
+        not torch.equal(one.get_state(), torch.Generator(one.device).manual_seed(one.initial_seed()).get_state())
+        for one in generators
+    )
+
+
 @contextmanager
 def globals_preserved() -> Iterator[None]:
     states = torch.get_rng_state(), np.random.get_state(), random.getstate()

@@ -12,7 +12,8 @@ import time
 from trainkit.foundations import slurm
 
 _SIGNAL = signal.SIGURG  # it reaches every process of the step, and any other ignores it
-_KEEP_STORE_SECONDS = 1
+KEEP_STORE_SECONDS = 1
+"""Rank 0 holds the store, and stays this long for the others to leave it."""
 _has_failed_here = threading.Event()
 
 
@@ -22,7 +23,7 @@ def exit_when_told() -> None:
     def wait() -> None:
         signal.sigwait([_SIGNAL])
         if task and task.rank == 0:  # torch complains at length in a rank that outlives the store
-            time.sleep(_KEEP_STORE_SECONDS)
+            time.sleep(KEEP_STORE_SECONDS)
         if not _has_failed_here.is_set():
             os._exit(1)
 
@@ -46,4 +47,4 @@ def end_other_tasks() -> None:
         slurm.signal_step(task.step, _SIGNAL)
     slurm.signal_step(task.step, signal.SIGCONT)  # a stopped process acts on nothing until then
     if is_the_task and task.rank == 0:
-        time.sleep(_KEEP_STORE_SECONDS)
+        time.sleep(KEEP_STORE_SECONDS)

@@ -22,6 +22,8 @@ from trainkit.foundations.torch_internals import COMPILER_FILES
 _OURS = f"{Path(__file__).parent.parent}/"
 _TORCH = f"{Path(torch.__file__).parent}/"
 _PHASES = {
+    f"{_OURS}engine/events.py:set_up": "setting up",
+    f"{_OURS}engine/session.py:_fire_before_train": "setting up",
     f"{_OURS}engine/rehearsal.py": "the rehearsal",
     f"{_OURS}engine/learner.py:step": "the training step",
     f"{_OURS}engine/evaluator.py": "evaluation",
@@ -32,9 +34,10 @@ _PHASES = {
     "<frozen importlib": "importing",
     **dict.fromkeys(COMPILER_FILES, "compiling"),
 }
-_SLOW_PHASES = {"computing metrics", "checkpointing", "importing", "compiling"}
+_SLOW_PHASES = {"setting up", "computing metrics", "checkpointing", "importing", "compiling"}
 """These cannot tick, however honest their work."""
 _COLLECTIVE_FILES = (f"{_TORCH}distributed/", f"{_TORCH}nn/parallel/")
+_DEVICE_READING_FILES = (f"{_OURS}engine/results.py", f"{_OURS}engine/waits.py", f"{_TORCH}cuda/")
 _DUMP_SIGNAL = signal.SIGVTALRM  # one that nothing else uses
 _DUMP_SECONDS = 0.5
 _DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
@@ -72,10 +75,10 @@ class Stack:
 
     @property
     def waits_for_ranks(self) -> bool:
-        """In a collective; or in the backward pass, which ends in one."""
+        """In a collective; in the backward pass, which ends in one; or behind a GPU, whose host runs ahead of NCCL."""
         file = self.frames[-1].file if self.frames else ""
         is_in_backward = file.startswith(f"{_TORCH}autograd/") and "the training step" in self.phases
-        return is_in_backward or file.startswith(_COLLECTIVE_FILES)
+        return is_in_backward or file.startswith((*_COLLECTIVE_FILES, *_DEVICE_READING_FILES))
 
     @property
     def is_in_users_collective(self) -> bool:

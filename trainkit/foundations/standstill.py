@@ -61,8 +61,8 @@ class Standstill:
 
 def _name(statuses: Sequence[Status]) -> str:
     first, *others = statuses
-    like = f", like {listing((status.rank for status in others), most=6)}," if others else ""
-    return f"Rank {first.rank}{like}"
+    likewise = f" (and {listing((status.rank for status in others), most=6)})" if others else ""
+    return f"Rank {first.rank}{likewise}"
 
 
 def _place(status: Status) -> str:

@@ -26,7 +26,6 @@ _MOST_SECONDS_BETWEEN_ROLL_CALLS = 5
 _WARN_OF_SILENCE_SECONDS = 20  # before a launcher, 30 s after a stop signal, kills the ranks
 _WARN_OF_WAITING_SECONDS = 300
 _REPORTING_SECONDS = 10
-_LET_TASKS_LEAVE_SECONDS = 1
 
 Failure = Callable[[BaseException], BaseException]
 
@@ -55,6 +54,7 @@ class Watchdog:
         self._roll_call = roll_call
         self._first_failure = first_failure or (lambda error: error)
         self._watched: Watched | None = None
+        self._is_ending = False
         self._thread: threading.Thread | None = None
         self._leaving = threading.Event()
 
@@ -98,6 +98,11 @@ class Watchdog:
             pulse.tick()
             if starts:
                 self.stop()
+
+    def hold_if_ending(self) -> None:
+        """Once the run has been given up, it must not go on, even if the rank that held it up does."""
+        if self._is_ending:
+            threading.Event().wait()
 
     @property
     def _now(self) -> float:
@@ -215,16 +220,18 @@ class Watchdog:
 
     def _report(self, standstill: Standstill) -> None:
         error = TrainingError(standstill.headline())
-        if not standstill.has_lost_the_store and self._first_failure(error) is not error:
-            threading.Event().wait()  # a launcher would end the rank that reports, once this one has left
+        is_first = standstill.has_lost_the_store or self._first_failure(error) is error
+        self._is_ending = True
+        if not is_first:
+            self.hold_if_ending()  # a launcher would end the rank that reports, once this one has left
         advice = "Nothing was saved since the last checkpoint. If the work is only slow, raise trainer.timeout."
         error = TrainingError("\n".join([standstill.headline(), standstill.details(), advice]))
         terminal.console().show_cursor()
         terminal.complain(str(error))
-        if watched := self._watched:
-            watched.record_failure(error)
         if process.is_srun_rank():
             srun_failure.end_other_tasks()
-            time.sleep(_LET_TASKS_LEAVE_SECONDS)
+            time.sleep(2 * srun_failure.KEEP_STORE_SECONDS)
         for status in standstill.silent:
             status.handle.end()
+        if watched := self._watched:  # last, since a rank that was woken in order to be ended may have written too
+            watched.record_failure(error)

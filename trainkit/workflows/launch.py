@@ -154,7 +154,9 @@ def _ending(statuses: Sequence[int | None], was_told_to_stop: bool) -> BaseExcep
     if UsageError.exit_status in failures:
         return PeerFailed("A rank ended with status 2; its error is shown above.", UsageError.exit_status)
     if stuck and (was_told_to_stop or not failures):
-        return TrainingError(f"Rank {listing(stuck)} did not stop in time, and was killed. Nothing new was saved.")
+        return TrainingError(
+            f"The run did not stop in time, so rank {listing(stuck)} had to be killed. Nothing new was saved."
+        )
     if failures and was_told_to_stop:
         return TrainingError("The run was told to stop, but a rank failed. Nothing new was saved.")
     if failures:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from trainkit.foundations import process, terminal
+from trainkit.foundations import process, srun_failure, terminal
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.lazy import importing_quickly
 from trainkit.workflows import continuation, exits
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from trainkit.foundations.group import Group
 
 _OF_A_RANK = ("RANK", "LOCAL_RANK", "GROUP_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
-_KEEP_STORE_SECONDS = 2  # until the others have left it
 
 
 def join(config: Mapping[str, Any] | None = None) -> "Group":
@@ -53,6 +52,6 @@ def _is_the_trainkit_command() -> bool:
 
 def _start_over_alone() -> NoReturn:
     if process.rank() == 0:
-        time.sleep(_KEEP_STORE_SECONDS)
+        time.sleep(srun_failure.KEEP_STORE_SECONDS)
     environment = {name: value for name, value in os.environ.items() if name not in _OF_A_RANK}
     os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment | {"WORLD_SIZE": "1"})

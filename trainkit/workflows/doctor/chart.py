@@ -14,6 +14,7 @@ from trainkit.foundations.errors import PeerFailed, TrainkitError, UsageError
 from trainkit.workflows.doctor.findings import Check, Finding, Patient
 
 _MOST_SECONDS_FOR_A_CHECK = 60
+_LET_RANK_0_SPEAK_SECONDS = 3
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 
 
@@ -33,7 +34,7 @@ class Chart:
 
     def run(self, checks: Sequence[Check], patient: Patient) -> None:
         for check in checks:
-            with self.limiting_time(check.name, check.advice):
+            with self.guarding(check.name, check.advice):
                 self.add(check.name, _worst(patient.group.gather(self._finding(check, patient))))
             if check.is_vital and self.rows[-1][1].status == "failed":
                 return
@@ -53,13 +54,18 @@ class Chart:
         return 0 if self.is_ok else 1
 
     @contextmanager
-    def limiting_time(self, name: str, advice: str) -> Iterator[None]:
+    def guarding(self, name: str, advice: str) -> Iterator[None]:
+        """End the process with a report if the block raises or takes too long."""
         finding = Finding(f"no end after {_MOST_SECONDS_FOR_A_CHECK} s", status="failed", advice=advice)
         timer = threading.Timer(_MOST_SECONDS_FOR_A_CHECK, self._give_up, [name, finding])
         timer.daemon = True
         timer.start()
         try:
             yield
+        except (PeerFailed, UsageError):
+            raise
+        except Exception as error:
+            self._give_up(name, _failure(error, advice))
         finally:
             timer.cancel()
 
@@ -69,13 +75,14 @@ class Chart:
         except PeerFailed:
             raise
         except Exception as error:
-            cause = str(error) if isinstance(error, TrainkitError) else f"{type(error).__name__}: {error}"
-            finding = Finding(" ".join(cause.split())[:400], status="failed", advice=check.advice)
+            finding = _failure(error, check.advice)
             if check.is_collective and patient.group.size > 1 and not isinstance(error, UsageError):
                 self._give_up(check.name, finding)  # the others are in some other collective
             return finding
 
     def _give_up(self, name: str, finding: Finding) -> None:
+        if process.rank() != 0:
+            time.sleep(_LET_RANK_0_SPEAK_SECONDS)  # if it has met the same, its launcher ends this rank meanwhile
         self.rows.append((name, finding))
         if self._as_json:
             self._print_json()
@@ -87,6 +94,11 @@ class Chart:
         checks = [{"name": name, **dataclasses.asdict(finding)} for name, finding in self.rows]
         report: dict[str, Any] = {"ok": self.is_ok, "seconds": round(time.monotonic() - self._started, 1)}
         print(files.to_json(report | {"checks": checks}, indent=2), file=self._stdout, flush=True)
+
+
+def _failure(error: Exception, advice: str) -> Finding:
+    cause = str(error) if isinstance(error, TrainkitError) else f"{type(error).__name__}: {error}"
+    return Finding(" ".join(cause.split())[:400], status="failed", advice=advice)
 
 
 def _worst(findings: Sequence[Finding]) -> Finding:

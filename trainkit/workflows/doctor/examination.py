@@ -47,7 +47,7 @@ def examine(device: str, folder: Path, processes: int | None, as_json: bool) -> 
     """Returns the exit status. `processes` is None to choose: every GPU, or else two on the CPU."""
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # deterministic runs need it before cuBLAS starts
     chart = Chart(as_json)
-    with chart.limiting_time("ranks", _NETWORK):
+    with chart.guarding("ranks", _NETWORK):
         patient = Patient(device, folder, ranks.join())
     is_alone = patient.group.size == 1
     chart.run(_OF_A_MACHINE, patient)
@@ -74,7 +74,7 @@ def _examine_own_ranks(chart: Chart, patient: Patient, processes: int | None) ->
 
 def _on_a_rank(device: str, folder: Path) -> list[tuple[str, Finding]]:
     chart = Chart(as_json=False, is_quiet=True)
-    with chart.limiting_time("ranks", _NETWORK):
+    with chart.guarding("ranks", _NETWORK):
         patient = Patient(device, folder, ranks.join())
     chart.run(_OF_RANKS, patient)
     return chart.rows
