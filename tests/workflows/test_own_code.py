@@ -14,7 +14,7 @@ import torch
 import trainkit
 from tests.support import Process, assert_same_run, cli, command, load, summary, train
 from trainkit import UsageError
-from trainkit.foundations import registry
+from trainkit.foundations import import_path, registry
 from trainkit.runs.own_code import copies, sources
 from trainkit.runs.own_code.sources import Sources
 
@@ -243,6 +243,24 @@ trainkit.Trainer(torch.nn.Linear(FEATURES, 2), data, hooks={"tensorboard": None}
     write(".", {"fit.py": script})
     Process(sys.executable, "fit.py").ends_with(0)
     assert kept("run") == {"fit.py": script, "parts/sizes.py": PROJECT["parts/sizes.py"]}
+
+
+def test_a_process_spawned_by_a_rank_imports_the_copy(run, go):
+    go("other")
+    write(".", {"gains.py": "raise SystemExit('unrelated')"})
+    program = f"""
+import multiprocessing, pathlib
+from trainkit.runs.own_code import choice, copies
+if __name__ == "__main__":
+    with choice.choose(copies.Copy.latest(pathlib.Path({str(run)!r}))).in_use():
+        child = multiprocessing.get_context("spawn").Process(target=exec, args=("import gains.gain",))
+        child.start()
+        child.join()
+    sys.exit(child.exitcode)
+"""
+    write(".", {"rank.py": import_path.as_script() + program})
+    Process(sys.executable, "rank.py").ends_with(0)
+    assert not list(run.rglob("__pycache__"))
 
 
 def test_a_sweep_goes_on_from_elsewhere(go, tmp_path):

@@ -32,10 +32,14 @@ def admit_working_directory() -> None:
 
 
 def as_script() -> str:
-    """Source code that makes a new process search as this one does."""
+    """Source code that makes a new process search as this one does.
+
+    A worker that is spawned from there runs it again, but must keep the path that it inherits.
+    """
     return (
         "import sys\n"
-        f"sys.path[:] = {[str(entry) for entry in sys.path]!a}\n"
+        "if __name__ == '__main__':\n"
+        f"    sys.path[:] = {[str(entry) for entry in sys.path]!a}\n"
         f"from {__name__} import put_first\n"
         f"put_first({_comes_first})\n"
     )
