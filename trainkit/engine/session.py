@@ -191,7 +191,8 @@ class Session:
         group = self.parallel.group
         self._journal = Journal(self.claim.folder, group.rank == 0, self._about)
         machine = environment.describe(self.learner.device, group.size) if group.rank == 0 else None
-        self.origin.sources.include(self._modules_in_use())
+        if not self.progress.finished:  # otherwise no code will train anything
+            self.origin.sources.include(self._modules_in_use())
         self.claim.begin(self.progress.step, self.origin.config, self.origin.records, machine, self.origin.sources)
         self.checkpointer.rewind()
         self._journal.rewind(self.progress.row, self.progress.summary())
