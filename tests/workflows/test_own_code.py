@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -241,8 +242,15 @@ data = trainkit.Data(torch.utils.data.TensorDataset(torch.ones(4, FEATURES), tor
 trainkit.Trainer(torch.nn.Linear(FEATURES, 2), data, hooks={"tensorboard": None}, run_dir="run", steps=1).fit()
 """
     write(".", {"fit.py": script})
-    Process(sys.executable, "fit.py").ends_with(0)
+    sys.path.insert(0, str(Path.cwd()))
+    runpy.run_path("fit.py", run_name="__main__")
     assert kept("run") == {"fit.py": script, "parts/sizes.py": PROJECT["parts/sizes.py"]}
+    write(".", {"fit.py": f"{script}# edited"})
+    runpy.run_path("fit.py", run_name="__main__")
+    assert not Path("run/code/2").exists()  # it had ended
+    write(".", {"fit.py": script.replace("steps=1", "steps=2")})
+    runpy.run_path("fit.py", run_name="__main__")
+    assert any("changed: fit.py." in warning for warning in summary("run")["warnings"])
 
 
 def test_a_process_spawned_by_a_rank_imports_the_copy(run, go):
