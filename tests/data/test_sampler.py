@@ -75,6 +75,7 @@ def test_a_table_gives_files_their_weights_by_name(row):
         (lambda seed, epoch: range(1, 51), "from 0 to 49"),
         (lambda seed, epoch: range(epoch + 5), "equally long"),
         (lambda: range(5), r"take \(seed, epoch\)"),
+        (lambda seed, epoch: [1, 3] * 25, "return floats"),
         ("my.function", "_target_"),
         ({"a": 1}, "list of weights"),
     ],
@@ -82,6 +83,13 @@ def test_a_table_gives_files_their_weights_by_name(row):
 def test_a_mistake_is_named(sampler, message):
     with pytest.raises(UsageError, match=message):
         Order(Data(toys.points(), sampler=sampler), 0)
+
+
+@pytest.mark.parametrize("weights", [["1,250", "0.5"], ["1.250", "0,5"], ["1,250", "2"], ["", "1"], ["nan", "1"]])
+def test_a_weight_that_is_not_plainly_a_number_is_refused(weights):
+    Path("weights.csv").write_text(f"path;weight\na.png;{weights[0]}\nb.png;{weights[1]}\n")
+    with pytest.raises(UsageError, match=r"row 2, column weight: .* is not a weight"):
+        Order(Data(toys.points(2), sampler="weights.csv"), 0)
 
 
 def own_source(sampler: str = "mine", views: int = 3):

@@ -107,6 +107,19 @@ def test_a_mistake_in_the_outputs_is_named(step, message):
         trainer_for(toys.net(), Mistaken(), steps=1, micro_batch_size=6).fit()
 
 
+def test_a_scalar_that_the_loss_asks_for_is_explained():
+    class Scaled(toys.Pairs):
+        def train_step(self, model, batch):
+            return super().train_step(model, batch) | {"scale": self.sharpness.exp()}
+
+        def whole_batch_loss(self, outputs):
+            return outputs["scale"] * outputs["embeddings"].std()
+
+    trainer = Trainer(toys.net(), Data(toys.points()), task=Scaled(), hooks=QUIET, steps=1)
+    with pytest.raises(UsageError, match=r"'scale', a scalar.*expand"):
+        trainer.fit()
+
+
 def test_a_sample_that_spoils_the_whole_batch_is_named():
     with pytest.raises(TrainingError, match="#7"):
         trainer_for(toys.net(), train=toys.Noisy(poisoned=7), epochs=1, micro_batch_size=5).fit()

@@ -25,7 +25,8 @@ SMALL = ["data=digits", "data.val_fraction=0.05", "data.batch_size=25", "trainer
 
 def recorded(*overrides):
     """An unstarted trainer, and the list that its batches will go to."""
-    trainer = assemble(Plan(Application().job(with_implied_data(overrides))))
+    app = Application()
+    trainer = assemble(Plan(app.job(with_implied_data(overrides, app))))
     batches = []
 
     def note(_):
@@ -126,6 +127,17 @@ def test_a_gan_on_loose_photos_draws_the_same_noise_and_predicts_from_seeds():
     assert_same(written, trainkit.load(run, weights="final_ema")(41), 1)
     with pytest.raises(UsageError, match="Give a count"):
         cli("predict", run, "photo.png", "--output", "samples")
+
+
+def test_an_experiment_built_on_the_gan_continues_with_its_discriminator():
+    make_photos("photos", ["loose"])
+    Path("conf/experiment").mkdir(parents=True)
+    Path("conf/experiment/mine.yaml").write_text("# @package _global_\ndefaults: [gan]\n")
+    keys = ["train", "-cd", "conf", "experiment=mine", "data.root=photos", "data.val_fraction=0", "trainer.steps=2"]
+    cli(*keys, "run.dir=first")
+    assert not Path("first/weights/best.pt").exists()
+    cli(*keys, "run.dir=second", "init_from=first", "optimizer.lr=0", "seed=1")
+    assert_same(load("second")["task"], load("first")["task"])
 
 
 def test_simclr_on_loose_photos_starts_a_classifier():

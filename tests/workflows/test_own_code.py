@@ -110,6 +110,17 @@ def test_a_moved_run_needs_no_project(run, go, tmp_path, monkeypatch):
     assert "own_net" not in sys.modules
 
 
+def test_weights_from_before_a_change_run_with_the_code_that_they_had(run, go, capsys):
+    shutil.copy(run / "weights/final.pt", run / "weights/early.pt")
+    write(".", {"gains/base.py": "BASE = 2\n"})
+    cli("resume", run, "--trust", "trainer.steps=3")
+    capsys.readouterr()
+    trainkit.load(run, weights="early", trust=True)
+    assert "changed since the run: gains/base.py." in capsys.readouterr().out
+    go("elsewhere")
+    assert [gain_of(trainkit.load(run, weights=name, trust=True)) for name in ("early", "final")] == [1, 2]
+
+
 @pytest.mark.parametrize("place", ["project", "moved"])
 def test_a_fix_takes_effect_and_the_first_copy_stays(run, go, tmp_path, place, capsys):
     (tmp_path / "project").rename(tmp_path / place)

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from trainkit.assembly.components import SHARED_OPTIONS, Component
-from trainkit.assembly.init_from import init_from
+from trainkit.assembly.init_from import init_from, init_task_from
 from trainkit.assembly.plain_keys import checked_settings
 from trainkit.data.bundle import Data, Source
 from trainkit.data.custom import with_input_shape
@@ -59,14 +59,17 @@ class Blueprint:
                 dataclasses.replace(data.info, input_shape=stored.input_shape) if stored else with_input_shape(data)
             )
         built = self.model(data.info, restoring=stored is not None)
+        start = None
         if stored is None and self.config.get("init_from"):
             blank = functools.partial(self.model, restoring=True)
-            init_from(built, self.config["init_from"], data.info, blank, self.config["data"])
+            start = init_from(built, self.config["init_from"], data.info, blank, self.config["data"])
         named: dict[str, Hook | None] = {name: hook.build(data.info.facts()) for name, hook in hooks.items()}
+        task = self.task(data.info, for_training=True)
+        init_task_from(task, start, self.config["task"]["_target_"])
         trainer = Trainer(
             built,
             data,
-            task=self.task(data.info, for_training=True),
+            task=task,
             optimizer=optimizer,
             schedule=schedule,
             hooks=named | {name: None for name in DEFAULT_HOOKS if name not in named},

@@ -21,14 +21,18 @@ from trainkit.models import class_rows
 from trainkit.models.transfer import transfer, with_names_of
 from trainkit.runs import formats
 from trainkit.runs.find_weights import find_weights
+from trainkit.tasks.base import Task, has_whole_batch_loss
 
 Builder = Callable[[DataInfo], nn.Module]
 
 
 def init_from(
     model: nn.Module, place: str, info: DataInfo, build: Builder, data: Mapping[str, Any] | None = None
-) -> None:
-    """`build` makes the same architecture for other data, without pretrained weights. `data` is that section."""
+) -> Any:
+    """Returns what the file holds.
+
+    `build` makes the same architecture for other data, without pretrained weights. `data` is that section.
+    """
     try:
         path = find_weights(local_path(place))
     except UsageError as error:
@@ -43,6 +47,23 @@ def init_from(
     terminal.say("\n  ".join([f"{source}: {transfer(model, state, source).describe()}", *notes]))
     if earlier := _data_behind(file, path):
         earlier_data.compare(earlier, UsedData(data or {}, info))
+    return file.content
+
+
+def init_task_from(task: Task, stored: Any, target: str) -> None:
+    """A discriminator or a projector is only of use together with the model that it was trained with."""
+    if not isinstance(stored, Mapping) or not isinstance(stored.get("task"), Mapping):
+        return
+    own = task.state_dict()
+    layers = {name: tensor for name, tensor in stored["task"].items() if name in dict(task.named_parameters())}
+    if not layers:
+        return
+    is_same_task = stored.get("config", {}).get("task", {}).get("_target_") == target
+    trains_beside_the_model = has_whole_batch_loss(task) or type(task).updates is not Task.updates
+    if is_same_task and trains_beside_the_model and any(own[name].shape == layers[name].shape for name in layers):
+        terminal.say(f"  and for the task, {transfer(task, stored['task'], 'init_from').describe()}")
+    else:
+        terminal.say(f"  the task's own layers start afresh: {listing(layers, most=4)}")
 
 
 def _match_classes(

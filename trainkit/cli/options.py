@@ -48,5 +48,5 @@ def job_from(arguments: Namespace) -> Job:
     from trainkit.config.implied_data import with_implied_data
     from trainkit.config.overrides import normalise
 
-    overrides = with_implied_data(normalise(arguments.overrides, multirun=False))
-    return Application(arguments.config_dir, arguments.config_name).job(overrides)
+    app = Application(arguments.config_dir, arguments.config_name)
+    return app.job(with_implied_data(normalise(arguments.overrides, multirun=False), app))

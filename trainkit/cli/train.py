@@ -36,7 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     app = Application(arguments.config_dir, arguments.config_name)
     multirun = arguments.multirun or "hydra.mode=MULTIRUN" in arguments.overrides
-    overrides = with_implied_data(normalise(arguments.overrides, multirun))
+    overrides = with_implied_data(normalise(arguments.overrides, multirun), app)
     accepted = tuple(arguments.accept)
     if arguments.cfg:
         print(app.show(overrides, arguments.cfg, arguments.package, arguments.resolve), end="")

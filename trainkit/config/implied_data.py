@@ -4,7 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from hydra.types import RunMode
+
 from trainkit.assembly.trust import kept_inside
+from trainkit.config.application import Application
 from trainkit.config.overrides import literal, parse, quoted
 from trainkit.foundations.catalog import BUILT_IN
 from trainkit.foundations.errors import UsageError
@@ -16,13 +19,12 @@ _EXPERIMENTS = ("gan", "distill", "simclr")
 _STUDENTS_OWN = ("_target_", "batch_size", "drop_last", "shuffle", "balance", "repeats", "sampler", "views")
 
 
-def with_implied_data(overrides: Sequence[str]) -> list[str]:
+def with_implied_data(overrides: Sequence[str], app: Application) -> list[str]:
     """A student gets its teacher's data, and so the same split. Otherwise a `data.root` is a folder of images."""
-    if not any(override in overrides for override in (f"experiment={name}" for name in _EXPERIMENTS)):
+    keys = {override.lstrip("+~").partition("=")[0] for override in overrides}
+    if "data" in keys or not keys & {"data.root", "task.teacher"} or not _takes_any_images(overrides, app):
         return list(overrides)
     typed = {one.key_or_group: _first_value(one) for one in parse(overrides)}
-    if "data" in typed:
-        return list(overrides)
     root = typed.get("data.root")
     if isinstance(teacher := typed.get("task.teacher"), str) and (section := _data_of(local_path(teacher))):
         is_the_same_kind = root is None or ("root" in section and _holds_idx_files(root) == _is_a_standard_set(section))
@@ -31,13 +33,25 @@ def with_implied_data(overrides: Sequence[str]) -> list[str]:
     return [*["data=folder"] * (root is not None and not _holds_idx_files(root)), *overrides]
 
 
+def _takes_any_images(overrides: Sequence[str], app: Application) -> bool:
+    chosen = [override for override in overrides if override.startswith("experiment=") and "," not in override]
+    if app.config_dir is None:
+        return any(override.removeprefix("experiment=") in _EXPERIMENTS for override in chosen)
+    try:
+        config = app.compose(chosen, RunMode.MULTIRUN)  # the user's files may build on one of them
+    except UsageError:  # they need more of the command
+        return False
+    leaves_the_data_open = config.hydra.runtime.choices.get("data") in ("fashion_mnist", "digits")
+    return leaves_the_data_open and config.hydra.runtime.choices.get("task") in _EXPERIMENTS
+
+
 def _first_value(override: Any) -> Any:
     value = next(iter(override.sweep_iterator())) if override.is_discrete_sweep() else override.value()
     return getattr(value, "text", value)
 
 
 def _is_a_standard_set(section: Mapping[str, Any]) -> bool:
-    return "split_by" not in section
+    return section["_target_"] not in ("folder", "manifest", "masks")
 
 
 def _holds_idx_files(root: Any) -> bool:

@@ -19,7 +19,10 @@ from trainkit.foundations.seeds import Purpose, derive, globals_preserved, permu
 
 _PATH_TITLES = ("path", "file", "filename", "filepath", "image")
 _WEIGHT_TITLES = ("weight", "weights")
-_NUMBER = re.compile(r"\+?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_MOST_WEIGHT_LEVELS = 100
+_NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+"""It may be 1250 or 1.25."""
 
 
 class Sampler:
@@ -61,6 +64,11 @@ class Sampler:
             raise UsageError(
                 f"data.sampler must give indices from 0 to {len(self._split) - 1}, or a float weight for each "
                 f"sample. For epoch {epoch} it gave values from {values.min()} to {values.max()}."
+            )
+        if len(values) == len(self._split) and len(np.unique(values)) <= min(_MOST_WEIGHT_LEVELS, len(values) / 10):
+            raise UsageError(
+                f"data.sampler gave only the whole numbers {listing(np.unique(values))} for epoch {epoch}, one for "
+                "each sample. If those are weights, return floats. If they are indices, return fewer."
             )
         return values.astype(np.int64)
 
@@ -121,14 +129,22 @@ def _weights_by_name(path: Path, split: Split) -> NDArray[Any]:
     if names is None or numbers is None:
         raise UsageError(f"data.sampler: {path} needs the columns path and weight. It has {listing(table.titles)}.")
     weights: dict[str, float] = {}
+    mark = _decimal_mark([cells[numbers] for _, cells in table.rows])
     for line, cells in table.rows:
-        if not _NUMBER.fullmatch(cells[numbers]):
-            raise table.error(line, numbers, f"{cells[numbers]!r} is not a weight. Give a number from 0 up.")
+        text = cells[numbers].translate(str.maketrans(",.", ".,")) if mark == "," else cells[numbers]
+        if not _NUMBER.fullmatch(text):
+            problem = "is not a weight. Give a number from 0 up, without a thousands separator."
+            raise table.error(line, numbers, f"{cells[numbers]!r} {problem}")
         name = cells[names].replace("\\", "/").removeprefix("./")
-        weight = float(cells[numbers].replace(",", "."))
+        weight = float(text)
         if weights.setdefault(name, weight) != weight:
             raise table.error(line, names, f"{name} has another weight further up. Keep one.")
     samples = [composed(split.name(index)) for index in range(len(split))]
     if absent := [name for name in samples if name not in weights]:
         raise UsageError(f"data.sampler: {path} has no weight for {listing(absent, most=3)}. Paths start in data.root.")
     return np.array([weights[name] for name in samples])
+
+
+def _decimal_mark(cells: list[str]) -> str:
+    """A comma only where some cell leaves no doubt about it."""
+    return "," if any("," in cell and "." not in cell and not _GROUPED.fullmatch(cell) for cell in cells) else "."

@@ -89,7 +89,7 @@ class Contents:
         if had_it_been_so_long > 1.25 * before and after > before:
             terminal.warn(
                 f"The schedule now spans {self.progress.total_steps:,} steps instead of {earlier_total:,}, so the "
-                f"rate goes from {before:.3g} to {after:.3g}. For a gentler continuation, lower optimizer.lr."
+                f"rate goes from {before:.3g} to {after:.3g}. For a gentler continuation, lower the optimizer's lr."
             )
 
     def _common(self, model: nn.Module) -> dict[str, Any]:

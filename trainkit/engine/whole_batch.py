@@ -7,7 +7,7 @@ outputs. Each micro-batch is then run again, and its outputs are handed their sh
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -44,12 +44,19 @@ class WholeBatch:
     whole_loss: Callable[[Any, np.ndarray], Tensor]
     """Takes the global batch's outputs, and the samples to name if the loss is not finite."""
 
+    _kept: list[Any] = field(default_factory=list)
+    """The outputs of all parts but the last, without their graphs."""
+    _gradients: Sequence[Tensor | None] = ()
+    """Of the loss, by each of the global batch's float outputs. The last part finds them."""
+    _scalar_names: Sequence[str] = ()
+    _before: SavedBuffers = field(init=False)
+    _after: SavedBuffers | None = None
+
     @contextmanager
     def forwards(self) -> Iterator[list[Forward]]:
         """The last part keeps its graph, so it runs only once, and goes backward first. Collective."""
         earlier = range(len(self.parts) - 1)
         self._before = SavedBuffers(self.roots if earlier else ())
-        self._after: SavedBuffers | None = None
         # Without gradients the compiler would make another graph, whose dropout might differ.
         with torch.set_grad_enabled(self.is_compiled):
             self._kept = [map_tensors(self._run(number)[0], Tensor.detach) for number in earlier]
@@ -79,6 +86,7 @@ class WholeBatch:
 
     def _run(self, number: int) -> tuple[Any, dict[str, Any]]:
         outputs, scalars = split_samples(self.run_part(number))
+        self._scalar_names = list(scalars)
         samples = len(self.parts[number].indices)
         for name, value in leaves(outputs):
             if not isinstance(value, Tensor) or value.shape[:1] != (samples,):
@@ -94,13 +102,24 @@ class WholeBatch:
         outputs = self._gathered(by_part)
         inputs = [tensor.requires_grad_() for tensor in tensors_in(outputs) if tensor.is_floating_point()]
         trainable = [parameter for parameter in self.parameters if parameter.requires_grad]
-        loss = self.whole_loss(outputs, np.concatenate([part.indices for part in self.parts] or [np.arange(0)]))
+        loss = self._loss_of(outputs)
         gradients = torch.autograd.grad(loss, [*inputs, *trainable], allow_unused=True)
         self._gradients = gradients[: len(inputs)]
         if self.group.rank != 0:  # every rank has the same, and the ranks' gradients are summed
             return 0.0
         pairs = zip(trainable, gradients[len(inputs) :], strict=True)
         return sum((parameter * gradient).sum() for parameter, gradient in pairs if gradient is not None)
+
+    def _loss_of(self, outputs: Any) -> Tensor:
+        try:
+            return self.whole_loss(outputs, np.concatenate([part.indices for part in self.parts] or [np.arange(0)]))
+        except KeyError as error:
+            if error.args[0] not in self._scalar_names:
+                raise
+            raise UsageError(
+                f"{self.origin} returned {error}, a scalar, which is only logged. For whole_batch_loss to use it, "
+                "return it with a row for each sample, as `value.expand(len(inputs))`, and take the mean there."
+            ) from None
 
     def _stand_in_loss(self, number: int, outputs: Any, scalars: Mapping[str, Any]) -> Tensor:
         """Its value means nothing, but its gradient is this part's share of the true one."""

@@ -6,7 +6,7 @@ from trainkit.engine.hook import Hook
 from trainkit.engine.trainer import Trainer
 from trainkit.foundations import terminal
 from trainkit.foundations.arguments import IS_FUNCTION
-from trainkit.runs.monitor import Monitor
+from trainkit.runs.monitor import TRAINING_LOSS, Monitor
 
 Metrics = Mapping[str, float]
 Comparison = Annotated[Callable[[Metrics, Metrics], bool], IS_FUNCTION]
@@ -31,6 +31,9 @@ class Best(Hook):
                 trainer.progress.forget_best(name)
 
     def after_eval(self, trainer: Trainer) -> None:
+        is_a_fallback = trainer.monitor.metric == TRAINING_LOSS != trainer.task.monitor
+        if is_a_fallback and len(trainer.optimizers) > 1 and not trainer.settings.monitor_metric:
+            return  # the sum of opposing losses says nothing, and the final weights are the better guess
         metrics = {key: value for key, value in trainer.metrics.items() if not key.startswith(("time/", "memory/"))}
         for split, model in trainer.learner.evaluated_models("val").items():
             name, monitor = split.replace("val", "best", 1), trainer.monitor.on(split)

@@ -41,7 +41,7 @@ class Distill(Classification):
     def __init__(
         self,
         teacher: str,
-        classes: Sequence[str],
+        classes: Sequence[str] = (),
         class_counts: Sequence[int] | None = None,
         multi_label: bool = False,
         preprocessing: Preprocessing | None = None,
@@ -103,6 +103,8 @@ class Teacher:
             raise UsageError(f"task.teacher: {place} is not a {'multi-label ' * multi_label}classifier.")
         if unknown := [name for name in classes if name not in loaded.classes]:
             raise UsageError(f"task.teacher: {place} does not know {listing(unknown)}. Use the data that it had.")
+        if not classes:
+            raise UsageError("task=distill needs data with classes.")
         self.place = place
         self.model = loaded.model.requires_grad_(False)
         self.columns = torch.tensor([loaded.classes.index(name) for name in classes])

@@ -19,7 +19,7 @@ class CodeOfWeights:
         run = RunFolder(path.absolute().parent.parent)
         is_in_a_run = path.absolute().parent in (run.weights, run.checkpoints) and run.is_run()
         self._path = path
-        self._copy = Copy.latest(run.path) if trust and is_in_a_run else None
+        self._copy = Copy.behind(run.path, digests) if trust and is_in_a_run else None
         self._digests = digests if trust else {}
 
     @contextmanager

@@ -223,6 +223,8 @@ def _show(result: Evaluation, name: str, split: Any) -> None:
     terminal.say(
         terminal.table((key, terminal.number(value)) for key, value in result.scalars.items() if "/" not in key)
     )
+    if not result.scalars:
+        terminal.say("The task gives no score for this data.")
 
 
 def _show_table(table: Mapping[str, Any]) -> None:

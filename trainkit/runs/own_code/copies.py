@@ -12,7 +12,7 @@ from typing import Any
 from trainkit.foundations import files, terminal
 from trainkit.foundations.errors import listing
 from trainkit.runs.own_code import uncommitted
-from trainkit.runs.own_code.sources import MOST_BYTES, Sources
+from trainkit.runs.own_code.sources import MOST_BYTES, Sources, digest
 
 _FOLDER = "code"
 _RECORD = "sources.json"
@@ -24,9 +24,20 @@ class Copy:
 
     @staticmethod
     def latest(run: Path) -> "Copy | None":
+        return Copy.behind(run, {})
+
+    @staticmethod
+    def behind(run: Path, digests: Mapping[str, str]) -> "Copy | None":
+        """The latest that holds the files which some weights were saved with, or else the latest of all."""
         folder = run.absolute() / _FOLDER
         numbered = [path for path in folder.glob("[0-9]*") if path.name.isdecimal() and path.is_dir()]
-        return Copy(max(numbered, key=lambda path: int(path.name))) if numbered else None
+        copies = [Copy(path) for path in sorted(numbered, key=lambda path: -int(path.name))]
+        matching = [
+            copy
+            for copy in copies
+            if all(digest(copy.contents.get(name, b"")) == wanted for name, wanted in digests.items())
+        ]
+        return next(iter(matching or copies), None)
 
     @staticmethod
     def around(path: Path) -> "Copy | None":
