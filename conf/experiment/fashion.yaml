@@ -6,14 +6,15 @@ defaults:
   - override /schedule: linear
 
 trainer:
-  epochs: 10
+  epochs: 7
   precision: auto
 data:
-  erase: 0.25
+  erase: 0.1
 model:
-  channels: [32, 48, 48, 96]
   hidden: 192
+  dropout: 0.0
 task:
   label_smoothing: 0.1
 eval:
-  every: 5epochs
+  every: null
+  batch_size: 256

@@ -9,7 +9,7 @@ defaults:
   - override /hooks: [console, tensorboard, best, ema]
 
 trainer:
-  steps: 4000
+  steps: 3000
 data:
   batch_size: 64
 optimizer:

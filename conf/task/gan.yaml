@@ -1,5 +1,5 @@
 _target_: gan
 latent: 64
 width: 32
-gradient_penalty: 0.1
+gradient_penalty: 1.0
 generator_every: 1

@@ -178,8 +178,13 @@ def in_autocast_type(operator, to_type):
 _fallback = torch.library.Library("_", "IMPL", "AutocastPrivateUse1")
 _fallback.fallback(torch.library.fallthrough_kernel)
 _casts = torch.library.Library("aten", "IMPL", "AutocastPrivateUse1")
-for _name in "linear", "conv2d":
-    _casts.impl(_name, in_autocast_type(getattr(aten, _name).default, lambda: torch.get_autocast_dtype("gpu")))
+_CAST = {
+    "linear": aten.linear.default,
+    "conv2d": aten.conv2d.default,
+    "conv_transpose2d.input": aten.conv_transpose2d.input,
+}
+for _name, _operator in _CAST.items():
+    _casts.impl(_name, in_autocast_type(_operator, lambda: torch.get_autocast_dtype("gpu")))
 _casts.impl("cross_entropy_loss", in_autocast_type(aten.cross_entropy_loss.default, lambda: torch.float32))
 
 torch.tensor = tensor_from_values

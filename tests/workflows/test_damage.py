@@ -28,7 +28,7 @@ def test_a_config_that_is_cut_anywhere_is_recovered(capsys):
     folder = RunFolder(train(*SMALL, "run.dir=run"))
     whole = folder.config()
     text = folder.config_file.read_bytes()
-    for end in [*range(0, len(text), 7), *range(len(text) - 60, len(text))]:
+    for end in [*range(0, len(text), 7), text.index(b"{}"), text.index(b": {}") - 1, *range(len(text) - 60, len(text))]:
         folder.config_file.write_bytes(text[:end])
         assert folder.config() == whole, text[:end]
     folder.config_file.unlink()

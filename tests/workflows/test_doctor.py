@@ -7,7 +7,7 @@ import torch
 
 from tests.support import Process, cli, command, torchrun
 from trainkit import UsageError
-from trainkit.engine import learner
+from trainkit.engine import passes
 from trainkit.foundations.group import Group
 from trainkit.workflows.doctor import training
 from trainkit.workflows.doctor.findings import Patient
@@ -59,7 +59,7 @@ def test_a_failure_says_what_to_do(capsys):
 
 
 def test_a_resume_that_is_not_exact_is_noticed(monkeypatch):
-    monkeypatch.setattr(learner, "seed_globals", lambda *_: torch.manual_seed(int.from_bytes(os.urandom(4), "big")))
+    monkeypatch.setattr(passes, "seed_globals", lambda *_: torch.manual_seed(int.from_bytes(os.urandom(4), "big")))
     finding = training.resume(Patient("cpu", Path.cwd(), Group()))
     assert finding.status == "failed"
     assert "differ after a resume" in finding.summary

@@ -26,12 +26,12 @@ def split_options(
     )
 
 
-def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Values by dotted key. A list is one value."""
+def flatten(config: Mapping[str, Any], prefix: str = "", keeps_empty: bool = False) -> dict[str, Any]:
+    """Values by dotted key. A list is one value, and with `keeps_empty` so is an empty section."""
     flat: dict[str, Any] = {}
     for name, value in config.items():
-        if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{name}.")
+        if isinstance(value, Mapping) and (value or not keeps_empty):
+            flat |= flatten(value, f"{prefix}{name}.", keeps_empty)
         else:
             flat[f"{prefix}{name}"] = value
     return flat

@@ -197,7 +197,9 @@ class Watchdog:
         silent = [peer for peer in others if self._heard_at - peer.answered_at > overdue]
         answering = sorted([own, *(peer for peer in others if peer not in silent)], key=lambda peer: peer.status.rank)
         since = min(peer.answered_at for peer in silent) if silent else max(peer.advanced_at for peer in answering)
-        known_until = self._heard_at if self._roll_call else self._now
+        # A rank that has just fallen silent must not be taken for one that answers and is waiting.
+        last_answers = [self._heard_at] if silent else [peer.answered_at for peer in others]
+        known_until = min(last_answers, default=self._heard_at) if self._roll_call else self._now
         seconds = known_until - max(since, own.advanced_at)
         return Standstill(seconds, [peer.status for peer in answering], [peer.status for peer in silent])
 

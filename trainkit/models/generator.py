@@ -34,7 +34,7 @@ class Generator(nn.Module):
         doublings = max(1, math.ceil(math.log2(max(self.rows, self.columns) / 7)))
         depths = [min(width << level, 512) for level in reversed(range(doublings))]
         start = depths[0], math.ceil(self.rows / 2**doublings), math.ceil(self.columns / 2**doublings)
-        layers: list[nn.Module] = [nn.Linear(latent, _HIDDEN), nn.ReLU()]
+        layers: list[nn.Module] = [nn.Linear(latent, _HIDDEN, bias=False), nn.BatchNorm1d(_HIDDEN), nn.ReLU()]
         layers += [nn.Linear(_HIDDEN, math.prod(start), bias=False), nn.Unflatten(1, start)]
         for depth, next_depth in zip(depths, [*depths[1:], channels], strict=True):
             layers += [nn.BatchNorm2d(depth), nn.ReLU(), nn.ConvTranspose2d(depth, next_depth, 4, 2, 1)]

@@ -38,7 +38,7 @@ class Gan(Task):
         preprocessing: Preprocessing,
         latent: PositiveInt = 64,
         width: PositiveInt = 32,
-        gradient_penalty: NonNegative = 0.1,
+        gradient_penalty: NonNegative = 1.0,
         generator_every: PositiveInt = 1,
     ) -> None:
         super().__init__()

@@ -46,8 +46,8 @@ def is_whole_evaluation(results: Mapping[str, Any]) -> bool:
 
 def is_cut_short(config: Mapping[str, Any], text: str, copy: Mapping[str, Any]) -> bool:
     """Half of a YAML file is often valid YAML. It shows in that its keys are only the first of the copy's."""
-    found = flatten(json.loads(files.to_json(config)))  # in the copy's types, which went through JSON
-    whole = flatten(copy)
+    found = flatten(json.loads(files.to_json(config)), keeps_empty=True)  # in the copy's types, which went through JSON
+    whole = flatten(copy, keeps_empty=True)
     if not found:
         return bool(whole)
     if not _is_beginning_of(list(found), list(whole)):

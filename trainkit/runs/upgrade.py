@@ -41,6 +41,19 @@ _ADDED_KEYS = (
 )
 
 
+_RETUNED = {
+    "experiment=fashion": {
+        ("trainer", "epochs"): (10, 7),
+        ("data", "erase"): (0.25, 0.1),
+        ("model", "channels"): ([32, 48, 48, 96], [16, 32, 32, 64]),
+        ("model", "dropout"): (0.1, 0.0),
+        ("eval", "every"): ("5epochs", None),
+        ("eval", "batch_size"): (None, 256),
+    },
+}
+"""For experiments whose values have changed since format 1: each key's earlier value, and today's."""
+
+
 def upgrade(kind: Kind, stored: Stored, source: Path, format: int | None = None) -> Stored:
     """`stored` in today's form. `format` is for a config, which carries no number. Checkpoints are `weights`."""
     found = stored.get("format", 1) if format is None else format
@@ -55,6 +68,7 @@ def with_values_of(stored: Mapping[str, Any], config: Stored, overrides: Iterabl
     A key that `overrides` name is no default, and stays.
     """
     config = copy.deepcopy(config)
+    overrides = list(overrides)
     typed = {override.lstrip("+").partition("=")[0] for override in overrides}
     for key, section in _added_keys_in(config):
         if f"{key.section}.{key.name}" in typed:
@@ -63,6 +77,11 @@ def with_values_of(stored: Mapping[str, Any], config: Stored, overrides: Iterabl
         had_earlier = isinstance(stored_section, Mapping) and stored_section.get(key.name, key.default) == key.earlier
         if had_earlier and section.get(key.name, key.default) == key.default:
             section[key.name] = copy.deepcopy(key.earlier)
+    for retuned in (_RETUNED[override] for override in overrides if override in _RETUNED):
+        for (section_name, name), change in retuned.items():
+            values = stored.get(section_name, {}).get(name), config[section_name].get(name)
+            if values == change and f"{section_name}.{name}" not in typed:
+                config[section_name][name] = copy.deepcopy(change[0])
     return config
 
 
