@@ -1,8 +1,8 @@
 _target_: distill
 teacher: ???
 trust_teacher: false
-teacher_share: 0.9
-temperature: 4.0
+teacher_share: 0.5
+temperature: 1.0
 label_smoothing: 0.0
 class_weights: null
 mixup: 0.0

@@ -163,6 +163,7 @@ def teacher():
 
 def test_the_student_has_its_teachers_split_and_the_teacher_its_own_preprocessing(teacher):
     other = ["data.image_size=12", "data.mean=null", "data.std=null", "data.classes=null"]
+    other += ["task.temperature=4", "task.teacher_share=0.9"]
     trainer, batches = recorded("experiment=distill", f"task.teacher={teacher}", "model=mlp", "trainer.steps=1", *other)
     assert trainer.config["data"]["split_seed"] == 4
     logits = []

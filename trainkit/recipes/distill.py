@@ -29,7 +29,7 @@ class Distill(Classification):
         teacher: A run folder, for its best weights, or a weights file.
         trust_teacher: Allow the teacher's config to name code outside trainkit, as --trust does.
         teacher_share: The weight of the teacher's loss. The labels' loss gets the rest.
-        temperature: Both models' scores are divided by it, which brings out the teacher's second guesses.
+        temperature: Both models' scores are divided by it. A higher one brings out the teacher's second guesses.
         label_smoothing: Share of each training target that is spread over all classes.
         class_weights: One weight for each class; or `balanced` (inverse frequency), or `sqrt` of that.
         mixup: Mixup's alpha; 0 turns it off. The teacher sees the mixed images.
@@ -47,8 +47,8 @@ class Distill(Classification):
         preprocessing: Preprocessing | None = None,
         for_training: bool = True,
         trust_teacher: bool = False,
-        teacher_share: Fraction = 0.9,
-        temperature: Positive = 4.0,
+        teacher_share: Fraction = 0.5,
+        temperature: Positive = 1.0,
         label_smoothing: BelowOne = 0.0,
         class_weights: ClassWeights = None,
         mixup: NonNegative = 0.0,
