@@ -7,8 +7,14 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-for name in [name for name in os.environ if name.startswith("SLURM_")]:  # the tests may run in a job themselves
-    del os.environ[name]
+from tests.s3 import WEED, S3Server
+
+for name in [name for name in os.environ if name.startswith(("SLURM_", "AWS_", "FSSPEC_"))]:
+    del os.environ[name]  # the tests may run in a job themselves, or on a machine with a real store
+# Only the `s3` fixture's server is ever asked. Without it there are no credentials, and this is no valid address.
+os.environ["AWS_ENDPOINT_URL"] = "no-endpoint-without-the-s3-fixture"
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
@@ -24,6 +30,23 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    if WEED is None:
+        pytest.skip("needs SeaweedFS's `weed`, which .ci/run installs with micromamba")
+    server = S3Server(tmp_path_factory.mktemp("s3"))
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    """The running server. This process and those that it starts reach it as `s3://`."""
+    for name, value in s3_server.env.items():
+        monkeypatch.setenv(name, value)
+    return s3_server.start()
 
 
 def pytest_runtest_setup(item):

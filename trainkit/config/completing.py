@@ -8,6 +8,7 @@ from trainkit.foundations.catalog import BUILT_IN
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.keys import Role, keys_with
 from trainkit.foundations.paths import is_url, local_path
+from trainkit.foundations.remote import refuse_credentials
 
 DEFAULT_EPOCHS = 10
 
@@ -47,6 +48,9 @@ def anchor_paths(config: dict[str, Any]) -> None:
             continue
         if holder[name] == "":
             raise UsageError(f"{key} is empty. Give a path, or leave the key out.")
+        if is_url(str(holder[name])) and _takes_a_url(key, holder):
+            refuse_credentials(holder[name], key)
+            continue
         if is_url(str(holder[name])) and _is_users_own(section, holder):
             continue
         path = local_path(str(holder[name]), key)
@@ -58,6 +62,12 @@ def anchor_paths(config: dict[str, Any]) -> None:
                 continue  # stays relative, and so follows data.root when that moves
         if path.exists() or key not in ("model.weights", "data.labels"):
             holder[name] = str(path.absolute())
+
+
+def _takes_a_url(key: str, section: Mapping[str, Any]) -> bool:
+    if key == "data.root":
+        return section.get("_target_") in ("shards", BUILT_IN["data"].get("shards", "shards"))
+    return key == "run.mirror"
 
 
 def _is_users_own(kind: str, section: Mapping[str, Any]) -> bool:

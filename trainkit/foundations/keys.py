@@ -29,6 +29,7 @@ _ROLES = {
     "run.name": Role.FIXED,
     "run.dir": Role.MACHINERY | Role.PLACE | Role.PATH,
     "run.root": Role.MACHINERY | Role.PLACE | Role.PATH,
+    "run.mirror": Role.MACHINERY | Role.PLACE | Role.PATH | Role.OUTSIDE,
     "sweep": Role.MACHINERY | Role.PLACE,
     "model": Role.FIXED,
     "model.weights": Role.PATH,
