@@ -104,7 +104,15 @@ class Data(Batching):
         sizes = {name: len(split) for name, split in self.splits().items() if isinstance(split, Split)}
         order = {name: getattr(self, name) for name in ("batch_size", "drop_last", "shuffle", "balance", "repeats")}
         contents = {name: split.fingerprint() for name, split in self.splits().items()}
-        return {"order": {**order, "classes": self.info.classes}, "sizes": sizes, "contents": contents}
+        identity: dict[str, Any] = {
+            "order": {**order, "classes": self.info.classes},
+            "sizes": sizes,
+            "contents": contents,
+        }
+        for split in self.splits().values():
+            if isinstance(split, Split) and split.sharding:  # so that a change can be named
+                identity.setdefault("shards", {}).update(split.sharding.fingerprints())
+        return identity
 
     def _wrap(self, name: str) -> Split | Stream | None:
         source = getattr(self, name)

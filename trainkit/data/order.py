@@ -1,5 +1,6 @@
 """Which samples make up each step, and which of them each rank reads."""
 
+import functools
 import math
 from dataclasses import dataclass
 from itertools import pairwise
@@ -9,6 +10,7 @@ import numpy as np
 from trainkit.data.bundle import Data
 from trainkit.data.sampler import Sampler
 from trainkit.data.split import Indices, Request
+from trainkit.data.windows import Walk
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.seeds import Purpose, derive, permutation, spread
 
@@ -72,6 +74,58 @@ class Order:
         share, rest = divmod(count, len(members))
         gets_one_more = permutation(derive(seed, 2), len(members)) < rest
         return np.concatenate([np.resize(m, share + more) for m, more in zip(members, gets_one_more, strict=True)])
+
+
+class WindowedOrder(Order):
+    """For a split in shards. A batch is found without drawing the whole epoch, which may be very long."""
+
+    def __init__(self, data: Data, seed: int) -> None:
+        super().__init__(data, seed)
+        self._sharding = data.train.sharding
+        self._walk = functools.lru_cache(2)(self._walk_of)
+        self.is_dictated = self.sampler is not None and self.sampler.gives_order
+        """Whether the user's sampler sets the order, wherever its samples lie."""
+
+    def batch(self, steps_done: int) -> Request:
+        if self.is_dictated:
+            return super().batch(steps_done)
+        epoch, step = divmod(steps_done, self.steps_per_epoch)
+        repeats = self._data.repeats
+        positions = step * self._data.batch_size + np.arange(self.batch_size(steps_done))
+        positions = positions[np.argsort(positions % repeats, kind="stable")]  # interleaves the copies
+        start, end = self._places(step, step + 1)
+        indices = self._walk(epoch).samples(start, end)[positions // repeats - start]
+        return Request(indices, spread(derive(self._seed, Purpose.SAMPLE, epoch), positions))
+
+    def shards_for(self, first: int, end: int, end_of_run: int) -> tuple[list[int], list[int]]:
+        """The shards that are in use from step `first` up to `end`, and up to a window of those that follow."""
+        if self.is_dictated:
+            return [], []
+        in_use: list[int] = []
+        for epoch in range(first // self.steps_per_epoch, (end - 1) // self.steps_per_epoch + 1):
+            walk, offset = self._walk(epoch), epoch * self.steps_per_epoch
+            span = walk.span(*self._places(max(first - offset, 0), end - offset))
+            in_use += walk.shards[span].tolist()
+        last_needed = walk.span(*self._places(0, end_of_run - offset)).stop
+        following = walk.shards[span.stop : last_needed][: self._sharding.window].tolist()
+        if len(following) < self._sharding.window and offset + self.steps_per_epoch < end_of_run:
+            following += self._walk(epoch + 1).shards[: self._sharding.window - len(following)].tolist()
+        return in_use, following
+
+    def _places(self, first: int, end: int) -> tuple[int, int]:
+        """In an epoch's walk, of these steps of that epoch. A sample's repeats share one place."""
+        size = self._data.batch_size
+        end_position = min(min(end, self.steps_per_epoch) * size, self._size)
+        return first * size // self._data.repeats, math.ceil(end_position / self._data.repeats)
+
+    def _walk_of(self, epoch: int) -> Walk:
+        seed = derive(self._seed, Purpose.ORDER, epoch)
+        chosen = None
+        if self.sampler:
+            chosen = self.sampler.indices(epoch)
+        elif self._data.balance:
+            chosen = self._balanced(seed, math.ceil(self._size / self._data.repeats))
+        return Walk(self._sharding.bounds, self._sharding.window, seed if self._data.shuffle else None, chosen)
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ class Sampler:
         self._seed = seed
         self._shuffles = shuffles
         self._given = _read_weights(local_path(given), split) if isinstance(given, str | Path) else given
+        self.gives_order = False
+        """Whether it gives indices, and not weights."""
         first = self._choose(0)
         self.size = len(first)
         """Of every epoch."""
@@ -70,6 +72,7 @@ class Sampler:
                 f"data.sampler gave only the whole numbers {listing(np.unique(values))} for epoch {epoch}, one for "
                 "each sample. If those are weights, return floats. If they are indices, return fewer."
             )
+        self.gives_order = True
         return values.astype(np.int64)
 
     def _by_weight(self, weights: NDArray[Any], seed: int) -> Indices:

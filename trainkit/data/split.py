@@ -2,7 +2,8 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,11 +34,37 @@ class Part(NamedTuple):
     indices: Indices
 
 
+class Sharding(ABC):
+    """How a split lies in large files, of which only a few should be read at a time."""
+
+    bounds: Indices
+    """Shard `n` holds the samples from `bounds[n]` up to `bounds[n + 1]`."""
+    window: int
+    """How many shards are shuffled together."""
+
+    @abstractmethod
+    def fetching(self) -> AbstractContextManager[Callable[[Sequence[int], Sequence[int]], None]]:
+        """Yields a function to call before each batch, with the shards in use and those that follow.
+
+        It only makes reading faster: `Split.read` must work without it.
+        """
+
+    @abstractmethod
+    def is_all_at_hand(self) -> bool:
+        """Whether reading in any order is cheap."""
+
+    @abstractmethod
+    def fingerprints(self) -> dict[str, str]:
+        """Of each shard, by its name."""
+
+
 class Split(ABC):
     """Samples that are read a batch at a time."""
 
     is_resident = False
     """Whether a batch is only picked from tensors in memory, which takes less time than a worker needs to send it."""
+    sharding: Sharding | None = None
+    """None where any sample is as cheap to read as the next one."""
 
     @abstractmethod
     def __len__(self) -> int: ...

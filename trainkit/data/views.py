@@ -18,6 +18,7 @@ class Views(Split):
         self._split = split
         self._count = count
         self.is_resident = split.is_resident
+        self.sharding = split.sharding
 
     def __len__(self) -> int:
         return len(self._split)

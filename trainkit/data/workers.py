@@ -11,7 +11,9 @@ from trainkit.foundations import cores, process
 from trainkit.foundations.group import Group
 from trainkit.foundations.torch_internals import stop_workers
 
-_MOST_AUTOMATIC = 16  # each holds two batches in shared memory
+BATCHES_AHEAD = 2
+"""That each worker reads before they are asked for."""
+_MOST_AUTOMATIC = 16  # each holds its batches in shared memory
 
 
 def automatic_count(device: torch.device, threads: int | None, group: Group) -> int:
@@ -32,6 +34,7 @@ class Workers:
             batch_size=None,
             collate_fn=_unchanged,
             num_workers=count,
+            prefetch_factor=BATCHES_AHEAD,
             persistent_workers=True,
             pin_memory=pin,
             worker_init_fn=_start_worker,

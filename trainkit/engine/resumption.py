@@ -8,7 +8,7 @@ from torch import nn
 
 from trainkit.engine.optimizer_state import OptimizerState
 from trainkit.foundations import terminal
-from trainkit.foundations.errors import UsageError
+from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.tensor_files import load_state
 
 Stored = Mapping[str, Any]
@@ -24,19 +24,26 @@ def check_data(stored: Stored, seed: int, now: Stored, accepted: Collection[str]
         if before["order"][key] != value:
             change = f"{before['order'][key]!s:.100} → {value!s:.100}"
             raise UsageError(f"data.{key} cannot change in a run ({change}). {_START_ANEW}")
+    which = _changed_shards(before.get("shards", {}), now.get("shards", {}))
     if before["sizes"].get("train") != now["sizes"].get("train"):
         raise UsageError(
             f"The data set has changed: it had {before['sizes'].get('train')} training samples, and now has "
-            f"{now['sizes'].get('train')}. Restore it. {_START_ANEW.replace('Use', 'Or use')}"
+            f"{now['sizes'].get('train')}.{which} Restore it. {_START_ANEW.replace('Use', 'Or use')}"
         )
     for split in {**before["contents"], **now["contents"]}:
         if any(before[part].get(split) != now[part].get(split) for part in ("sizes", "contents")):
             if "data" not in accepted:
                 raise UsageError(
-                    f"The data set has changed: the {split} samples are not those that this run has used. "
+                    f"The data set has changed: the {split} samples are not those that this run has used.{which} "
                     "Restore them, or go on with the new ones by adding --accept data."
                 )
             terminal.warn(f"Going on with changed {split} samples.")
+
+
+def _changed_shards(before: Stored, now: Stored) -> str:
+    """A sentence to add to a message, if any have."""
+    changed = [name for name in {**before, **now} if before.get(name) != now.get(name)]
+    return f" These shards differ, or are new or gone: {listing(changed, most=4)}." if changed else ""
 
 
 def check_length(stored: Stored, total_steps: int) -> None:

@@ -90,7 +90,7 @@ class IndexedFeed(Feed):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._interleaves_repeats = state["interleaves_repeats"]
-        self._order = Order(self._data, self._seed, self._interleaves_repeats)
+        self._order = self._make_order()
         if state.get("sampled") != self._sampled:
             raise UsageError(
                 "data.sampler no longer gives the samples that this run began with. Restore it, and let it depend "
@@ -103,7 +103,10 @@ class IndexedFeed(Feed):
 
     @functools.cached_property
     def _order(self) -> Order:
-        return Order(self._data, self._seed)
+        return self._make_order()
+
+    def _make_order(self) -> Order:
+        return Order(self._data, self._seed, self._interleaves_repeats)
 
     def _dealt_out(self, indices: Indices, purpose: Purpose, batch_size: int) -> Iterator[Part]:
         seed = derive(self._seed, purpose)
