@@ -6,3 +6,4 @@ defaults:
 _target_: folder
 root: ???
 require_classes: null
+cache: true

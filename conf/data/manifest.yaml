@@ -13,3 +13,4 @@ group_column: null
 multi_label: null
 label_separator: null
 encoding: null
+cache: true

@@ -15,3 +15,4 @@ image_size: 256
 scale: [0.7, 1.4]
 resolution: 384
 pad_multiple: null
+cache: true

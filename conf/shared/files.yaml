@@ -1,4 +1,4 @@
-# Options of folder, manifest and masks.
+# Options of folder, manifest, masks and shards.
 val_fraction: 0.2
 split_seed: 0
 split_by: content
@@ -18,6 +18,5 @@ erase: 0.0
 transforms: []
 skip_unreadable: false
 max_pixels: 100000000
-cache: true
 cache_dir: null
 cache_limit_gb: 32.0

@@ -1,4 +1,4 @@
-# Options of folder and manifest.
+# Options of folder, manifest and shards.
 batch_size: 32
 classes: null
 image_size: null

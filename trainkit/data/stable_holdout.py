@@ -33,6 +33,10 @@ def choose_by_content(
         return np.zeros(len(contents), bool)
     seed = derive(holdout.split_seed)
     hashes = _group_hashes(seed, groups, contents) if groups else spread(seed, contents)
+    if holdout.folds is None and not groups:
+        held = hashes / 2.0**64 < holdout.val_fraction
+        if held.any() and _every_class_trains(held, memberships):  # as in any large set, which is slow to sort
+            return held
     # A unit is what cannot be divided. Units are numbered in the order of their hashes.
     unit_hashes, unit_of = np.unique(hashes, return_inverse=True)
     if groups and len(unit_hashes) < (holdout.folds or 2):
@@ -44,6 +48,12 @@ def choose_by_content(
     if holdout.folds is None:
         return _held_out(unit_hashes, classes, holdout.val_fraction)[unit_of]
     return _folds(unit_hashes, classes, holdout.folds)[unit_of] == holdout.fold
+
+
+def _every_class_trains(held: NDArray[np.bool_], memberships: Indices) -> bool:
+    samples, classes = memberships.T
+    trained = np.bincount(classes[~held[samples]])
+    return not held.all() and np.count_nonzero(trained) == np.count_nonzero(np.bincount(classes))
 
 
 def _held_out(hashes: Seeds, classes: list[Indices], fraction: float) -> NDArray[np.bool_]:

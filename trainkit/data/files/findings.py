@@ -1,8 +1,9 @@
 """What `check` can tell from having decoded every file."""
 
-import hashlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from trainkit.data.split import UNREADABLE
 
@@ -18,16 +19,16 @@ class _Copy(NamedTuple):
 def findings_in(splits: Mapping[str, Any]) -> dict[str, list[str]]:
     """Lines by heading, for splits over one store."""
     store = next(iter(splits.values())).store
+    identities = {name: store.identities(split.files) for name, split in splits.items()}
+    distinct, counts = np.unique(np.concatenate(list(identities.values())), return_counts=True)
     copies: dict[object, list[_Copy]] = {}
     for name, split in splits.items():
-        for index, file in enumerate(split.files.tolist()):
-            image_checksum, mask_checksum = store.survey.checksums[file, :2]
-            # Cached pixels also show copies that were saved in another lossless form.
-            content = hashlib.sha1(store.get(file)[0].data).digest() if store.blocks else image_checksum
-            label = split.targets[index].tobytes() if hasattr(split, "targets") else mask_checksum
-            copies.setdefault(content, []).append(_Copy(name, split.name(index), label))
+        repeated = np.flatnonzero(np.isin(identities[name], distinct[counts > 1]))
+        labels = split.targets[repeated] if hasattr(split, "targets") else store.checksums(split.files[repeated])[:, 1]
+        for index, label in zip(repeated.tolist(), labels, strict=True):
+            copies.setdefault(identities[name][index], []).append(_Copy(name, split.name(index), label.tobytes()))
     return {
-        UNREADABLE: list(store.survey.problems.values()),
+        UNREADABLE: store.problems,
         "Duplicates across splits": _differing(copies, lambda copy: copy.split),
         "Duplicates with conflicting labels": _differing(copies, lambda copy: copy.label),
     }

@@ -20,7 +20,12 @@ def check_classes(images: Sequence[str], labels: Sequence[tuple[str, ...]], mult
     for image, names in zip(images, labels, strict=True):
         for name in names:
             examples.setdefault(name, image)
-    _check_count(len(examples), len(images), examples, multi_label)
+    check_examples(examples, len(images), multi_label)
+
+
+def check_examples(examples: Mapping[str, str], image_count: int, multi_label: bool) -> None:
+    """`examples` has an image of each class."""
+    _check_count(len(examples), image_count, examples, multi_label)
     check_names(examples, "class")
     _check_split_names(list(examples))
 

@@ -1,7 +1,7 @@
 """Images with one or several labels each, however they were listed."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from trainkit.data.bundle import Data
 from trainkit.data.files.framing import Framing, Size, as_size
+from trainkit.data.files.image_source import ClassesOfFiles, ImageSource, Undivided
 from trainkit.data.files.label_checks import check_classes
 from trainkit.data.files.listing import Listing
 from trainkit.data.files.scanning import composed
-from trainkit.data.files.source import ClassesOfFiles, FileSource
-from trainkit.data.files.store import Store
+from trainkit.data.files.source import FileSource, undivided
+from trainkit.data.files.store import ImageStore, Store
 from trainkit.data.files.stored_split import RandomCrops, WholeImages
 from trainkit.data.info import DataInfo
 from trainkit.data.preprocessing import Preprocessing
@@ -27,7 +28,7 @@ _HEADROOM = 1.25  # so that a random crop is seldom enlarged much
 
 
 @dataclass(kw_only=True)
-class LabelledImages(FileSource):
+class LabelledSource(ImageSource):
     """
     Args:
         classes: The class names, in order. By default, those of the training images, sorted.
@@ -68,16 +69,29 @@ class LabelledImages(FileSource):
             self.normalisation(), size=size, resize=resize, crop_mode=framing.mode, resolution=resolution
         )
 
-    def check_listing(self, found: Listing) -> None:
-        if not (self.verbatim_labels or self.classes or self.known):
-            check_classes(found.images, found.labels, found.multi_label)
+    def class_names(self, trained: Sequence[str], multi_label: bool, root: object) -> list[str]:
+        """`trained` has the labels of the images that may train, in order."""
+        if self.known and self.known.classes:
+            return self.known.classes
+        classes = [composed(str(name)) for name in self.classes or trained]
+        if len(set(classes)) < len(classes):
+            raise UsageError("data.classes names a class twice.")
+        if len(classes) < (1 if multi_label else 2):
+            raise UsageError(
+                f"The training images in {root} have {len(classes)} class(es): {listing(classes) or 'none'}. "
+                "Training needs at least two. Is data.root the right folder?"
+            )
+        return classes
 
-    def assemble(self, found: Listing, store: Store, readable: Indices) -> Data:
-        classes = self._class_names(found) if found.has_classes else []
-        targets = _encode(found, classes) if classes else np.zeros(len(found.images), np.int64)
-        of_files = ClassesOfFiles(classes or ["unlabelled"], _memberships(targets), _strata(targets))
-        files, fingerprint = self.divide(found, store, readable, of_files)
-        preprocessing = store.files.preprocessing
+    def may_train(self, split: str | None) -> bool:
+        return split in ("train", None) or (split == "val" and bool(self.folds))
+
+    def checks_labels(self) -> bool:
+        return not (self.verbatim_labels or self.classes or self.known)
+
+    def labelled_data(self, store: ImageStore, images: Undivided, classes: list[str], targets: NDArray[Any]) -> Data:
+        files, fingerprint = self.divide(images)
+        preprocessing = store.preprocessing
         assert preprocessing.size is not None
         splits: dict[str, Any] = {name: WholeImages(store, chosen, targets) for name, chosen in files.items()}
         if "train" in files:
@@ -97,7 +111,7 @@ class LabelledImages(FileSource):
                 absent = (name for name, count in zip(classes, counts, strict=True) if not count)
                 terminal.warn(f"No training image is of the class {listing(absent)}.")
         shape = (preprocessing.channels, *preprocessing.size)
-        info = DataInfo(classes or None, None, found.multi_label, shape, preprocessing, fingerprint=fingerprint)
+        info = DataInfo(classes or None, None, targets.ndim > 1, shape, preprocessing, fingerprint=fingerprint)
         return Data(splits.get("train"), splits.get("val"), splits.get("test"), info=info)
 
     def _train_size(self, size: Size) -> Size:
@@ -110,40 +124,48 @@ class LabelledImages(FileSource):
         takes_any_size = (self.expected_input or {}).get("takes_any_size", False)
         return max(160, 16 * round(size * 5 / 7 / 16)) if takes_any_size and size > 160 else size
 
-    def _class_names(self, found: Listing) -> list[str]:
-        if self.known and self.known.classes:
-            return self.known.classes
-        pooled = ("train", None, "val") if self.folds else ("train", None)
-        trained = {
-            name for labels, split in zip(found.labels, found.splits, strict=True) if split in pooled for name in labels
-        }
-        classes = [composed(str(name)) for name in self.classes or sorted(trained)]
-        if len(set(classes)) < len(classes):
-            raise UsageError("data.classes names a class twice.")
-        if len(classes) < (1 if found.multi_label else 2):
-            raise UsageError(
-                f"The training images in {found.root} have {len(classes)} class(es): {listing(classes) or 'none'}. "
-                "Training needs at least two. Is data.root the right folder?"
-            )
-        return classes
+
+@dataclass(kw_only=True)
+class LabelledImages(LabelledSource, FileSource):
+    def check_listing(self, found: Listing) -> None:
+        if self.checks_labels():
+            check_classes(found.images, found.labels, found.multi_label)
+
+    def assemble(self, found: Listing, store: Store, readable: Indices) -> Data:
+        classes, targets = [], np.zeros(len(found.images), np.int64)
+        if found.has_classes:
+            labelled = zip(found.labels, found.splits, strict=True)
+            trained = {name for labels, split in labelled if self.may_train(split) for name in labels}
+            classes = self.class_names(sorted(trained), found.multi_label, found.root)
+            targets = encode(found.labels, found.images.__getitem__, classes, found.multi_label)
+        return self.labelled_data(
+            store, undivided(found, store, readable, classes_of(classes, targets)), classes, targets
+        )
 
 
-def _encode(found: Listing, classes: list[str]) -> NDArray[Any]:
+def encode(
+    labels: Sequence[Sequence[str]], image_name: Callable[[int], str], classes: list[str], multi_label: bool
+) -> NDArray[Any]:
+    """A class number for each image, or a row of flags."""
     numbers = {name: number for number, name in enumerate(classes)}
-    for image, labels in zip(found.images, found.labels, strict=True):
-        for name in labels:
+    for image, names in enumerate(labels):
+        for name in names:
             if name not in numbers:
                 guess = f" Did you mean {match!r}?" if (match := nearest(name, classes)) else ""
                 raise UsageError(
-                    f"{image} is of the class {name!r}, which is not among the training classes "
+                    f"{image_name(image)} is of the class {name!r}, which is not among the training classes "
                     f"({listing(classes)}).{guess} Rename or remove it."
                 )
-    if not found.multi_label:
-        return np.array([numbers[labels[0]] for labels in found.labels], np.int64)
-    targets = np.zeros((len(found.labels), len(classes)), bool)
-    for row, labels in zip(targets, found.labels, strict=True):
-        row[[numbers[name] for name in labels]] = True
+    if not multi_label:
+        return np.array([numbers[names[0]] for names in labels], np.int64)
+    targets = np.zeros((len(labels), len(classes)), bool)
+    for row, names in zip(targets, labels, strict=True):
+        row[[numbers[name] for name in names]] = True
     return targets
+
+
+def classes_of(classes: list[str], targets: NDArray[Any]) -> ClassesOfFiles:
+    return ClassesOfFiles(classes or ["unlabelled"], _memberships(targets), _strata(targets))
 
 
 def _memberships(targets: NDArray[Any]) -> Indices:

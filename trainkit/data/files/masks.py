@@ -9,11 +9,12 @@ import numpy as np
 from trainkit.data.bundle import Data
 from trainkit.data.files import mask_checks, mask_classes
 from trainkit.data.files.class_list import ClassList, read_class_list
+from trainkit.data.files.image_source import ClassesOfFiles
 from trainkit.data.files.listing import Listing
 from trainkit.data.files.mask_classes import ClassValues, MaskValues
 from trainkit.data.files.mask_layouts import Place, find_pairs
 from trainkit.data.files.scanning import Scanner, existing_folder
-from trainkit.data.files.source import ClassesOfFiles, FileSource
+from trainkit.data.files.source import FileSource, undivided
 from trainkit.data.files.store import Store
 from trainkit.data.files.stored_split import RandomMaskCrops, WholeMasks
 from trainkit.data.info import IGNORED, DataInfo
@@ -98,7 +99,7 @@ class Masks(FileSource):
         of_entry = np.array([numbers[value] for value in values.of_entry.tolist()], np.int16)
         memberships = np.stack([owners, of_entry], 1)[of_entry >= 0]
         of_files = ClassesOfFiles(list(classes), memberships, _rarest_class(owners, of_entry, len(found.images)))
-        files, fingerprint = self.divide(found, store, readable, of_files)
+        files, fingerprint = self.divide(undivided(found, store, readable, of_files))
         splits: dict[str, Any] = {name: WholeMasks(store, chosen, of_entry) for name, chosen in files.items()}
         crop = self._crop(store, files.get("train", readable))
         if "train" in files:

@@ -1,17 +1,14 @@
 """The options that say how files become pixels."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import numpy as np
-
-from trainkit.data.files import decoding, pixel_range, pixels
+from trainkit.data.files import pixel_range, pixels
 from trainkit.data.files.decoding import MAX_PIXELS, Unreadable
-from trainkit.data.files.store import Store
+from trainkit.data.files.pixel_range import Extents
 from trainkit.data.preprocessing import Bands, Preprocessing
 from trainkit.foundations import terminal
 from trainkit.foundations.arguments import Must, PositiveInt
@@ -40,10 +37,11 @@ class PixelOptions:
     heic: bool = True
     max_pixels: PositiveInt = MAX_PIXELS
 
-    def count_channels(self, paths: Iterable[Path], trained: Preprocessing | None) -> int:
+    def count_channels(self, contents: Iterable[Callable[[], bytes]], trained: Preprocessing | None) -> int:
+        """`contents` has a function for each file, which reads it."""
         if self.bands is None or self.bands == "first":
             return self.channels
-        count = self._bands_of_first_file(paths) if self.bands == "all" else len(self.bands)
+        count = self._bands_of_first_file(contents) if self.bands == "all" else len(self.bands)
         if self.channels == 1 and count != 1:
             raise UsageError(f"data.bands gives {count} channels, but data.channels is 1. Leave one of them out.")
         if trained and trained.channels != count:
@@ -67,22 +65,22 @@ class PixelOptions:
             return trained.pixel_range if trained else pixel_range.SIXTEEN_BITS
         return self.pixel_range if self.pixel_range == "per_file" else tuple(map(float, self.pixel_range))
 
-    def report_pixels(self, store: Store, trained: Preprocessing | None) -> None:
-        used = store.files.preprocessing.pixel_range
-        extents = store.survey.readable_extents()
+    def report_pixels(
+        self, used: Any, extents: Extents, animated: Sequence[str], trained: Preprocessing | None
+    ) -> None:
+        """`used` is the pixel range, and `animated` has the names of animations."""
         if not isinstance(self.pixel_range, str) and not trained and (extents["type"] == "").all():
             raise UsageError("data.pixel_range is for float, signed, 16-bit and 32-bit images, but these have 8 bits.")
         if used != "per_file":
             pixel_range.report(extents, used, is_measured=self.pixel_range == "auto")
-        animated = [store.files.images[index] for index in np.flatnonzero(store.survey.animated).tolist()]
         if animated and self.bands != "first":
             terminal.warn(
                 f"Only the first frame of {len(animated):,} animation(s) is used: {listing(animated, most=5)}. "
                 "Save the frames as images, or accept this with data.bands=first."
             )
 
-    def _bands_of_first_file(self, paths: Iterable[Path]) -> int:
-        for path in paths:
+    def _bands_of_first_file(self, contents: Iterable[Callable[[], bytes]]) -> int:
+        for read in contents:
             with suppress(Unreadable):
-                return pixels.count_bands(decoding.read_bytes(path), self.max_pixels)
+                return pixels.count_bands(read(), self.max_pixels)
         return self.channels  # the survey will say why none can be read

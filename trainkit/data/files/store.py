@@ -2,9 +2,11 @@
 
 import bisect
 import dataclasses
+import hashlib
 import itertools
 import zlib
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,7 @@ from trainkit.data.files.mapped import MappedBytes
 from trainkit.data.files.packed import PackedStrings
 from trainkit.data.files.raster import Raster
 from trainkit.data.preprocessing import Preprocessing
+from trainkit.data.split import Indices, Sharding
 from trainkit.foundations.errors import UsageError
 
 Pixels = NDArray[np.uint8]
@@ -54,11 +57,14 @@ class ImageFiles:
         preprocessing = dataclasses.replace(self.preprocessing, pixel_range=measured)
         return dataclasses.replace(self, preprocessing=preprocessing, measures_range=False)
 
+    def content(self, index: int) -> bytes:
+        return decoding.read_bytes(self.root / self.images[index])
+
     def decode(self, index: int) -> Decoded:
         name = self.images[index]
         mask = None
         try:
-            content = decoding.read_bytes(self.root / name)
+            content = self.content(index)
             if not self.reads_heic and decoding.is_heic(content):
                 raise Unreadable("it is a HEIC image, and data.heic is false")
             picture = pixels.read_picture(content, self.preprocessing, self.max_pixels)
@@ -73,8 +79,12 @@ class ImageFiles:
         except Unreadable as error:
             raise Unreadable(f"{name}: {error}") from None
         reduced = self.preprocessing.reduce(torch.from_numpy(image).permute(2, 0, 1))
-        checksum = zlib.crc32(content) << 31 | zlib.adler32(content) >> 1
-        return Decoded(reduced.permute(1, 2, 0).numpy(), mask, checksum, picture)
+        return Decoded(reduced.permute(1, 2, 0).numpy(), mask, checksum_of(content), picture)
+
+
+def checksum_of(content: bytes) -> int:
+    """It decides an image's side of the validation split, so it must never change."""
+    return zlib.crc32(content) << 31 | zlib.adler32(content) >> 1
 
 
 @dataclass(frozen=True)
@@ -111,7 +121,38 @@ class Survey:
         return np.delete(self.extents, list(self.problems))
 
 
-class Store:
+class ImageStore(ABC):
+    """Numbered images that have each been decoded once, wherever they are kept."""
+
+    preprocessing: Preprocessing
+    problems: list[str]
+    """A line for each that cannot be used."""
+
+    @abstractmethod
+    def name(self, file: int) -> str: ...
+
+    @abstractmethod
+    def images(self, files: Indices) -> Iterator[Pixels]:
+        """H×W×C, at the working resolution. They may be read-only."""
+
+    @abstractmethod
+    def shapes(self, files: Indices) -> NDArray[np.int64]:
+        """Their heights and widths, without reading them."""
+
+    @abstractmethod
+    def checksums(self, files: Indices) -> NDArray[np.int64]:
+        """A row for each: that of the image's file, then that of its mask if the store can have any."""
+
+    def identities(self, files: Indices) -> NDArray[np.int64]:
+        """Equal for copies of an image."""
+        return self.checksums(files)[:, 0]
+
+    def sharding(self, files: Indices) -> Sharding | None:
+        """For a split that has these files."""
+        return None
+
+
+class Store(ImageStore):
     def __init__(self, files: ImageFiles, survey: Survey, blocks: Sequence[MappedBytes] = ()) -> None:
         """`blocks` hold the pixels of all the files, in order. Without them, a file is decoded when it is asked for."""
         self.files = files.with_range_from(survey)
@@ -120,6 +161,26 @@ class Store:
         self._starts = np.concatenate([[0], np.cumsum(survey.sizes(files.preprocessing.channels))])
         self._block_starts = list(itertools.accumulate((block.size for block in self.blocks), initial=0))
         self.size = int(self._starts[-1])
+        self.preprocessing = self.files.preprocessing
+        self.problems = list(survey.problems.values())
+
+    def name(self, file: int) -> str:
+        return self.files.images[file]
+
+    def images(self, files: Indices) -> Iterator[Pixels]:
+        return (self.get(file)[0] for file in files.tolist())
+
+    def shapes(self, files: Indices) -> NDArray[np.int64]:
+        return self.survey.shapes[files, :2]
+
+    def checksums(self, files: Indices) -> NDArray[np.int64]:
+        return self.survey.checksums[files]
+
+    def identities(self, files: Indices) -> NDArray[np.int64]:
+        """Cached pixels also show copies that were saved in another lossless form."""
+        if not self.blocks:
+            return super().identities(files)
+        return np.frombuffer(b"".join(hashlib.sha1(image.data).digest()[:8] for image in self.images(files)), np.int64)
 
     def get(self, index: int) -> tuple[Pixels, Pixels | None]:
         """The image and its mask's codes. They may be read-only."""

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from trainkit.data.augment import Augment, Use
 from trainkit.data.files.findings import findings_in
-from trainkit.data.files.store import Pixels, Store
+from trainkit.data.files.store import ImageStore, Pixels, Store
 from trainkit.data.info import IGNORED
 from trainkit.data.preprocessing import resize
 from trainkit.data.split import Indices, Request, Split, checksum
@@ -21,15 +21,16 @@ _CROP_ATTEMPTS = 10
 
 
 class StoredSplit(Split):
-    def __init__(self, store: Store, files: Indices) -> None:
+    def __init__(self, store: ImageStore, files: Indices) -> None:
         self.store, self.files = store, files
-        self._preprocessing = store.files.preprocessing
+        self.sharding = store.sharding(files)
+        self._preprocessing = store.preprocessing
 
     def __len__(self) -> int:
         return len(self.files)
 
     def name(self, index: int) -> str:
-        return self.store.files.images[int(self.files[index])]
+        return self.store.name(int(self.files[index]))
 
     def findings(self, splits: Mapping[str, Any]) -> Mapping[str, list[str]]:
         return findings_in(splits)
@@ -38,21 +39,24 @@ class StoredSplit(Split):
 class WholeImages(StoredSplit):
     """Labelled images as evaluation sees them."""
 
-    def __init__(self, store: Store, files: Indices, targets: NDArray[Any]) -> None:
+    def __init__(self, store: ImageStore, files: Indices, targets: NDArray[Any]) -> None:
         super().__init__(store, files)
         self._every_target, self.targets = targets, targets[files]
         self._augment = Augment()
+        self._fingerprint: str | None = None
 
     def read(self, request: Request) -> tuple[Tensor, Tensor]:
-        images = [self._preprocessing.fit(_tensor(self.store.get(file)[0])) for file in self.files[request.indices]]
+        images = [self._preprocessing.fit(_tensor(image)) for image in self.store.images(self.files[request.indices])]
         return torch.stack(images), torch.from_numpy(self.targets[request.indices])
 
     def finish(self, batch: tuple[Tensor, Tensor], request: Request) -> tuple[Tensor, Tensor]:
-        targets = batch[1] if batch[1].ndim == 1 else batch[1].float()
+        targets = batch[1].long() if batch[1].ndim == 1 else batch[1].float()
         return self._augment(batch[0], request.seeds, self._preprocessing), targets
 
     def fingerprint(self) -> str:
-        return checksum(self.store.survey.checksums[self.files], self.targets)
+        # Every checkpoint asks for it.
+        self._fingerprint = self._fingerprint or checksum(self.store.checksums(self.files), self.targets)
+        return self._fingerprint
 
     def class_counts(self, classes: int) -> list[int]:
         return (
@@ -65,13 +69,13 @@ class WholeImages(StoredSplit):
         return WholeImages(self.store, self.files, self._every_target)
 
     def labels(self) -> Indices | None:
-        return self.targets if self.targets.ndim == 1 else None
+        return self.targets.astype(np.int64, copy=False) if self.targets.ndim == 1 else None
 
 
 class RandomCrops(WholeImages):
     def __init__(
         self,
-        store: Store,
+        store: ImageStore,
         files: Indices,
         targets: NDArray[Any],
         size: tuple[int, int],
@@ -86,10 +90,11 @@ class RandomCrops(WholeImages):
 
     def read(self, request: Request) -> tuple[Tensor, Tensor]:
         files = self.files[request.indices]
-        boxes = crop_boxes(self.store.survey.shapes[files, :2], request.seeds, self._area, self._aspect)
+        boxes = crop_boxes(self.store.shapes(files), request.seeds, self._area, self._aspect)
         images = torch.empty(len(files), self._preprocessing.channels, *self._size, dtype=torch.uint8)
-        for row, (file, (top, left, height, width)) in enumerate(zip(files.tolist(), boxes.tolist(), strict=True)):
-            crop = _tensor(self.store.get(file)[0][top : top + height, left : left + width])
+        for row, (image, box) in enumerate(zip(self.store.images(files), boxes.tolist(), strict=True)):
+            top, left, height, width = box
+            crop = _tensor(image[top : top + height, left : left + width])
             images[row] = resize(crop, self._size, self._preprocessing.interpolation)
             if self._transforms:
                 images[row] = _transformed(self._transforms, int(request.seeds[row]), images[row])[0]
@@ -98,6 +103,8 @@ class RandomCrops(WholeImages):
 
 class WholeMasks(StoredSplit):
     """Images at the working resolution, with masks at their own size. A batch is two lists."""
+
+    store: Store
 
     def __init__(self, store: Store, files: Indices, classes: NDArray[np.int16]) -> None:
         """`classes` has the class of each row of the survey's mask entries."""
