@@ -31,10 +31,11 @@ only_with:
     generator: {latent: "${task.latent}"}
   data:
     fashion_mnist: {crop_padding: 0, flip: false}
-    folder:
+    folder: &own_images
       require_classes: false
       image_size: 32
       crop_fraction: 1.0
       crop_area: [0.9, 1.0]
       crop_aspect: [1.0, 1.0]
       val_fraction: 0.1
+    shards: *own_images

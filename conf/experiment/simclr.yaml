@@ -24,10 +24,11 @@ only_with:
   data:
     digits: {crop_padding: 1, erase: 0.5}
     fashion_mnist: {crop_padding: 4, color_jitter: 0.5, erase: 0.5}
-    folder:
+    folder: &own_images
       require_classes: false
       image_size: 64
       crop_area: [0.2, 1.0]
       color_jitter: 0.4
       transforms:
         - {_target_: torchvision.transforms.v2.RandomGrayscale, p: 0.2}
+    shards: *own_images

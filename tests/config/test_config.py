@@ -5,6 +5,7 @@ import pytest
 import yaml
 from omegaconf import OmegaConf
 
+from tests.data.shards.making import make_tars
 from tests.support import cli, make_photos, make_scans, summary, train
 from trainkit import UsageError
 from trainkit.assembly.components import SHARED_OPTIONS
@@ -23,6 +24,7 @@ SCANS = ["data.root=scans", "model.pretrained=false", "model.name=resnet10t"]
 NEEDS = {
     "data=folder": PHOTOS,
     "data=manifest": PHOTOS,
+    "data=shards": [*PHOTOS, "data.root=tars"],
     "data=masks": ["task=segmentation", "model=fpn", *SCANS],
     "model=fpn": ["task=segmentation", "data=masks", *SCANS],
     "task=segmentation": ["model=fpn", "data=masks", *SCANS],
@@ -64,6 +66,7 @@ def test_every_shipped_config_composes_and_trains(choice, monkeypatch):
     for reader in "read_idx_set", "read_cifar":
         monkeypatch.setattr(archives, reader, lambda *_: archives.Archive(stand_in, stand_in, list("0123456789")))
     make_scans("scans", count=5)
+    make_tars("tars", (4, 5))
     names = [path.relative_to(Path("photos").absolute()) for path in make_photos("photos", count=3).glob("*/*")]
     Path("photos/labels.csv").write_text("\n".join(f"{name},{name.parent}" for name in names))
     if choice.endswith("distill"):

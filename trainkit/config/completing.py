@@ -65,7 +65,7 @@ def anchor_paths(config: dict[str, Any]) -> None:
 
 
 def _takes_a_url(key: str, section: Mapping[str, Any]) -> bool:
-    if key == "data.root":
+    if key in ("data.root", "data.index_dir"):
         return section.get("_target_") in ("shards", BUILT_IN["data"].get("shards", "shards"))
     return key == "run.mirror"
 

@@ -51,7 +51,7 @@ def _first_value(override: Any) -> Any:
 
 
 def _is_a_standard_set(section: Mapping[str, Any]) -> bool:
-    return section["_target_"] not in ("folder", "manifest", "masks")
+    return section["_target_"] not in ("folder", "manifest", "masks", "shards")
 
 
 def _holds_idx_files(root: Any) -> bool:

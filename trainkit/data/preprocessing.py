@@ -38,9 +38,12 @@ class Preprocessing:
     """The image covers the box (`center`), is stretched to it (`squash`) or fits inside it (`border`)."""
 
     def reduce(self, image: Tensor) -> Tensor:
-        if self.resolution is None or min(image.shape[-2:]) <= self.resolution:
-            return image
-        return resize(image, _with_shorter_side(image, self.resolution), self.interpolation)
+        return resize(image, self.reduced_size(*image.shape[-2:]), self.interpolation)
+
+    def reduced_size(self, height: int, width: int) -> tuple[int, int]:
+        if self.resolution is None or min(height, width) <= self.resolution:
+            return height, width
+        return _with_shorter_side(height, width, self.resolution)
 
     def fit(self, image: Tensor) -> Tensor:
         """Bring a reduced uint8 image, or a batch of them, to `size`."""
@@ -78,11 +81,11 @@ class Preprocessing:
 
     def _size_before_cropping(self, image: Tensor) -> tuple[int, int]:
         assert self.resize is not None
+        height, width = image.shape[-2:]
         if isinstance(self.resize, int):
-            return _with_shorter_side(image, self.resize)
+            return _with_shorter_side(height, width, self.resize)
         if self.crop_mode == "squash":
             return self.resize
-        height, width = image.shape[-2:]
         excesses = height / self.resize[0], width / self.resize[1]
         excess = max(excesses) if self.crop_mode == "border" else min(excesses)
         return max(1, round(height / excess)), max(1, round(width / excess))
@@ -110,8 +113,7 @@ def resize(images: Tensor, size: tuple[int, int], interpolation: str = "bilinear
     return resized if images.ndim == 4 else resized[0]
 
 
-def _with_shorter_side(image: Tensor, side: int) -> tuple[int, int]:
-    height, width = image.shape[-2:]
+def _with_shorter_side(height: int, width: int, side: int) -> tuple[int, int]:
     return (side, side * width // height) if height <= width else (side * height // width, side)
 
 

@@ -18,6 +18,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "folder": "trainkit.data.files.folder.Folder",
         "manifest": "trainkit.data.files.manifest.Manifest",
         "masks": "trainkit.data.files.masks.Masks",
+        "shards": "trainkit.data.shards.images.Shards",
         "custom": "trainkit.data.custom.custom",
     },
     "task": {

@@ -53,6 +53,8 @@ _ROLES = {
     "data.split_by": Role.FIXED,
     "data.pixel_range": Role.FIXED,
     "data.bands": Role.FIXED,
+    "data.window": Role.FIXED,
+    "data.index_dir": Role.MACHINERY | Role.PATH | Role.OUTSIDE,
     "data.root": Role.PATH,
     "data.labels": Role.PATH,
     "data.workers": Role.MACHINERY,

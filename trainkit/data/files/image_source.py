@@ -112,6 +112,8 @@ class ImageSource(PixelOptions, Source):
 
     _group = Group()
     """The ranks that load together. A script may well call `load` on only one rank of several."""
+    _channels = 3
+    """Of the files, which `load` counts."""
 
     @property
     def trained(self) -> Preprocessing | None:

@@ -1,0 +1,1 @@
+"""`data=shards`: tar and Parquet files, on disk or behind a URL, as indexed splits."""

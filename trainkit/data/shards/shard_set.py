@@ -1,0 +1,146 @@
+"""The shards under one `data.root`, once they are indexed."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from typing import IO, TypeVar
+
+import numpy as np
+
+from trainkit.data.files.node import Node
+from trainkit.data.shards import unpacking
+from trainkit.data.shards.cache import Cache, Copy
+from trainkit.data.shards.index import Index
+from trainkit.data.shards.locating import ShardFile, find_shards
+from trainkit.data.shards.prefetch import Prefetcher
+from trainkit.data.shards.rows import Damaged
+from trainkit.data.split import Indices, Sharding
+from trainkit.foundations import terminal
+from trainkit.foundations.errors import UsageError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ShardSet:
+    """Samples are numbered through all the shards."""
+
+    files: Sequence[ShardFile]
+    counts: Sequence[int]
+    digests: Sequence[str]
+    """Of each one's samples."""
+    copies: Mapping[int, Copy]
+    """By number, for those that cannot be read where they lie."""
+    cache: Cache
+    index: Index
+    window: int
+    _names: dict[int, list[str]] = field(default_factory=dict)
+
+    @functools.cached_property
+    def starts(self) -> Indices:
+        """The first sample of each shard, and then their total."""
+        return np.cumsum([0, *self.counts])
+
+    def locate(self, samples: Indices) -> tuple[Indices, Indices]:
+        """The shard of each, and its row there."""
+        shards = np.searchsorted(self.starts, samples, side="right") - 1
+        return shards, samples - self.starts[shards]
+
+    def name(self, sample: int) -> str:
+        """Names would take more memory than all the rest, so only a few shards' are at hand."""
+        shard, row = (int(found[0]) for found in self.locate(np.array([sample])))
+        if shard not in self._names:
+            if len(self._names) > self.window:
+                del self._names[next(iter(self._names))]
+            (self._names[shard],) = self.index.read(self.files[shard], "names")
+        return f"{self.files[shard].name}#{self._names[shard][row]}"
+
+    def read(self, samples: Indices, take: Callable[[IO[bytes], int, int], T]) -> list[T]:
+        """`take(file, shard, row)` of each sample. It raises `Damaged` for one that is not as it was indexed."""
+        shards, rows = self.locate(samples)
+        found: dict[int, T] = {}
+        for shard in np.unique(shards).tolist():
+            places = np.flatnonzero(shards == shard)
+            found.update(zip(places.tolist(), self._read_rows(shard, rows[places].tolist(), take), strict=True))
+        return [found[place] for place in range(len(samples))]
+
+    def sharding(self, samples: Indices) -> Sharding:
+        """For a split of these samples, which are in order."""
+        return _SplitInShards(self, np.searchsorted(samples, self.starts))
+
+    def describe(self) -> None:
+        sizes = sorted(copy.size for copy in self.copies.values())
+        whole = f"Shards: {len(self.files):,}, with {self.starts[-1]:,} samples"
+        held = f", read through a cache of {terminal.size(self.cache.room)} in {self.cache.folder}" if sizes else ""
+        terminal.say(f"{whole} in {terminal.size(sum(shard.size for shard in self.files))}{held}")
+        if (needed := sum(sizes[-self.window :])) > self.cache.room:
+            terminal.warn(
+                f"A window of {min(self.window, len(sizes))} shard(s) takes up to {terminal.size(needed)}, which is "
+                "more than the cache holds, so shards are fetched again and again. Raise data.cache_limit_gb, or "
+                "lower data.window."
+            )
+
+    def warn_if_held_out_from_everywhere(self) -> None:
+        if sum(copy.size for copy in self.copies.values()) > self.cache.room:
+            terminal.warn(
+                "The validation samples are held out from every shard, and the cache holds only some, so each "
+                "evaluation fetches them again. Move a few shards into a val folder, or set data.val_fraction=0."
+            )
+
+    def _read_rows(self, shard: int, rows: list[int], take: Callable[[IO[bytes], int, int], T]) -> list[T]:
+        copy = self.copies.get(shard)
+        for _ in range(2 if copy else 1):  # the fault may be the copy's
+            try:
+                with self.cache.open(copy) if copy else unpacking.open_in_place(self.files[shard]) as file:
+                    return [take(file, shard, row) for row in rows]
+            except Damaged as error:
+                fault = error
+            if copy:
+                self.cache.discard(copy)
+        self.index.discard(self.files[shard])
+        raise UsageError(
+            f"The shard {self.files[shard].address} was changed or damaged after it was indexed: {fault}. "
+            "Restore it, and resume."
+        )
+
+
+class _SplitInShards(Sharding):
+    def __init__(self, shards: ShardSet, bounds: Indices) -> None:
+        self._shards = shards
+        self._used = np.flatnonzero(np.diff(bounds)).tolist()
+        self._copies = {number: shards.copies[number] for number in self._used if number in shards.copies}
+        self.bounds = bounds
+        self.window = shards.window
+
+    @contextmanager
+    def fetching(self) -> Iterator[Callable[[Sequence[int], Sequence[int]], None]]:
+        with closing(Prefetcher(self._shards.cache, self._copies, self.window)) as prefetcher:
+            yield prefetcher.expect
+
+    def is_all_at_hand(self) -> bool:
+        return sum(copy.size for copy in self._copies.values()) <= self._shards.cache.room
+
+    def fingerprints(self) -> dict[str, str]:
+        return {self._shards.files[number].name: self._shards.digests[number] for number in self._used}
+
+
+def agreed_shards(root: str, node: Node) -> list[ShardFile]:
+    """One rank of each node lists them. Collective."""
+    by_rank = node.group.gather(node.on_leader(lambda: find_shards(root)))
+    own = node.among(by_rank)[0]
+    assert own is not None
+    refuse_other_copies({shard.name: shard.size for shard in own}, node)
+    return own
+
+
+def refuse_other_copies(facts: Mapping[str, object], node: Node) -> None:
+    """Each node may have its own copy of the shards. `facts` has something of each, by name. Collective."""
+    first = node.group.from_main(facts)
+    differing = next((name for name in {**first, **facts} if first.get(name) != facts.get(name)), None)
+    for rank, name in enumerate(node.group.gather(differing)):
+        if name:
+            raise UsageError(
+                f"The shard {name} is not the same on {node.name_of(rank)} as on {node.name_of(0)}. "
+                "Give every node the same copy."
+            )
