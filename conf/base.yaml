@@ -25,6 +25,10 @@ trainer:
   timeout: null # without progress; 30min when ranks wait for each other
   device: auto
   processes: 1
+  parallel: null # ddp, or fsdp to shard the model
+  shard_across: null # with fsdp: node, or a number of ranks; null for all
+  blocks: null # classes to shard or recompute by; null finds them
+  activation_checkpointing: null
   threads: null
   micro_batch_size: null
   precision: fp32

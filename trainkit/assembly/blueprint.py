@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from trainkit.assembly.components import SHARED_OPTIONS, Component
+from trainkit.assembly.hollow import built_hollow
 from trainkit.assembly.init_from import init_from, init_task_from
 from trainkit.assembly.plain_keys import checked_settings
 from trainkit.data.bundle import Data, Source
@@ -58,11 +59,7 @@ class Blueprint:
             data.info = (
                 dataclasses.replace(data.info, input_shape=stored.input_shape) if stored else with_input_shape(data)
             )
-        built = self.model(data.info, restoring=stored is not None)
-        start = None
-        if stored is None and self.config.get("init_from"):
-            blank = functools.partial(self.model, restoring=True)
-            start = init_from(built, self.config["init_from"], data.info, blank, self.config["data"])
+        built, start = self._model_to_train(data.info, restoring=stored is not None)
         named: dict[str, Hook | None] = {name: hook.build(data.info.facts()) for name, hook in hooks.items()}
         task = self.task(data.info, for_training=True)
         init_task_from(task, start, self.config["task"]["_target_"])
@@ -94,12 +91,8 @@ class Blueprint:
         return dataclasses.replace(data, info=info, **source.shared)
 
     def model(self, info: DataInfo, restoring: bool) -> nn.Module:
-        component = self._component("model")
-        self._seed(2)
-        model = _expect(
-            component.build({**info.facts(), "restoring": restoring}), nn.Module, "model", "torch.nn.Module"
-        )
-        is_built_in = component.target.__module__.startswith("trainkit.")
+        model = self._unchecked_model(info, restoring)
+        is_built_in = self.target("model").__module__.startswith("trainkit.")
         if is_built_in and getattr(model, "takes_the_datas_input", True) and info.input_shape:
             _check_input_size(model, info.input_shape, info.preprocessing and info.preprocessing.pad_multiple)
         return model
@@ -119,6 +112,27 @@ class Blueprint:
     def target(self, kind: str) -> Any:
         """The class or function that a section names."""
         return self._component(kind).target
+
+    def _model_to_train(self, info: DataInfo, restoring: bool) -> tuple[nn.Module, Any]:
+        """With what the file of `init_from` holds. Under FSDP, only rank 0 loads any weights. Collective."""
+        ranks = group.join()
+        if self.settings.get("parallel") != "fsdp" or ranks.size == 1:
+            return self._loaded_model(info, restoring)
+        loaded: list[tuple[nn.Module, Any]] = []
+        ranks.on_main(lambda: loaded.append(self._loaded_model(info, restoring)))
+        return loaded[0] if loaded else (built_hollow(lambda: self._unchecked_model(info, restoring=True)), None)
+
+    def _loaded_model(self, info: DataInfo, restoring: bool) -> tuple[nn.Module, Any]:
+        model = self.model(info, restoring)
+        if restoring or not self.config.get("init_from"):
+            return model, None
+        blank = functools.partial(self.model, restoring=True)
+        return model, init_from(model, self.config["init_from"], info, blank, self.config["data"])
+
+    def _unchecked_model(self, info: DataInfo, restoring: bool) -> nn.Module:
+        self._seed(2)
+        built = self._component("model").build({**info.facts(), "restoring": restoring})
+        return _expect(built, nn.Module, "model", "torch.nn.Module")
 
     def _data_to_continue(self, stored: DataInfo) -> Data:
         """A run keeps the pixel range that it measured when it began, whatever the files would give now."""

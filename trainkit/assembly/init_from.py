@@ -39,6 +39,7 @@ def init_from(
         raise UsageError(f"init_from: {error}") from None
     source = f"init_from={path}"
     file = tensor_files.read_with_metadata(path)
+    file = file._replace(content=formats.with_whole_model(file.content, path))
     state = with_names_of(model, tensor_files.state_dict_in(file.content, path), source)
     stored_classes = _classes_in(file)
     notes: list[str] = []

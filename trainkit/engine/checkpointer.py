@@ -1,10 +1,10 @@
-"""Finds, saves and loads checkpoints and weights. Rank 0 writes; every rank reads the checkpoint for itself."""
+"""Finds, saves and loads checkpoints and weights. Rank 0 writes all but the shards; every rank reads for itself."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-from torch import nn
+from torch import Tensor, nn
 
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError
@@ -15,9 +15,9 @@ from trainkit.runs.weights import WeightsFiles
 
 
 class Stateful(Protocol):
-    def weights(self, model: nn.Module) -> Mapping[str, Any]: ...
+    def weights(self, model: nn.Module) -> Mapping[str, Any] | None: ...
     def checkpoint(self) -> Mapping[str, Any]: ...
-    def refuse_non_finite(self, model: nn.Module | None = None) -> None: ...
+    def sharded_parameter(self) -> Tensor | None: ...
     def restore(self, stored: Mapping[str, Any]) -> None: ...
 
 
@@ -34,9 +34,11 @@ class Checkpointer:
 
     def restore(self) -> None:
         """Load the newest whole checkpoint, if there is one. Writes nothing. Collective."""
+        like = self._contents.sharded_parameter()
+        self._read.maps_files = like is not None
         self.resumed_from = self._group.on_main(self._choose)
         if self.resumed_from is not None:
-            stored = self._read(self.resumed_from)
+            stored = self._read.with_tensors(self.resumed_from, like)
             self._weights_steps = stored["weights"]
             self._contents.restore(stored)
         self._read.forget()
@@ -49,18 +51,20 @@ class Checkpointer:
 
     def save(self, step: int, wait: bool) -> None:
         """Without `wait`, the file is written while training goes on. Collective."""
-        state = self._contents.checkpoint()
-        if self._group.rank == 0:
-            self._contents.refuse_non_finite()
-            self._checkpoints.save(step, {**state, "weights": self._weights.steps()})
+        state = {**self._contents.checkpoint(), "weights": self._weights.steps()}
+        if (like := self._contents.sharded_parameter()) is not None:
+            self._checkpoints.save_sharded(step, state, self._group, like)
+            if wait:
+                self._checkpoints.wait()
+        elif self._group.rank == 0:
+            self._checkpoints.save(step, state)
         if wait:
             self._group.on_main(self._prune_weights)
 
     def save_weights(self, name: str, model: nn.Module) -> None:
-        if self._group.rank == 0:
-            self._contents.refuse_non_finite(model)
+        if (content := self._contents.weights(model)) is not None:
             self._checkpoints.wait()
-            self._weights.save(name, self._contents.weights(model))
+            self._weights.save(name, content)
             self._prune_weights()
 
     def wait(self) -> None:

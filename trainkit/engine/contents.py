@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from trainkit.data.bundle import Data
 from trainkit.engine import faults, resumption
@@ -18,7 +18,7 @@ from trainkit.engine.origin import Origin
 from trainkit.engine.parallel import Parallel
 from trainkit.engine.progress import Progress
 from trainkit.engine.settings import Settings
-from trainkit.foundations import terminal
+from trainkit.foundations import dtensors, terminal
 
 
 @dataclass(kw_only=True)
@@ -37,27 +37,33 @@ class Contents:
     """By their key in a checkpoint. Each has `state_dict` and `load_state_dict`."""
 
     def __post_init__(self) -> None:
-        self._never_finite = faults.non_finite_tensors(self._tensors_of(self.learner.model))
+        self._never_finite = self._non_finite()
 
-    def weights(self, model: nn.Module) -> dict[str, Any]:
-        """All that `eval`, `predict` and `export` need."""
+    def weights(self, model: nn.Module) -> dict[str, Any] | None:
+        """On rank 0, all that `eval`, `predict` and `export` need."""
+        state = self.parallel.whole_state(model)
+        if self.parallel.group.rank != 0:
+            return None
+        spoiled = faults.non_finite_tensors(self._with_the_tasks(state))
+        faults.refuse_non_finite(spoiled, self._never_finite, self.progress.step)
         preparing = self.hooks.among(self.events.owners("prepare_batch"))
         hooks = {name: hook.state_dict() for name, hook in preparing.items()}
-        return self._common(model) | {"averaged": model is not self.learner.model, "hooks": hooks}
+        return self._common(state) | {"averaged": model is not self.learner.model, "hooks": hooks}
 
     def checkpoint(self) -> dict[str, Any]:
-        """Collective."""
+        """What is sharded stays so. Collective."""
+        faults.refuse_non_finite(self._non_finite(), self._never_finite, self.progress.step)
         return {
             **{name: part.state_dict() for name, part in self.parts.items()},
-            **self._common(self.learner.model),
+            **self._common(self.learner.model.state_dict()),
             "processes": self.parallel.group.size,
             "seed": self.settings.seed,
             "identity": self.data.identity(),
         }
 
-    def refuse_non_finite(self, model: nn.Module | None = None) -> None:
-        model = self.learner.model if model is None else model
-        faults.refuse_non_finite(self._tensors_of(model), self._never_finite, self.progress.step)
+    def sharded_parameter(self) -> Tensor | None:
+        """Any one, to show how the ranks share out a tensor's rows."""
+        return next(filter(dtensors.is_sharded, self.learner.model.parameters()), None)
 
     def restore(self, stored: Mapping[str, Any]) -> None:
         """Continue from a checkpoint, or refuse what has changed too much for that."""
@@ -92,11 +98,10 @@ class Contents:
                 f"rate goes from {before:.3g} to {after:.3g}. For a gentler continuation, lower the optimizer's lr."
             )
 
-    def _common(self, model: nn.Module) -> dict[str, Any]:
-        task = self.learner.task
+    def _common(self, model_state: Mapping[str, Any]) -> dict[str, Any]:
         return {
-            "model": self.parallel.whole_state(model),
-            "task": self.parallel.whole_state(task),
+            "model": model_state,
+            "task": self.learner.task.state_dict(),
             "config": self.origin.config,
             **({"code": self.origin.sources.digests()} if self.origin.sources.files else {}),
             "data": self.data.info.to_dict(),
@@ -115,5 +120,13 @@ class Contents:
             },
         }
 
-    def _tensors_of(self, model: nn.Module) -> dict[str, Any]:
-        return {**model.state_dict(), **self.learner.task.state_dict(prefix="task.")}
+    def _non_finite(self) -> set[str]:
+        """The names of such tensors in the live model and the task, as they would be saved. Collective."""
+        group = self.parallel.group
+        if group.rank != 0 and not self.parallel.is_sharded:
+            return set()
+        found = faults.non_finite_tensors(self._with_the_tasks(self.learner.model.state_dict()))
+        return set().union(*group.gather(found)) if self.parallel.is_sharded else found
+
+    def _with_the_tasks(self, model_state: Mapping[str, Any]) -> dict[str, Any]:
+        return {**model_state, **self.learner.task.state_dict(prefix="task.")}

@@ -13,6 +13,7 @@ from trainkit.data.split import Part
 from trainkit.engine import backend_flags, devices
 from trainkit.engine.events import Events
 from trainkit.engine.modes import evaluating
+from trainkit.engine.parallel import Parallel
 from trainkit.engine.progress import Progress
 from trainkit.engine.settings import Settings
 from trainkit.engine.stopping import Stopping
@@ -35,6 +36,7 @@ class Evaluator:
     global_batch_size: int
     settings: Settings
     group: Group
+    parallel: Parallel
     progress: Progress
     events: Events
     stopping: Stopping
@@ -77,7 +79,11 @@ class Evaluator:
         current = self.events.current
         tallies = {name: Tally(self.task.metrics(), collect) for name in models}
         first_records: dict[str, Record] = {}
-        with evaluating(self.task, *models.values()), backend_flags.without_kernel_search():
+        with (
+            evaluating(self.task, *models.values()),
+            self.parallel.gathered(*models.values()),
+            backend_flags.without_kernel_search(),
+        ):
             for part in parts:
                 seed = derive(self.settings.seed, Purpose.EVALUATION, int(part.indices[0]))
                 seed_globals(seed, self.device)

@@ -10,7 +10,7 @@ from trainkit.data.feeds import Feed
 from trainkit.engine.averages import NonFinite
 from trainkit.engine.progress import Progress
 from trainkit.engine.results import read_numbers
-from trainkit.foundations import terminal
+from trainkit.foundations import dtensors, terminal
 from trainkit.foundations.errors import TrainingError, listing
 
 _ADVICE = "Try a lower optimizer.lr, a warm-up or trainer.clip_norm"
@@ -41,13 +41,13 @@ def report_dropped_step(progress: Progress, most_in_a_row: int) -> None:
 
 def non_finite_tensors(state: Mapping[str, Any]) -> set[str]:
     floats = {name: value for name, value in state.items() if isinstance(value, Tensor) and value.is_floating_point()}
-    are_finite = read_numbers([tensor.sum(dtype=torch.float32).isfinite() for tensor in floats.values()])
+    are_finite = read_numbers([dtensors.local(t).sum(dtype=torch.float32).isfinite() for t in floats.values()])
     return {name for name, is_finite in zip(floats, are_finite, strict=True) if not is_finite}
 
 
-def refuse_non_finite(state: Mapping[str, Any], allowed: Collection[str], step: int) -> None:
+def refuse_non_finite(found: set[str], allowed: Collection[str], step: int) -> None:
     """An update can overflow although its gradient was finite. `allowed` are masks and the like."""
-    if spoiled := non_finite_tensors(state).difference(allowed):
+    if spoiled := found.difference(allowed):
         raise TrainingError(
             f"After step {step}, {listing(sorted(spoiled), most=3)} are not finite, and were not saved. {_ADVICE}."
         )

@@ -22,9 +22,11 @@ from trainkit.engine.optimizer_state import match_layout
 from trainkit.engine.parallel import Parallel
 from trainkit.engine.passes import Passes, Setup
 from trainkit.engine.progress import Progress
+from trainkit.engine.recomputation import recompute_activations
 from trainkit.engine.results import Outcome, PartResult, StepResult, UpdateResult, for_the_log, read_numbers
 from trainkit.engine.settings import Settings
 from trainkit.engine.undo import SavedBuffers
+from trainkit.foundations.errors import UsageError
 from trainkit.foundations.seeds import Purpose, derive, seed_globals
 from trainkit.tasks.base import Task
 
@@ -48,6 +50,11 @@ class Learner:
     ) -> None:
         self.device = parallel.device
         self.precision = devices.precision_on(self.device, settings.precision)
+        if settings.parallel == "fsdp":
+            _refuse_built_optimizers(optimizer)
+        if settings.activation_checkpointing:
+            recompute_activations(model, settings.blocks, self.device)
+        self.parallel = parallel
         self.model = parallel.place(model, task, settings)
         self.task = task
         self.averaged: dict[str, nn.Module] = {}
@@ -62,14 +69,15 @@ class Learner:
             self.model, task, optimizer, schedule, scaler, batch_size, progress
         )
         self.optimizer_modes = OptimizerModes(optimization.optimizer for optimization in self.optimizations)
+        if settings.parallel == "fsdp":
+            self.optimizer_modes.refuse_any()
         self._settings = settings
         self._progress = progress
         self._events = events
         self._loss_weights = LossWeights(self.model, task, self.device)
         self._seed = derive(settings.seed, Purpose.STEP, parallel.group.rank)
 
-        self._all_ranks = parallel
-        self._alone = Parallel(self.device)
+        self._alone = parallel.for_trials()
         self._parallel = self._alone
         self._is_training = False
         self._full_batch_size = batch_size
@@ -81,7 +89,7 @@ class Learner:
         # Reading a value makes the host wait for a GPU. Unless it must, a fault is found when the steps are logged.
         self._reads_at_once = self.device.type == "cpu"
         self._setup = Setup(
-            self.model, task, self.device, self.precision, settings.seed, self._seed, self._reads_at_once
+            self.model, task, self.device, self.precision, settings.seed, self._seed, self._reads_at_once, parallel
         )
 
     def step(self, parts: list[Part], batch_size: int) -> StepResult:
@@ -96,6 +104,8 @@ class Learner:
         weights = self._loss_weights.of(parts, batch_size, self._parallel.group)
         stepped = self._compiled if batch_size == self._full_batch_size else self._plain
         passes = Passes(self._setup, stepped, self._progress.step, parts, weights, batch_size, self._is_training)
+        if self._parallel.is_sharded:
+            passes.spare = self._parallel.spare_part(parts, batch_size, self._progress.micro_batch_size)
 
         results = []
         worst = Outcome.UPDATED
@@ -117,10 +127,10 @@ class Learner:
         try:
             if optimization.spans_the_batch:
                 with passes.whole_batch(optimization, self._parallel.group).forwards() as forwards:
-                    self._parallel.accumulate(optimization, forwards)
+                    self._parallel.accumulate(optimization, passes.evened(optimization, forwards))
             else:
                 forwards = [partial(passes.forward, optimization, number) for number in range(len(passes.parts))]
-                self._parallel.accumulate(optimization, forwards)
+                self._parallel.accumulate(optimization, passes.evened(optimization, forwards))
             if not self._is_training:
                 return UpdateResult(name, results, torch.zeros(()), Outcome.UPDATED)
 
@@ -131,7 +141,8 @@ class Learner:
             logged_norm = for_the_log(norm, self._reads_at_once)
             outcome = self._outcome(optimization, results, logged_norm, saved_buffers)
             if outcome is Outcome.UPDATED:
-                self._apply_gradients(optimization, parameters, norm)
+                with self._parallel.updating(optimization):
+                    self._apply_gradients(optimization, parameters, norm)
             elif outcome is Outcome.DROPPED and saved_buffers:
                 saved_buffers.restore()
             return UpdateResult(name, results, logged_norm, outcome)
@@ -198,10 +209,10 @@ class Learner:
     def training(self) -> Iterator[None]:
         """Within the block, steps are real: shared by the ranks, compiled, and applied."""
         self.modes.begin_training()
-        group = self._all_ranks.group
+        group = self.parallel.group
         spans = Division(group.rank, group.size, self._progress.micro_batch_size).spans(self._full_batch_size)
         self._compiled = compiled(self._plain, self.task, self._settings, [span.stop - span.start for span in spans])
-        self._parallel = self._all_ranks
+        self._parallel = self.parallel
         self._is_training = True
         self._loss_weights = LossWeights(self.model, self.task, self.device)  # trials agreed on nothing
         try:
@@ -263,3 +274,12 @@ class Learner:
         for optimization in self.optimizations:
             parts |= optimization.stateful_parts()
         return parts
+
+
+def _refuse_built_optimizers(given: GivenOptimizer) -> None:
+    optimizers = given.values() if isinstance(given, Mapping) else [given]
+    if any(isinstance(optimizer, torch.optim.Optimizer) for optimizer in optimizers):
+        raise UsageError(
+            "FSDP replaces the model's parameters, so an optimizer that was built beforehand would train none of "
+            "them. Pass a recipe for it, as in OptimizerRecipe(torch.optim.AdamW, lr=1e-3)."
+        )

@@ -4,6 +4,8 @@ import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import filterfalse
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -11,6 +13,7 @@ from torch import Tensor, nn
 
 from trainkit.engine.optimizer_state import OptimizerState, group_names
 from trainkit.engine.progress import Progress
+from trainkit.foundations import dtensors
 from trainkit.foundations.errors import UsageError, listing, suggest
 from trainkit.optim.groups import OptimizerRecipe, named_parameters
 from trainkit.optim.schedule import Schedule
@@ -50,8 +53,13 @@ class Optimization:
 
     def unscale(self, parameters: Sequence[nn.Parameter]) -> None:
         """Also adjusts the scale. The learner skips an update that overflowed, in place of `scaler.step`."""
-        if any(parameter.grad is not None for parameter in parameters):
-            self.scaler.unscale_(self.optimizer)
+        used = [parameter for parameter in parameters if parameter.grad is not None]
+        # The scaler cannot take sharded and whole gradients at once, so each kind poses as an optimizer.
+        kinds = [list(filter(dtensors.is_sharded, used)), list(filterfalse(dtensors.is_sharded, used))]
+        stand_ins: list[Any] = [SimpleNamespace(param_groups=[{"params": kind}]) for kind in kinds if kind]
+        for stand_in in stand_ins:
+            self.scaler.unscale_(stand_in)
+        if used:
             self.scaler.update()
 
     def others_frozen(self) -> AbstractContextManager[None]:

@@ -6,12 +6,22 @@ from typing import Any
 
 import torch
 
+from trainkit.foundations.errors import UsageError
+
 
 class OptimizerModes:
     def __init__(self, optimizers: Iterable[Any]) -> None:
         self._optimizers = [one for one in optimizers if hasattr(one, "train") and hasattr(one, "eval")]
         self._is_training: bool | None = None
         """None until the first switch: a checkpoint may have been saved in either mode."""
+
+    def refuse_any(self) -> None:
+        """Under FSDP: one rank may save the weights while the others have not switched their shards."""
+        for optimizer in self._optimizers:
+            raise UsageError(
+                f"{type(optimizer).__name__} has train() and eval() modes, which trainer.parallel=fsdp does not "
+                "support. Choose another optimizer, or use trainer.parallel=ddp."
+            )
 
     def train(self) -> None:
         if not self._is_training:

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from trainkit.foundations import dtensors
+
 
 class OptimizerState:
     def __init__(self, optimizer: torch.optim.Optimizer, parameters: Mapping[str, nn.Parameter]) -> None:
@@ -33,8 +35,12 @@ class OptimizerState:
                 if repr(stored["configured"][name].get(key)) == repr(self._configured[name].get(key)):
                     group[key] = value
         positions = {name: position for position, name in enumerate(self._names)}
+        held = [parameter for group in self._optimizer.param_groups for parameter in group["params"]]
+        is_sharded = any(map(dtensors.is_sharded, held))
         for name, state in stored["state"].items():
             if name in positions:
+                if is_sharded:
+                    state = {key: _own_part(value, held[positions[name]]) for key, value in state.items()}
                 current["state"][positions[name]] = {**current["state"].get(positions[name], {}), **state}
         self._optimizer.load_state_dict(current)
         match_layout(self._optimizer)
@@ -50,6 +56,14 @@ class OptimizerState:
         }
 
 
+def _own_part(value: Any, parameter: Tensor) -> Any:
+    """Of state that was saved whole. It is a copy, since the stored tensor is a view of the file."""
+    if not isinstance(value, Tensor) or dtensors.is_sharded(value):
+        return value
+    goes_by_rows = value.shape[:1] == parameter.shape[:1] and value.numel() == parameter.numel()
+    return dtensors.sharded_like(parameter, value) if goes_by_rows and dtensors.is_sharded(parameter) else value.clone()
+
+
 def group_names(optimizer: torch.optim.Optimizer) -> list[str]:
     return [str(group.get("name", position)) for position, group in enumerate(optimizer.param_groups)]
 
@@ -59,5 +73,5 @@ def match_layout(optimizer: torch.optim.Optimizer) -> None:
     for parameter, state in optimizer.state.items():
         for key, value in state.items() if isinstance(parameter, Tensor) else ():
             same_shape = isinstance(value, Tensor) and not value.is_sparse and value.shape == parameter.shape
-            if same_shape and value.stride() != parameter.stride():
+            if same_shape and not dtensors.is_sharded(parameter) and value.stride() != parameter.stride():
                 state[key] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)

@@ -1,7 +1,7 @@
 """How the ranks share a step: placing the model, and summing gradients. The user's model is never replaced."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from trainkit.data.order import Division
+from trainkit.data.split import Part
+from trainkit.engine.copies import copy_of
 from trainkit.engine.optimization import Optimization
 from trainkit.engine.settings import Settings
 from trainkit.engine.waits import Waits
@@ -28,6 +30,8 @@ _WRITE_ONLY = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 class Parallel:
     """One process. It also serves for trials, which each rank takes alone."""
 
+    is_sharded = False
+
     def __init__(self, device: torch.device, group: Group | None = None) -> None:
         self.device = device
         self.group = group or Group()
@@ -38,8 +42,18 @@ class Parallel:
         task.to(self.device)
         return model.to(self.device)
 
+    def describe(self) -> str:
+        return ""
+
+    def for_trials(self) -> "Parallel":
+        return Parallel(self.device)
+
     def begin_step(self, batch_size: int, micro_batch_size: int | None, modes_may_differ: bool) -> None:
         """`modes_may_differ` between the ranks, if a hook of the user's could have set them. Collective."""
+
+    def spare_part(self, parts: Sequence[Part], batch_size: int, micro_batch_size: int | None) -> Part | None:
+        """Samples for a pass without weight, if this rank must take one to keep up with the others. Collective."""
+        return None
 
     def accumulate(self, optimization: Optimization, forwards: Sequence[Forward]) -> None:
         """Leave in the parameters the sum of the gradients of all micro-batches, on all ranks. Collective."""
@@ -54,9 +68,45 @@ class Parallel:
             return torch.linalg.vector_norm(torch.cat([g if g.ndim == 1 else g.ravel() for g in gradients]))
         return torch.nn.utils.get_total_norm(gradients)
 
+    def updating(self, optimization: Optimization) -> AbstractContextManager[None]:
+        """For whatever works on all the gradients: clipping, and the optimizer."""
+        return nullcontext()
+
+    def gathered(self, *models: nn.Module) -> AbstractContextManager[None]:
+        """For running models outside a training pass. One rank may do so alone."""
+        return nullcontext()
+
     def whole_state(self, module: nn.Module) -> dict[str, Any]:
-        """Its state dict, as one process would hold it."""
+        """On rank 0, its state dict as one process would hold it."""
         return module.state_dict()
+
+    def copy_of(self, model: nn.Module) -> nn.Module:
+        """A second model, placed as the first is. Collective."""
+        return copy_of(model)
+
+
+class SharedBuffers:
+    """A checkpoint holds rank 0's buffers alone, so a step may depend on no other rank's."""
+
+    def __init__(self, roots: Sequence[nn.Module], group: Group) -> None:
+        self._roots = nn.ModuleList(roots)
+        self._group = group
+        self._holders: list[nn.Module] | None = None
+
+    def synchronize(self, batch_size: int, micro_batch_size: int | None, modes_may_differ: bool) -> None:
+        """Sending them is needless while they are only statistics that training does not read. Collective."""
+        if self._holders is None:
+            self._holders = [module for module in self._roots.modules() if list(module.buffers(recurse=False))]
+        if not self._holders:
+            return
+        passes = self._group.size * Division(0, self._group.size, micro_batch_size).rounds(batch_size)
+        has_lone_sample = batch_size < 2 * passes  # on which BatchNorm reads its statistics
+        only_writes = all(type(holder) in _WRITE_ONLY and holder.training for holder in self._holders)
+        reads_buffers: int = has_lone_sample or not only_writes
+        if modes_may_differ:
+            (reads_buffers,) = self._group.all_reduce_max([reads_buffers])
+        if reads_buffers:
+            self._group.broadcast(self._roots.buffers())
 
 
 class DataParallel(Parallel):
@@ -73,25 +123,12 @@ class DataParallel(Parallel):
         self._process_group = None if settings.sync_bn else self.group.tensors
         self._roots = nn.ModuleList([model, task])
         self._wrapped: dict[Optimization | None, tuple[list[int], DistributedDataParallel]] = {}
-        self._buffer_holders: list[nn.Module] = []
+        self._buffers = SharedBuffers([model, task], self.group)
         self.group.broadcast([*named_parameters(model, task).values(), *self._roots.buffers()])
         return model
 
     def begin_step(self, batch_size: int, micro_batch_size: int | None, modes_may_differ: bool) -> None:
-        # A checkpoint holds rank 0's buffers alone, so a step may depend on no other rank's.
-        # Sending them is needless while they are only statistics that training does not read.
-        if not self._wrapped:
-            self._buffer_holders = [module for module in self._roots.modules() if list(module.buffers(recurse=False))]
-        if not self._buffer_holders:
-            return
-        passes = self.group.size * Division(0, self.group.size, micro_batch_size).rounds(batch_size)
-        has_lone_sample = batch_size < 2 * passes  # on which BatchNorm reads its statistics
-        only_writes = all(type(holder) in _WRITE_ONLY and holder.training for holder in self._buffer_holders)
-        reads_buffers: int = has_lone_sample or not only_writes
-        if modes_may_differ:
-            (reads_buffers,) = self.group.all_reduce_max([reads_buffers])
-        if reads_buffers:
-            self.group.broadcast(self._roots.buffers())
+        self._buffers.synchronize(batch_size, micro_batch_size, modes_may_differ)
 
     def accumulate(self, optimization: Optimization, forwards: Sequence[Forward]) -> None:
         ddp = self._ddp_for(optimization)
@@ -148,10 +185,6 @@ class _Step(nn.Module):
     def named_buffers(self, *_arguments: Any, **_keywords: Any) -> Iterator[tuple[str, Tensor]]:
         """None, or DDP would send them before every step. Its switch for that differs between torch releases."""
         return iter(())
-
-
-def parallel_for(device: torch.device, group: Group) -> Parallel:
-    return DataParallel(device, group) if group.size > 1 else Parallel(device, group)
 
 
 def _has_reentrant_checkpoint(loss: Tensor) -> bool:

@@ -1,6 +1,6 @@
 """The forward and backward passes of one step, over this rank's micro-batches."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,13 +14,15 @@ from trainkit.engine.compilation import Stepped
 from trainkit.engine.loss_weights import ANY_LOSS, Weights, weighted
 from trainkit.engine.normalisation import tolerating_one_sample
 from trainkit.engine.optimization import Optimization
+from trainkit.engine.parallel import Forward, Parallel
 from trainkit.engine.results import PartResult, for_the_log
 from trainkit.engine.whole_batch import WholeBatch
 from trainkit.foundations import pulse
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.group import Group
+from trainkit.foundations.nested import tensors_in
 from trainkit.foundations.seeds import Purpose, derive, seed_globals
-from trainkit.tasks.base import Task, is_scalar, split_output
+from trainkit.tasks.base import Task, is_scalar, split_output, split_samples
 
 
 class Setup(NamedTuple):
@@ -33,6 +35,7 @@ class Setup(NamedTuple):
     run_seed: int
     rank_seed: int
     reads_at_once: bool
+    parallel: Parallel
 
 
 @dataclass(slots=True)
@@ -44,6 +47,8 @@ class Passes:
     weights: list[Weights]
     batch_size: int
     is_training: bool
+    spare: Part | None = None
+    """Under FSDP, on a rank with fewer micro-batches than the others: samples for a pass without weight."""
     _results: list[PartResult] = field(init=False)
 
     def begin_update(self) -> list[PartResult]:
@@ -56,8 +61,25 @@ class Passes:
         output = self._run(optimization, number)
         return self._count(output, self.parts[number].indices, self.weights[number], optimization.origin)
 
+    def evened(self, optimization: Optimization, forwards: Sequence[Forward]) -> Sequence[Forward]:
+        """With the spare pass, if this rank needs one."""
+        if self.spare is None:
+            return forwards
+        if self.parts:
+            return [*forwards, partial(self._spare_pass, optimization, ())]
+        return [partial(self._spare_pass, optimization, forwards)]
+
+    def _spare_pass(self, optimization: Optimization, afterwards: Sequence[Forward]) -> Tensor | None:
+        """`afterwards` is the part that a rank without samples has in a loss over the whole batch."""
+        output = self._run(optimization, len(self.parts))
+        samples, scalars = split_samples(output) if optimization.spans_the_batch else ((), output)
+        losses, _ = split_output(scalars, optimization.origin, needs_loss=False)
+        for forward in afterwards:
+            forward()
+        return _without_weight(tensors_in([samples, losses]))
+
     def _run(self, optimization: Optimization, number: int) -> Any:
-        """What the update's step gives for the `number`th micro-batch."""
+        """What the update's step gives for the `number`th micro-batch, or after the last for the spare one."""
         setup = self.setup
         pulse.tick()
         seed = derive(self.steps_done, number, start=setup.rank_seed)
@@ -65,7 +87,7 @@ class Passes:
             seed = derive(optimization.number, start=seed)
         seed_globals(seed, setup.device)
 
-        part = self.parts[number]
+        part = self.spare if self.spare and number == len(self.parts) else self.parts[number]
         train_step = self.stepped.functions[optimization.number]
         with devices.autocast(setup.device, setup.precision):
             if len(part.indices) > 1:
@@ -83,6 +105,9 @@ class Passes:
         for name, loss in weighted(losses, weights).items():
             total = loss if total is None else total + loss
             kept[name] = for_the_log(loss, self.setup.reads_at_once)
+        if len(kept) < len(losses) and self.setup.parallel.is_sharded:  # every rank must go backward through all
+            nothing = _without_weight([loss for name, loss in losses.items() if name not in kept])
+            total = nothing if total is None else total + nothing
         if self.steps_done == 0 and self.is_training and total is not None and not total.requires_grad:
             raise UsageError(f"The loss from {origin} does not depend on any trainable parameter.")
         for name, value in statistics.items():
@@ -119,7 +144,14 @@ class Passes:
             roots=[setup.model, setup.task],
             parameters=optimization.parameters(),
             is_compiled=self.stepped.is_compiled,
+            gathered=partial(setup.parallel.gathered, setup.model),
             run_part=partial(self._run, optimization),
             count_part=count_part,
             whole_loss=whole_loss,
         )
+
+
+def _without_weight(outputs: Sequence[Tensor]) -> Any:
+    """A zero whose backward pass goes where theirs would. Multiplying by zero would keep a NaN."""
+    zeros = [torch.where(torch.zeros_like(output, dtype=torch.bool), output, 0).sum() for output in outputs]
+    return torch.stack([zero.float() for zero in zeros]).sum() if zeros else None

@@ -22,7 +22,7 @@ from trainkit.engine.progress import Progress
 from trainkit.engine.results import StepResult, read_in_place
 from trainkit.engine.settings import Settings
 from trainkit.engine.undo import undoing_changes
-from trainkit.foundations import terminal
+from trainkit.foundations import dtensors, terminal
 from trainkit.foundations.errors import TrainingError, UsageError, listing, suggest
 from trainkit.foundations.group import Group
 from trainkit.foundations.seeds import has_drawn_since_seeding
@@ -87,7 +87,8 @@ class Rehearsal:
         """Put convolutions in channels-last, which is faster, unless the model's code cannot take it."""
         model = self.learner.model
         wanted = self.settings.channels_last
-        if not wanted or not any(isinstance(module, nn.Conv2d) for module in model.modules()):
+        has_convolutions = any(isinstance(module, nn.Conv2d) for module in model.modules())
+        if not wanted or not has_convolutions or self.learner.parallel.is_sharded:
             return
         if wanted == "auto" and self.learner.device.type not in ("cpu", "cuda"):
             return
@@ -161,7 +162,7 @@ class Rehearsal:
     def _fill_zero_parameters(self) -> None:
         """A layer that starts at zero would hide what the trained model's scores depend on."""
         generator = torch.Generator().manual_seed(0)
-        for parameter in (*self.learner.model.parameters(), *self.learner.task.parameters()):
+        for parameter in map(dtensors.local, (*self.learner.model.parameters(), *self.learner.task.parameters())):
             if parameter.is_floating_point() and not parameter.any():
                 parameter.copy_(0.1 * torch.randn(parameter.shape, generator=generator))
 

@@ -122,6 +122,7 @@ class Session:
                     self._fire_before_train(early)
                     self.monitor = self.rehearsal.run()
                 self._train(started, already_begun=early)
+                self.parallel.group.serve()  # a last hook on rank 0 may still want the others' shards
 
     @contextmanager
     def dry_run(self) -> Iterator[None]:
@@ -149,6 +150,7 @@ class Session:
         """For `Trainer.evaluate`, which may be called before, during or after `fit`."""
         with self._opened() if self._has_run else self.preparing_batches({}), self.learner.between_steps():
             yield
+            self.parallel.group.serve()  # rank 0 may still be drawing
 
     def save_weights(self, name: str, model: nn.Module) -> None:
         if self.checkpointer is None or not self.claim.has_begun:

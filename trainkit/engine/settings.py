@@ -19,6 +19,10 @@ class Settings:
     time_limit: Clock | None = None
     timeout: Clock | None = None
     device: str = "auto"
+    parallel: Literal["ddp", "fsdp"] | None = None
+    shard_across: PositiveInt | Literal["node"] | None = None
+    blocks: str | Sequence[str] | None = None
+    activation_checkpointing: bool | None = None
     threads: PositiveInt | None = None
     micro_batch_size: PositiveInt | Literal["auto"] | None = None
     precision: Literal["fp32", "bf16", "fp16", "auto"] = "fp32"
@@ -58,6 +62,30 @@ class Settings:
             raise UsageError("trainer.compile_mode is a mode of the default compiler. Set trainer.compile=true.")
         if self.sync_bn and self.micro_batch_size == "auto":
             raise UsageError("trainer.sync_bn cannot go with trainer.micro_batch_size=auto. Give a size.")
+        if self.parallel == "fsdp":
+            self._refuse_what_fsdp_cannot_do()
+        elif self.shard_across is not None:
+            raise UsageError("trainer.shard_across is for trainer.parallel=fsdp. Set that, or set it to null.")
+        elif self.blocks is not None and not self.activation_checkpointing:
+            raise UsageError(
+                "trainer.blocks is for trainer.parallel=fsdp or trainer.activation_checkpointing. "
+                "Set one, or set it to null."
+            )
+
+    def _refuse_what_fsdp_cannot_do(self) -> None:
+        refusals = {
+            "micro_batch_size=auto, as a rank that runs out of memory leaves the others waiting. Give a size": (
+                self.micro_batch_size == "auto"
+            ),
+            "channels_last=true, as it shards only contiguous parameters. Use auto": self.channels_last is True,
+            "sync_bn, as their collectives can deadlock. Turn it off, or use GroupNorm": self.sync_bn,
+            f"compile_mode={self.compile_mode}, as gathered parameters move. Use max-autotune-no-cudagraphs": (
+                self.compile_mode in ("reduce-overhead", "max-autotune")
+            ),
+        }
+        for refusal, applies in refusals.items():
+            if applies:
+                raise UsageError(f"trainer.parallel=fsdp cannot go with trainer.{refusal}.")
 
 
 def config_key(name: str) -> str:

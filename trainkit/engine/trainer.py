@@ -17,7 +17,7 @@ from trainkit.engine.hook_set import HookSet, Listener
 from trainkit.engine.interface import Interface
 from trainkit.engine.learner import Learner
 from trainkit.engine.optimization import GivenOptimizer, GivenSchedule
-from trainkit.engine.parallel import parallel_for
+from trainkit.engine.parallel import DataParallel, Parallel
 from trainkit.engine.progress import Progress
 from trainkit.engine.session import Session
 from trainkit.engine.settings import Settings
@@ -78,7 +78,7 @@ class Trainer:
         self.progress = _progress_for(self.settings, self.feeds["train"].steps_per_epoch)
         self.stopping = Stopping(self.group, self.progress)
         self.averages = TrainingAverages(self.group, self.progress.steps_per_epoch)
-        parallel = parallel_for(self.device, self.group)
+        parallel = _parallel_for(self.device, self.group, self.settings)
         self.learner = Learner(
             model,
             task,
@@ -97,6 +97,7 @@ class Trainer:
             global_batch_size=data.batch_size,
             settings=self.settings,
             group=self.group,
+            parallel=parallel,
             progress=self.progress,
             events=self.events,
             stopping=self.stopping,
@@ -253,6 +254,16 @@ def _check_arguments(model: object, data: object, task: object, schedule: object
             raise UsageError(f"The {name} has lazy layers without a size yet. Call it once when you build it.")
     if isinstance(data, Data) and data.train is None:
         raise UsageError("There are no training samples. Check data.root, or set data.train.")
+
+
+def _parallel_for(device: torch.device, ranks: group.Group, settings: Settings) -> Parallel:
+    if ranks.size == 1:
+        return Parallel(device, ranks)
+    if settings.parallel == "fsdp":
+        from trainkit.engine.sharding.fsdp import FullySharded
+
+        return FullySharded(device, ranks)
+    return DataParallel(device, ranks)
 
 
 def _progress_for(settings: Settings, steps_per_epoch: int | None) -> Progress:

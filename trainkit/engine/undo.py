@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from trainkit.foundations import dtensors
 from trainkit.foundations.nested import leaves
 
 
@@ -77,7 +78,7 @@ class _Memento:
         if isinstance(value, tuple):
             return value
         if isinstance(value, Tensor) and value.layout is torch.strided and not value.is_meta:
-            self._undo.append(_tensor_restorer(value))
+            self._undo.append(_tensor_restorer(dtensors.local(value)))
         elif type(value) is np.ndarray and value.flags.writeable and value.flags.owndata:
             self._undo.append(_applied_later(lambda saved: np.copyto(value, saved), value.copy()))
         elif isinstance(value, torch.Generator | np.random.RandomState):
@@ -140,5 +141,5 @@ def are_equal(state: Any, other: Any) -> bool:
 
 def _is_same_value(value: Any, other: Any) -> bool:
     if isinstance(value, Tensor):
-        return isinstance(other, Tensor) and torch.equal(value, other)
+        return isinstance(other, Tensor) and torch.equal(dtensors.local(value), dtensors.local(other))
     return bool(np.all(value == other))

@@ -6,7 +6,7 @@ outputs. Each micro-batch is then run again, and its outputs are handed their sh
 
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -37,6 +37,8 @@ class WholeBatch:
     roots: Sequence[nn.Module]
     parameters: Sequence[nn.Parameter]
     is_compiled: bool
+    gathered: Callable[[], AbstractContextManager[None]]
+    """Lets a sharded model run outside the passes that go backward."""
     run_part: Callable[[int], Any]
     """Takes a part's number, and gives what `train_step` does, the same each time."""
     count_part: Callable[[int, Mapping[str, Any]], Tensor | None]
@@ -58,7 +60,7 @@ class WholeBatch:
         earlier = range(len(self.parts) - 1)
         self._before = SavedBuffers(self.roots if earlier else ())
         # Without gradients the compiler would make another graph, whose dropout might differ.
-        with torch.set_grad_enabled(self.is_compiled):
+        with torch.set_grad_enabled(self.is_compiled), self.gathered():
             self._kept = [map_tensors(self._run(number)[0], Tensor.detach) for number in earlier]
         try:
             yield [self._last_part, *(partial(self._part_again, number) for number in earlier)]

@@ -1,6 +1,7 @@
 """The ranks of a run. Methods marked collective must be called by every rank, in the same order."""
 
 import atexit
+import copy
 import os
 import re
 import threading
@@ -19,6 +20,7 @@ from torch import Tensor
 from trainkit.foundations import process, pulse, srun_port, streams
 from trainkit.foundations.errors import PeerFailed, TrainingError, TrainkitError
 from trainkit.foundations.intervals import Interval
+from trainkit.foundations.joint_work import JointWork
 from trainkit.foundations.roll_call import RollCall
 from trainkit.foundations.watchdog import LONG_PATIENCE_SECONDS, Watchdog
 
@@ -40,6 +42,21 @@ class Group:
         self.watchdog = Watchdog()
         self.waited_seconds = 0.0
         """In collectives, on the host."""
+        self._joint_work: JointWork | None = None
+
+    def joint_work(self) -> JointWork:
+        """From the first call on, a rank serves it before each collective. All ranks make that call together."""
+        self._joint_work = self._joint_work or JointWork(self._all_reduce_max)
+        return self._joint_work
+
+    def serve(self) -> None:
+        """Join in the work that other ranks still want done. Collective."""
+        if self._joint_work:
+            self._joint_work.serve()
+
+    def in_background(self) -> "Group":
+        """The same ranks, for the thread that writes checkpoints. The first call is collective."""
+        return self
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, in rank order, on every rank. Collective."""
@@ -51,6 +68,10 @@ class Group:
 
     def all_reduce_max(self, numbers: Sequence[int]) -> Sequence[int]:
         """The largest of each number over the ranks. Never waits for the device. Collective."""
+        self.serve()
+        return self._all_reduce_max(numbers)
+
+    def _all_reduce_max(self, numbers: Sequence[int]) -> Sequence[int]:
         return numbers
 
     def all_reduce_sum(self, tensor: Tensor) -> Tensor:
@@ -100,6 +121,7 @@ class _TorchGroup(Group):
         self._lasting: Any = dist.HashStore()
         self._attempt: Any = None
         self._has_failed = False
+        self._background: Group | None = None
         # The watchdog reports a hang first. This is for one that it cannot see, such as a GPU that spins.
         backstop = timedelta(seconds=2 * max(timeout or 0, LONG_PATIENCE_SECONDS))
         if not dist.is_initialized():
@@ -128,29 +150,42 @@ class _TorchGroup(Group):
         self._watch.start()
         atexit.register(self._leave)
 
+    def in_background(self) -> Group:
+        if self._background is None:
+            self.serve()
+            twin = copy.copy(self)
+            twin._control = dist.new_group(backend="gloo", timeout=_FOR_EVER)
+            twin._joint_work = None
+            self._background = twin
+        return self._background
+
     def gather(self, value: T) -> list[T]:
+        self.serve()
         values: list[Any] = [None] * self.size
         with self._waiting():
             dist.all_gather_object(values, value, group=self._control)
         return values
 
     def from_main(self, value: T) -> T:
+        self.serve()
         holder = [value]
         dist.broadcast_object_list(holder, src=0, group=self._control)
         return holder[0]
 
-    def all_reduce_max(self, numbers: Sequence[int]) -> Sequence[int]:
+    def _all_reduce_max(self, numbers: Sequence[int]) -> Sequence[int]:
         tensor = torch.tensor(numbers)
         with self._waiting():
             dist.all_reduce(tensor, dist.ReduceOp.MAX, group=self._control)
         return tensor.tolist()
 
     def all_reduce_sum(self, tensor: Tensor) -> Tensor:
+        self.serve()
         with self._waiting():
             dist.all_reduce(tensor, group=self.tensors)
         return tensor
 
     def broadcast(self, tensors: Iterable[Tensor]) -> None:
+        self.serve()
         for bucket in _buckets(tensor.detach() for tensor in tensors):
             joined = torch.cat([tensor.reshape(-1) for tensor in bucket])
             with self._waiting():

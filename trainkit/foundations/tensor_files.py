@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from trainkit.foundations import dtensors
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.paths import is_utf8
 from trainkit.foundations.torch_internals import with_module_versions
@@ -28,11 +29,12 @@ class TensorFile(NamedTuple):
     """The text in a safetensors header. Other files have none."""
 
 
-def read(path: Path) -> Any:
-    return read_with_metadata(path).content
+def read(path: Path, mapped: bool = False) -> Any:
+    """With `mapped`, tensors are views of the file, and take memory only where they are read."""
+    return read_with_metadata(path, mapped).content
 
 
-def read_with_metadata(path: Path) -> TensorFile:
+def read_with_metadata(path: Path, mapped: bool = False) -> TensorFile:
     if not path.is_file():
         raise UsageError(f"There is no file {path}.")
     try:
@@ -44,7 +46,8 @@ def read_with_metadata(path: Path) -> TensorFile:
             return _read_safetensors(path)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return TensorFile(torch.load(path, map_location="cpu", weights_only=True), {})
+            mapped = mapped and is_utf8(path)
+            return TensorFile(torch.load(path, map_location="cpu", weights_only=True, mmap=mapped), {})
     except DamagedFile:
         raise
     except (PermissionError, MemoryError) as error:
@@ -96,5 +99,8 @@ def state_dict_in(content: Any, path: Path) -> dict[str, Tensor]:
 
 
 def load_state(module: nn.Module, state: Mapping[str, Any], strict: bool = True) -> None:
-    """`load_state_dict` for a stored dict, which is plain."""
+    """`load_state_dict` for a stored dict, which is plain. A sharded module takes its own rows."""
+    if any(map(dtensors.is_sharded, module.parameters())):
+        own = module.state_dict()
+        state = {name: dtensors.fitted_to(own.get(name), value) for name, value in state.items()}
     module.load_state_dict(with_module_versions(state, module), strict)

@@ -1,5 +1,4 @@
 import copy
-import pickle
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -9,11 +8,10 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from trainkit.engine.hook import Hook
 from trainkit.engine.trainer import Trainer
-from trainkit.foundations import terminal
+from trainkit.foundations import dtensors, terminal
 from trainkit.foundations.arguments import BelowOne
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.intervals import Every, Interval
-from trainkit.foundations.nested import tensors_in
 from trainkit.foundations.tensor_files import load_state
 
 Slot = tuple[nn.Module, str]
@@ -47,7 +45,7 @@ class EMA(Hook):
     def setup(self, trainer: Trainer) -> None:
         if "ema" in trainer.learner.averaged:
             raise UsageError("There are two EMA hooks. Keep one.")
-        self.model = _copy_of(trainer.model)
+        self.model = trainer.learner.parallel.copy_of(trainer.model)
         self.model.eval()
         self.model.requires_grad_(False)
         trainer.learner.averaged["ema"] = self.model
@@ -66,13 +64,16 @@ class EMA(Hook):
             is_wanted = isinstance(tensor, nn.Parameter) or self._buffers == "average"
             is_inexact = tensor.is_floating_point() or tensor.is_complex()
             # Averaging an infinite value, as attention masks hold, would give NaN.
-            averages = is_wanted and is_inexact and not tensor.is_sparse and bool(tensor.isfinite().all())
+            averages = (
+                is_wanted and is_inexact and not tensor.is_sparse and bool(dtensors.local(tensor).isfinite().all())
+            )
             (self._averaged if averages else self._copied).append((_slot(self.model, name), _slot(trainer.model, name)))
 
     @torch.no_grad()
     def after_step(self, trainer: Trainer) -> None:
         if trainer.skipped or trainer.step % self._steps:
             return
+        trainer.group.serve()  # under FSDP, another rank may still be reading this one's shards
         decay = min(self._decay, (1 + self.updates) / (10 + self.updates)) if self._warmup else self._decay
         pairs = list(_same_shaped(self._averaged))
         if pairs:
@@ -91,18 +92,6 @@ class EMA(Hook):
         self._was_restored = True
 
 
-def _copy_of(model: nn.Module) -> nn.Module:
-    # `deepcopy` refuses a tensor that was computed from parameters, as weight norm's or a cached output is.
-    computed = [t for module in model.modules() for t in tensors_in(list(vars(module).values())) if not t.is_leaf]
-    try:
-        return copy.deepcopy(model, {id(tensor): tensor.detach().clone() for tensor in computed})
-    except (TypeError, RuntimeError, pickle.PicklingError) as error:
-        raise UsageError(
-            f"The EMA needs a copy of the model, and copy.deepcopy failed: {str(error).splitlines()[0][:200]}\n"
-            "Give the model a __deepcopy__ that shares what cannot be copied, or remove the hook."
-        ) from None
-
-
 def _slot(model: nn.Module, name: str) -> Slot:
     owner, _, attribute = name.rpartition(".")
     return model.get_submodule(owner), attribute
@@ -114,6 +103,6 @@ def _same_shaped(slots: list[tuple[Slot, Slot]]) -> Iterator[tuple[Tensor, Tenso
         own = getattr(*own_slot)
         live = getattr(*live_slot)
         if live is not None and own is not None and own.shape == live.shape and own.dtype == live.dtype:
-            yield own, live
+            yield dtensors.local(own), dtensors.local(live)
         else:
             setattr(*own_slot, copy.deepcopy(live if live is None else live.detach()))

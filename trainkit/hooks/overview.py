@@ -61,6 +61,8 @@ def _device(trainer: Trainer) -> str:
     facts += [f"{torch.get_num_threads()} thread(s)" if device.type == "cpu" else "", trainer.learner.precision]
     facts += [
         "channels-last" if trainer.learner.channels_last else "",
+        trainer.learner.parallel.describe(),
+        "activation checkpointing" if trainer.settings.activation_checkpointing else "",
         "compiled" if trainer.settings.compile else "",
     ]
     return " · ".join(filter(None, facts))

@@ -4,6 +4,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from trainkit.foundations import dtensors
 from trainkit.foundations.arguments import BelowOne, NonNegative
 from trainkit.foundations.precision import has_bf16_instructions
 from trainkit.optim.groups import DenseOrConvolution, find_head
@@ -76,12 +77,14 @@ class Muon(torch.optim.Optimizer):
             if "momentum_buffer" not in state:
                 state["momentum_buffer"] = torch.zeros_like(gradient)
             state["momentum_buffer"].lerp_(gradient, 1 - group["momentum"])
-            nesterov = gradient.lerp(state["momentum_buffer"], group["momentum"])
+            # Under FSDP each rank keeps its rows of the momentum, and orthogonalises the whole matrix.
+            nesterov = dtensors.whole(gradient.lerp(state["momentum_buffer"], group["momentum"]))
 
             rows, columns = gradient.shape
             update = self._orthogonalised(nesterov.T).T if rows > columns else self._orthogonalised(nesterov)
             parameter.mul_(1 - rate * group["weight_decay"])
-            parameter.add_(update.reshape(parameter.shape), alpha=-rate * math.sqrt(max(1, rows / columns)))
+            update = dtensors.fitted_to(parameter, update.reshape(parameter.shape))
+            parameter.add_(update, alpha=-rate * math.sqrt(max(1, rows / columns)))
 
     def _adamw_for(self, parameters: list[Tensor]) -> torch.optim.AdamW:
         """It keeps its state in this optimizer's."""

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from trainkit.foundations import dtensors
 from trainkit.foundations.arguments import BelowOne, NonNegative, Positive
 
 Groups = list[dict[str, Any]]
@@ -28,7 +29,9 @@ def sgd(
         weight_decay: An L2 penalty.
     """
     nesterov = nesterov and momentum > 0
-    optimizer = torch.optim.SGD(params, lr, momentum, 0, weight_decay, nesterov, fused=can_fuse(params, model))
+    is_sharded = any(map(dtensors.is_sharded, model.parameters()))  # DTensor has no rule for the fused kernel
+    fused = None if is_sharded else can_fuse(params, model)
+    optimizer = torch.optim.SGD(params, lr, momentum, 0, weight_decay, nesterov, fused=fused)
     # The fused kernel wants every momentum buffer or none, which fails once a parameter misses a step.
     # Without dampening, starting from zero gives the same updates.
     for group in optimizer.param_groups if momentum else ():

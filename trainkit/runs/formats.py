@@ -11,6 +11,7 @@ from torch import Tensor
 from trainkit.foundations import files, tensor_files
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.nested import map_tensors
+from trainkit.runs.shard_files import ShardFiles
 from trainkit.runs.upgrade import FORMAT, upgrade
 
 _PLAIN = (type(None), bool, int, float, str, bytes, torch.dtype, torch.device, torch.Size)
@@ -25,7 +26,15 @@ def write(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def read(path: Path) -> dict[str, Any]:
-    return in_todays_form(tensor_files.read(path), path)
+    """For using the model. Of a sharded checkpoint, the optimizer's tensors stay on disk."""
+    return with_whole_model(in_todays_form(tensor_files.read(path), path), path)
+
+
+def with_whole_model(content: Any, path: Path) -> Any:
+    """Anything but the record of a sharded checkpoint is left as it is."""
+    if not isinstance(content, dict) or not {"format", "shards", "step", "model"} <= content.keys():
+        return content
+    return content | ShardFiles(path, content).filled_in({key: content.get(key) for key in ("model", "hooks")})
 
 
 def in_todays_form(content: Any, path: Path) -> dict[str, Any]:

@@ -75,6 +75,7 @@ def assemble(plan: continuation.Plan) -> "Trainer":
         from trainkit.assembly.blueprint import Blueprint
         from trainkit.data.info import DataInfo
         from trainkit.engine.origin import Origin
+        from trainkit.foundations import group
         from trainkit.foundations.ddp_warning import hide_unused_parameters_warning
         from trainkit.runs.checkpoints import CheckpointFiles
 
@@ -86,8 +87,11 @@ def assemble(plan: continuation.Plan) -> "Trainer":
     origin = Origin(job.config, job.records, continuation.default_dir(job.config), job.accepted, sources=sources)
     stored = None
     if plan.continues and plan.run_dir:
-        stored = CheckpointFiles(RunFolder(plan.run_dir), keep=None, read=origin.read).any_whole()
-    info = DataInfo.from_dict(stored["data"]) if stored else None
+        origin.read.maps_files = job.config["trainer"].get("parallel") == "fsdp" and process.world_size() > 1
+        checkpoints = CheckpointFiles(RunFolder(plan.run_dir), keep=None, read=origin.read)
+        # Only rank 0 reads every shard to verify it.
+        stored = group.join().on_main(lambda: (checkpoints.any_whole() or {}).get("data"))
+    info = DataInfo.from_dict(stored) if stored else None
     with sources.including_what_loads():
         return Blueprint(job.config).trainer(origin, plan.run_dir, info)
 

@@ -1,0 +1,96 @@
+"""`trainer.activation_checkpointing`: a block keeps only its inputs, and runs again in the backward pass."""
+
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from trainkit.engine.blocks import blocks_of
+from trainkit.foundations import terminal
+from trainkit.foundations.errors import UsageError
+from trainkit.foundations.seeds import globals_preserved
+
+
+def recompute_activations(model: nn.Module, classes: str | Sequence[str] | None, device: torch.device) -> None:
+    """No module is wrapped, so the names in the state dict stay."""
+    blocks = blocks_of(model, classes)
+    if not blocks:
+        raise UsageError(
+            "trainer.activation_checkpointing found no list of blocks in the model. Name their class in trainer.blocks."
+        )
+    if not any(any(block.children()) for block in blocks):
+        terminal.warn("The model's blocks are single layers, so trainer.activation_checkpointing saves little.")
+    for block in blocks:
+        if not isinstance(block.forward, _Recomputed):
+            block.forward = _Recomputed(block, device)  # type: ignore[method-assign]
+    for module in model.modules():
+        config: Any = getattr(module, "config", None)
+        if getattr(config, "use_cache", None) is True:  # a transformers block would add its keys to the cache twice
+            config.use_cache = False
+
+
+class _Recomputed:
+    """A block's `forward`. It is an object and not a closure, so that a copy of the model runs its own blocks."""
+
+    def __init__(self, block: nn.Module, device: torch.device) -> None:
+        self._block = block
+        self._forward = block.forward
+        self._device = device
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if not torch.is_grad_enabled():
+            return self._forward(*arguments, **keywords)
+        # torch replays the generators of those devices that it finds among the positional arguments.
+        witness = torch.empty(0, device=self._device)
+        options: Any = {} if torch.compiler.is_compiling() else {"context_fn": self._contexts}
+        return checkpoint(self._run, witness, arguments, keywords, use_reentrant=False, **options)
+
+    def _run(self, _witness: torch.Tensor, arguments: Any, keywords: Any) -> Any:
+        return self._forward(*arguments, **keywords)
+
+    def _contexts(self) -> tuple[Any, Any]:
+        replay = _Replay(self._block)
+        return replay.recording(), replay
+
+
+class _Replay:
+    """Gives the second run what the first had, and keeps it from changing anything, such as BatchNorm's statistics.
+
+    It is entered once for each backward pass, of which a gradient penalty has two.
+    """
+
+    def __init__(self, block: nn.Module) -> None:
+        self._modules = list(block.modules())
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        self._generators = np.random.get_state(), random.getstate()
+        self._buffers = [
+            (module, name, buffer.clone())
+            for module in self._modules
+            for name, buffer in module.named_buffers(recurse=False)
+        ]
+        yield
+        self._modes = [module.training for module in self._modules]  # BatchNorm's changes for a lone sample
+
+    def __enter__(self) -> None:
+        self._undo = ExitStack()
+        self._undo.enter_context(globals_preserved())
+        np.random.set_state(self._generators[0])
+        random.setstate(self._generators[1])
+        for module, name, buffer in self._buffers:
+            self._swap(module, name, buffer.clone())
+        for module, training in zip(self._modules, self._modes, strict=True):
+            self._swap(module, "training", training)
+
+    def __exit__(self, *_error: object) -> None:
+        self._undo.close()
+
+    def _swap(self, module: nn.Module, name: str, value: Any) -> None:
+        self._undo.callback(setattr, module, name, getattr(module, name))
+        setattr(module, name, value)

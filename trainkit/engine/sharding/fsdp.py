@@ -1,0 +1,225 @@
+"""How ranks share a step when each holds only some rows of each of the model's parameters."""
+
+import copy
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.distributed.tensor.experimental import implicit_replication
+
+from trainkit.data.order import Division
+from trainkit.data.split import Part
+from trainkit.engine.copies import copy_of
+from trainkit.engine.optimization import Optimization
+from trainkit.engine.parallel import Forward, Parallel, SharedBuffers
+from trainkit.engine.settings import Settings
+from trainkit.engine.sharding.mesh import mesh_for
+from trainkit.engine.sharding.model import ShardedModel
+from trainkit.foundations import dtensors, terminal
+from trainkit.foundations.errors import UsageError, in_brief, listing
+from trainkit.foundations.nested import to_cpu, to_device
+
+_USE_DDP = "or use trainer.parallel=ddp."
+
+
+class FullySharded(Parallel):
+    """The task's own parameters, and the model's scalars, stay whole on every rank."""
+
+    is_sharded = True
+
+    def place(self, model: nn.Module, task: nn.Module, settings: Settings) -> nn.Module:
+        _refuse_unfit(model, task)
+        forms = [(name, p.shape, p.dtype, p.requires_grad) for name, p in model.named_parameters()]
+        if len(set(self.group.gather(zlib.crc32(repr(forms).encode())))) > 1:
+            raise UsageError("The ranks have built models with different parameters. Build the same one on each.")
+        # For code that would run the model on groups of samples, whose number differs between the ranks.
+        for module in *model.modules(), *task.modules():
+            if hasattr(module, "single_pass"):
+                module.single_pass = True  # type: ignore[assignment]
+        self._all_ranks = self.group
+        self._classes = settings.blocks
+        self._mesh = mesh_for(self.device, self.group, settings.shard_across)
+        self._skeleton = _skeleton_of(model)
+        self._live = ShardedModel(model, self._classes, self._mesh, self.device, self.group)
+        self._models = [self._live]
+        if not self._live.blocks:
+            terminal.warn(
+                "The model has no list of blocks, so each step gathers it whole. Name their class in trainer.blocks."
+            )
+        task.to(self.device)
+        self._buffers = SharedBuffers([model, task], self.group)
+        self.group.broadcast([*task.parameters(), *model.buffers(), *task.buffers()])
+        return model
+
+    def describe(self) -> str:
+        copies = f", in {self._mesh.size(0)} copies" if self._mesh.ndim > 1 else ""
+        return f"FSDP: {len(self._live.blocks)} blocks over {self._mesh.size(-1)} ranks{copies}"
+
+    def for_trials(self) -> Parallel:
+        """Each rank has the whole batch of a trial, but they still need each other's shards."""
+        alone = copy.copy(self)
+        alone.group = Parallel(self.device).group
+        return alone
+
+    def begin_step(self, batch_size: int, micro_batch_size: int | None, modes_may_differ: bool) -> None:
+        self._all_ranks.serve()
+        if self.group.size > 1:
+            self._buffers.synchronize(batch_size, micro_batch_size, modes_may_differ)
+
+    def spare_part(self, parts: Sequence[Part], batch_size: int, micro_batch_size: int | None) -> Part | None:
+        if self.group.size == 1:
+            return None
+        if batch_size < self.group.size:  # some ranks have no sample at all
+            lent = self.group.from_main(
+                Part(to_cpu(parts[0].batch), parts[0].indices) if self.group.rank == 0 else None
+            )
+            assert lent is not None
+            return None if parts else Part(to_device(lent.batch, self.device), lent.indices)
+        rounds = Division(0, self.group.size, micro_batch_size).rounds(batch_size)
+        return parts[-1] if len(parts) < rounds else None
+
+    def accumulate(self, optimization: Optimization, forwards: Sequence[Forward]) -> None:
+        """Each pass's gradients are scattered at once, or a rank would have to hold them whole."""
+        self._all_ranks.serve()
+        paths = []
+        with optimization.others_frozen(), _without_cached_casts(), _explaining_stray_parameters():
+            for remaining, forward in zip(reversed(range(len(forwards))), forwards, strict=True):
+                self._live.set_averaging_over_copies(remaining == 0)
+                loss = self._live.forward(forward)
+                paths.append(zlib.crc32(repr(self._live.reached_by(loss)).encode()))
+                self._refuse_different(paths if self._mesh.ndim > 1 else paths[-1:])
+                # FSDP averages, and the weighted losses are meant to be summed.
+                optimization.backward(None if loss is None else loss * self.group.size)
+                self._live.end_pass()
+        self._average([p for p in optimization.parameters() if not dtensors.is_sharded(p)])
+
+    def gradient_norm(self, parameters: Sequence[nn.Parameter]) -> Tensor:
+        self._all_ranks.serve()
+        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+        rows = [dtensors.local(gradient) for gradient in gradients if dtensors.is_sharded(gradient)]
+        square = torch.nn.utils.get_total_norm(rows).to(self.device, torch.float32).square()
+        dist.all_reduce(square, group=self._mesh.get_group("shard"))
+        unsharded = super().gradient_norm([p for p in parameters if not dtensors.is_sharded(p)])
+        return (square + unsharded.square()).sqrt()
+
+    @contextmanager
+    def updating(self, optimization: Optimization) -> Iterator[None]:
+        try:
+            with implicit_replication():  # an optimizer's group may hold sharded and whole parameters
+                yield
+        except (RuntimeError, AssertionError) as error:
+            if "sharding" not in str(error).lower() and "DTensor" not in str(error):
+                raise
+            raise UsageError(
+                f"{type(optimization.optimizer).__name__} cannot update sharded parameters: {in_brief(error, 200)}\n"
+                f"Choose another optimizer, {_USE_DDP}"
+            ) from None
+
+    @contextmanager
+    def gathered(self, *models: nn.Module) -> Iterator[None]:
+        inner = {module for model in models for module in model.modules()}
+        with ExitStack() as stack, _without_cached_casts(), _explaining_stray_parameters():
+            for sharded in self._models:
+                if sharded.model in inner:
+                    stack.enter_context(sharded.gathered())
+            yield
+
+    def whole_state(self, module: nn.Module) -> dict[str, Any]:
+        for sharded in self._models:
+            if sharded.model is module:
+                return sharded.whole_state()
+        if any(map(dtensors.is_sharded, module.parameters())):
+            raise UsageError(
+                "With trainer.parallel=fsdp, save_weights takes the whole model or its average, not a part."
+            )
+        return module.state_dict()
+
+    def copy_of(self, model: nn.Module) -> nn.Module:
+        if isinstance(self._skeleton, UsageError):
+            raise self._skeleton
+        twin = copy_of(self._skeleton)
+        self._models.append(ShardedModel(twin, self._classes, self._mesh, self.device, self.group))
+        for own, live in zip(
+            [*twin.parameters(), *twin.buffers()], [*model.parameters(), *model.buffers()], strict=True
+        ):
+            dtensors.local(own).detach().copy_(dtensors.local(live).detach())
+        return twin
+
+    def _refuse_different(self, paths: Sequence[int]) -> None:
+        """FSDP packs the gradients that exist into one message, and would add up those of different parameters."""
+        highest, minus_lowest = self._all_ranks.all_reduce_max([max(paths), -min(paths)])
+        if highest != -minus_lowest:
+            where = "on every rank" + (", and with trainer.shard_across in every micro-batch" * (self._mesh.ndim > 1))
+            raise UsageError(
+                f"With trainer.parallel=fsdp, the loss must depend on the same parameters {where}, and in this step "
+                f"it does not. Multiply an unused output by zero and add it to the loss, {_USE_DDP}"
+            )
+
+    def _average(self, parameters: Sequence[nn.Parameter]) -> None:
+        """The gradients of parameters that are whole. One that no rank has stays None."""
+        if not parameters:
+            return
+        is_used = self.group.all_reduce_max([parameter.grad is not None for parameter in parameters])
+        used = [parameter for parameter, flag in zip(parameters, is_used, strict=True) if flag]
+        if not used:
+            return
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in used]
+        joined = self.group.all_reduce_sum(torch.cat([gradient.ravel() for gradient in gradients])) / self.group.size
+        for parameter, gradient in zip(used, joined.split([p.numel() for p in used]), strict=True):
+            parameter.grad = torch.empty_like(parameter).copy_(gradient.view(parameter.shape))
+
+
+def _refuse_unfit(model: nn.Module, task: nn.Module) -> None:
+    own = set(model.parameters())
+    if any(map(dtensors.is_sharded, own)):
+        raise UsageError("This model is sharded already, as it is after a run with FSDP. Build it anew.")
+    if shared := [name for name, parameter in task.named_parameters("task") if parameter in own]:
+        raise UsageError(
+            f"With trainer.parallel=fsdp the task cannot hold the model's parameters, as {shared[0]} does. "
+            "Reach them through the `model` that each step is given."
+        )
+    modules = [*model.named_modules(), *task.named_modules(prefix="task")]
+    if sparse := [name for name, module in modules if getattr(module, "sparse", None) is True]:
+        raise UsageError(f"FSDP cannot shard the sparse gradients of {listing(sparse)}. Set sparse=False, {_USE_DDP}")
+    if len(dtypes := {str(parameter.dtype) for parameter in own if parameter.requires_grad}) > 1:
+        raise UsageError(
+            f"FSDP needs trainable parameters of one type, and the model has {listing(sorted(dtypes))}. "
+            f"Convert it with .float(), {_USE_DDP}"
+        )
+
+
+def _skeleton_of(model: nn.Module) -> nn.Module | UsageError:
+    """A copy without values, from which an average can be made later: a sharded model cannot be copied."""
+    hollow = {id(p): nn.Parameter(p.detach().to("meta"), requires_grad=False) for p in model.parameters()}
+    try:
+        return copy_of(model, hollow)
+    except UsageError as error:
+        return error
+
+
+@contextmanager
+def _without_cached_casts() -> Iterator[None]:
+    """Autocast would keep a 16-bit copy of each block that has been gathered, until the pass ends."""
+    before = torch.is_autocast_cache_enabled()
+    torch.set_autocast_cache_enabled(False)
+    try:
+        yield
+    finally:
+        torch.set_autocast_cache_enabled(before)
+
+
+@contextmanager
+def _explaining_stray_parameters() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if "DTensor" not in str(error):
+            raise
+        raise UsageError(
+            "A block's parameters were used without calling the block, so FSDP had not gathered them "
+            f"({in_brief(error, 100)}). In trainer.blocks, name classes that are called as a whole, or give []."
+        ) from None

@@ -1,0 +1,229 @@
+"""A model under FSDP2: its blocks are units of their own, and its other parameters make up the root's."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.fsdp import fully_shard
+
+from trainkit.engine.blocks import blocks_of
+from trainkit.foundations import dtensors, pulse
+from trainkit.foundations.group import Group
+from trainkit.foundations.joint_work import JointWork
+
+Slot = tuple[nn.Module, str]
+
+
+def can_be_sharded(parameter: Tensor) -> bool:
+    return parameter.ndim > 0 and parameter.numel() > 0 and parameter.is_floating_point()
+
+
+class _Root(nn.Module):
+    """Its forward pass is a whole step, in which a task may reach the model by any method."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, work: Callable[[], Any]) -> Any:
+        return work()
+
+
+class _Unit:
+    """Parameters that are gathered together."""
+
+    def __init__(self, module: Any, slots: Sequence[Slot], work: JointWork) -> None:
+        self.module = module
+        self.slots = slots
+        self.number = work.register(self)
+
+    @property
+    def is_gathered(self) -> bool:
+        return not self.slots or not dtensors.is_sharded(getattr(*self.slots[0]))
+
+    def join_in(self) -> None:
+        was_gathered = self.is_gathered
+        self.module.reshard()  # or FSDP would see no need to gather
+        self.module.unshard()
+        if not was_gathered:
+            self.module.reshard()
+
+
+class ShardedModel:
+    """Shards `model` in place, with rank 0's values. The other ranks' parameters may be on the meta device."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        classes: str | Sequence[str] | None,
+        mesh: DeviceMesh,
+        device: torch.device,
+        group: Group,
+    ) -> None:
+        self.model = model
+        self._mesh = mesh
+        self._device = device
+        self._group = group
+        self._work = group.joint_work()
+        self._is_in_step = False
+        self._positions: dict[int, tuple[int, int]] = {}
+        """Of each gathered parameter, by its id: the unit, and the place in it."""
+        self._open_calls: list[ExitStack] = []
+
+        self._move_buffers()
+        blocks = _self_contained(blocks_of(model, classes), model)
+        in_blocks = {module for block in blocks for module in block.modules()}
+        self.blocks = [self._shard(block, list(block.modules())) for block in blocks]
+        self._root = self._shard(_Root(model), [module for module in model.modules() if module not in in_blocks])
+        self._number = self._work.register(self)
+        with torch.no_grad():
+            self._root.module(lambda: None)  # FSDP takes the first unit that runs for its root
+        self._root.module.reshard()
+        self._add_hooks()
+
+    def forward(self, work: Callable[[], Tensor | None]) -> Tensor | None:
+        """Run a training pass, which every rank takes at the same time. Collective."""
+
+        def in_root() -> Tensor | None:
+            self._note_positions(self._root)
+            return work()
+
+        self._is_in_step = True
+        try:
+            return self._root.module(in_root)
+        finally:
+            self._is_in_step = False
+
+    def end_pass(self) -> None:
+        """A pass that had nothing to differentiate leaves the root gathered."""
+        self._root.module.reshard()
+
+    def set_averaging_over_copies(self, is_on: bool) -> None:
+        self._root.module.set_requires_all_reduce(is_on)
+
+    def reached_by(self, loss: Tensor | None) -> list[tuple[int, int]]:
+        """The positions of the parameters that will get a gradient."""
+        found = []
+        waiting: list[Any] = [] if loss is None else [loss.grad_fn]
+        seen = {None}
+        while waiting:
+            node = waiting.pop()
+            if node not in seen:
+                seen.add(node)
+                waiting += [earlier for earlier, _ in node.next_functions]
+                if position := self._positions.get(id(getattr(node, "variable", None))):
+                    found.append(position)
+        return sorted(found)
+
+    @contextmanager
+    def gathered(self) -> Iterator[None]:
+        """Within the block this rank may run the model in any way, without gradients, and without the others."""
+        if self._root.is_gathered:
+            yield
+            return
+        self._work.wait_for_turn(self._root.number)
+        self._root.module.unshard()
+        try:
+            yield
+        finally:
+            self._root.module.reshard()
+
+    def whole_state(self) -> dict[str, Any]:
+        """On rank 0, the state dict as one process would hold it, on the CPU. Any rank may ask alone."""
+        self._work.wait_for_turn(self._number)
+        return self._gather_state()
+
+    def join_in(self) -> None:
+        self._gather_state()
+
+    def _gather_state(self) -> dict[str, Any]:
+        """One tensor at a time, so that no device ever holds the whole."""
+        state = self.model.state_dict()
+        tied: dict[int, Tensor] = {}
+        for name, value in state.items():
+            if dtensors.is_sharded(value):
+                pulse.tick()
+                tensor = value.full_tensor()
+                if self._group.rank == 0:
+                    state[name] = tied.setdefault(dtensors.local(value).data_ptr(), tensor.cpu())
+        return state
+
+    def _shard(self, module: nn.Module, owners: Sequence[nn.Module]) -> _Unit:
+        """Only one unit at a time is whole on the device."""
+        pulse.tick()
+        slots = [
+            (owner, name)
+            for owner in owners
+            for name, _ in owner.named_parameters(recurse=False, remove_duplicate=False)
+        ]
+        on_device = {old: self._on_device(old) for old in dict.fromkeys(getattr(*slot) for slot in slots)}
+        self._group.broadcast(on_device.values())
+        for slot in slots:
+            setattr(*slot, on_device[getattr(*slot)])
+        left_whole = {parameter for parameter in on_device.values() if not can_be_sharded(parameter)}
+        fully_shard(module, mesh=self._mesh, ignored_params=left_whole)
+        return _Unit(module, [slot for slot in slots if dtensors.is_sharded(getattr(*slot))], self._work)
+
+    def _on_device(self, parameter: nn.Parameter) -> nn.Parameter:
+        if parameter.is_meta:
+            data = torch.empty(parameter.shape, dtype=parameter.dtype, device=self._device)
+        else:  # always a copy, as the broadcast would write to every page of a file that is mapped into memory
+            data = parameter.detach().to(self._device, copy=True, memory_format=torch.contiguous_format)
+        return nn.Parameter(data, parameter.requires_grad)
+
+    def _move_buffers(self) -> None:
+        moved = {buffer: buffer.to(self._device) for buffer in self.model.buffers()}
+        for module in self.model.modules():
+            for name, buffer in module.named_buffers(recurse=False, remove_duplicate=False):
+                setattr(module, name, moved.get(buffer, buffer))
+
+    def _add_hooks(self) -> None:
+        # FSDP would prefetch by the order of the forward passes so far, which differs between ranks that have
+        # evaluated different numbers of batches.
+        units = [*self.blocks, self._root]
+        for position, unit in enumerate(units):
+            unit.module.set_modules_to_backward_prefetch([units[position - 1].module])
+        for unit in self.blocks:
+            # FSDP's own hook, which gathers the block, runs between these two.
+            unit.module.register_forward_pre_hook(_hook(partial(self._announce, unit)), prepend=True)
+            unit.module.register_forward_pre_hook(_hook(partial(self._note_positions, unit)))
+        self.model.register_forward_pre_hook(_hook(self._enter_call), prepend=True)
+        self.model.register_forward_hook(_hook(self._leave_call), always_call=True)
+
+    def _enter_call(self) -> None:
+        """So that a hook can call the model as it would under DDP."""
+        self._open_calls.append(ExitStack())
+        self._open_calls[-1].enter_context(self.gathered())
+
+    def _leave_call(self) -> None:
+        self._open_calls.pop().close()
+
+    def _announce(self, block: _Unit) -> None:
+        if not block.is_gathered:  # it is, when a checkpoint of the model's own runs it again
+            self._work.wait_for_turn(block.number, self._is_in_step)
+
+    def _note_positions(self, unit: _Unit) -> None:
+        if self._is_in_step:
+            self._positions |= {id(getattr(*slot)): (unit.number, place) for place, slot in enumerate(unit.slots)}
+
+
+def _hook(action: Callable[[], None]) -> Any:
+    return torch.compiler.disable(lambda *_: action())
+
+
+def _self_contained(blocks: Sequence[nn.Module], model: nn.Module) -> list[nn.Module]:
+    """Those with parameters to shard that nothing outside them uses. A block with a tied weight is left to the root."""
+    paths = {f"{path}.": module for path, module in model.named_modules(remove_duplicate=False) if module in blocks}
+    holders = defaultdict(set)
+    for name, parameter in model.named_parameters(remove_duplicate=False):
+        holders[parameter].add(next((block for path, block in paths.items() if name.startswith(path)), None))
+    return [
+        block
+        for block in blocks
+        if any(map(can_be_sharded, block.parameters())) and all(holders[p] == {block} for p in block.parameters())
+    ]
