@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import uuid
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 import trainkit
+from tests import fork_server
 from trainkit.cli.main import dispatch
 
 ROOT = Path(__file__).parent.parent
@@ -47,14 +49,18 @@ def free_port():
 
 
 class Process:
-    """A real process, whose descendants can be found by a mark in their environment."""
+    """A real process, whose descendants can be found by a mark in their environment.
 
-    def __init__(self, *command, env=None, cwd=None):
+    Unless it is `fresh`, it begins with torch imported, and its ranks share one seed for hashing strings.
+    """
+
+    def __init__(self, *command, env=None, cwd=None, fresh=False):
         self.mark = uuid.uuid4().hex
         loopback = "lo" if sys.platform == "linux" else "lo0"
         own = {"PYTHONPATH": str(ROOT), "TEST_MARK": self.mark, "GLOO_SOCKET_IFNAME": loopback}
         self.files = [Path(cwd or ".", f".{self.mark}.{name}").absolute() for name in ("out", "err")]
-        with self.files[0].open("w") as out, self.files[1].open("w") as err:
+        forking = nullcontext() if fresh else fork_server.in_use()
+        with self.files[0].open("w") as out, self.files[1].open("w") as err, forking:
             self.popen = subprocess.Popen(
                 list(map(str, command)),
                 env={**os.environ, **own, **(env or {})},
@@ -72,6 +78,10 @@ class Process:
     def family(self):
         found = psutil.process_iter(["environ"])
         return [one for one in found if (one.info["environ"] or {}).get("TEST_MARK") == self.mark]
+
+    def ranks(self):
+        """`children()` would include a fork server."""
+        return [child for child in psutil.Process(self.pid).children() if "RANK" in child.environ()]
 
     def until(self, condition, timeout=120):
         deadline = time.monotonic() + timeout

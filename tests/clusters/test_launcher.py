@@ -6,7 +6,6 @@ import sys
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 
 from tests.clusters.jobs import RUN
@@ -51,7 +50,7 @@ def test_a_repeated_signal_does_not_cut_the_saving_short():
 
 def test_a_second_ctrl_c_does_not_wait_for_a_stopped_rank():
     launcher = launched("stop", "stop")
-    for rank in psutil.Process(launcher.pid).children():
+    for rank in launcher.ranks():
         rank.suspend()
     for _ in range(2):
         os.kill(launcher.pid, signal.SIGINT)
@@ -62,7 +61,7 @@ def test_a_second_ctrl_c_does_not_wait_for_a_stopped_rank():
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux kills a stopped process with its parent")
 def test_a_killed_launcher_takes_a_stopped_rank_with_it():
     launcher = launched("stop", "stop")
-    psutil.Process(launcher.pid).children()[0].suspend()
+    launcher.ranks()[0].suspend()
     os.kill(launcher.pid, signal.SIGKILL)
     launcher.ends_with(-signal.SIGKILL)
 

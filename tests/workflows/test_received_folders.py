@@ -20,7 +20,7 @@ def test_modules_in_the_folder_are_not_imported_on_any_rank():
     marker = Path("ran").absolute()
     for name in "tabulate", "colorama", "gmpy2", "yaml", "torch", "pickle", "argparse":
         (run / f"{name}.py").write_text(f"open({str(marker)!r}, 'a').write(__name__)\nraise ModuleNotFoundError")
-    command("resume", ".", "trainer.steps=2", "trainer.processes=2", cwd=run)
+    command("resume", ".", "trainer.steps=2", "trainer.processes=2", cwd=run, fresh=True)
     assert summary(run)["step"] == 2 and not marker.exists()
 
 
