@@ -17,6 +17,7 @@ run:
   root: runs
   name: null # the experiment's, or <data>-<model>
   dir: null # an exact folder, instead of <root>/<name>; a run in it is continued
+  mirror: null # a URL to keep a copy of the folder at; a run there is continued
 
 trainer:
   epochs: null # 10 when neither this nor steps is set

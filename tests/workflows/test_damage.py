@@ -175,9 +175,9 @@ def test_the_longest_name_is_numbered():
 @pytest.mark.parametrize(
     "arguments",
     [
-        *(f"train {key}=URL" for key in ("run.dir", "run.root", "init_from", "data=mnist data.root")),
+        *(f"train {key}=URL" for key in ("run.dir", "run.root", "data=mnist data.root")),
         *("train model=timm model.weights=URL", "train --config-dir URL", "compare . --output URL"),
-        *(f"{name} URL" for name in ("resume", "eval", "report", "compare", "export -o x.pt2")),
+        *(f"{name} URL" for name in ("report", "export . -o")),
     ],
 )
 def test_a_url_is_not_a_local_path(arguments):

@@ -15,12 +15,12 @@ from trainkit.assembly.earlier_data import UsedData
 from trainkit.data.info import DataInfo
 from trainkit.foundations import tensor_files, terminal
 from trainkit.foundations.errors import UsageError, listing
-from trainkit.foundations.paths import local_path
 from trainkit.foundations.tensor_files import TensorFile
 from trainkit.models import class_rows
 from trainkit.models.transfer import transfer, with_names_of
 from trainkit.runs import formats
 from trainkit.runs.find_weights import find_weights
+from trainkit.runs.mirror.places import shown
 from trainkit.tasks.base import Task, has_whole_batch_loss
 
 Builder = Callable[[DataInfo], nn.Module]
@@ -34,10 +34,10 @@ def init_from(
     `build` makes the same architecture for other data, without pretrained weights. `data` is that section.
     """
     try:
-        path = find_weights(local_path(place))
+        path = find_weights(place)
     except UsageError as error:
         raise UsageError(f"init_from: {error}") from None
-    source = f"init_from={path}"
+    source = f"init_from={shown(path)}"
     file = tensor_files.read_with_metadata(path)
     file = file._replace(content=formats.with_whole_model(file.content, path))
     state = with_names_of(model, tensor_files.state_dict_in(file.content, path), source)

@@ -21,7 +21,7 @@ _DATA_SOURCES = {target: name for name, path in BUILT_IN["data"].items() for tar
 def foreign_code(config: Mapping[str, Any], sections: Iterable[str] | None = None) -> list[str]:
     """What building these sections would import or call, beyond registered names and torch's own classes.
 
-    A tracker counts too, as it sends the run elsewhere.
+    A tracker or a mirror counts too, as it sends the run elsewhere.
     """
     used = config if sections is None else {name: config.get(name) for name in ("imports", *sections)}
     found = [
@@ -31,17 +31,41 @@ def foreign_code(config: Mapping[str, Any], sections: Iterable[str] | None = Non
     ]
     if sections is None:
         found += [f"hooks.{name}" for name in trackers_in(config)]
+        found += ["run.mirror"] if mirror_in(config) else []
     built = [config.get(name) for name in (config if sections is None else sections)]
     targets = [component["_target_"] for component in _components_in(built)]
     return found + list(dict.fromkeys(str(target) for target in targets if not _is_safe(target)))
 
 
 def require_trust(config: Mapping[str, Any], source: object, sections: Iterable[str] | None = None) -> None:
-    """For all but trackers, which only a run that continues would use."""
-    if found := foreign_code(without_trackers(config), sections):
+    """For all but trackers and the mirror, which only a run that continues would use."""
+    if found := foreign_code(without_destinations(config), sections):
         raise UsageError(
             f"{source} names code outside trainkit and torch, or files outside its folder: {listing(found, most=20)}.\n"
             "Opening it would run that code, or read those files. If you trust its source, add --trust."
+        )
+
+
+def mirror_in(config: Mapping[str, Any]) -> Any:
+    run = config.get("run")
+    return run.get("mirror") if isinstance(run, Mapping) else None
+
+
+def without_mirror(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {**config, "run": {**config["run"], "mirror": None}} if mirror_in(config) else dict(config)
+
+
+def without_destinations(config: Mapping[str, Any]) -> dict[str, Any]:
+    """For a command that only reads the run."""
+    return without_mirror(without_trackers(config))
+
+
+def refuse_stored_mirror(stored: Mapping[str, Any], source: object) -> None:
+    """For a run that continues without `--trust`, and whose command does not say where its mirror is."""
+    if url := mirror_in(stored):
+        raise UsageError(
+            f"{source} copies itself to {redacted_text(str(url))}.\n"
+            "If you trust its source, add --trust. Otherwise name the mirror yourself, or add run.mirror=null."
         )
 
 
@@ -61,7 +85,7 @@ def admitted(
 ) -> dict[str, Any]:
     """A stored config as it may be built outside a run. `sections` are those that will be; None for all."""
     config_limits.check_config(config, source)
-    config = without_trackers(config)
+    config = without_destinations(config)
     if trust:
         return dict(config)
     sections = None if sections is None else list(sections)

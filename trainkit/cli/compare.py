@@ -5,6 +5,8 @@ from argparse import ArgumentParser, Namespace
 from trainkit.cli import options
 from trainkit.foundations import files, row_files
 from trainkit.foundations.errors import UsageError
+from trainkit.runs.mirror import places
+from trainkit.runs.mirror.downloads import results_at
 from trainkit.runs.ranking import Ranking
 from trainkit.workflows.compare import show
 from trainkit.workflows.report.sweep_page import write_comparison
@@ -17,7 +19,7 @@ trainkit compare runs/a runs/b --metric test/accuracy --output comparison.html
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "folders", nargs="+", type=options.path, metavar="DIR", help="runs, sweeps, or folders that hold them"
+        "folders", nargs="+", metavar="DIR", help="runs, sweeps, or folders that hold them, or their URLs"
     )
     parser.add_argument("--metric", help="rank by this (default: the runs' monitored metric)")
     parser.add_argument("--mode", choices=["min", "max"], help="whether lower or higher is better")
@@ -29,12 +31,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    for folder in arguments.folders:
+    folders = list(map(results_at, arguments.folders))
+    for folder in folders:
         if not folder.is_dir():
             raise UsageError(f"There is no folder {folder}.")
     if output := arguments.output:
         row_files.check_destination(output, "--output", (".csv", ".html"))
-    ranking = Ranking([folder.resolve() for folder in arguments.folders], arguments.metric, arguments.mode)
+    ranking = Ranking([folder.resolve() for folder in folders], arguments.metric, arguments.mode)
     if output:
         write_comparison(ranking, output) if output.suffix.lower() == ".html" else row_files.write_rows(
             output, ranking.records()
@@ -44,7 +47,7 @@ def run(arguments: Namespace) -> None:
         return
     objects = [
         {
-            "dir": str(run.path),
+            "dir": places.url_of(run.path) or str(run.path),
             "status": run.status,
             "metric": ranking.monitor.metric,
             "value": run.value,

@@ -4,15 +4,15 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 from trainkit.config.job import Job
-from trainkit.foundations.paths import local_path
+from trainkit.foundations.paths import is_url, local_path
 
 
 def path(text: str) -> Path:
     return local_path(text)
 
 
-def path_text(text: str) -> str:
-    return str(local_path(text))
+def path_or_url(text: str) -> str:
+    return text if is_url(text) else str(local_path(text))
 
 
 def positive(text: str) -> int:
@@ -38,7 +38,7 @@ def add_accept(parser: ArgumentParser) -> None:
 
 
 def add_trained_model(parser: ArgumentParser) -> None:
-    parser.add_argument("run", type=path_text, metavar="RUN", help="a run folder or a weights file")
+    parser.add_argument("run", type=path_or_url, metavar="RUN", help="a run folder or a weights file, or its URL")
     parser.add_argument("--weights", metavar="NAME", help="best, best_ema, final or final_ema (default: the best)")
     add_trust(parser)
 

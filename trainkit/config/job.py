@@ -1,4 +1,5 @@
-from dataclasses import dataclass, field
+import copy
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,3 +18,8 @@ class Job:
     """The user's own keys that no `${…}` reads."""
     stored_code: Path | None = None
     """A trusted run's copy of the user's code, for the modules that are not found here."""
+
+    def in_folder(self, folder: Path) -> "Job":
+        config = copy.deepcopy(self.config)
+        config["run"]["dir"] = str(folder)
+        return replace(self, config=config)

@@ -35,6 +35,12 @@ def local_path(text: str | os.PathLike[str], key: str = "") -> Path:
     return path
 
 
+def cache_folder() -> Path:
+    if "TRAINKIT_CACHE" in os.environ:
+        return Path(os.environ["TRAINKIT_CACHE"])
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trainkit"
+
+
 def with_ending(path: Path, ending: str) -> Path:
     """`path` with `ending` added to its name, which is cut short if both would not fit."""
     name = path.name

@@ -34,6 +34,10 @@ def world_size() -> int:
     return int(os.environ["WORLD_SIZE"]) if is_launched() else 1
 
 
+def is_on_one_node() -> bool:
+    return world_size() in (1, int(os.environ.get("LOCAL_WORLD_SIZE", 0)))
+
+
 def is_launched() -> bool:
     """Whether this process is a rank: of srun, of torchrun, or of a launcher with torchrun's variables."""
     _adopt_srun_task()

@@ -26,6 +26,8 @@ class FolderClaim:
         """None until a run without a `run_dir` has got its number."""
         self.is_new = False
         self.has_begun = False
+        self.has_its_own_disk = False
+        """For a rank that cannot see rank 0's folder, and has one that a mirror has filled."""
         self._group = group
         self._held = ExitStack()
         self._memo_key = ""
@@ -113,11 +115,13 @@ class FolderClaim:
             return token
 
         token = self._group.on_main(lock)
-        sees = self._group.gather(self._group.rank == 0 or comes_to_hold(folder.lock_file, token))
+        sees = self._group.gather(
+            self._group.rank == 0 or self.has_its_own_disk or comes_to_hold(folder.lock_file, token)
+        )
         if not all(sees):
             raise UsageError(
                 f"Rank {sees.index(False)} cannot see {folder.path}, which rank 0 writes to. "
-                "Put run.dir or run.root on storage that all nodes share, under the same path."
+                "Put run.dir or run.root on storage that all nodes share, under the same path, or set run.mirror."
             )
         self._held.enter_context(files.holding(folder.path))  # on every rank, as any may record a failure
         return folder

@@ -1,32 +1,54 @@
 """Which weights file a run folder stands for."""
 
+import functools
+import re
+from collections.abc import Collection
 from pathlib import Path
 
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, suggest
+from trainkit.foundations.paths import is_url, local_path
 from trainkit.runs.folder import RunFolder
 from trainkit.runs.monitor import Monitor
 from trainkit.runs.sweep_folder import SweepFolder
 
+_WEIGHTS = re.compile(r"checkpoints/last\.pt|weights/[^./][^/]*\.pt")
 
-def find_weights(run: Path, name: str | None = None) -> Path:
-    """`run` itself if it is a file. Of a folder, the weights called `name`, or else the best."""
+
+def find_weights(place: str | Path, name: str | None = None) -> Path:
+    """`place` itself if it is a file. Of a folder, the weights called `name`, or else the best.
+
+    What is at a URL is downloaded to the cache.
+    """
+    if is_url(str(place)):
+        from trainkit.runs.mirror.downloads import weights_at
+
+        run, is_the_file = weights_at(str(place), functools.partial(_choose, place, name))
+        if not is_the_file:
+            return run
+    else:
+        run = local_path(place)
     if run.is_file():
         if name is not None:
-            raise UsageError(f"--weights chooses among a run folder's files, and {run} is a file. Drop one.")
+            raise UsageError(f"--weights chooses among a run folder's files, and {place} is a file. Drop one.")
         return run
-    if SweepFolder(run).is_sweep():
-        raise UsageError(f"{run} is a sweep. Name one of its trials; `{terminal.command()} compare` shows the best.")
     if not run.is_dir():
         raise UsageError(f"There is no run folder or weights file {run}.")
-    folder = RunFolder(run)
-    present = {path.stem: path for path in [*folder.checkpoints.glob("last.pt"), *folder.weights.glob("[!.]*.pt")]}
+    paths = [*run.glob("checkpoints/last.pt"), *run.glob("weights/*.pt")]
+    return run / _choose(run, name, run, [path.relative_to(run).as_posix() for path in paths])
+
+
+def _choose(place: object, name: str | None, run: Path, files: Collection[str]) -> str:
+    """Among `files`, by relative path. Of `run`, only the summary is read."""
+    if SweepFolder(run).is_sweep():
+        raise UsageError(f"{place} is a sweep. Name one of its trials; `{terminal.command()} compare` shows the best.")
+    present = {Path(file).stem: file for file in sorted(files) if _WEIGHTS.fullmatch(file)}
     if name is not None and name not in present:
-        raise UsageError(f"--weights: {run} has no {name}. {suggest(name, present)}")
-    summary = folder.summary()
+        raise UsageError(f"--weights: {place} has no {name}. {suggest(name, present)}")
+    summary = RunFolder(run).summary()
     scored = {n: summary[n] for n in ("best", "best_ema") if summary.get(n) and n in present}
     ranked = sorted(scored, key=lambda n: -Monitor("value", scored[n]["mode"]).score(scored[n]))
     for candidate in [name] if name else [*ranked, "best", "final", "last"]:
         if candidate in present:
             return present[candidate]
-    raise UsageError(f"{run} has no weights yet. Is it a run folder?")
+    raise UsageError(f"{place} has no weights yet. Is it a run folder?")

@@ -2,7 +2,9 @@
 
 import shlex
 
+from trainkit.assembly.trust import mirror_in
 from trainkit.foundations import terminal
+from trainkit.runs.mirror.places import shown
 from trainkit.runs.pause import DROPPED
 from trainkit.runs.ranking import Ranking, Run
 from trainkit.runs.sweep_folder import SweepFolder
@@ -25,11 +27,12 @@ def show(ranking: Ranking, most: int = 30) -> None:
         terminal.say(terminal.table(rows[:most], header))
     best = ranking.runs[0]
     if best.value is not None and best.status != "failed" and not best.is_cut_short:
-        terminal.say(f"\nBest: {terminal.short_path(best.path)}", "bold green")
+        terminal.say(f"\nBest: {shown(best.path)}", "bold green")
         if "model" in best.summary["config"]:
             terminal.say(f"To repeat it: {terminal.command()} train {shlex.join(_arguments(best))}")
 
 
 def _arguments(run: Run) -> list[str]:
     arguments = SweepFolder(run.path.parent).trial(run.path.name).get("arguments")
-    return ["--config-dir", terminal.short_path(run.path), "run.dir=null"] if arguments is None else arguments
+    elsewhere = ["run.dir=null", *["run.mirror=null"] * bool(mirror_in(run.summary["config"]))]
+    return ["--config-dir", terminal.short_path(run.path), *elsewhere] if arguments is None else arguments

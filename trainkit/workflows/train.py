@@ -3,13 +3,13 @@
 import functools
 import os
 import shlex
+from contextlib import nullcontext
 from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainkit.assembly.plain_keys import checked_settings
-from trainkit.assembly.trackers import without_trackers
-from trainkit.assembly.trust import foreign_code
+from trainkit.assembly.trust import foreign_code, without_destinations
 from trainkit.config.job import Job
 from trainkit.foundations import process, terminal
 from trainkit.foundations.errors import TIME_LIMIT_STATUS, Interrupted, UsageError
@@ -21,6 +21,8 @@ from trainkit.workflows.report.run_page import write_report
 
 if TYPE_CHECKING:
     from trainkit.engine.trainer import Trainer
+    from trainkit.foundations.group import Group
+    from trainkit.workflows.mirroring.run import Mirroring
 
 
 def train(job: Job, pause_at: Fraction | None = None) -> Path:
@@ -32,26 +34,44 @@ def train(job: Job, pause_at: Fraction | None = None) -> Path:
             "Sweep some values with `train -m`, or set sweep.halving=null."
         )
     processes = job.config["trainer"].get("processes", 1)
+    group = None
     if process.is_launched():
         if processes not in (1, process.world_size()):
             raise UsageError(
                 f"trainer.processes is {processes}, but {process.launcher_name()} started {process.world_size()}. "
                 "Drop one."
             )
-        plan = ranks.join(job.config).on_main(lambda: continuation.plan(job))
-    else:
-        plan = continuation.plan(job)
-    if plan.has_ended and plan.run_dir:
-        ended = RunFolder(plan.run_dir)
-        _leave_as_it_is(ended)
-        catch_up(ended, plan.job.config)
-        return ended.path
-    if processes > 1 and not process.is_launched():
+        group = ranks.join(job.config)
+    mirror = _mirror_for(job, group)
+    job = mirror.job if mirror else job
+    plan = group.on_main(lambda: continuation.plan(job)) if group else continuation.plan(job)
+    if processes > 1 and not process.is_launched() and not plan.has_ended:
         return launch.on_ranks(processes, functools.partial(train, job, pause_at))
+    with mirror.copying() if mirror else nullcontext():
+        if plan.has_ended and plan.run_dir:
+            ended = RunFolder(plan.run_dir)
+            _leave_as_it_is(ended)
+            catch_up(ended, plan.job.config)
+            return ended.path
+        return _fit(plan, pause_at, mirror)
 
-    with terminal.collecting_warnings(), code_of_job.in_use(job):
+
+def _mirror_for(job: Job, group: "Group | None") -> "Mirroring | None":
+    if not job.config["run"].get("mirror"):
+        return None
+    with importing_quickly():
+        from trainkit.foundations.group import Group
+        from trainkit.workflows.mirroring.run import Mirroring
+
+    return Mirroring(job, group or Group())
+
+
+def _fit(plan: continuation.Plan, pause_at: Fraction | None, mirror: "Mirroring | None") -> Path:
+    with terminal.collecting_warnings(), code_of_job.in_use(plan.job):
         trainer = assemble(plan)
         trainer.stopping.pause_at = pause_at
+        if mirror:
+            mirror.follow(trainer)
         if plan.changes:
             changes = "\n".join(f"Changed {change}" for change in plan.changes)
             trainer.on("before_train", lambda _: terminal.say(changes, "yellow"))
@@ -118,7 +138,7 @@ def _leave_as_it_is(folder: RunFolder) -> None:
 
 
 def _command(trainer: "Trainer", name: str, sections: list[str] | None = None) -> str:
-    config = trainer.config if name == "resume" else without_trackers(trainer.config)
+    config = trainer.config if name == "resume" else without_destinations(trainer.config)
     trust = " --trust" if foreign_code(config, sections) else ""
     return f"{terminal.command()} {name} {shlex.quote(terminal.short_path(trainer.run_dir))}{trust}"
 

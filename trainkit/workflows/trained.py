@@ -18,12 +18,12 @@ from trainkit.engine import devices
 from trainkit.foundations import terminal
 from trainkit.foundations.catalog import BUILT_IN
 from trainkit.foundations.errors import UsageError, in_brief, listing
-from trainkit.foundations.paths import local_path
 from trainkit.foundations.tensor_files import load_state
 from trainkit.outputs.base import Output
 from trainkit.outputs.implied import implied_output
 from trainkit.runs import formats
 from trainkit.runs.find_weights import find_weights
+from trainkit.runs.mirror.places import shown
 from trainkit.tasks.base import Task, has_own_output, output_of
 from trainkit.workflows.code_of_weights import CodeOfWeights
 
@@ -49,7 +49,7 @@ class Trained:
     @staticmethod
     def open(run: str | Path, weights: str | None, trust: bool, sections: Iterable[str] | None) -> "Trained":
         """`sections` are those of the stored config that will be built; None for all."""
-        path = find_weights(local_path(run), weights)
+        path = find_weights(run, weights)
         content = formats.read(path)
         if "model" not in content.get("config", {}):
             raise UsageError(f"{path} was trained from Python and names no architecture. Load its `model` state dict.")
@@ -68,7 +68,7 @@ class Trained:
     def describe(self) -> str:
         kind = "EMA" if self.content.get("averaged") else "live"
         when = f"epoch {self.content['epoch']}, step {self.content['step']}"
-        weights = f"Weights: {terminal.short_path(self.path)} ({kind} model, {when})"
+        weights = f"Weights: {shown(self.path)} ({kind} model, {when})"
         code = self.code.describe()
         return f"{weights}\n{code}" if code else weights
 

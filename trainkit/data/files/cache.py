@@ -17,14 +17,9 @@ from trainkit.data.files.shelf import Shelf, shard_name, spans_of
 from trainkit.data.files.store import ImageFiles, Store
 from trainkit.data.files.survey import progress_bar, survey
 from trainkit.foundations import terminal
+from trainkit.foundations.paths import cache_folder as default_folder  # noqa: F401
 
 _LAYOUT_VERSION = 3
-
-
-def default_folder() -> Path:
-    if "TRAINKIT_CACHE" in os.environ:
-        return Path(os.environ["TRAINKIT_CACHE"])
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trainkit"
 
 
 def open_store(files: ImageFiles, source: object, folder: Path, byte_limit: float, node: Node) -> Store:

@@ -1,6 +1,5 @@
 """Starts or continues a sweep, and ends it with a leaderboard."""
 
-import copy
 import dataclasses
 import itertools
 import shlex
@@ -19,16 +18,17 @@ from trainkit.foundations.default_outputs import default_output
 from trainkit.foundations.errors import Interrupted, TrainingError, UsageError, listing
 from trainkit.foundations.paths import with_ending
 from trainkit.runs.folder import DONE, RunFolder, siblings
+from trainkit.runs.mirror.store import joined
 from trainkit.runs.pause import DROPPED, PAUSED
 from trainkit.runs.ranking import Ranking
 from trainkit.runs.sweep_folder import SweepFolder, trial_name
 from trainkit.runs.upgrade import with_values_of
 from trainkit.workflows import compare, continuation
 from trainkit.workflows.report.sweep_page import write_comparison
-from trainkit.workflows.sweep import halving, requeue, trials, under_torchrun
+from trainkit.workflows.sweep import halving, mirroring, requeue, trials, under_torchrun
 from trainkit.workflows.sweep.trials import Trials
 
-_NOT_PART_OF_A_TRIAL = ("run.dir=", "hydra.", "hydra/", "sweep.", "search=")
+_NOT_PART_OF_A_TRIAL = ("run.dir=", "run.mirror=", "hydra.", "hydra/", "sweep.", "search=")
 
 
 def start(multirun: Multirun, flags: Sequence[str], accepted: tuple[str, ...]) -> int:
@@ -36,8 +36,9 @@ def start(multirun: Multirun, flags: Sequence[str], accepted: tuple[str, ...]) -
     jobs = [dataclasses.replace(job, accepted=accepted) for job in multirun.grid()]
     for job in jobs:
         checked_settings(job.config)
-    if len({job.config["run"]["dir"] for job in jobs}) > 1:
-        raise UsageError("With -m, run.dir names the sweep's folder, and must be the same for every trial.")
+    for key, what in ("dir", "folder"), ("mirror", "mirror"):
+        if len({job.config["run"].get(key) for job in jobs}) > 1:
+            raise UsageError(f"With -m, run.{key} names the sweep's {what}, and must be the same for every trial.")
     constant = set(jobs[0].overrides).intersection(*(job.overrides for job in jobs))
     uses_plugins = not (multirun.is_grid and multirun.runs_here)
     if len({halving.factor_in(job.config) for job in jobs}) > 1:
@@ -52,7 +53,8 @@ def start(multirun: Multirun, flags: Sequence[str], accepted: tuple[str, ...]) -
             raise UsageError(
                 f"A sweeper or launcher plugin cannot run under {process.launcher_name()}. Use trainer.processes=N."
             )
-        return under_torchrun.run(lambda stack: _open(stack, jobs, constant, flags), _conclude)
+        return under_torchrun.run(lambda stack: _open(stack, _restored(jobs), constant, flags), _conclude)
+    jobs = _restored(jobs)
     if not uses_plugins:
         at_once = trials.parallelism(jobs)
         jobs = [trials.with_share_of_cores(job, at_once) for job in jobs]
@@ -68,11 +70,14 @@ def start(multirun: Multirun, flags: Sequence[str], accepted: tuple[str, ...]) -
         return _conclude(folder, trials.run_all(folder, pending))
 
 
-def carry_on(folder: SweepFolder, job_for: Callable[[Mapping[str, Any], Path], Job]) -> int:
-    """`job_for` makes a job from a stored config and the command's overrides."""
+def carry_on(folder: SweepFolder, job_for: Callable[[Mapping[str, Any], Path], Job], mirror: str | None) -> int:
+    """`job_for` makes a job from a stored config and the command's overrides. `mirror` is the sweep's."""
 
     def reopen(stack: ExitStack) -> tuple[SweepFolder, Trials]:
+        if mirror:
+            mirroring.restored(mirror, folder.path, folder.path)
         stack.enter_context(folder.open())
+        stack.enter_context(mirroring.copying(folder, mirror))
         pending, recorded = {}, folder.trials()
         for name, trial in recorded.items():
             run = RunFolder(folder.path / name)
@@ -104,6 +109,20 @@ def carry_on(folder: SweepFolder, job_for: Callable[[Mapping[str, Any], Path], J
         return conclude(folder, trials.run_all(folder, pending))
 
 
+def _restored(jobs: list[Job]) -> list[Job]:
+    """With `run.dir` set to the sweep's folder, if their mirror holds the sweep."""
+    config = jobs[0].config
+    if not config["run"].get("mirror"):
+        return jobs
+    named = _named_folder(jobs)
+    folder = mirroring.restored(config["run"]["mirror"], named.path if named else None, _default_dir(config))
+    return [job.in_folder(folder) for job in jobs] if folder else jobs
+
+
+def _default_dir(config: Mapping[str, Any]) -> Path:
+    return with_ending(continuation.default_dir(config), "-sweep")
+
+
 def _latest_config(run: RunFolder, recorded: Mapping[str, Any]) -> dict[str, Any]:
     # A trial that halving holds back has not run with what later commands recorded for it.
     is_waiting = not run.is_run() or run.summary().get("status") in (PAUSED, DROPPED)
@@ -129,13 +148,14 @@ def _requeued_folder(base: Path, jobs: list[Job]) -> SweepFolder | None:
 
 
 def _open_folder(stack: ExitStack, jobs: list[Job]) -> SweepFolder:
-    base = with_ending(continuation.default_dir(jobs[0].config), "-sweep")
+    base = _default_dir(jobs[0].config)
     with files.writing(base):
         folder = _named_folder(jobs) or _requeued_folder(base, jobs)
         folder = folder or SweepFolder(Path(under_torchrun.remembered(lambda: str(RunFolder.numbered(base).path))))
         stack.enter_context(folder.open())
         for path in folder.lost_records():  # the command records its trials again
             path.unlink()
+    stack.enter_context(mirroring.copying(folder, jobs[0].config["run"].get("mirror")))
     return folder
 
 
@@ -178,11 +198,12 @@ def _is_done(folder: SweepFolder, name: str) -> bool:
 
 
 def _enrol(folder: SweepFolder, name: str, job: Job, flags: Sequence[str]) -> Job:
-    config = copy.deepcopy(job.config)
-    config["run"]["dir"] = str(folder.path / name)
+    job = job.in_folder(folder.path / name)
+    if url := job.config["run"].get("mirror"):
+        job.config["run"]["mirror"] = joined(url, name)
     own = [override for override in job.overrides if not override.lstrip("+").startswith(_NOT_PART_OF_A_TRIAL)]
-    folder.record(name, config, job.records, [*flags, *own])
-    return dataclasses.replace(job, config=config)
+    folder.record(name, job.config, job.records, [*flags, *own])
+    return job
 
 
 def _announce(stack: ExitStack, folder: SweepFolder, total: int, pending: Trials) -> None:

@@ -41,7 +41,9 @@ def run(
                 gc.collect()
                 terminal.say(f"\n[{number}/{len(stretch.trials)}] {name}", "bold")
                 train(job, stretch.pause_at)
-        return group.on_main(lambda: conclude(folder, 0))
+        status = group.on_main(lambda: conclude(folder, 0))
+        group.on_main(stack.close)  # which waits for the mirror
+        return status
 
 
 def _rehearsed_monitor(job: Job) -> Monitor:

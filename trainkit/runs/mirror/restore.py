@@ -1,0 +1,159 @@
+"""Brings a folder up to date from its mirror, in the same order as it was sent."""
+
+import dataclasses
+import errno
+import threading
+import uuid
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from pathlib import Path
+from typing import TypeVar
+
+from trainkit.foundations import files, terminal
+from trainkit.foundations.errors import UsageError
+from trainkit.foundations.remote import StoreFailed
+from trainkit.runs.folder import RunFolder
+from trainkit.runs.mirror import layout
+from trainkit.runs.mirror.layout import LAST, Kind, Needs
+from trainkit.runs.mirror.ownership import BADGE, Badge, Contents
+from trainkit.runs.mirror.snapshot import Outbox, has_digest
+from trainkit.runs.mirror.store import Store, joined
+
+T = TypeVar("T")
+_CHECKPOINTS_FETCHED = 2
+"""The newest, and one in case that is damaged."""
+_TRIES = 3
+_REFUSALS = (PermissionError, FileNotFoundError, FileExistsError, NotADirectoryError, NotImplementedError)
+_REFUSALS_OF_BOTOCORE = ("NoCredentialsError", "PartialCredentialsError", "ParamValidationError")
+
+
+def look(url: str, patience: float, is_sweep: bool = False) -> Contents | None:
+    """Before a run starts. None, with a warning, if the store is away. One that refuses is a mistake."""
+
+    def probe() -> Contents:
+        store = Store(url, "run.mirror")
+        contents = Contents.of(store, is_sweep)
+        if contents.is_vacant:
+            name = f".{uuid.uuid4().hex[:16]}{files.PARTIAL}"
+            store.write(name, b"")
+            store.remove([name])
+        return contents
+
+    try:
+        return _within(patience, probe, url)
+    except StoreFailed as error:
+        if _is_a_refusal(error.__cause__):
+            raise UsageError(f"run.mirror: {error}\nCheck the URL, and the credentials in the environment.") from None
+        terminal.warn(
+            f"{error}\nThe run goes on from what is on this disk, and the mirror is tried again in the background. "
+            "If the mirror is further on, it is left as it is."
+        )
+        return None
+
+
+def is_behind(folder: Path, contents: Contents) -> bool:
+    """Whether the run should go on from the mirror, and not from the folder."""
+    badge = Badge.of(folder)
+    if contents.is_vacant or contents.ledger is None:
+        return False
+    whole = newest_whole_step(folder)
+    if contents.step != whole:
+        return contents.step > whole
+    lacks_shards = whole != max(RunFolder(folder).numbered_checkpoints(), default=-1)
+    return badge is None or not badge.follows(contents.ledger) or lacks_shards
+
+
+def newest_whole_step(folder: Path) -> int:
+    """Of the checkpoints whose shards are all on this disk. -1 if there is none."""
+    checkpoints = reversed(RunFolder(folder).numbered_checkpoints().items())
+    return next((step for step, path in checkpoints if _has_its_shards(folder, path)), -1)
+
+
+def pull(url: str, folder: Path, is_its_mirror: bool = True) -> None:
+    """A folder that is made from somebody else's mirror is a run of its own."""
+    store = Store(url)
+    with RunFolder(folder).lock():
+        Outbox(folder).clear()
+        while_it_changes(lambda: _pull(store, folder, is_its_mirror))
+
+
+def pull_trials(url: str, folder: Path, contents: Contents, is_its_mirror: bool = True) -> None:
+    """Those of a sweep that are further on in its mirror."""
+    for name in sorted(contents.trials):
+        trial = Contents.of(Store(joined(url, name)))
+        if RunFolder(folder / name).is_run() and is_its_mirror:
+            trial.refuse_unless_of(Badge.of(folder / name), joined(url, name))
+        if is_behind(folder / name, trial):
+            pull(joined(url, name), folder / name, is_its_mirror)
+
+
+def while_it_changes(download: Callable[[], T]) -> T:
+    """A live run prunes files between the listing and their download, and a store may fail for a moment."""
+    for _ in range(_TRIES - 1):
+        try:
+            return download()
+        except StoreFailed:
+            continue
+    return download()
+
+
+def _pull(store: Store, folder: Path, is_its_mirror: bool) -> None:
+    contents = Contents.of(store)
+    ledger = contents.ledger
+    badge = Badge.of(folder) or Badge.new(folder, ledger.run if ledger and is_its_mirror else None)
+    badge.write(folder)
+    checkpoints = list(layout.checkpoints_among(contents.names).values())[-_CHECKPOINTS_FETCHED:]
+    digests = ledger.digests if ledger else {}
+    for step, path in RunFolder(folder).numbered_checkpoints().items():
+        if step > contents.step:  # the log that led up to it is about to be replaced
+            (folder / LAST).unlink(missing_ok=True)
+            path.unlink()
+
+    def is_wanted(name: str) -> bool:
+        kind = layout.kind_of(name)
+        if kind is Kind.SHARD:
+            return layout.checkpoint_of(name) in checkpoints
+        if kind is Kind.CHECKPOINT:
+            return name in checkpoints
+        return not (name.endswith(files.PARTIAL) or Path(name).name == ".lock" or name == BADGE)
+
+    here: dict[str | None, Path] = {}
+    names = layout.in_order(filter(is_wanted, layout.without_unfinished_code(contents.names)))
+    for name in terminal.with_progress(names, len(names), "Downloading"):
+        path, digest = folder / name, digests.get(name)
+        if name == LAST and checkpoints:
+            files.link(folder / checkpoints[-1], path)
+        elif digest and digest in here and path.suffix == ".pt":
+            files.link(here[digest], path)
+        elif not has_digest(path, digests, name):
+            store.download(name, path)
+        here[digest] = path
+    if ledger:
+        dataclasses.replace(badge, restored_from=ledger.writer).write(folder)
+
+
+def _is_a_refusal(error: BaseException | None) -> bool:
+    """Whether trying again would not help."""
+    is_bad_request = isinstance(error, OSError) and error.errno in (errno.EINVAL, errno.EROFS)
+    return is_bad_request or isinstance(error, _REFUSALS) or type(error).__name__ in _REFUSALS_OF_BOTOCORE
+
+
+def _has_its_shards(folder: Path, checkpoint: Path) -> bool:
+    needs = Needs.of(checkpoint) if checkpoint.with_suffix(".shards").is_dir() else None
+    return needs is None or all((folder / name).is_file() for name in needs.shards)
+
+
+def _within(seconds: float, work: Callable[[], T], url: str) -> T:
+    """A driver may wait for minutes on a store that accepts connections and says nothing."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="mirror", daemon=True).start()
+    if not wait([outcome], seconds).done:
+        raise StoreFailed(f"{url} does not answer.")
+    return outcome.result()

@@ -1,0 +1,233 @@
+"""Brings a mirror up to date, in rounds. A kill at any moment leaves a usable run there."""
+
+import dataclasses
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import Path
+
+from trainkit.foundations import files
+from trainkit.foundations.errors import TrainingError
+from trainkit.runs.folder import RunFolder
+from trainkit.runs.mirror import layout
+from trainkit.runs.mirror.layout import LAST, SUMMARY, Kind, Needs
+from trainkit.runs.mirror.ownership import Badge, Contents, Ledger, Taken
+from trainkit.runs.mirror.relay import Relay
+from trainkit.runs.mirror.snapshot import Outbox, Snapshot, names_in, names_under
+from trainkit.runs.mirror.store import Store
+
+OnFile = Callable[[int], None]
+"""Is told the size of each file that is about to travel. It may raise, to end the round."""
+
+
+class Incomplete(TrainingError):
+    """The newest checkpoint cannot be copied, and waiting will not help."""
+
+
+class Sender:
+    def __init__(
+        self, folder: Path, url: str, keep: int | None = None, relay: Relay | None = None, is_sweep: bool = False
+    ) -> None:
+        """`keep` is `checkpoint.keep`. `relay` reaches the nodes that have disks of their own."""
+        self.folder = folder
+        self.url = url
+        self.prunes_rewound_files = False
+        """For a run that has just gone back to a checkpoint, and deleted what came after it."""
+        self._keep = keep
+        self._relay = relay
+        self._is_sweep = is_sweep
+        self._badge = Badge.of(folder) or Badge.new(folder)
+        self._badge.write(folder)
+        self._outbox = Outbox(folder)
+        self._outbox.clear()
+        self._store: Store | None = None
+        self._has_claimed = False
+        self._first_step = max(self._checkpoints(), default=-1)
+        self._passed_over: set[str] = set()
+        """The digests of checkpoints that are damaged, or lack a shard."""
+
+    def news(self) -> list[int]:
+        """Changes with anything that should not wait for the next periodic round."""
+        times = []
+        for name in "checkpoints", "weights", ".trials", "halving.json":
+            with suppress(OSError):
+                times.append((self.folder / name).stat().st_mtime_ns)
+        return times
+
+    def send(self, on_file: OnFile) -> bool:
+        """One round: at most one checkpoint, and all else that has changed. Returns whether it left nothing out."""
+        store = self._store = self._store or Store(self.url, "run.mirror")
+        contents = Contents.of(store, self._is_sweep)
+        ledger = self._ledger_for(contents)
+        if contents.step > max(self._checkpoints(), default=-1):
+            return True  # the run has gone back, and its log would not lead up to the mirror's checkpoint
+        with self._outbox.snapshot() as snapshot:
+            # The summary is taken first and the logs last, so that neither contradicts the checkpoint.
+            snapshot.add(SUMMARY, ledger.digests.get(SUMMARY))
+            step = self._add_checkpoint(snapshot, ledger)
+            if step is not None and step not in self._checkpoints():
+                return False  # it was pruned meanwhile, and some of its files with it
+            local = names_in(self.folder, self._is_sweep)
+            for name in local:
+                if name not in snapshot and name != SUMMARY:
+                    snapshot.add(name, ledger.digests.get(name))
+            if not (self.folder / ("sweep.json" if self._is_sweep else "config.yaml")).is_file():
+                raise FileNotFoundError(f"{self.folder} was moved or deleted.")
+            round_ = _Round(store, snapshot, ledger, contents.names, on_file)
+            wanted = [name for name in snapshot if not name.startswith("checkpoints/")]
+            if step is not None:
+                parts = self._parts_of(step, snapshot, round_)
+                if parts is None:
+                    return False
+                wanted += parts
+            round_.send(wanted)
+        round_.prune(self._keep, local if self.prunes_rewound_files else None)
+        self._has_claimed |= round_.has_begun
+        self.prunes_rewound_files = False
+        return step is None
+
+    def _ledger_for(self, contents: Contents) -> Ledger:
+        contents.refuse_unless_of(self._badge, self.url)
+        found = contents.ledger
+        if found is None or (contents.is_vacant and not self._has_claimed):
+            return Ledger(self._badge.run, self._badge.folder)
+        if found.writer != self._badge.folder and (self._has_claimed or contents.step > self._first_step):
+            raise _taken_over(self.url)
+        self._has_claimed |= found.writer == self._badge.folder
+        digests = {name: digest for name, digest in found.digests.items() if name in contents.names}
+        return dataclasses.replace(found, writer=self._badge.folder, digests=digests)
+
+    def _checkpoints(self) -> dict[int, str]:
+        return {
+            step: f"checkpoints/{path.name}" for step, path in RunFolder(self.folder).numbered_checkpoints().items()
+        }
+
+    def _add_checkpoint(self, snapshot: Snapshot, ledger: Ledger) -> int | None:
+        """Hold the newest that the mirror lacks, with all that it may need. Returns its step."""
+        for age, (step, name) in enumerate(reversed(self._checkpoints().items())):
+            if self._keep and age >= self._keep:
+                break
+            is_last_too = age > 0 or ledger.digests.get(LAST) == ledger.digests.get(name)
+            snapshot.add(name, ledger.digests.get(name) if is_last_too else None)
+            if name not in snapshot:
+                continue
+            # Weights before `superseded`: a version is put there before it is replaced.
+            for subfolder in name.replace(".pt", ".shards"), "weights", "checkpoints/superseded":
+                for part in names_under(self.folder, subfolder):
+                    snapshot.add(part)
+            if snapshot.digest(name) in self._passed_over:
+                if age == 0:
+                    raise Incomplete(f"{name} is damaged, or no node has all of its shards.")
+            elif snapshot.digest(name) != ledger.digests.get(name) or not is_last_too:
+                if age == 0:
+                    snapshot.alias(LAST, name)
+                return step
+        return None
+
+    def _parts_of(self, step: int, snapshot: Snapshot, round_: "_Round") -> list[str] | None:
+        """The checkpoint's files in the snapshot, once other nodes have sent theirs. None if it is not whole."""
+        name = f"checkpoints/step-{step:08}.pt"
+        needs = Needs.of(snapshot.path(name))
+        elsewhere = [shard for shard in needs.shards if shard not in snapshot] if needs else []
+        if needs is None or not round_.obtain(elsewhere, self._relay):
+            self._passed_over.add(snapshot.digest(name))
+            return None
+        for version, current in needs.kept_weights.items():
+            if version not in snapshot and current in snapshot:
+                snapshot.alias(version, current)
+        needed = [*needs.shards, *needs.kept_weights]
+        round_.expect(name, needed)
+        return [part for part in (*needed, name, LAST) if part in snapshot]
+
+
+class _Round:
+    def __init__(
+        self, store: Store, snapshot: Snapshot, ledger: Ledger, present: Collection[str], on_file: OnFile
+    ) -> None:
+        self._store = store
+        self._snapshot = snapshot
+        self._ledger = ledger
+        self._present = set(present)
+        self._on_file = on_file
+        self._needs: dict[str, list[str]] = {}
+        self.has_begun = False
+
+    def obtain(self, shards: Collection[str], relay: Relay | None) -> bool:
+        """Have other nodes send these. Returns whether all are in the mirror."""
+        if relay and (missing := set(shards) - self._present):
+            self._begin(changing=())
+            self._present |= relay.ask(missing, self._on_file)
+        return self._present.issuperset(shards)
+
+    def expect(self, checkpoint: str, needs: list[str]) -> None:
+        """Until it has arrived, an earlier save of the same step keeps what it needs too."""
+        self._needs[checkpoint] = needs
+        self._ledger.needs[checkpoint] = sorted({*self._ledger.needs.get(checkpoint, ()), *needs})
+
+    def send(self, names: Collection[str]) -> None:
+        changed = layout.in_order(name for name in set(names) if not self._has(name))
+        if not changed:
+            return
+        self._begin(changed)
+        if SUMMARY in changed and len(changed) > 1:
+            # An earlier summary may say that the run has ended, and without one the folder is no run.
+            summary = files.read_json(self._snapshot.path(SUMMARY)) | {"status": "running"}
+            self._ledger.digests.pop(SUMMARY, None)
+            self._store.write(SUMMARY, files.to_json(summary, indent=2).encode())
+        for name in changed:
+            self._send(name)
+        self._ledger.needs |= self._needs
+
+    def prune(self, keep: int | None, local: Collection[str] | None) -> None:
+        """With `local`, files that are no longer among them go too. Checkpoints go before what they need."""
+        checkpoints = list(layout.checkpoints_among(self._present).values())
+        kept = checkpoints[-keep:] if keep else checkpoints
+        self._ledger.needs = {name: needs for name, needs in self._ledger.needs.items() if name in kept}
+        needed = {*kept, LAST}.union(*self._ledger.needs.values())
+
+        def is_stale(name: str) -> bool:
+            if layout.kind_of(name) in (Kind.CHECKPOINT, Kind.SHARD, Kind.KEPT_WEIGHTS):
+                return name not in needed
+            was_rewound = local is not None and name in self._ledger.digests and name not in (*local, LAST)
+            return was_rewound or name.endswith(files.PARTIAL)
+
+        if stale := layout.in_order(filter(is_stale, self._present))[::-1]:
+            self._begin(stale)
+            self._store.remove(stale)
+        if self.has_begun:
+            self._write_ledger(without=stale)
+
+    def _has(self, name: str) -> bool:
+        if layout.kind_of(name) is Kind.SHARD:  # its name says what it holds
+            return name in self._present
+        return self._snapshot.digest(name) == self._ledger.digests.get(name)
+
+    def _begin(self, changing: Collection[str]) -> None:
+        """Claim the mirror. The ledger stops vouching for files before they change."""
+        self._write_ledger(without=changing)
+        self.has_begun = True
+
+    def _write_ledger(self, without: Collection[str]) -> None:
+        if self.has_begun:
+            self._check_claim()
+        digests = {name: digest for name, digest in self._ledger.digests.items() if name not in without}
+        dataclasses.replace(self._ledger, digests=digests).write(self._store)
+
+    def _check_claim(self) -> None:
+        found = Ledger.of(self._store)
+        if found is not None and found.writer != self._ledger.writer:
+            raise _taken_over(self._store.url)
+
+    def _send(self, name: str) -> None:
+        path = self._snapshot.path(name)
+        self._on_file(path.stat().st_size)
+        digest = self._snapshot.digest(name)
+        self._check_claim()
+        twin = next((other for other, held in self._ledger.digests.items() if held == digest), None)
+        if twin is None or not self._store.duplicate(twin, name):
+            self._store.upload(path, name)
+        self._ledger.digests[name] = digest
+        self._present.add(name)
+
+
+def _taken_over(url: str) -> Taken:
+    return Taken(f"run.mirror: another folder has continued the run in {url}, so this one no longer writes there.")

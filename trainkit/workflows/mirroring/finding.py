@@ -1,0 +1,107 @@
+"""Which folder a command with `run.mirror` continues, and whether the mirror is its own."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trainkit.config.job import Job
+from trainkit.foundations import terminal
+from trainkit.foundations.errors import UsageError, listing
+from trainkit.foundations.keys import Role, keys_with, role_of
+from trainkit.foundations.paths import is_url
+from trainkit.runs.folder import RunFolder, siblings
+from trainkit.runs.mirror import restore
+from trainkit.runs.mirror.ownership import Badge, Contents, Taken
+from trainkit.runs.mirror.store import Store
+from trainkit.runs.stored_yaml import from_yaml
+from trainkit.runs.upgrade import with_values_of
+from trainkit.workflows import continuation
+
+if TYPE_CHECKING:
+    pass
+
+_SECONDS_AT_THE_START = 20
+
+
+def find(job: Job, patience: float) -> tuple[Path | None, Contents | None]:
+    """The run's folder, which is None for a new run without `run.dir`, and what the mirror holds."""
+    url, named = job.config["run"]["mirror"], job.config["run"].get("dir")
+    base = continuation.default_dir(job.config)
+    refuse_overlap(url, Path(named or base))
+    if named:
+        RunFolder(Path(named)).refuse_if_foreign()
+    contents = look(url, patience)
+    folder = Path(named) if named else folder_of(contents, base) or _last_to_name_it(job, base)
+    if contents is None or contents.is_vacant:
+        return folder, contents
+    is_here = folder is not None and RunFolder(folder).is_run()
+    badge = Badge.of(folder) if folder else None
+    if is_here or badge or contents.ledger is None:
+        contents.refuse_unless_of(badge, url)
+    assert contents.ledger is not None
+    if not is_here or not named:
+        _refuse_other_settings(url, job.config, job.overrides)
+    elif folder and badge and not badge.follows(contents.ledger) and not restore.is_behind(folder, contents):
+        _refuse_other_settings(url, RunFolder(folder).config())  # the two have gone different ways
+    return folder or RunFolder.numbered(base).path, contents
+
+
+def look(url: str, patience: float, is_sweep: bool = False) -> Contents | None:
+    contents = restore.look(url, min(patience, _SECONDS_AT_THE_START), is_sweep)
+    if contents and contents.ledger and not contents.is_vacant and contents.is_sweep != is_sweep:
+        raise Taken(f"run.mirror: {url} holds {'a single run' if is_sweep else 'a sweep'}. Name another place.")
+    return contents
+
+
+def refuse_overlap(url: str, folder: Path) -> None:
+    if is_url(url) and not url.startswith("file://"):
+        return
+    mirror, folder = Path(url.removeprefix("file://")).resolve(), folder.resolve()
+    if mirror.is_relative_to(folder) or folder.is_relative_to(mirror):
+        raise UsageError(f"run.mirror: {url} overlaps the run's own folder, {folder}. Name a place elsewhere.")
+
+
+def folder_of(contents: Contents | None, base: Path) -> Path | None:
+    """Among `base`, `base-2` and so on, the latest that holds the mirror's run."""
+    paths = [path for _, path in sorted(siblings(base).items(), reverse=True)]
+    return next((path for path in paths if contents and holds(path, contents)), None)
+
+
+def holds(folder: Path, contents: Contents) -> bool:
+    badge = Badge.of(folder)
+    return badge is not None and contents.ledger is not None and badge.run == contents.ledger.run
+
+
+def stored_config(url: str) -> dict[str, Any]:
+    return from_yaml((Store(url).read("config.yaml") or b"").decode(errors="replace"), url) or {}
+
+
+def _last_to_name_it(job: Job, base: Path) -> Path | None:
+    """For a run whose mirror is away, or has nothing yet."""
+    for _, path in sorted(siblings(base).items(), reverse=True):
+        with suppress(UsageError):
+            stored = RunFolder(path).config() if RunFolder(path).is_run() else {}
+            names_it = stored.get("run", {}).get("mirror") == job.config["run"]["mirror"]
+            if names_it and not _changes(stored, job.config, job.overrides):
+                return path
+    return None
+
+
+def _refuse_other_settings(url: str, config: dict[str, Any], overrides: list[str] | None = None) -> None:
+    """Only the same command continues a mirror. Another may well have been given its URL by mistake."""
+    if changes := _changes(stored_config(url), config, overrides or []):
+        raise Taken(
+            f"run.mirror: {url} holds a run with other settings, and is left as it is: {listing(changes, most=3)}.\n"
+            f"Name another place, or continue that run with `{terminal.command()} resume {url}`."
+        )
+
+
+def _changes(stored: Mapping[str, Any], config: dict[str, Any], overrides: list[str]) -> list[str]:
+    free = (*keys_with(Role.LENGTH), "trainer.micro_batch_size")
+    differences = continuation.differences(stored, with_values_of(stored, config, overrides))
+    return [
+        f"{key}: {before!r} → {after!r}"
+        for key, (before, after) in differences.items()
+        if key not in free and Role.MACHINERY not in role_of(key)
+    ]
