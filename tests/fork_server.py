@@ -23,15 +23,15 @@ import tempfile
 import threading
 import time
 import types
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module, invalidate_caches
 from pathlib import Path
 
 _PRELOADED = """
     numpy torch torch._dynamo torch.distributed.run torch.distributed.fsdp torch.utils.tensorboard torchvision
-    sklearn.datasets jinja2 hydra rich.progress pytest
+    sklearn.datasets jinja2 hydra rich.progress s3fs pytest
 """.split()  # noqa: SIM905
-_READ_AT_START = re.compile(r"PYTHON(?!PATH)|OMP_|MKL_|TORCH_(?!NCCL)|CUDA_|LD_|LC_|LANG")
+_READ_AT_START = re.compile(r"PYTHON(?!PATH)|OMP_|MKL_|TORCH_(?!NCCL)|CUDA_|LD_|LC_|LANG|FSSPEC_")
 _ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 _PR_SET_CHILD_SUBREAPER = 36
 _MOST_BYTES = 1 << 17
@@ -42,7 +42,8 @@ _execute_child = subprocess.Popen._execute_child
 def in_use():
     """Within it, `subprocess.Popen` forks the Python commands that start a session."""
     can_fork = sys.platform == "linux" and os.environ.get("TESTS_FORK") != "0"
-    return _started().in_use() if can_fork else nullcontext()
+    is_a_fork = subprocess.Popen._execute_child.__module__ != "subprocess"  # which has its server already
+    return _started().in_use() if can_fork and not is_a_fork else nullcontext()
 
 
 @functools.cache
@@ -218,7 +219,8 @@ def _main():
     atexit.register(lambda: _leak(preloaded))  # the first to be registered runs last
     gc.disable()
     for name in _PRELOADED:
-        import_module(name)
+        with suppress(ImportError):  # of an extra
+            import_module(name)
     preloaded = sys.modules.keys() - own
     gc.freeze()  # or each fork's collector would copy every page
     gc.enable()

@@ -13,8 +13,9 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 
 import trainkit
+from tests.mirror.acts import ACTIONS, Act
 from tests.s3 import SECRET
-from tests.support import assert_same, assert_same_run, cli, command, load, summary, train
+from tests.support import assert_same, assert_same_run, cli, command, load, make_photos, summary, train
 from trainkit import TrainingError, UsageError
 from trainkit.runs.mirror.sender import Sender
 
@@ -22,16 +23,7 @@ RUN = [
     *("model=mlp", "model.hidden=[16]", "model.dropout=0.2", "data.crop_padding=1", "+hooks=[ema]"),
     *("trainer.steps=12", "checkpoint.every=3steps", "eval.every=2steps", "log.every=1steps", "~hooks.console"),
 ]
-ACTIONS = {}
-"""By step, what happens after it."""
-
-
-class Act(trainkit.Hook):
-    def after_step(self, trainer):
-        ACTIONS.pop(trainer.step, lambda _: None)(trainer)
-
-
-ACTING = [*RUN, f"+hooks.act._target_={__name__}.Act"]
+ACTING = [*RUN, f"+hooks.act._target_={Act.__module__}.Act"]
 
 
 def stop(_):
@@ -214,6 +206,7 @@ def test_commands_take_urls_and_no_secret_is_kept(s3, unbroken, capsys):
     assert_same_run("runs/a", unbroken)
     train(*RUN, f"init_from={url}/a/weights/final.pt", "optimizer.lr=0", f"run.mirror={url}/b", "run.dir=b")
     assert_same(load("b")["model"], load(unbroken)["model"])
+    train(*RUN, "task=distill", f"task.teacher={url}/a", "trainer.steps=1")
     said = capsys.readouterr().out
 
     def printed(*arguments):
@@ -223,6 +216,10 @@ def test_commands_take_urls_and_no_secret_is_kept(s3, unbroken, capsys):
     for weights in "best_ema", "last":
         assert printed("eval", f"{url}/b", "--weights", weights) == printed("eval", "b", "--weights", weights)
     assert {run["dir"] for run in printed("compare", url)} == {f"{url}/a", f"{url}/b"}
+    make_photos("photos", count=1)
+    for place, table in (f"{url}/b", "afar.csv"), ("b", "near.csv"):
+        cli("predict", place, "photos", "--output", table)
+    assert Path("afar.csv").read_text() == Path("near.csv").read_text()
     cli("export", f"{url}/b", "-o", "model.safetensors")
     assert_same(trainkit.load(f"{url}/a").model.state_dict(), trainkit.load(unbroken).model.state_dict())
     cli("resume", f"{url}/a", "--trust", "trainer.steps=14")

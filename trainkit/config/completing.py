@@ -67,7 +67,7 @@ def anchor_paths(config: dict[str, Any]) -> None:
 def _takes_a_url(key: str, section: Mapping[str, Any]) -> bool:
     if key in ("data.root", "data.index_dir"):
         return section.get("_target_") in ("shards", BUILT_IN["data"].get("shards", "shards"))
-    return key in ("run.mirror", "init_from")
+    return key in ("run.mirror", "init_from", "task.teacher")
 
 
 def _is_users_own(kind: str, section: Mapping[str, Any]) -> bool:
