@@ -142,8 +142,11 @@ def assert_same_run(one, other):
     assert sorted(os.listdir(Path(one, "weights"))) == sorted(os.listdir(Path(other, "weights")))  # noqa: PTH208
     for file in Path(one, "weights").iterdir():
         assert_same(load(one, f"weights/{file.name}")["model"], load(other, f"weights/{file.name}")["model"])
-    states = [load(run, "checkpoints/last.pt")["optimizer"]["state"] for run in (one, other)]
-    assert_same(*states)
+    last, others_last = (load(run, "checkpoints/last.pt") for run in (one, other))
+    if "shards" in last:
+        assert last["shards"] == others_last["shards"]  # their checksums
+    else:
+        assert_same(last["optimizer"]["state"], others_last["optimizer"]["state"])
 
 
 def write_image(path, pixels):

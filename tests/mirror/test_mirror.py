@@ -122,6 +122,19 @@ def test_the_same_command_continues_on_any_disk_and_never_goes_back(unbroken, ca
     assert {name for name in there.keys() - kept if there[name] != here.get(name)} == {"mirror.json"}
 
 
+def test_a_damaged_checkpoint_on_either_side_is_passed_over(unbroken, capsys):
+    stopped("run.mirror=store", "run.dir=run", "checkpoint.keep=3")
+    os.truncate("run/checkpoints/step-00000007.pt", 100)
+    stopped("run.mirror=store", "run.dir=run", "checkpoint.keep=3", at=8)
+    assert "Resuming from step 7" in capsys.readouterr().out
+
+    shutil.rmtree("run")
+    os.truncate("store/checkpoints/step-00000008.pt", 100)
+    train(*ACTING, "run.mirror=store", "run.dir=run")
+    assert "Resuming from step 7" in capsys.readouterr().out
+    assert_same_run("store", unbroken)
+
+
 def test_another_runs_mirror_is_never_overwritten():
     stopped("run.mirror=store", "run.dir=first")
     stopped("run.dir=second")

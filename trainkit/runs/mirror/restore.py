@@ -20,8 +20,6 @@ from trainkit.runs.mirror.snapshot import Outbox, has_digest
 from trainkit.runs.mirror.store import Store, joined
 
 T = TypeVar("T")
-_CHECKPOINTS_FETCHED = 2
-"""The newest, and one in case that is damaged."""
 _TRIES = 3
 _REFUSALS = (PermissionError, FileNotFoundError, FileExistsError, NotADirectoryError, NotImplementedError)
 _REFUSALS_OF_BOTOCORE = ("NoCredentialsError", "PartialCredentialsError", "ParamValidationError")
@@ -64,7 +62,7 @@ def is_behind(folder: Path, contents: Contents) -> bool:
 
 
 def newest_whole_step(folder: Path) -> int:
-    """Of the checkpoints whose shards are all on this disk. -1 if there is none."""
+    """Of the checkpoints that can be opened, and whose shards are all on this disk. -1 if there is none."""
     checkpoints = reversed(RunFolder(folder).numbered_checkpoints().items())
     return next((step for step, path in checkpoints if _has_its_shards(folder, path)), -1)
 
@@ -102,12 +100,23 @@ def _pull(store: Store, folder: Path, is_its_mirror: bool) -> None:
     ledger = contents.ledger
     badge = Badge.of(folder) or Badge.new(folder, ledger.run if ledger and is_its_mirror else None)
     badge.write(folder)
-    checkpoints = list(layout.checkpoints_among(contents.names).values())[-_CHECKPOINTS_FETCHED:]
-    digests = ledger.digests if ledger else {}
     for step, path in RunFolder(folder).numbered_checkpoints().items():
         if step > contents.step:  # the log that led up to it is about to be replaced
             (folder / LAST).unlink(missing_ok=True)
             path.unlink()
+    checkpoints = list(layout.checkpoints_among(contents.names).values())
+    count = 1
+    _download(store, contents, checkpoints[-count:], folder)
+    while count < len(checkpoints) and _is_damaged(folder / checkpoints[-count]):
+        count += 1
+        _download(store, contents, checkpoints[-count:], folder)
+    if ledger:
+        dataclasses.replace(badge, restored_from=ledger.writer).write(folder)
+
+
+def _download(store: Store, contents: Contents, checkpoints: list[str], folder: Path) -> None:
+    """All that the folder lacks, but of the checkpoints only these."""
+    digests = contents.ledger.digests if contents.ledger else {}
 
     def is_wanted(name: str) -> bool:
         kind = layout.kind_of(name)
@@ -128,8 +137,19 @@ def _pull(store: Store, folder: Path, is_its_mirror: bool) -> None:
         elif not has_digest(path, digests, name):
             store.download(name, path)
         here[digest] = path
-    if ledger:
-        dataclasses.replace(badge, restored_from=ledger.writer).write(folder)
+
+
+def _is_damaged(checkpoint: Path) -> bool:
+    from trainkit.foundations.tensor_files import DamagedFile
+    from trainkit.runs.checkpoints import ReadOnce
+
+    read = ReadOnce()
+    read.maps_files = True
+    try:
+        read.verified(checkpoint)
+    except DamagedFile:
+        return True
+    return False
 
 
 def _is_a_refusal(error: BaseException | None) -> bool:
@@ -139,8 +159,8 @@ def _is_a_refusal(error: BaseException | None) -> bool:
 
 
 def _has_its_shards(folder: Path, checkpoint: Path) -> bool:
-    needs = Needs.of(checkpoint) if checkpoint.with_suffix(".shards").is_dir() else None
-    return needs is None or all((folder / name).is_file() for name in needs.shards)
+    needs = Needs.of(checkpoint)
+    return needs is not None and all((folder / name).is_file() for name in needs.shards)
 
 
 def _within(seconds: float, work: Callable[[], T], url: str) -> T:

@@ -41,7 +41,9 @@ class Sender:
         self._outbox.clear()
         self._store: Store | None = None
         self._has_claimed = False
-        self._first_step = max(self._checkpoints(), default=-1)
+        found = [path.with_suffix(".pt").name for path in folder.glob("checkpoints/step-*")]
+        self._first_step = layout.newest_step(f"checkpoints/{name}" for name in found)
+        """How far this folder had come. A checkpoint that was set aside as damaged counts too."""
         self._passed_over: set[str] = set()
         """The digests of checkpoints that are damaged, or lack a shard."""
 
