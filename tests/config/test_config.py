@@ -7,6 +7,7 @@ from omegaconf import OmegaConf
 
 from tests.data.shards.making import make_tars
 from tests.support import cli, make_photos, make_scans, summary, train
+from tests.text.making import make_decoder, make_encoder, make_texts
 from trainkit import UsageError
 from trainkit.assembly.components import SHARED_OPTIONS
 from trainkit.config.application import BUILT_IN_CONFIGS, Application
@@ -21,7 +22,23 @@ SHIPPED = sorted(
 )
 PHOTOS = ["data.root=photos", "data.image_size=32", "data.batch_size=4", "data.workers=0"]
 SCANS = ["data.root=scans", "model.pretrained=false", "model.name=resnet10t"]
+LABELLED = ["data.root=texts/labelled.csv", "model.name=encoder"]
+CHATS = ["data.root=texts/chats.jsonl", "model.name=decoder", "task.max_tokens=4"]
+BOOK = ["data.root=texts/book.txt", "task.max_tokens=4"]
+OF_TEXT = {
+    "experiment=text_classify": LABELLED,
+    "data=labelled_text": ["model=hf", "task=text_classification", *LABELLED],
+    "model=hf": ["data=labelled_text", "task=text_classification", *LABELLED],
+    "task=text_classification": ["data=labelled_text", "model=hf", *LABELLED],
+    "experiment=sft": CHATS,
+    "data=chats": ["model=hf", "task=language_model", *CHATS],
+    "experiment=char_gpt": BOOK,
+    "data=corpus": ["model=gpt", "task=language_model", *BOOK],
+    "model=gpt": ["data=corpus", "task=language_model", *BOOK],
+    "task=language_model": ["data=corpus", "model=gpt", *BOOK],
+}
 NEEDS = {
+    **OF_TEXT,
     "data=folder": PHOTOS,
     "data=manifest": PHOTOS,
     "data=shards": [*PHOTOS, "data.root=tars"],
@@ -69,6 +86,10 @@ def test_every_shipped_config_composes_and_trains(choice, monkeypatch):
     make_tars("tars", (4, 5))
     names = [path.relative_to(Path("photos").absolute()) for path in make_photos("photos", count=3).glob("*/*")]
     Path("photos/labels.csv").write_text("\n".join(f"{name},{name.parent}" for name in names))
+    if choice in OF_TEXT:
+        make_texts("texts")
+        make_encoder("encoder")
+        make_decoder("decoder")
     if choice.endswith("distill"):
         train("model=mlp", "trainer.steps=1", "run.dir=teacher")
     run = train(

@@ -18,6 +18,7 @@ from trainkit.data.custom import with_input_shape
 from trainkit.data.files.framing import as_centre_square
 from trainkit.data.info import DataInfo
 from trainkit.data.padding import padded_scores
+from trainkit.data.text.tokenizers import Tokenization
 from trainkit.engine import devices
 from trainkit.engine.hook import Hook
 from trainkit.engine.hook_set import DEFAULT_HOOKS
@@ -28,6 +29,7 @@ from trainkit.foundations import group, registry
 from trainkit.foundations.arguments import signature_of
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.seeds import Purpose, derive, seed_globals
+from trainkit.models.hf.base import Pretrained
 from trainkit.optim.groups import OptimizerRecipe
 from trainkit.optim.schedule import Schedule
 from trainkit.tasks.base import DEFAULT_UPDATE, Task
@@ -59,7 +61,9 @@ class Blueprint:
             data.info = (
                 dataclasses.replace(data.info, input_shape=stored.input_shape) if stored else with_input_shape(data)
             )
+        data.info = dataclasses.replace(data.info, base_model=stored.base_model if stored else None)
         built, start = self._model_to_train(data.info, restoring=stored is not None)
+        data.info = _with_base_of(built, data.info)
         named: dict[str, Hook | None] = {name: hook.build(data.info.facts()) for name, hook in hooks.items()}
         task = self.task(data.info, for_training=True)
         init_task_from(task, start, self.config["task"]["_target_"])
@@ -76,13 +80,20 @@ class Blueprint:
         trainer.session.origin = origin
         return trainer
 
-    def data(self, known: DataInfo | None = None, crops_as_published: bool = True) -> Data:
-        """`known` is a trained model's class map and preprocessing, which the data must then follow. Collective."""
+    def data(
+        self, known: DataInfo | None = None, crops_as_published: bool = True, text: Tokenization | None = None
+    ) -> Data:
+        """`known` is a trained model's class map and preprocessing, which the data must then follow. Collective.
+
+        `text` is that of the run which is continued.
+        """
         model, source = self._component("model"), self._component("data")
         facts: dict[str, Any] = {"known": known}
         if source.lacks("expected_input") and not known and any(map(model.options.get, ("pretrained", "weights"))):
             expected = getattr(model.target, "expected_input", lambda **_: None)(**model.options)
             facts["expected_input"] = as_centre_square(expected) if expected and not crops_as_published else expected
+        if source.lacks("expected_text") and not known:
+            facts["expected_text"] = text or getattr(model.target, "expected_text", lambda **_: None)(**model.options)
         self._seed(1)
         built = source.build(facts)
         data = built.load_on(group.join()) if isinstance(built, Source) else built
@@ -127,16 +138,17 @@ class Blueprint:
         if restoring or not self.config.get("init_from"):
             return model, None
         blank = functools.partial(self.model, restoring=True)
-        return model, init_from(model, self.config["init_from"], info, blank, self.config["data"])
+        return model, init_from(model, self.config["init_from"], _with_base_of(model, info), blank, self.config["data"])
 
     def _unchecked_model(self, info: DataInfo, restoring: bool) -> nn.Module:
         self._seed(2)
-        built = self._component("model").build({**info.facts(), "restoring": restoring})
+        facts = {**info.facts(), "restoring": restoring, **({"base_model": info.base_model} if info.base_model else {})}
+        built = self._component("model").build(facts)
         return _expect(built, nn.Module, "model", "torch.nn.Module")
 
     def _data_to_continue(self, stored: DataInfo) -> Data:
         """A run keeps the pixel range that it measured when it began, whatever the files would give now."""
-        data = self.data(crops_as_published=stored.crops_as_published)
+        data = self.data(crops_as_published=stored.crops_as_published, text=stored.text)
         before, now = (info.preprocessing and info.preprocessing.pixel_range for info in (stored, data.info))
         is_measured = self.config["data"].get("pixel_range") == "auto" and isinstance(now, tuple)
         if before == now or not is_measured or not isinstance(before, tuple):
@@ -161,6 +173,10 @@ class Blueprint:
     def _seed(self, part: int) -> None:
         """Each part has its own stream, so a model starts the same whatever the data drew."""
         seed_globals(derive(self.settings.get("seed", 0), Purpose.BUILD, part))
+
+
+def _with_base_of(model: nn.Module, info: DataInfo) -> DataInfo:
+    return dataclasses.replace(info, base_model=model.base_model) if isinstance(model, Pretrained) else info
 
 
 def _expect(built: Any, kind: type, key: str, name: str) -> Any:

@@ -27,14 +27,17 @@ FROM_THE_DATA = (
     "input_shape",
     "in_channels",
     "preprocessing",
+    "tokenization",
+    "vocab_size",
+    "context_length",
 )
 SUPPLIED: dict[str, tuple[str, ...]] = {
-    "model": (*FROM_THE_DATA, "restoring"),
+    "model": (*FROM_THE_DATA, "restoring", "base_model"),
     "task": (*FROM_THE_DATA, "for_training"),
     "hook": FROM_THE_DATA,
     "loss": FROM_THE_DATA,
     "metric": FROM_THE_DATA,
-    "data": ("expected_input", "known"),
+    "data": ("expected_input", "expected_text", "known"),
     "optimizer": ("params", "model"),
     "schedule": ("optimizer",),
 }

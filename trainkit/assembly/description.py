@@ -15,6 +15,7 @@ from trainkit.foundations import registry
 from trainkit.foundations.arguments import signature_of
 
 _WIDTH = 98
+_NOT_OF_THE_DATA = ("restoring", "base_model")
 
 
 def headline(kind: str, name: str) -> str:
@@ -25,7 +26,9 @@ def as_yaml(kind: str, name: str) -> str:
     target = registry.resolve(kind, name, kind)
     supplied = [argument for argument in signature_of(target).parameters if argument in SUPPLIED.get(kind, ())]
     lines = [*_comment(_parse_docstring(target)[0]), f"_target_: {name}", *_options(target, supplied)]
-    if from_data := [argument for argument in supplied if kind in ("model", "task") and argument != "restoring"]:
+    if from_data := [
+        argument for argument in supplied if kind in ("model", "task") and argument not in _NOT_OF_THE_DATA
+    ]:
         lines += ["", *_comment(f"Taken from the data: {', '.join(from_data)}.")]
     if shared := SHARED_OPTIONS.get(kind):
         lines += [

@@ -41,12 +41,15 @@ def init_from(
     file = tensor_files.read_with_metadata(path)
     file = file._replace(content=formats.with_whole_model(file.content, path))
     state = with_names_of(model, tensor_files.state_dict_in(file.content, path), source)
+    earlier = _data_behind(file, path)
+    if earlier:
+        _refuse_other_foundations(earlier.info, info, path)
     stored_classes = _classes_in(file)
     notes: list[str] = []
     if stored_classes and info.classes and stored_classes != info.classes:
         state, notes = _match_classes(model, state, stored_classes, info, build)
     terminal.say("\n  ".join([f"{source}: {transfer(model, state, source).describe()}", *notes]))
-    if earlier := _data_behind(file, path):
+    if earlier:
         earlier_data.compare(earlier, UsedData(data or {}, info))
     return file.content
 
@@ -65,6 +68,18 @@ def init_task_from(task: Task, stored: Any, target: str) -> None:
         terminal.say(f"  and for the task, {transfer(task, stored['task'], 'init_from').describe()}")
     else:
         terminal.say(f"  the task's own layers start afresh: {listing(layers, most=4)}")
+
+
+def _refuse_other_foundations(earlier: DataInfo, now: DataInfo, path: Path) -> None:
+    """The tensors might well fit, and yet mean something else."""
+    if earlier.text and now.text and not earlier.text.tokenizer.has_the_tokens_of(now.text.tokenizer):
+        raise UsageError(f"init_from was trained with other tokens. To keep them, set data.tokenizer={path}")
+    before, after = (info.base_model or {} for info in (earlier, now))
+    if "sha256" in before and before["sha256"] != after.get("sha256"):
+        raise UsageError(
+            f"init_from holds only adapters for {before['name']}. Use that model with model.lora, or merge them with "
+            "`export --format hf` and give that folder as model.name."
+        )
 
 
 def _match_classes(

@@ -30,7 +30,7 @@ def run(arguments: Namespace) -> None:
     with importing_quickly():
         from trainkit.workflows.evaluate import EvalRequest
 
-    names = ("run", "overrides", "config_dir", "weights", "split", "flip", "save", "trust")
+    names = ("run", "overrides", "config_dir", "weights", "split", "flip", "save", "trust", "base")
     metrics = EvalRequest(**{name: getattr(arguments, name) for name in names}, quiet_stdout=arguments.json)()
     if arguments.json and process.rank() == 0:
         print(files.to_json(metrics, indent=2))

@@ -6,11 +6,12 @@ from trainkit.cli import options
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.lazy import importing_quickly
 
-_FORMATS = ("onnx", "pt2", "safetensors")
+_FORMATS = ("onnx", "pt2", "safetensors", "hf")
 
 EXAMPLES = """\
 trainkit export runs/finetune --format onnx --output model.onnx
 trainkit export best.pt --format safetensors --output model.safetensors
+trainkit export runs/sft --format hf --output my_model/
 """
 
 
@@ -21,7 +22,10 @@ def shape(text: str) -> list[int]:
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_trained_model(parser)
     parser.add_argument("--format", choices=_FORMATS, help="default: the output's extension")
-    parser.add_argument("--output", "-o", type=options.path, required=True, metavar="FILE")
+    parser.add_argument(
+        "--output", "-o", type=options.path, required=True, metavar="PATH", help="a file; for hf, a folder"
+    )
+    parser.add_argument("--adapter", action="store_true", help="for hf: LoRA's adapters alone, as peft loads them")
     parser.add_argument("--input-shape", type=shape, metavar="C,H,W", help="of one sample; default: as in training")
 
 
@@ -29,10 +33,20 @@ def run(arguments: Namespace) -> None:
     kind = arguments.format or arguments.output.suffix[1:].lower()
     if kind not in _FORMATS:
         raise UsageError(f"Choose a --format: {', '.join(_FORMATS)}.")
+    if arguments.adapter and kind != "hf":
+        raise UsageError("--adapter is for --format hf. Add that, or drop the flag.")
+    if arguments.input_shape and kind == "hf":
+        raise UsageError("--input-shape has no meaning for --format hf. Drop it.")
     with importing_quickly():
         from trainkit.workflows.export import export
+        from trainkit.workflows.export_hf import export_hf
         from trainkit.workflows.trained import Trained
 
-    trained = Trained.open(arguments.run, arguments.weights, arguments.trust, sections=["model"])
+    trained = Trained.open(arguments.run, arguments.weights, arguments.trust, sections=["model"]).on_base(
+        arguments.base
+    )
     with trained.code.in_use():
-        export(trained, kind, arguments.output, arguments.input_shape)
+        if kind == "hf":
+            export_hf(trained, arguments.output, arguments.adapter)
+        else:
+            export(trained, kind, arguments.output, arguments.input_shape)

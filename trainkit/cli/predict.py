@@ -1,6 +1,7 @@
 """`trainkit predict`."""
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import fields
 
 from trainkit.cli import options
 from trainkit.foundations.lazy import importing_quickly
@@ -8,6 +9,8 @@ from trainkit.foundations.lazy import importing_quickly
 EXAMPLES = """\
 trainkit predict runs/finetune photo.jpg more_photos/ 'archive/**/*.png' --output predictions.csv
 trainkit predict runs/segment scans/ --output predicted_masks/ --overlays
+trainkit predict runs/text_classify tickets.csv --output predictions.csv
+trainkit predict runs/char_gpt 'ROMEO:' --max-tokens 500
 """
 
 
@@ -17,18 +20,20 @@ def add_arguments(parser: ArgumentParser) -> None:
         "inputs",
         nargs="+",
         metavar="INPUT",
-        help="image files, folders or glob patterns; for data=custom, .npy or .npz files",
+        help="image files, folders or glob patterns; texts, or files of them; for data=custom, .npy or .npz files",
     )
     parser.add_argument(
         "--output",
         "-o",
         type=options.path,
-        required=True,
-        help="a .csv or .jsonl file, or a folder for pictures",
+        help="a .csv or .jsonl file, or a folder for pictures; without it, generated text is printed",
     )
     parser.add_argument(
-        "--top-k", type=options.positive, metavar="K", help="classes to list for each image (default: 3)"
+        "--top-k", type=options.positive, metavar="K", help="classes to list (default: 3); or tokens to draw among"
     )
+    parser.add_argument("--max-tokens", type=options.positive, metavar="N", help="the most tokens to generate")
+    parser.add_argument("--temperature", type=float, metavar="T", help="0 always takes the most probable token")
+    parser.add_argument("--seed", type=int, metavar="N", help="another draw of the generated text")
     parser.add_argument("--overlays", action="store_true", help="also draw each mask on its image, in overlays/")
     parser.add_argument("--batch-size", type=options.positive, metavar="N", help="default: as in the run's evaluations")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
@@ -39,9 +44,9 @@ def run(arguments: Namespace) -> int:
         from trainkit.workflows.predict import PredictOptions, predict
         from trainkit.workflows.trained import Trained
 
-    trained = Trained.open(arguments.run, arguments.weights, arguments.trust, sections=["model"])
-    chosen = PredictOptions(
-        arguments.output, arguments.top_k, arguments.overlays, arguments.batch_size, arguments.device
+    trained = Trained.open(arguments.run, arguments.weights, arguments.trust, sections=["model"]).on_base(
+        arguments.base
     )
+    chosen = PredictOptions(**{field.name: getattr(arguments, field.name) for field in fields(PredictOptions)})
     with trained.code.in_use():
         return predict(trained, arguments.inputs, chosen)

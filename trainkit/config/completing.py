@@ -11,6 +11,7 @@ from trainkit.foundations.paths import is_url, local_path
 from trainkit.foundations.remote import refuse_credentials
 
 DEFAULT_EPOCHS = 10
+_NEVER_FILES = ("characters", "plain")
 
 
 def settle_length(trainer: Any, overridden: Collection[str]) -> None:
@@ -41,6 +42,7 @@ def default_name(choices: Mapping[str, Any]) -> str:
 
 def anchor_paths(config: dict[str, Any]) -> None:
     """Make paths absolute, so that the run can be resumed from any directory."""
+    _anchor_names_of_files(config)
     for key in keys_with(Role.PATH):
         section, _, name = key.rpartition(".")
         holder = config.get(section) if section else config
@@ -61,6 +63,19 @@ def anchor_paths(config: dict[str, Any]) -> None:
             if beside.exists() and not path.is_absolute():
                 continue  # stays relative, and so follows data.root when that moves
         if path.exists() or key not in ("model.weights", "data.labels"):
+            holder[name] = str(path.absolute())
+
+
+def _anchor_names_of_files(config: dict[str, Any]) -> None:
+    """These hold a path if there is such a file or folder, and otherwise a name, such as one on the hub."""
+    is_from_the_hub = config.get("model", {}).get("_target_") in ("hf", BUILT_IN["model"]["hf"])
+    for section, name in [("data", "tokenizer"), ("data", "chat_template"), *[("model", "name")] * is_from_the_hub]:
+        holder = config.get(section, {})
+        if not isinstance(holder.get(name), str) or _is_users_own(section, holder) or holder[name] in _NEVER_FILES:
+            continue
+        if not holder[name]:
+            raise UsageError(f"{section}.{name} is empty. Give a name or a path, or leave the key out.")
+        if (path := local_path(holder[name], f"{section}.{name}")).exists():
             holder[name] = str(path.absolute())
 
 

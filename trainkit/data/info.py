@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trainkit.data.preprocessing import Preprocessing
+from trainkit.data.text.tokenizers import Tokenization
 
 IGNORED = -100
 """The target of a pixel or sample that counts for nothing; also the default of torch's losses."""
@@ -31,6 +32,9 @@ class DataInfo:
     """False in a run that takes every pretrained model's input for a square from the centre."""
     has_own_val: bool = False
     """Whether validation takes the files' own split, and so holds nothing out."""
+    text: Tokenization | None = None
+    base_model: dict[str, Any] | None = None
+    """What a pretrained model found at its source when the run began. With it, the model can be built again."""
 
     @property
     def counted(self) -> str:
@@ -48,6 +52,9 @@ class DataInfo:
             "input_shape": self.input_shape,
             "preprocessing": self.preprocessing,
             "in_channels": channels,
+            "tokenization": self.text,
+            "vocab_size": self.text and self.text.tokenizer.vocab_size,
+            "context_length": self.text and self.text.max_length,
         }
         return {name: value for name, value in facts.items() if value is not None}
 
@@ -59,4 +66,6 @@ class DataInfo:
         values = {field.name: stored[field.name] for field in dataclasses.fields(cls) if field.name in stored}
         if values.get("preprocessing"):
             values["preprocessing"] = Preprocessing(**values["preprocessing"])
+        if values.get("text"):
+            values["text"] = Tokenization.from_dict(values["text"])
         return cls(**values)

@@ -2,14 +2,20 @@
 
 import dataclasses
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from trainkit.data.preprocessing import Preprocessing
+from trainkit.data.text.tokenizers import Tokenization
 from trainkit.foundations import registry
+from trainkit.foundations.arguments import check_options, signature_of
 from trainkit.foundations.errors import UsageError
 
-_PREPROCESSING = "_preprocessing_"
+_FACTS: dict[str, tuple[type[Any], Callable[[Any], Any]]] = {
+    "_preprocessing_": (Preprocessing, lambda values: Preprocessing(**values)),
+    "_tokenization_": (Tokenization, Tokenization.from_dict),
+}
+"""The data's facts that may be arguments: by the key that marks each, its class and how it is read."""
 
 
 class Portable:
@@ -24,14 +30,10 @@ class Portable:
 
 
 def to_stored(kind: str, instance: Portable) -> dict[str, Any]:
-    arguments, keywords = instance._made_from
-    parameters = list(inspect.signature(type(instance).__init__).parameters.values())[1:]
-    names = [parameter.name for parameter in parameters if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
-    if len(arguments) > len(names):
-        raise UsageError(f"{type(instance).__name__} is stored by its arguments' names. Give each one a name.")
     stored: dict[str, Any] = {"_target_": registry.target_of(kind, type(instance))}
-    for name, value in (dict(zip(names, arguments, strict=False)) | keywords).items():
-        stored[name] = {_PREPROCESSING: dataclasses.asdict(value)} if isinstance(value, Preprocessing) else value
+    for name, value in _arguments_of(instance).items():
+        marked = {mark: dataclasses.asdict(value) for mark, (fact, _) in _FACTS.items() if isinstance(value, fact)}
+        stored[name] = marked or value
     return stored
 
 
@@ -40,6 +42,22 @@ def from_stored(kind: str, stored: Mapping[str, Any]) -> Any:
     values = dict(stored)
     make = registry.resolve(kind, values.pop("_target_"), f"The stored {kind}")
     for name, value in values.items():
-        if isinstance(value, Mapping) and _PREPROCESSING in value:
-            values[name] = Preprocessing(**value[_PREPROCESSING])
+        for mark, (_, read) in _FACTS.items():
+            if isinstance(value, Mapping) and mark in value:
+                values[name] = read(value[mark])
     return make(**values)
+
+
+def remade(instance: Portable, changes: Mapping[str, Any]) -> Any:
+    """Another of its class, with some of its arguments changed."""
+    check_options(signature_of(type(instance)), changes, type(instance).__name__)
+    return type(instance)(**{**_arguments_of(instance), **changes})
+
+
+def _arguments_of(instance: Portable) -> dict[str, Any]:
+    arguments, keywords = instance._made_from
+    parameters = list(inspect.signature(type(instance).__init__).parameters.values())[1:]
+    names = [parameter.name for parameter in parameters if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
+    if len(arguments) > len(names):
+        raise UsageError(f"{type(instance).__name__} is stored by its arguments' names. Give each one a name.")
+    return dict(zip(names, arguments, strict=False)) | keywords

@@ -98,6 +98,10 @@ class Split(ABC):
         """The same samples as evaluation would see them, where that can be arranged."""
         return self
 
+    def overview(self, splits: Mapping[str, Any]) -> Mapping[str, str]:
+        """For `check`: what there is to know of this and the data's other splits, by heading."""
+        return {}
+
     def findings(self, splits: Mapping[str, Any]) -> Mapping[str, list[str]]:
         """For `check`: what is wrong in this and the data's other splits, as lines by heading."""
         return {}

@@ -31,8 +31,8 @@ def compiled(plain: Stepped, task: Task, settings: Settings, micro_batch_sizes: 
     if not settings.compile:
         return plain
     options: dict[str, Any] = {"backend": _backend_of(settings), "mode": settings.compile_mode}
-    if len(set(micro_batch_sizes)) > 1:
-        options["dynamic"] = True  # one graph for both sizes, from the start
+    if len(set(micro_batch_sizes)) > 1 or task.has_varying_shapes:
+        options["dynamic"] = True  # one graph for all sizes, from the start
     if task.calls_forward:
         model: nn.Module = plain.model
         return Stepped(torch.compile(model, **options), plain.functions, is_compiled=True)

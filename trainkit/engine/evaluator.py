@@ -79,6 +79,7 @@ class Evaluator:
         current = self.events.current
         tallies = {name: Tally(self.task.metrics(), collect) for name in models}
         first_records: dict[str, Record] = {}
+        first_batch = None
         with (
             evaluating(self.task, *models.values()),
             self.parallel.gathered(*models.values()),
@@ -88,6 +89,7 @@ class Evaluator:
                 seed = derive(self.settings.seed, Purpose.EVALUATION, int(part.indices[0]))
                 seed_globals(seed, self.device)
                 part = Part(self.events.prepare(part.batch, feed.name), part.indices)
+                first_batch = part.batch if first_batch is None else first_batch
                 for name, model in models.items():
                     seed_globals(derive(seed), self.device)  # so that each model meets the same noise
                     current.split = name
@@ -99,6 +101,8 @@ class Evaluator:
             results = {name: self._pooled(tally, collect, group) for name, tally in tallies.items()}
             for name, record in first_records.items() if group.rank == 0 else ():
                 self._add_drawings(results[name], record)
+                if group is self.group:  # a trial would only lose time by it
+                    self._add_texts(results[name], name, models[name], first_batch)
         return results
 
     def _score(self, model: nn.Module, part: Part, tally: Tally) -> Record:
@@ -123,6 +127,12 @@ class Evaluator:
         for state in group.gather(to_cpu(tally.state_dict())):
             pooled.merge(state)
         return pooled.compute()
+
+    def _add_texts(self, result: Evaluation, split: str, model: nn.Module, batch: Any) -> None:
+        with devices.autocast(self.device, self.precision):
+            tables = self.task.sample_texts(model, batch)
+        result.sections |= tables
+        self.events.current.texts |= {f"{split}/{name}": table for name, table in tables.items()}
 
     def _add_drawings(self, result: Evaluation, record: Record) -> None:
         """A task whose metrics give the report nothing to look at shows its drawings there."""

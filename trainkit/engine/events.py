@@ -10,6 +10,7 @@ from torch import Tensor
 from trainkit.data.split import Part
 from trainkit.foundations.errors import UsageError, suggest
 from trainkit.metrics.base import Record
+from trainkit.metrics.sections import Table
 
 Callback = Callable[[Any], object]
 
@@ -50,6 +51,7 @@ class Current:
     record: Record = field(default_factory=Record)
     logged: dict[str, float] = field(default_factory=dict)
     images: dict[str, Tensor] = field(default_factory=dict)
+    texts: dict[str, Table] = field(default_factory=dict)
 
 
 class _Subscription(NamedTuple):

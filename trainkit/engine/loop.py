@@ -179,11 +179,16 @@ class Loop:
             routine |= self.learner.optimizer_values(self.progress.rates)
             routine |= self.averages.logged_values()
             routine |= self._stopwatch.logged_values()
+            if {"train/tokens_per_sample", "time/samples_per_second"} <= routine.keys():
+                routine["time/tokens_per_second"] = (
+                    routine["train/tokens_per_sample"] * routine["time/samples_per_second"]
+                )
         self.events.current.logged = self.progress.extend_row(routine)
         self.journal.write_row(self.progress.row, self.progress.summary())
         self.checkpointer.raise_if_failed()
         self.events.fire("on_log")
         self.events.current.images = {}
+        self.events.current.texts = {}
 
     def _read_steps(self) -> None:
         """Wait for the device, and fail if a step was not finite. This comes before any log, evaluation or save."""

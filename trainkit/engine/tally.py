@@ -31,6 +31,9 @@ class Evaluation:
         sections = [{"id": name, **section.to_json()} for name, section in self.sections.items()]
         for figure in (figure for section in sections for figure in section.get("figures", ())):
             figure["name"] = "" if figure["index"] is None else sample_name(figure["index"])
+        for section in sections:
+            if (indices := section.pop("indices", None)) is not None:
+                section["columns"]["sample"] = list(map(sample_name, indices))
         return {**self.details, "sections": sections} if sections or self.details else {}
 
 

@@ -1,6 +1,7 @@
 """Writes rows as CSV or JSON Lines, a row at a time."""
 
 import csv
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -53,6 +54,8 @@ def writing_rows(path: Path) -> Iterator[Callable[[Row], None]]:
 
 def _cell(value: Any) -> Any:
     """A spreadsheet runs text that starts like a formula; behind an apostrophe it stays text."""
+    if isinstance(value, Mapping) or (isinstance(value, list) and any(isinstance(one, Mapping) for one in value)):
+        value = json.dumps(value, ensure_ascii=False, default=str)
     if isinstance(value, list | tuple):
         value = ";".join(map(str, value))
     is_formula = isinstance(value, str) and (value.lstrip().startswith(tuple("=+-@")) or value.startswith(("\t", "\r")))

@@ -179,7 +179,7 @@ def show_python_logging() -> None:
     logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[Handler()])
 
 
-def with_progress(items: Iterable[T], total: int, label: str) -> Iterator[T]:
+def with_progress(items: Iterable[T], total: int | None, label: str) -> Iterator[T]:
     """Yield `items`, under a progress bar if there is a terminal to show it."""
     items = _ticking(items)
     if process.rank() != 0 or not console().is_terminal:

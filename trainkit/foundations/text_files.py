@@ -1,12 +1,16 @@
 """Text as editors and spreadsheets save it."""
 
+import functools
+import io
 import math
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError
 
+_MOST_BYTES_TO_DETECT = 32_000_000
 _WESTERN = "cp1252"
 # A short file fits most code pages equally well, so the library is offered only one of them.
 _NARROW = ["utf_8", "utf_16", "utf_32", _WESTERN]
@@ -27,6 +31,24 @@ def read_text(path: Path, encoding: str | None = None, key: str | None = None) -
     if text is None or "\0" in text:
         raise UsageError(f"{path} is not a text file in {encoding or 'a known encoding'}. If it is text, {fix}.")
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
+def read_lines(
+    path: Path, encoding: str | None = None, key: str | None = None, most_characters: int = -1
+) -> Iterator[str]:
+    """With their line ends. A large file is streamed, and must be UTF-8 unless `encoding` names another.
+
+    A line of more than `most_characters` comes in pieces.
+    """
+    if not path.is_file() or path.stat().st_size <= _MOST_BYTES_TO_DETECT:
+        yield from iter(functools.partial(io.StringIO(read_text(path, encoding, key)).readline, most_characters), "")
+        return
+    try:
+        with path.open(encoding=encoding or "utf-8-sig") as file:
+            yield from iter(functools.partial(file.readline, most_characters), "")
+    except (OSError, UnicodeError, LookupError) as error:
+        fix = f"Name its encoding, as in {key}=cp1251" if key else "Save it as UTF-8"
+        raise UsageError(f"Cannot read {path}: {error}. {fix}.") from None
 
 
 def _decode(path: Path, content: bytes, fix: str) -> str | None:

@@ -102,9 +102,10 @@ def _status(trainer: Trainer) -> str:
     metrics = trainer.metrics
     if "time/eta" not in metrics:
         return ""
+    unit = "tokens" if "time/tokens_per_second" in metrics else "samples"
     return (
         f"loss {terminal.number(metrics.get('train/loss'))}  lr {metrics['lr']:.2g}  "
-        f"{metrics['time/samples_per_second']:,.0f} samples/s  ETA {terminal.duration(metrics['time/eta'])}"
+        f"{metrics[f'time/{unit}_per_second']:,.0f} {unit}/s  ETA {terminal.duration(metrics['time/eta'])}"
     )
 
 

@@ -50,8 +50,7 @@ class TensorBoard(Hook):
             is_first = not any(self._folder.glob(_EVENT_FILES))
             self.writer = SummaryWriter(self._utf8_name_of(self._folder), flush_secs=5)
             if is_first and (config := trainer.session.origin.config):
-                lines = as_utf8(to_yaml(config)).splitlines()
-                self.writer.add_text("config", "\n".join(f"    {line}" for line in lines), 0)  # as code, it stays text
+                self.writer.add_text("config", _as_code(to_yaml(config)), 0)
                 self._describe_hyperparameters(trainer)
 
     def after_eval_step(self, trainer: Trainer) -> None:
@@ -76,6 +75,10 @@ class TensorBoard(Hook):
             self.writer.file_writer.add_summary(scalars, trainer.step)
             for name, image in trainer.events.current.images.items():
                 self.writer.add_image(as_utf8(name), image, trainer.step)
+            for name, table in trainer.events.current.texts.items():
+                rows = (zip(table.columns, row, strict=True) for row in zip(*table.columns.values(), strict=True))
+                parts = (f"**{title}**\n\n{_as_code(text)}" for row in rows for title, text in row)
+                self.writer.add_text(as_utf8(name), "\n\n".join(parts), trainer.step)
 
     def close(self, trainer: Trainer) -> None:
         writer, self.writer = self.writer, None
@@ -119,6 +122,11 @@ class TensorBoard(Hook):
         }
         for summary in hparams(shown, dict.fromkeys([as_utf8(trainer.monitor.metric), "train/loss"], 0))[:2]:
             self.writer.file_writer.add_summary(summary)
+
+
+def _as_code(text: str) -> str:
+    """TensorBoard reads Markdown, in which only code stays as it is."""
+    return "\n".join(f"    {line}" for line in as_utf8(text).splitlines())
 
 
 @contextmanager

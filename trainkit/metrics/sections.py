@@ -27,10 +27,12 @@ class Table(Section):
 
     Args:
         score: A column of values from 0 to 1. Rows are then sorted by it, weakest first, and get a bar.
+        indices: Of the sample that each row is about, whose name is then added.
     """
 
     columns: Mapping[str, Sequence[Any]]
     score: str | None = None
+    indices: Sequence[int] | None = None
 
 
 @dataclass

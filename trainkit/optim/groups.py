@@ -26,6 +26,7 @@ class Grouping:
         groups: Named rules, each with `match` (a regular expression; by default the rule's name) and
             any of `lr_scale`, `weight_decay` and `freeze`. The first rule that matches applies.
             A rule called `backbone` needs no `match`: it takes all but the head.
+            One called `output_layer` takes the head.
         no_decay: Kinds of parameter that get no weight decay.
         scale_lr: Multiply the rate by data.batch_size / base_batch_size (`linear`), or by its root (`sqrt`).
         base_batch_size: The batch size at which `lr` is meant.
@@ -154,6 +155,9 @@ def _matcher(name: str, rule: _Rule, model: nn.Module) -> Callable[[str], Any]:
         head = set(find_head(model).parameters())
         excluded = {key for key, parameter in model.named_parameters(remove_duplicate=False) if parameter in head}
         return lambda key: key not in excluded and not key.startswith("task.")
+    if name == "output_layer" and rule.match is None and not any(name in key for key, _ in model.named_parameters()):
+        head = set(find_head(model).parameters())
+        return {key for key, parameter in model.named_parameters() if parameter in head}.__contains__
     try:
         return re.compile(rule.match or re.escape(name)).search
     except re.error as error:

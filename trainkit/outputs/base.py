@@ -21,10 +21,13 @@ class Output(Portable):
     """
 
     usage = "predictions.csv"
-    """The `--output` in the `predict` command that a run suggests."""
+    """The `--output` in the `predict` command that a run suggests. Empty if the writer can print instead."""
 
     options: Sequence[str] = ()
     """Which of `Destination`'s options the writer follows. `predict` refuses the others."""
+
+    adjustable: Sequence[str] = ()
+    """The constructor's arguments that `predict`'s flags, or a call of the loaded model, may change."""
 
     ignores_the_task = False
     """True says that the task's own layers only serve training, so that nobody is warned of their absence."""
@@ -66,6 +69,10 @@ class Output(Portable):
     def unmirror(self, raw: Any) -> Tensor:
         """The model's output for mirrored images, as it would be for the originals, for `eval --flip`."""
         raise UsageError(f"--flip needs {type(self).__name__}.unmirror(raw). Define it, or drop the flag.")
+
+    def traced(self, model: Any, task: Any, batch: Any) -> Any:
+        """What an exported model computes."""
+        return self.exported(self.run(model, task, batch))
 
     def exported(self, raw: Any) -> Any:
         """The part of `run`'s result that an exported model returns."""

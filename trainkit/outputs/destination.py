@@ -20,6 +20,8 @@ Write = Callable[[Item, Any], None]
 Writer = AbstractContextManager[Write]
 ToPicture = Callable[[Item, Any], Any]
 
+TERMINAL = Path("-")
+
 
 @dataclass(frozen=True)
 class Destination:
@@ -28,6 +30,10 @@ class Destination:
     sources: Sequence[str] = ()
     top_k: int | None = None
     overlays: bool = False
+
+    @property
+    def is_terminal(self) -> bool:
+        return self.path == TERMINAL
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -39,8 +45,12 @@ class Destination:
         with row_files.writing_rows(self.path) as write_row:
 
             def write(item: Item, result: Any) -> None:
+                row = to_row(item, result)
+                if item.columns is not None:
+                    write_row(_beside(item.columns, row))
+                    return
                 place = {"path": item.source} if item.row is None else {"path": item.source, "row": item.row}
-                write_row(place | dict(to_row(item, result)))
+                write_row(place | dict(row))
 
             yield write
 
@@ -81,6 +91,16 @@ class Destination:
                 raise UsageError(
                     f"--output: {path} is not an earlier prediction, and would be lost. Name another folder."
                 )
+
+
+def _beside(columns: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's own columns keep their titles."""
+    row = dict(columns)
+    for title, value in result.items():
+        while title in row:
+            title = f"predicted_{title}"
+        row[title] = value
+    return row
 
 
 class _PictureNames:

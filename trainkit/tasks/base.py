@@ -11,6 +11,7 @@ from trainkit.data.info import DataInfo
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.nested import fields_of, tensors_in
 from trainkit.metrics.base import Metric, Record
+from trainkit.metrics.sections import Table
 from trainkit.outputs.base import Output
 
 Count = Tensor | float
@@ -49,6 +50,9 @@ class Task(nn.Module):
 
     calls_forward = True
     """False if the steps reach the model through other methods; `torch.compile` then takes the whole step."""
+
+    has_varying_shapes = False
+    """True if the model's inputs change their shape from step to step; `torch.compile` then starts out dynamic."""
 
     def train_step(self, model: Any, batch: Any) -> StepOutput:
         """Return the mean loss, or a dict with it under `loss` and scalars to log under other keys.
@@ -97,6 +101,10 @@ class Task(nn.Module):
 
     def draw(self, record: Record) -> Mapping[str, Tensor]:
         """Pictures (uint8, C×H×W) of an evaluation's first batch, for TensorBoard and the report."""
+        return {}
+
+    def sample_texts(self, model: Any, batch: Any) -> Mapping[str, Table]:
+        """Texts that the model makes from an evaluation's first batch, for TensorBoard and the report."""
         return {}
 
     def output(self, info: DataInfo) -> Output | None:

@@ -44,7 +44,8 @@ def check(job: Job, picture: Path) -> None:
         _show_class_counts(trainer)
         train = trainer.data.train
         in_the_data = train.findings(trainer.data.splits()) if isinstance(train, Split) else {}
-        findings = [(heading, _finding(lines)) for heading, lines in in_the_data.items()]
+        findings = list(train.overview(trainer.data.splits()).items()) if isinstance(train, Split) else []
+        findings += [(heading, _finding(lines)) for heading, lines in in_the_data.items()]
         findings += _draw_batch(trainer, picture)
         findings += _try_steps(trainer)
         terminal.say()

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,7 @@ class EvalRequest:
     save: Path | None = None
     trust: bool = False
     quiet_stdout: bool = False
+    base: str | None = None
 
     def __call__(self) -> dict[str, float]:
         with terminal.stdout_reserved(self.quiet_stdout):
@@ -68,7 +70,7 @@ class EvalRequest:
 def _evaluate(request: EvalRequest) -> dict[str, float]:
     if request.save:
         row_files.check_destination(request.save, "--save", (".csv", ".jsonl", ".npz"))
-    trained = Trained.open(request.run, request.weights, request.trust, sections=None)
+    trained = Trained.open(request.run, request.weights, request.trust, sections=None).on_base(request.base)
     config = _config(trained, request)
     if config["trainer"]["processes"] > 1 and not process.is_launched():
         return launch.on_ranks(config["trainer"]["processes"], request)
@@ -237,4 +239,5 @@ def _show_table(table: Mapping[str, Any]) -> None:
             rows = sorted((row for row in rows if row[score] == row[score]), key=lambda row: row[score])  # not NaN
     terminal.say()
     shown = ([terminal.number(value) for value in row] for row in rows[:_MOST_ROWS_SHOWN])
-    terminal.say(terminal.table(shown, list(columns)))
+    of_text = takewhile(lambda column: all(isinstance(value, str) for value in column), columns.values())
+    terminal.say(terminal.table(shown, list(columns), left=max(len(list(of_text)), 1)))

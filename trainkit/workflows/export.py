@@ -57,6 +57,8 @@ def export(trained: Trained, kind: str, output: Path, input_shape: Sequence[int]
     metadata = {name: json.dumps(value) for name, value in facts.items() if value is not None}
 
     if kind == "safetensors":
+        if "sha256" in (trained.info.base_model or {}):
+            raise UsageError("A LoRA run holds only adapters. Use --format hf, which merges them into their base.")
         task_state = pipeline.task.state_dict(prefix="task.") if pipeline.task else {}
         _write_safetensors(model.state_dict() | task_state, output, metadata)
         _say_written(output, "every tensor is equal")
@@ -96,7 +98,7 @@ def _write_checked(write: Callable[..., Runner], traced: Traced, output: Path, m
         for batch in example.others or [example.batch, map_tensors(example.batch, lambda tensor: tensor[:1])]:
             inputs = named_tensors(batch, "input")
             for expected, found in zip(traced.outputs_for(batch).values(), run(inputs), strict=True):
-                worst = max(worst, _difference(expected, found))
+                worst = max(worst, checked_difference(expected, found))
     return worst
 
 
@@ -122,7 +124,7 @@ def _weights_beside(output: Path) -> Path:
     return with_ending(output, ".data")
 
 
-def _difference(expected: Tensor, found: Tensor) -> float:
+def checked_difference(expected: Tensor, found: Tensor) -> float:
     if expected.shape != found.shape:
         raise _ExportFailed(f"The exported model gives the shape {tuple(found.shape)}, and was not kept.")
     expected, found = expected.double(), found.double()

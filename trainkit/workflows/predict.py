@@ -9,37 +9,45 @@ from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.keys import Role, keys_with
 from trainkit.foundations.sections import flatten
-from trainkit.outputs.destination import Destination
+from trainkit.outputs.destination import TERMINAL, Destination
 from trainkit.workflows.predictor import Predictor
 from trainkit.workflows.trained import Trained
 
 
 @dataclass(frozen=True)
 class PredictOptions:
-    output: Path
+    output: Path | None
     top_k: int | None = None
     overlays: bool = False
     batch_size: int | None = None
     device: str = "auto"
+    max_tokens: int | None = None
+    temperature: float | None = None
+    seed: int | None = None
 
 
 def predict(trained: Trained, typed: Sequence[str], options: PredictOptions) -> int:
     """Returns the exit status: 1 if some inputs could not be read, 2 if none could."""
-    _refuse_to_replace_training_files(trained, options.output)
+    output = options.output or TERMINAL
+    _refuse_to_replace_training_files(trained, output)
     terminal.say(trained.describe())
     predictor = Predictor(trained, options.device, options.batch_size)
     _refuse_idle_options(predictor, options)
-    sources = predictor.input.find(typed, skip=options.output)
-    destination = Destination(options.output, sources, options.top_k, options.overlays)
+    changes = {name: getattr(options, name, None) for name in predictor.output.adjustable}
+    predictor = predictor.adjusted({name: value for name, value in changes.items() if value is not None})
+    sources = predictor.input.find(typed, skip=output)
+    destination = Destination(output, sources, options.top_k, options.overlays)
 
     failures: list[str] = []
     written = 0
-    with predictor.output.writer(destination) as write:
-        items = terminal.with_progress(predictor.input.read(sources), len(sources), "Predicting")
+    with terminal.collecting_warnings() as warnings, predictor.output.writer(destination) as write:
+        warnings.show()  # from here on, each is shown as it comes, and only once
+        total = len(sources) if predictor.input.has_an_item_in_each_source else None
+        items = terminal.with_progress(predictor.input.read(sources), total, "Predicting")
         for item, result in predictor.results(_readable(items, failures)):
             write(item, result)
             written += 1
-    if written:
+    if written and options.output:
         terminal.say(f"Wrote {written:,} prediction(s) to {options.output}")
     if failures:
         terminal.complain("\n  ".join([f"{len(failures)} input(s) could not be read:", *failures]))
@@ -57,10 +65,14 @@ def _readable(items: Iterable[Item], failures: list[str]) -> Iterator[Item]:
 
 
 def _refuse_idle_options(predictor: Predictor, options: PredictOptions) -> None:
-    applies = {name: name in predictor.output.options for name in ("top_k", "overlays")}
+    if options.output is None and predictor.output.usage:
+        raise UsageError(f"Say where the results go, as in --output {predictor.output.usage}.")
+    followed = *predictor.output.options, *predictor.output.adjustable
+    applies = {name: name in followed for name in ("top_k", "overlays", "max_tokens", "temperature", "seed")}
     applies["batch_size"] = predictor.input.takes_batches
     for name, is_followed in applies.items():
-        if getattr(options, name) and not is_followed:
+        value = getattr(options, name)
+        if value is not None and value is not False and not is_followed:
             raise UsageError(f"--{name.replace('_', '-')} has no meaning for this model's predictions. Drop it.")
 
 

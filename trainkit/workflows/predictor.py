@@ -1,6 +1,7 @@
 """`trainkit.load`: a trained model, between the input and the output that its run declared."""
 
-from collections.abc import Iterable, Iterator
+import copy
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 
 from trainkit.data.inputs.base import Item, Prepared
+from trainkit.data.portable import remade
 from trainkit.engine import devices
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.nested import to_device
@@ -20,7 +22,8 @@ class Predictor:
 
     For images, a source is a path, a PIL image, a C×H×W tensor or an H×W×C array. Those hold plain pixels, as the
     training files did. For a model that was trained on 8-bit files, they may also be floats from 0 to 1.
-    A model whose data came from `data=custom` takes a batch as it did in training.
+    A model whose data came from `data=custom` takes a batch as it did in training. For text, a source is a string,
+    a chat's list of messages, or the `Path` of a file.
     """
 
     def __init__(self, trained: Trained, device: str = "auto", batch_size: int | None = None) -> None:
@@ -34,9 +37,20 @@ class Predictor:
         self._batch_size = (batch_size or trained.evaluated_with["batch_size"]) if self.input.takes_batches else 1
         self.classes = list(trained.info.classes or ())
 
-    def __call__(self, given: Any) -> Any:
+    def __call__(self, given: Any, **options: Any) -> Any:
+        """`options` are those of a language model: `max_tokens`, `temperature`, `top_k` and `seed`."""
         with self._code.in_use():
-            return self._answer(given)
+            return self.adjusted(options)._answer(given)
+
+    def adjusted(self, options: Mapping[str, Any]) -> "Predictor":
+        """The same model, with some of its output's arguments changed."""
+        if not options:
+            return self
+        if unknown := [name for name in options if name not in self.output.adjustable]:
+            raise UsageError(f"{unknown[0]} has no meaning for this model's predictions. Drop it.")
+        other = copy.copy(self)
+        other.output = remade(self.output, options)
+        return other
 
     def _answer(self, given: Any) -> Any:
         if self.input.is_batch(given):
@@ -71,9 +85,11 @@ class Predictor:
         return self.output.decode(raw, prepared)
 
 
-def load(path: str | Path, *, weights: str | None = None, device: str = "auto", trust: bool = False) -> Predictor:
-    """Open a run folder or a weights file. `weights` and `trust` are as on the command line."""
-    return Predictor(Trained.open(path, weights, trust, sections=["model"]), device)
+def load(
+    path: str | Path, *, weights: str | None = None, device: str = "auto", trust: bool = False, base: str | None = None
+) -> Predictor:
+    """Open a run folder or a weights file. `weights`, `trust` and `base` are as on the command line."""
+    return Predictor(Trained.open(path, weights, trust, sections=["model"]).on_base(base), device)
 
 
 def _readable(item: Item) -> Item:

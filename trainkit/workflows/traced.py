@@ -40,7 +40,7 @@ class Traced(nn.Module):
             raise UsageError("The model returns no tensor. Say what to export by defining Task.output.")
 
     def outputs_for(self, batch: Any) -> dict[str, Tensor]:
-        result = self.output.exported(self.output.run(self.model, self.task, batch))
+        result = self.output.traced(self.model, self.task, batch)
         named = named_tensors(result, "output")
         return {f"{name}_out" if name in self.inputs else name: tensor for name, tensor in named.items()}
 

@@ -171,8 +171,10 @@ def _suggest_next_steps(trainer: "Trainer", report: Path | None) -> None:
     interface = trainer.session.interface
     output = interface.output or implied_output(trainer.data.info)
     built = ["model"] if type(output).__module__.startswith("trainkit.") else ["model", "task"]
-    commands.append(f"{_command(trainer, 'predict', built)} {interface.input.usage} --output {output.usage}")
-    commands.append(f"{_command(trainer, 'export', built)} --format onnx --output model.onnx")
+    destination = f" --output {output.usage}" if output.usage else ""
+    commands.append(f"{_command(trainer, 'predict', built)} {interface.input.usage}{destination}")
+    exported = "hf --output model/" if trainer.data.info.base_model else "onnx --output model.onnx"
+    commands.append(f"{_command(trainer, 'export', built)} --format {exported}")
     commands += [terminal.tensorboard_command(trainer.run_dir)] if "tensorboard" in trainer.hooks else []
     terminal.say(f"\nOpen {terminal.short_path(report)}, or try:" if report else "\nTry:", "bold")
     for command in commands:

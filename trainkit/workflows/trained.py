@@ -1,5 +1,6 @@
 """Finds and opens the weights that `eval`, `predict` and `export` work on."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -56,6 +57,15 @@ class Trained:
         content["config"] = admitted(content["config"], path, trust, sections)
         code = CodeOfWeights(path, content.get("code", {}), trust)
         return Trained(path, content, DataInfo.from_dict(content["data"]), trust, code)
+
+    def on_base(self, base: str | None) -> "Trained":
+        """For adapters whose base model is now at another place."""
+        if base is None:
+            return self
+        if "sha256" not in (self.info.base_model or {}):
+            raise UsageError(f"--base is for LoRA's adapters, and {self.path} holds a whole model. Drop it.")
+        config = {**self.config, "model": {**self.config["model"], "name": base, "revision": None}}
+        return dataclasses.replace(self, content={**self.content, "config": config})
 
     @property
     def config(self) -> Mapping[str, Any]:

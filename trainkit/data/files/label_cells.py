@@ -5,6 +5,16 @@ import json
 import re
 from contextlib import suppress
 
+from trainkit.data.files.scanning import composed
+
+TITLES = ("label", "labels", "class", "classes", "classname", "category", "target", "tags")
+"""The usual ones of a column of labels."""
+TRUTH = {
+    **dict.fromkeys(("1", "1.0", "true", "yes", "x"), True),
+    **dict.fromkeys(("0", "0.0", "false", "no", ""), False),
+}
+"""What a cell may hold in a column that stands for one label."""
+
 _SPREADSHEET_ERROR = re.compile(
     r"#(N/A|NV|NULL!|DIV/0!|VALUE!|REF!|NAME\?|NUM!|SPILL!|CALC!)|Err:\d+|\[object Object\]"
 )
@@ -16,6 +26,33 @@ _TENSOR_SCALAR = re.compile(rf"\btensor\(({_NUMBER})\)")
 _CONTAINER = re.compile(r"(?:array|tensor|frozenset|dict_keys)\((\[.*\]|\{.*\})(?:,\s*\w+=.*)?\)", re.DOTALL)
 _EMPTY = re.compile(r"(?:set|frozenset|list|tuple)\(\)|(?:character|integer|numeric)\(0\)")
 _FLAG = re.compile(r"(?P<set>1(?:\.0*)?|true)|0(?:\.0*)?|false", re.IGNORECASE)
+
+
+class BadCell(Exception):
+    """What is wrong with a cell, and the fix."""
+
+
+def labels_in(cell: str, multi_label: bool | None, separator: str | None, verbatim: bool) -> tuple[list[str], bool]:
+    """The labels, and whether the cell was written as a list. Refuses a cell that could mean two things."""
+    if not verbatim:
+        if is_abridged(cell):
+            raise BadCell("the list is abridged with `...`. Write all of it.")
+        if is_spreadsheet_error(cell):
+            raise BadCell(f"{cell} is an error, not a label. Correct the cell.")
+        if (items := listed_labels(cell, bool(multi_label))) is not None:
+            if len(items) > 1 and not multi_label:
+                raise BadCell(f"{cell} is several labels. Set data.multi_label=true.")
+            return [composed(item) for item in items], True
+    if multi_label:
+        labels = re.split(re.escape(separator) if separator else "[;|,\n]", cell)
+        if is_torn(cell, labels) and not verbatim:
+            raise BadCell(f"{cell} is not a plain list. Write it as a;b or ['a', 'b'].")
+        return labels, False
+    if "\n" in cell:
+        raise BadCell("the label spans several lines. Is a quote missing?")
+    if multi_label is None and re.search("[;|]", cell):
+        raise BadCell(f"is {cell!r} one label or several? Set data.multi_label to false or true.")
+    return [cell], False
 
 
 def is_spreadsheet_error(cell: str) -> bool:

@@ -20,12 +20,12 @@ def check_classes(images: Sequence[str], labels: Sequence[tuple[str, ...]], mult
     for image, names in zip(images, labels, strict=True):
         for name in names:
             examples.setdefault(name, image)
-    check_examples(examples, len(images), multi_label)
+    check_examples(examples, len(images), multi_label, "images")
 
 
-def check_examples(examples: Mapping[str, str], image_count: int, multi_label: bool) -> None:
-    """`examples` has an image of each class."""
-    _check_count(len(examples), image_count, examples, multi_label)
+def check_examples(examples: Mapping[str, str], samples: int, multi_label: bool, noun: str) -> None:
+    """`examples` has a sample for each class, and `noun` is what the samples are called."""
+    _check_count(len(examples), samples, examples, multi_label, noun)
     check_names(examples, "class")
     _check_split_names(list(examples))
 
@@ -81,9 +81,9 @@ def _similar_spelling(name: str) -> str:
     return joined.removesuffix("s") if len(joined) > 3 else joined
 
 
-def _check_count(classes: int, images: int, names: Iterable[str], multi_label: bool) -> None:
+def _check_count(classes: int, images: int, names: Iterable[str], multi_label: bool, noun: str) -> None:
     problem = (
-        f"There are {classes:,} classes for {images:,} images ({listing(names, most=3)}), so these may be "
+        f"There are {classes:,} classes for {images:,} {noun} ({listing(names, most=3)}), so these may be "
         f"identifiers or measurements. Check data.root, and a table's data.label_column. {IF_MEANT}"
     )
     if images >= _ENOUGH_IMAGES_TO_REFUSE and classes >= 0.9 * images and not multi_label:

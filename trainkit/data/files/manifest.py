@@ -1,5 +1,4 @@
 import os
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -15,11 +14,6 @@ from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, listing
 
 _PATH_TITLES = ("path", "file", "filename", "filepath", "image", "imagepath", "imagename", "imageid", "img")
-_LABEL_TITLES = ("label", "labels", "class", "classes", "classname", "category", "target", "tags")
-_TRUTH = {
-    **dict.fromkeys(("1", "1.0", "true", "yes", "x"), True),
-    **dict.fromkeys(("0", "0.0", "false", "no", ""), False),
-}
 _MOST_ROWS = 0.9
 
 
@@ -127,7 +121,7 @@ class _Rows:
             ]
             self._label = self._only(
                 "data.label_column",
-                table.column("data.label_column", title, _LABEL_TITLES),
+                table.column("data.label_column", title, label_cells.TITLES),
                 others,
             )
         else:
@@ -137,7 +131,7 @@ class _Rows:
         if implied and source.multi_label is False:
             raise UsageError("data.label_separator and a list in data.label_column need data.multi_label=true.")
         self._multi_label = True if implied else source.multi_label
-        self._separator = re.escape(source.label_separator) if source.label_separator else "[;|,\n]"
+        self._separator = source.label_separator
         reads_cells = self._multi_label and not self._flags and not self._verbatim
         self._flag_names = self._names_of_flags(source.classes) if reads_cells else []
         """For a table whose cells are rows of zeros and ones, the class of each place."""
@@ -226,10 +220,10 @@ class _Rows:
 
     def _labels(self, line: int, cells: list[str]) -> set[str]:
         for column in self._flags:
-            if cells[column].lower() not in _TRUTH:
+            if cells[column].lower() not in label_cells.TRUTH:
                 raise self._table.error(line, column, f"{cells[column]!r} is neither 0 nor 1.")
         if self._flags:
-            return {self._table.titles[column] for column in self._flags if _TRUTH[cells[column].lower()]}
+            return {self._table.titles[column] for column in self._flags if label_cells.TRUTH[cells[column].lower()]}
         labels = {" ".join(label.split()) for label in self._labels_in(line, cells[self._label])} - {""}
         if not labels and not self._multi_label:
             raise self._table.error(line, self._label, "the label is empty. Give one, or remove the row.")
@@ -243,29 +237,12 @@ class _Rows:
     def _labels_in(self, line: int, cell: str) -> list[str]:
         if self._flag_names and cell:
             return self._flagged(line, cell)
-        if not self._verbatim:
-            if label_cells.is_abridged(cell):
-                raise self._table.error(line, self._label, "the list is abridged with `...`. Write all of it.")
-            if label_cells.is_spreadsheet_error(cell):
-                raise self._table.error(line, self._label, f"{cell} is an error, not a label. Correct the cell.")
-            if (items := label_cells.listed_labels(cell, bool(self._multi_label))) is not None:
-                if len(items) > 1 and not self._multi_label:
-                    raise self._table.error(line, self._label, f"{cell} is several labels. Set data.multi_label=true.")
-                self.has_lists = True
-                return [composed(item) for item in items]
-        if self._multi_label:
-            labels = re.split(self._separator, cell)
-            if label_cells.is_torn(cell, labels) and not self._verbatim:
-                raise self._table.error(
-                    line, self._label, f"{cell} is not a plain list. Write it as a;b or ['a', 'b']."
-                )
-            return labels
-        if "\n" in cell:
-            raise self._table.error(line, self._label, "the label spans several lines. Is a quote missing?")
-        if self._multi_label is None and re.search("[;|]", cell):
-            problem = f"is {cell!r} one label or several? Set data.multi_label to false or true."
-            raise self._table.error(line, self._label, problem)
-        return [cell]
+        try:
+            labels, is_list = label_cells.labels_in(cell, self._multi_label, self._separator, self._verbatim)
+        except label_cells.BadCell as problem:
+            raise self._table.error(line, self._label, str(problem)) from None
+        self.has_lists |= is_list
+        return labels
 
     def _split_of(self, line: int, cells: list[str]) -> str | None:
         if self._split is None:

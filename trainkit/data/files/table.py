@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from trainkit.foundations.text_files import read_text
 Row = tuple[int, list[str]]
 Recogniser = Callable[[list[str]], bool]
 _MOST_TITLE_ROWS = 50
+_DELIMITERS = ",;\t|"
+_DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?\s*\n', re.IGNORECASE)
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
 
 
@@ -53,13 +56,9 @@ def read_table(
     wanted_header: str = "`path,label`. Add one, or set data.path_column and data.label_column.",
 ) -> Table:
     """Rows above the header are titles and notes. Without a known header, it is the row above the data."""
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise UsageError(f"{path} is a workbook. Save the sheet as CSV.")
-    text = read_text(path, encoding, "data.encoding")
-    if not text.strip():
-        raise UsageError(f"{path} is empty.")
-    declared = re.match(r'"?sep=(.)"?\s*\n', text, re.IGNORECASE)
-    candidates = [_parse(text, delimiter) for delimiter in ([declared[1]] if declared else ",;\t|")]
+    text = _text_of(path, encoding)
+    declared = _DECLARED_DELIMITER.match(text)
+    candidates = [_parse(text, delimiter) for delimiter in ([declared[1]] if declared else _DELIMITERS)]
     for recognise, titled in (is_header, True), (is_data, False):
         starts = [
             (position, rows)
@@ -77,6 +76,64 @@ def read_table(
     if not declared and (table := _space_separated(path, text, is_header, is_data)):
         return table
     raise UsageError(f"{path} has no header such as {wanted_header}")
+
+
+def read_prose_table(path: Path, is_header: Recogniser, encoding: str | None = None) -> Table:
+    """For cells of free text, which stay as they are. A row may have fewer or more cells than there are titles.
+
+    Without a known header, the first row is taken for one, so that a message can list the titles.
+    """
+    text = _text_of(path, encoding)
+    declared = _DECLARED_DELIMITER.match(text)
+    delimiters = declared[1] if declared else "\t,;|" if path.suffix.lower() == ".tsv" else _DELIMITERS
+    top = "\n".join(text.split("\n", _MOST_TITLE_ROWS)[:_MOST_TITLE_ROWS])
+    rows = [(line, cells, delimiter) for delimiter in delimiters for line, cells in _parse(top, delimiter)]
+    headers = [row for row in rows if is_header(row[1])] or [row for row in rows if row[0] > bool(declared)]
+    if not headers:
+        raise UsageError(f"{path} is empty.")
+    start, titles, delimiter = min(headers, key=lambda row: (row[0], -_filled(row[1])))
+    below = io.StringIO("".join(text.split("\n", start)[start:]))
+    kept = []
+    for line, cells in _prose_rows(path, below, delimiter, start):
+        while len(cells) > len(titles) and not cells[-1].strip():
+            cells.pop()
+        is_header_again = list(map(simplified, cells[:3])) == list(map(simplified, titles[:3]))
+        if any(cell.strip() for cell in cells) and not is_header_again:
+            kept.append((line, cells))
+    if not kept and is_header(titles):
+        raise UsageError(f"{path} has a header but no rows.")
+    return Table(path, titles, kept)
+
+
+def _prose_rows(path: Path, below: io.StringIO, delimiter: str, lines_above: int) -> list[Row]:
+    """Strictly, since a stray quote would otherwise swallow the rows that follow it."""
+    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
+    # Many programs write tabs without any quoting, and then a text may well begin with a quote.
+    for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE) if delimiter == "\t" else (csv.QUOTE_MINIMAL,):
+        below.seek(0)
+        reader = csv.reader(below, delimiter=delimiter, quoting=quoting, strict=True)
+        rows, line = [], lines_above + 1
+        with suppress(csv.Error):
+            for cells in reader:
+                rows.append((line, cells))
+                line = lines_above + reader.line_num + 1
+            return rows
+    raise UsageError(
+        f'{path}, line {line}: the quotes do not match. Put the text in quotes, and double those in it ("").'
+    )
+
+
+def _text_of(path: Path, encoding: str | None) -> str:
+    refuse_workbook(path)
+    text = read_text(path, encoding, "data.encoding")
+    if not text.strip():
+        raise UsageError(f"{path} is empty.")
+    return text
+
+
+def refuse_workbook(path: Path) -> None:
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise UsageError(f"{path} is a workbook. Save the sheet as CSV.")
 
 
 def _space_separated(path: Path, text: str, is_header: Recogniser, is_data: Recogniser) -> Table | None:

@@ -25,6 +25,8 @@ class Item:
     """Its place in a source that holds several."""
     problem: str | None = None
     """Why it could not be read. `predict` lists such items, and goes on."""
+    columns: Mapping[str, Any] | None = None
+    """Its row of a table. In the results, that takes the place of `source` and `row`."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,9 @@ class Input(Portable):
 
     takes_batches = True
     """False if items differ in size, and so must go through the model one at a time."""
+
+    has_an_item_in_each_source = True
+    """False if the number of sources says nothing of how long `predict` will take."""
 
     def find(self, typed: Sequence[str], skip: Path) -> Sequence[str]:
         """The sources that the command line names. `skip` is where the results go, and holds none."""

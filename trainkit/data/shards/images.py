@@ -131,7 +131,7 @@ class Shards(ShardOptions, LabelledSource):
         if self.checks_labels() and not declared:
             first_with = {name: number for number, label in reversed(list(enumerate(labels))) for name in label}
             examples = {name: example(number) for name, number in reversed(first_with.items())}
-            check_examples(examples, int(is_usable.sum()), multi_label)
+            check_examples(examples, int(is_usable.sum()), multi_label, "images")
         trained_names = in_order({name for number in trained for name in names[number] or ()})
         classes = self.class_names(declared or trained_names, multi_label, self.root)
         encoded = encode(labels, example, classes, multi_label)

@@ -1,0 +1,11 @@
+_target_: hf
+name: sentence-transformers/all-MiniLM-L6-v2
+revision: null
+pretrained: true
+lora: null
+lora_alpha: null
+lora_dropout: 0.0
+lora_targets: null
+frozen_precision: fp32
+options: {}
+trust_remote_code: false

@@ -1,0 +1,5 @@
+_target_: language_model
+pack: true
+samples: 3
+max_tokens: 256
+temperature: 0.8

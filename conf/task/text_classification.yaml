@@ -1,0 +1,5 @@
+_target_: text_classification
+label_smoothing: 0.0
+class_weights: null
+metrics: []
+train_metrics: false

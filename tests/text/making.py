@@ -1,0 +1,128 @@
+"""Tiny tokenizers, Hugging Face models and text data."""
+
+import csv
+import functools
+import json
+import random
+from pathlib import Path
+
+import torch
+
+TOPICS = {
+    "fruit": ["apple", "pear", "plum", "cherry"],
+    "tool": ["hammer", "saw", "drill", "file"],
+    "bird": ["robin", "crow", "finch", "owl"],
+}
+FILLERS = ["the", "a", "small", "old", "red", "my", "is", "here", "very", "and"]
+# Like the stock ones, it has no generation tags, adds a system message and trims.
+CHAT_TEMPLATE = (
+    "{% if messages[0].role != 'system' %}<|start|>system\nBe brief.<|end|>\n{% endif %}"
+    "{% for message in messages %}<|start|>{{ message.role }}\n{{ message.content | trim }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+
+
+def labelled(count=60, seed=0):
+    """(text, label), with lengths from 1 to 30 words."""
+    generator = random.Random(seed)
+    rows = []
+    for number in range(count):
+        label = list(TOPICS)[number % len(TOPICS)]
+        words = [*generator.choices(FILLERS, k=generator.choice([2, 3, 5, 8, 29])), generator.choice(TOPICS[label])]
+        generator.shuffle(words)
+        rows.append((" ".join(words), label))
+    return rows
+
+
+def chats(count=40, seed=0):
+    """Every other one has two turns."""
+    turns = [[user(text), assistant(f"It is a {label}.")] for text, label in labelled(2 * count, seed)]
+    return [turns[number] + turns[count + number] * (number % 2) for number in range(count)]
+
+
+def user(content):
+    return {"role": "user", "content": content}
+
+
+def assistant(content):
+    return {"role": "assistant", "content": content}
+
+
+def write_csv(path, rows, header=("text", "label"), **options):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with Path(path).open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, **options).writerows([header, *rows])
+    return Path(path).absolute()
+
+
+def write_jsonl(path, rows):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return Path(path).absolute()
+
+
+def make_texts(root):
+    """What each recipe reads."""
+    write_csv(Path(root, "labelled.csv"), labelled())
+    write_jsonl(Path(root, "chats.jsonl"), [{"messages": messages} for messages in chats()])
+    Path(root, "book.txt").write_text("".join(f"{text}.\n" for text, _ in labelled(100)))
+    return Path(root).absolute()
+
+
+@functools.cache
+def _byte_pairs(*special):
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=400, special_tokens=list(special), initial_alphabet=alphabet, show_progress=False
+    )
+    tokenizer.train_from_iterator([f"{text} It is a {label}." for text, label in labelled(200)], trainer)
+    return tokenizer.to_str()
+
+
+def _tokenizer(special, wrapping=None, **options):
+    from tokenizers import Tokenizer, processors
+    from transformers import PreTrainedTokenizerFast
+
+    backend = Tokenizer.from_str(_byte_pairs(*special))
+    if wrapping:
+        numbered = [(token, number) for number, token in enumerate(special)]
+        backend.post_processor = processors.TemplateProcessing(single=wrapping, special_tokens=numbered)
+    return PreTrainedTokenizerFast(tokenizer_object=backend, **options)
+
+
+def _save(folder, tokenizer, kind, config, seed):
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        kind.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return Path(folder).absolute()
+
+
+def make_encoder(folder, seed=0, **changes):
+    """A BERT with no head, as sentence-transformers publishes them."""
+    from transformers import AutoModel, BertConfig
+
+    names = {"pad_token": "[PAD]", "cls_token": "[CLS]", "sep_token": "[SEP]"}
+    tokenizer = _tokenizer(tuple(names.values()), "[CLS] $A [SEP]", **names)
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = BertConfig(vocab_size=len(tokenizer), max_position_embeddings=64, **sizes | changes)
+    return _save(folder, tokenizer, AutoModel, config, seed)
+
+
+def make_decoder(folder, kind="llama", template=CHAT_TEMPLATE, seed=0, **changes):
+    """It pads with its end token. Without a template it has no pad token either, like a base model."""
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    chat = {"pad_token": "<|end|>", "chat_template": template} if template else {}
+    tokenizer = _tokenizer(("<|start|>", "<|end|>"), eos_token="<|end|>", **chat)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": 256}
+    if kind == "llama":
+        sizes |= {"intermediate_size": 32, "num_key_value_heads": 1, "tie_word_embeddings": True}
+    ids = {"bos_token_id": 0, "eos_token_id": 1, "pad_token_id": None}
+    config = AutoConfig.for_model(kind, vocab_size=len(tokenizer), initializer_range=0.2, **ids | sizes | changes)
+    return _save(folder, tokenizer, AutoModelForCausalLM, config, seed)

@@ -1,0 +1,181 @@
+"""Tokenizers as plain values, so that a weights file holds its own and needs no hub."""
+
+import base64
+import dataclasses
+import functools
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from trainkit.foundations.errors import UsageError, require_packages
+from trainkit.foundations.hub import Repository
+
+
+class UnknownCharacter(UsageError):
+    pass
+
+
+class Tokenizer(ABC):
+    @property
+    @abstractmethod
+    def vocab_size(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def pad_id(self) -> int:
+        """It may be a real token too: lengths tell padding apart, never this."""
+
+    @property
+    @abstractmethod
+    def end_id(self) -> int | None:
+        """Of the token that ends a document, if there is one."""
+
+    @abstractmethod
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """Without added tokens such as [CLS]."""
+
+    @abstractmethod
+    def decode(self, ids: Sequence[int]) -> str: ...
+
+    def has_the_tokens_of(self, other: "Tokenizer") -> bool:
+        return self == other
+
+    def encode_whole(self, texts: Sequence[str], max_length: int) -> list[tuple[list[int], int]]:
+        """As an encoder takes them: cut to fit, with its added tokens. Each comes with its uncut length."""
+        return [(ids[:max_length], len(ids)) for ids in self.encode(texts)]
+
+
+@dataclass(frozen=True)
+class Characters(Tokenizer):
+    characters: str
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self.characters)
+
+    @property
+    def pad_id(self) -> int:
+        return 0
+
+    @property
+    def end_id(self) -> None:
+        return None
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        try:
+            return [[self._ids[character] for character in text] for text in texts]
+        except KeyError as error:
+            raise UnknownCharacter(f"the character {error.args[0]!r} is not in the model's vocabulary.") from None
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return "".join(self.characters[number] for number in ids)
+
+    @functools.cached_property
+    def _ids(self) -> dict[str, int]:
+        return {character: number for number, character in enumerate(self.characters)}
+
+
+@dataclass(frozen=True)
+class Subwords(Tokenizer):
+    """One of Hugging Face's."""
+
+    definition: str = dataclasses.field(repr=False)
+    """Its tokenizer.json, compressed and in Base64."""
+    special_tokens: Mapping[str, str]
+    """By role, such as `eos_token`."""
+    longest: int
+    """The most tokens that its model takes."""
+    chat_template: str | None = None
+
+    @staticmethod
+    def of(repository: Repository) -> "Subwords":
+        loaded = repository.load("AutoTokenizer")
+        backend = getattr(loaded, "backend_tokenizer", None)
+        # Where the files are missing, transformers makes a tokenizer of only the special tokens.
+        if backend is None or len(loaded) <= len(loaded.all_special_tokens):
+            raise UsageError(f"{repository.key}: {repository.name} has no tokenizer.json. Set data.tokenizer.")
+        backend.no_padding()
+        backend.no_truncation()
+        definition = base64.b64encode(zlib.compress(backend.to_str().encode())).decode()
+        special = {role: token for role, token in loaded.special_tokens_map.items() if isinstance(token, str)}
+        template = loaded.get_chat_template() if loaded.chat_template else None
+        return Subwords(definition, special, int(min(loaded.model_max_length, 2**31)), template)
+
+    @functools.cached_property
+    def vocab_size(self) -> int:
+        return max(self.backend.get_vocab().values()) + 1
+
+    @property
+    def pad_id(self) -> int:
+        return self._id_of("pad_token", "eos_token") or 0
+
+    @property
+    def end_id(self) -> int | None:
+        return self._id_of("eos_token", "sep_token")
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return [encoding.ids for encoding in self.backend.encode_batch_fast(texts, add_special_tokens=False)]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.backend.decode(list(ids), skip_special_tokens=False)
+
+    def encode_whole(self, texts: Sequence[str], max_length: int) -> list[tuple[list[int], int]]:
+        added = self.backend.num_special_tokens_to_add(is_pair=False)
+        if max_length <= added:
+            raise UsageError(f"data.max_length must be above {added}, as the tokenizer adds that many tokens.")
+        results = []
+        for encoding in self.backend.encode_batch_fast(texts, add_special_tokens=False):
+            length = len(encoding) + added
+            encoding.truncate(max_length - added)
+            results.append((self.backend.post_process(encoding).ids, length))
+        return results
+
+    def has_the_tokens_of(self, other: Tokenizer) -> bool:
+        return isinstance(other, Subwords) and self.backend.get_vocab() == other.backend.get_vocab()
+
+    def as_json(self) -> str:
+        return zlib.decompress(base64.b64decode(self.definition)).decode()
+
+    @functools.cached_property
+    def backend(self) -> Any:
+        """A `tokenizers.Tokenizer`."""
+        require_packages("This tokenizer", {"tokenizers": "transformers"})
+        import tokenizers
+
+        return tokenizers.Tokenizer.from_str(self.as_json())
+
+    @functools.cached_property
+    def for_transformers(self) -> Any:
+        """What renders chats, and is saved in an exported folder."""
+        require_packages("This tokenizer", {"transformers": "transformers"})
+        from transformers import PreTrainedTokenizerFast
+
+        special = {role: token for role, token in self.special_tokens.items() if role.endswith("_token")}
+        return PreTrainedTokenizerFast(
+            tokenizer_object=self.backend,
+            model_max_length=self.longest,
+            chat_template=self.chat_template,
+            model_input_names=["input_ids", "attention_mask"],
+            **{"pad_token": special.get("eos_token"), **special},
+        )
+
+    def _id_of(self, *roles: str) -> int | None:
+        tokens = [self.special_tokens[role] for role in roles if role in self.special_tokens]
+        return self.backend.token_to_id(tokens[0]) if tokens else None
+
+
+@dataclass(frozen=True)
+class Tokenization:
+    """What turns a run's text into its model's input."""
+
+    tokenizer: Tokenizer
+    max_length: int
+    is_chat: bool = False
+
+    @staticmethod
+    def from_dict(stored: Mapping[str, Any]) -> "Tokenization":
+        values = stored["tokenizer"]
+        tokenizer = Characters(**values) if "characters" in values else Subwords(**values)
+        return Tokenization(tokenizer, stored["max_length"], stored["is_chat"])

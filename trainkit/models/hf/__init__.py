@@ -1,0 +1,94 @@
+"""`model=hf`: a Hugging Face model, with the head that the data asks for."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+import torch
+from torch import nn
+
+from trainkit.foundations.arguments import BelowOne, Count, Must, Positive
+from trainkit.foundations.errors import UsageError
+from trainkit.foundations.hub import Repository
+from trainkit.models.hf import loading
+from trainkit.models.hf.lora import Lora
+from trainkit.models.hf.text import CausalLM, TextClassifier
+
+DEFAULT_NAME = "sentence-transformers/all-MiniLM-L6-v2"
+_DEFAULT_RANK = 16
+
+Targets = Annotated[Sequence[str], Must("a list of module names", bool)]
+
+
+def hf_model(
+    tokenization: Any = None,
+    classes: Sequence[str] | None = None,
+    multi_label: bool = False,
+    base_model: Mapping[str, Any] | None = None,
+    restoring: bool = False,
+    name: str = DEFAULT_NAME,
+    revision: str | None = None,
+    pretrained: bool = True,
+    lora: Count | bool | None = None,
+    lora_alpha: Positive | None = None,
+    lora_dropout: BelowOne = 0.0,
+    lora_targets: Targets | None = None,
+    frozen_precision: Literal["fp32", "bf16"] = "fp32",
+    options: dict[str, Any] | None = None,
+    trust_remote_code: bool = False,
+) -> nn.Module:
+    """A Hugging Face model: a classifier if the data has classes, and otherwise a causal language model.
+
+    Args:
+        name: Its name on the hub, or its folder.
+        revision: A branch, tag or commit on the hub.
+        pretrained: Start from the published weights. Otherwise only the architecture is taken.
+        lora: Freeze the model, and train low-rank adapters of this rank. Null trains all of it.
+        lora_alpha: The adapters' output is scaled by this over the rank. By default, twice the rank.
+        lora_dropout: On the adapters' input.
+        lora_targets: Names of the layers that get adapters, such as [q_proj,v_proj]. By default, all dense layers.
+        frozen_precision: Of the weights that LoRA freezes. bf16 halves their memory.
+        options: Changes to the model's config, such as `hidden_dropout_prob`.
+        trust_remote_code: Run the code that comes with the model. Commands that open the run then need `--trust`.
+    """
+    if tokenization is None:
+        raise UsageError("model=hf needs text. Choose data=labelled_text, data=chats or data=corpus.")
+    tokenizer = tokenization.tokenizer
+    base = base_model if restoring else None
+    rank = _DEFAULT_RANK if lora is True else lora
+    adapters = Lora(rank, lora_alpha or 2 * rank, lora_dropout, lora_targets) if rank else None
+    if adapters is None and (lora_alpha or lora_dropout or lora_targets or frozen_precision != "fp32"):
+        raise UsageError("model.lora_alpha, lora_dropout, lora_targets and frozen_precision need model.lora=RANK.")
+    if adapters and not pretrained:
+        raise UsageError("LoRA would freeze a random model. Set model.pretrained=true, or model.lora=null.")
+
+    kind = TextClassifier if classes else CausalLM
+    # A run goes on with the commit that it began with, wherever the branch has moved.
+    commit = base.get("revision") if base and base.get("name") == name else None
+    repository = Repository(name, commit or revision, trust_remote_code)
+    if base and not trust_remote_code:
+        config = loading.stored_config(base["config"])
+    else:
+        config = loading.published_config(repository, options or {}, kind.settings(tokenizer, classes, multi_label))
+    if adapters or (pretrained and not restoring):
+        dtype = torch.bfloat16 if frozen_precision == "bf16" else torch.float32
+        loaded = loading.with_weights(repository, kind.auto_class, config, dtype)
+    else:
+        loaded = loading.without_weights(repository, kind.auto_class, config)
+    model = kind(loaded, tokenizer, base)
+    if adapters:
+        model.add_adapters(adapters)
+    else:
+        model.own_its_weights()
+    return model.train()
+
+
+def expected_text(
+    name: str = DEFAULT_NAME, revision: str | None = None, trust_remote_code: bool = False, **others: Any
+) -> dict[str, Any]:
+    """Where the model's tokenizer is, and the most tokens that it takes."""
+    repository = Repository(name, revision, trust_remote_code)
+    config = loading.published_config(repository, others.get("options") or {}, {})
+    return {"repository": repository, "longest": loading.context_length(config)}
+
+
+hf_model.expected_text = expected_text  # type: ignore[attr-defined]

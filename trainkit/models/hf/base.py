@@ -1,0 +1,79 @@
+"""What trainkit adds to any transformers model: a record of where it came from, and adapters."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from trainkit.foundations import terminal
+from trainkit.foundations.errors import UsageError, listing
+from trainkit.foundations.hub import Repository, quietly
+from trainkit.models.hf import loading
+from trainkit.models.hf.lora import Lora, WithoutFrozen
+
+
+class Pretrained(nn.Module):
+    auto_class: str
+    """The transformers class that loads it."""
+    peft_task: str
+
+    def __init__(self, loaded: loading.Loaded, base: Mapping[str, Any] | None) -> None:
+        """`base` is what a run has stored, if this model will get that run's weights."""
+        super().__init__()
+        self.network = loaded.network
+        self.base_model = dict(base or {"config": loading.as_stored(loaded.network.config)})
+        """Weights files keep it, so that the model can be built again."""
+        self.has_adapters = False
+        self._fresh = loaded.fresh
+        self._repository = loaded.repository
+        inner = [name for name in loaded.fresh if name.startswith(f"{self.network.base_model_prefix}.")]
+        if unexpected := [name for name in inner if "pooler" not in name]:
+            terminal.warn(f"The published weights lack {listing(unexpected, most=3)}, which start untrained.")
+
+    def own_its_weights(self) -> None:
+        """Published ones are mapped from their file, unaligned. They would round otherwise than after a resume."""
+        for parameter in self.parameters():
+            parameter.data = parameter.data.clone()
+
+    def add_adapters(self, lora: Lora) -> None:
+        repository = self._repository
+        found = loading.identity_of(repository)
+        stored = {"name": repository.name, **found, **self.base_model}
+        if stored["sha256"] != found["sha256"]:
+            revision = f" at revision {stored['revision']}" if stored["revision"] else ""
+            raise UsageError(
+                f"These adapters were trained on {stored['name']}{revision}, with the hash {stored['sha256'][:12]}. "
+                f"{repository.name} has {found['sha256'][:12]}, so it is another model. "
+                "Restore the first, or name a copy of it with --base."
+            )
+        self.base_model = stored
+        self.network = lora.added_to(self.network, self.peft_task, self._fresh)
+        self.without_frozen = WithoutFrozen(self)
+        self.has_adapters = True
+
+    def save_pretrained(self, folder: Path, as_adapter: bool) -> None:
+        """For transformers, or with `as_adapter` for peft. Merging changes this model."""
+        if as_adapter:
+            config = self.network.active_peft_config
+            config.base_model_name_or_path = self.base_model["name"]
+            config.revision = self.base_model["revision"]
+        elif self.has_adapters:
+            self.network = self.network.float().merge_and_unload()
+        with quietly():
+            # Otherwise peft asks the hub whether the vocabulary has grown.
+            self.network.save_pretrained(folder, **{"save_embedding_layers": False} if as_adapter else {})
+            if as_adapter:
+                self.network.config.save_pretrained(folder)  # it has the names of the classes
+
+    def reloaded(self, folder: Path, as_adapter: bool) -> Any:
+        """What a user of the saved folder gets."""
+        repository = self._repository
+        saved = Repository(str(folder), trust_remote_code=repository.trust_remote_code, key="--output")
+        if not as_adapter:
+            return saved.load(self.auto_class)
+        import peft
+
+        dtype = self.network.get_input_embeddings().weight.dtype
+        network = loading.with_weights(repository, self.auto_class, saved.load("AutoConfig"), dtype).network
+        return peft.PeftModel.from_pretrained(network, folder, torch_device="cpu")

@@ -1,0 +1,113 @@
+"""Builds a transformers model: from its published files, or from the config that a run has stored."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from trainkit.foundations import files, pulse
+from trainkit.foundations.errors import UsageError, in_brief, require_packages, suggest
+from trainkit.foundations.hub import Repository, quietly
+
+_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # in transformers' order of preference
+_CHUNK_BYTES = 1 << 24
+
+
+class Loaded(NamedTuple):
+    network: Any
+    repository: Repository
+    fresh: list[str]
+    """The parameters that the published weights lack, such as a new head's."""
+
+
+def published_config(repository: Repository, options: Mapping[str, Any], settings: Mapping[str, Any]) -> Any:
+    """With the user's `options`, and the `settings` that follow from the data."""
+    config = repository.load("AutoConfig")
+    settable = _harmless(config.to_dict())
+    for name in options.keys() - settable.keys():
+        raise UsageError(f"model.options.{name}: {repository.name} has no such setting. {suggest(name, settable)}")
+    if getattr(config, "quantization_config", None):
+        raise UsageError(f"{repository.name} is quantised, which trainkit cannot train. Name the original model.")
+    # Given while it is built, as a config derives some of its values from others.
+    try:
+        return type(config).from_dict({**config.to_dict(), **options, **settings}, name_or_path=repository.name)
+    except Exception as error:  # its checks raise classes of the hub's client
+        raise UsageError(f"model.options: {in_brief(error)}") from None
+
+
+def stored_config(stored: Mapping[str, Any]) -> Any:
+    require_packages("model=hf", {"transformers": "transformers"})
+    import transformers
+
+    if stored["model_type"] not in transformers.CONFIG_MAPPING:
+        raise UsageError(f"This release of transformers has no {stored['model_type']} models. Upgrade it.")
+    with quietly():
+        return transformers.CONFIG_MAPPING[stored["model_type"]].from_dict(_harmless(stored))
+
+
+def as_stored(config: Any) -> dict[str, Any]:
+    return _harmless(json.loads(config.to_json_string(use_diff=False)))
+
+
+def context_length(config: Any) -> int | None:
+    return getattr(config.get_text_config(), "max_position_embeddings", None)
+
+
+def with_weights(repository: Repository, auto_class: str, config: Any, dtype: torch.dtype) -> Loaded:
+    network, report = repository.load(
+        auto_class, config=config, dtype=dtype, ignore_mismatched_sizes=True, output_loading_info=True
+    )
+    resized = [name for name, *_ in report["mismatched_keys"]]
+    if inner := sorted(name for name in resized if name.startswith(f"{network.base_model_prefix}.")):
+        raise UsageError(f"model.options change the size of {inner[0]}. Drop them, or set model.pretrained=false.")
+    fresh = {*report["missing_keys"], *resized} & dict(network.named_parameters()).keys()
+    return Loaded(network, repository, sorted(fresh))
+
+
+def without_weights(repository: Repository, auto_class: str, config: Any) -> Loaded:
+    import transformers
+
+    build = getattr(transformers, auto_class).from_config
+    try:
+        with quietly():
+            network = build(config, dtype=torch.float32, trust_remote_code=repository.trust_remote_code)
+    except ValueError as error:
+        raise UsageError(f"model.name: cannot build {repository.name}: {in_brief(error)}") from None
+    return Loaded(network, repository, [])
+
+
+def identity_of(repository: Repository) -> dict[str, Any]:
+    """The commit on the hub, and the SHA-256 of the weight files, end to end."""
+    folder = repository.folder()
+    digest = hashlib.sha256()
+    for path in _weight_files(folder):
+        with path.open("rb") as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                pulse.tick()
+                digest.update(chunk)
+    return {"revision": None if repository.is_local else folder.name, "sha256": digest.hexdigest()}
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    for name in _WEIGHT_FILES:
+        if (folder / name).is_file():
+            return [folder / name]
+        if index := files.read_json(folder / f"{name}.index.json"):
+            return [folder / shard for shard in sorted(set(index["weight_map"].values()))]
+    raise UsageError(f"{folder} has no {_WEIGHT_FILES[0]}. If it is an adapter, merge it into its base first.")
+
+
+def _harmless(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the settings by which transformers would fetch code, such as an attention kernel from the hub."""
+    return {
+        name: _harmless(value) if isinstance(value, Mapping) else value
+        for name, value in config.items()
+        if not _may_name_code(str(name))
+    }
+
+
+def _may_name_code(name: str) -> bool:
+    return name.startswith("_") or "implementation" in name or name in ("auto_map", "quantization_config")

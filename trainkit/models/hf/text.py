@@ -1,0 +1,134 @@
+"""transformers' text models, as trainkit's tasks call them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from trainkit.foundations.errors import UsageError
+from trainkit.foundations.hub import quietly
+from trainkit.models.hf import loading
+from trainkit.models.hf.base import Pretrained
+
+
+class _TextModel(Pretrained):
+    def __init__(self, loaded: loading.Loaded, tokenizer: Any, base: Mapping[str, Any] | None) -> None:
+        super().__init__(loaded, base)
+        if self.network.config.is_encoder_decoder and self.auto_class == CausalLM.auto_class:
+            raise UsageError("model.name is an encoder-decoder, and this task needs a decoder-only model.")
+        rows = self.network.get_input_embeddings().num_embeddings
+        if tokenizer.vocab_size > rows:
+            raise UsageError(
+                f"The tokenizer has {tokenizer.vocab_size:,} tokens, and the model knows {rows:,}. "
+                "Leave data.tokenizer out, so that the model's own is used."
+            )
+
+
+class TextClassifier(_TextModel):
+    auto_class = "AutoModelForSequenceClassification"
+    peft_task = "SEQ_CLS"
+
+    @staticmethod
+    def settings(tokenizer: Any, classes: Sequence[str] | None, multi_label: bool) -> dict[str, Any]:
+        return {
+            "id2label": dict(enumerate(classes or ())),
+            "label2id": {name: number for number, name in enumerate(classes or ())},
+            "problem_type": "multi_label_classification" if multi_label else "single_label_classification",
+            "pad_token_id": tokenizer.pad_id,  # by which a decoder finds a text's last token
+        }
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        return self.network(input_ids=input_ids, attention_mask=attention_mask).logits
+
+
+class CausalLM(_TextModel):
+    auto_class = "AutoModelForCausalLM"
+    peft_task = "CAUSAL_LM"
+
+    def __init__(self, loaded: loading.Loaded, tokenizer: Any, base: Mapping[str, Any] | None) -> None:
+        super().__init__(loaded, tokenizer, base)
+        self.context_length = loading.context_length(self.network.config)
+        if "takes_packed" not in self.base_model:
+            self.base_model["takes_packed"] = self._keeps_packed_samples_apart()
+        self.takes_packed: bool = self.base_model["takes_packed"]
+
+    @staticmethod
+    def settings(tokenizer: Any, classes: Sequence[str] | None, multi_label: bool) -> dict[str, Any]:
+        return {}
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        scored: Tensor | None = None,
+    ) -> Tensor:
+        """N×T×V logits; or K×V, for the K places in `scored`, which count along the rows.
+
+        Padding is on the right, so the mask is not needed. A packed sample begins where `position_ids` is 0.
+        """
+        packing = {} if position_ids is None else {"position_ids": position_ids}
+        with ExitStack() as stack:
+            if scored is not None:
+                # The model's own forward still runs, since some scale or cap the logits after the head.
+                head = self.network.get_output_embeddings()
+                stack.enter_context(
+                    head.register_forward_pre_hook(lambda _, given: given[0].flatten(0, 1)[scored][None])
+                )
+            logits = self.network(input_ids=input_ids, use_cache=False, **packing).logits
+        return logits if scored is None else logits[0]
+
+    def generate(
+        self, prompts: Sequence[Tensor], choose: Callable[[Tensor], Tensor], max_tokens: int, stop_ids: Sequence[int]
+    ) -> Tensor:
+        """N×T new tokens. `choose` maps N×V logits to scores whose highest is taken."""
+        from transformers import GenerationConfig
+
+        room = (self.context_length or 2**31) - max(map(len, prompts))
+        if room < 1:
+            raise UsageError(
+                f"A prompt has {max(map(len, prompts)):,} tokens, and the model takes {self.context_length:,}."
+            )
+        ids = nn.utils.rnn.pad_sequence(list(prompts), batch_first=True, padding_side="left")
+        mask = nn.utils.rnn.pad_sequence(list(map(torch.ones_like, prompts)), batch_first=True, padding_side="left")
+        # Each of these would otherwise come from the model's published generation_config.json.
+        settings = GenerationConfig(
+            max_new_tokens=min(max_tokens, room),
+            eos_token_id=list(stop_ids),
+            pad_token_id=stop_ids[0] if stop_ids else 0,
+            do_sample=False,
+            num_beams=1,
+            repetition_penalty=1.0,
+            no_repeat_ngram_size=0,
+            use_cache=True,
+        )
+        with quietly():
+            result = self.network.generate(
+                input_ids=ids,
+                attention_mask=mask,
+                generation_config=settings,
+                logits_processor=[lambda _, logits: choose(logits)],
+            )
+        return result[:, ids.shape[1] :]
+
+    @torch.no_grad()
+    def _keeps_packed_samples_apart(self) -> bool:
+        """Most transformers do. Recurrent and convolutional layers carry one sample into the next."""
+        self.eval()
+        tokens = torch.arange(1, 9)[None]
+        positions = torch.arange(4).repeat(2)[None]
+        one_changed = torch.where(tokens == 3, 9, tokens)
+        plain, changed = self(tokens), self(one_changed)
+        if not torch.allclose(plain[:, :2], changed[:, :2], atol=1e-4):
+            raise UsageError(
+                "model.name is an encoder: it sees the tokens that it should predict. Name a causal model."
+            )
+        try:
+            packed, packed_changed = (self(ids, position_ids=positions)[:, 4:] for ids in (tokens, one_changed))
+        except (TypeError, ValueError):
+            return False
+        alone = self(tokens[:, 4:])
+        tolerance = (1e-4 if alone.dtype == torch.float32 else 5e-2) * float(alone.abs().max())
+        return torch.equal(packed, packed_changed) and torch.allclose(packed, alone, rtol=0, atol=tolerance)

@@ -1,0 +1,133 @@
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from trainkit.data.info import DataInfo
+from trainkit.data.text.splits import shortened
+from trainkit.data.text.tokenizers import Tokenization
+from trainkit.foundations.arguments import Count, NonNegative, PositiveInt
+from trainkit.foundations.errors import UsageError
+from trainkit.foundations.model_calls import call_model, scores_of
+from trainkit.foundations.nested import to_device
+from trainkit.metrics.base import Metric, Record, SummedMetric
+from trainkit.metrics.sections import Table
+from trainkit.outputs.generation import Generated
+from trainkit.tasks.base import StepOutput, Task
+from trainkit.tasks.text.lengths import packed
+
+_TOKENS_OF_A_PROMPT = 16
+
+
+class LanguageModel(Task):
+    """Predicts each scored token from those before it. The loss is the mean over the global batch's tokens.
+
+    Args:
+        pack: Put several samples in each row where that saves padding, if the model keeps them apart.
+        samples: How many texts to generate at each evaluation, for TensorBoard and the report.
+        max_tokens: The most tokens to generate, there and by default in `predict`.
+        temperature: Likewise. 0 always takes the most probable token.
+    """
+
+    has_varying_shapes = True
+
+    def __init__(
+        self,
+        tokenization: Tokenization | None = None,
+        num_classes: int | None = None,
+        pack: bool = True,
+        samples: Count = 3,
+        max_tokens: PositiveInt = 256,
+        temperature: NonNegative = 0.8,
+    ) -> None:
+        super().__init__()
+        if tokenization is None or num_classes:
+            raise UsageError("task=language_model needs text without labels. Choose data=corpus or data=chats.")
+        self.pack = pack
+        self.sample_count = samples
+        self.generated = Generated(tokenization, max_tokens, temperature)
+
+    def train_step(self, model: Any, batch: Any) -> StepOutput:
+        losses = self._token_losses(model, batch)
+        return {"loss": losses.mean(), "tokens_per_sample": len(losses) / len(batch["target"])}
+
+    def eval_step(self, model: Any, batch: Any) -> StepOutput:
+        losses = self._token_losses(model, batch)
+        counts = batch["meta"]["scored"].sum(1)
+        by_sample = torch.stack([part.mean() for part in losses.split(counts.tolist())])
+        return {"loss": losses.mean(), "sample_loss": by_sample, "tokens": _tensor(counts, losses.device)}
+
+    def count_targets(self, model: Any, batch: Any) -> int:
+        return int(batch["meta"]["scored"].sum())
+
+    def metrics(self) -> list[Metric]:
+        return [Perplexity()]
+
+    def output(self, info: DataInfo) -> Generated:
+        return self.generated
+
+    def sample_texts(self, model: Any, batch: Any) -> Mapping[str, Table]:
+        if not self.sample_count:
+            return {}
+        prompts, expected = self._prompts_in(batch)
+        decode = self.generated.text.tokenizer.decode
+        columns = {
+            "prompt": [shortened(decode(prompt.tolist())) for prompt in prompts],
+            "generated": [self.generated.as_text(ids) for ids in self.generated.continuations(model, prompts)],
+            "expected": [shortened(self.generated.as_text(ids)) for ids in expected],
+        }
+        return {"samples": Table("Samples", columns)}
+
+    def _token_losses(self, model: Any, batch: Any) -> Tensor:
+        """Of the scored tokens, sample by sample."""
+        ids = batch["input"]["input_ids"]
+        scored = np.flatnonzero(batch["meta"]["scored"])
+        targets = batch["target"].flatten()[_tensor(scored, ids.device)]
+        if not hasattr(model, "takes_packed"):
+            logits = scores_of(call_model(model, batch["input"])).flatten(0, 1)
+            logits = logits if len(scored) == len(logits) else logits[_tensor(scored, ids.device)]
+        elif self.pack and model.takes_packed and (packing := packed(batch["meta"]["length"])):
+            sources, positions, places = (
+                _tensor(one, ids.device) for one in (*packing[:2], packing.places.flat[scored])
+            )
+            logits = model(ids.flatten()[sources], position_ids=positions, scored=places)
+        else:
+            logits = model(ids, scored=_tensor(scored, ids.device))
+        return F.cross_entropy(logits.float(), targets, reduction="none")
+
+    def _prompts_in(self, batch: Any) -> tuple[list[Tensor], list[list[int]]]:
+        """Distinct ones, with what follows each: a chat up to its last answer, or the start of running text."""
+        found: dict[tuple[int, ...], tuple[Tensor, list[int]]] = {}
+        for ids, target, scored in zip(
+            batch["input"]["input_ids"], batch["target"], batch["meta"]["scored"], strict=True
+        ):
+            end = np.flatnonzero(scored)[-1] + 1
+            unscored = np.flatnonzero(~scored[:end])
+            start = unscored[-1] + 1 if len(unscored) else min(_TOKENS_OF_A_PROMPT, end // 2)
+            prompt = ids[: start + 1]
+            found.setdefault(tuple(prompt.tolist()), (prompt, target[start:end].tolist()))
+            if len(found) == self.sample_count:
+                break
+        return [prompt for prompt, _ in found.values()], [following for _, following in found.values()]
+
+
+class Perplexity(SummedMetric):
+    """e to the mean loss over all tokens."""
+
+    def update(self, record: Record) -> None:
+        self.merge(self.measure(record["sample_loss"], record["tokens"]))
+
+    def measure(self, prediction: Tensor, target: Tensor) -> dict[str, Tensor]:
+        return {"loss": (prediction * target).sum(), "tokens": target.sum()}
+
+    def compute(self) -> dict[str, float]:
+        return {"perplexity": math.exp(min(float(self.totals["loss"]) / float(self.totals["tokens"]), 700))}
+
+
+def _tensor(array: NDArray[Any], device: torch.device) -> Tensor:
+    return to_device(torch.from_numpy(array), device)

@@ -1,0 +1,92 @@
+"""`trainkit export --format hf`: a folder that transformers loads, kept only if it agrees with the run."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trainkit._version import __version__
+from trainkit.data.text.tokenizers import Subwords
+from trainkit.foundations import files, terminal
+from trainkit.foundations.errors import UsageError
+from trainkit.models.hf.base import Pretrained
+from trainkit.outputs.generation import Generated
+from trainkit.workflows.export import checked_difference
+from trainkit.workflows.trained import Trained
+
+_RECORD = "trainkit.json"
+"""Lists the files of an export, which a later one may then replace."""
+
+
+def export_hf(trained: Trained, folder: Path, as_adapter: bool) -> None:
+    earlier = _earlier_export(folder)
+    terminal.say(trained.describe())
+    model = trained.model()
+    if not isinstance(model, Pretrained):
+        raise UsageError("--format hf is for runs with model=hf. Choose onnx, pt2 or safetensors.")
+    if as_adapter and not model.has_adapters:
+        raise UsageError("--adapter needs a run with LoRA, and this one trained the whole model. Drop the flag.")
+    pipeline = trained.pipeline()
+    if not as_adapter:
+        model.float()  # merged into bf16 weights, a small update would round away
+    batch = pipeline.input.example().batch
+    with torch.no_grad():
+        expected = model(**batch)
+
+    with files.writing(folder):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", suffix=files.PARTIAL, dir=folder.parent) as scratch:
+            staged = Path(scratch, "model")
+            _write(trained, model, pipeline.output, staged, as_adapter)
+            with torch.no_grad():
+                found = model.reloaded(staged, as_adapter)(**batch).logits
+            real = batch["attention_mask"].bool() if expected.ndim == 3 else ...
+            difference = checked_difference(expected[real], found[real])
+            names = sorted(path.name for path in staged.iterdir())
+            files.write_json(staged / _RECORD, {"trainkit": __version__, "files": names})
+            size = sum(path.stat().st_size for path in staged.iterdir())
+            _put_in_place(staged, folder, earlier)
+    loader = "peft" if as_adapter else f"transformers.{model.auto_class}"
+    checked = f"loaded it with {loader}: outputs differ by at most {difference:.1e}"
+    terminal.say(f"Wrote {folder} ({terminal.size(size)}) and {checked}.")
+
+
+def _write(trained: Trained, model: Pretrained, output: Any, folder: Path, as_adapter: bool) -> None:
+    text = trained.info.text
+    if text and not isinstance(text.tokenizer, Subwords):
+        raise UsageError("transformers has no tokenizer for this run's characters. Choose another --format.")
+    if isinstance(output, Generated):
+        settings = model.network.generation_config
+        settings.eos_token_id = output.stop_ids
+        settings.pad_token_id = output.text.tokenizer.pad_id
+    model.save_pretrained(folder, as_adapter)
+    if text and isinstance(text.tokenizer, Subwords):
+        tokenizer = text.tokenizer.for_transformers
+        if not isinstance(output, Generated):  # so that `truncation=True` cuts a text where training did
+            tokenizer.model_max_length = text.max_length
+        tokenizer.save_pretrained(folder)
+
+
+def _earlier_export(folder: Path) -> list[Path]:
+    """The files that are in the way. Anything but an earlier export is refused."""
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise UsageError(f"--output must name a folder, and {folder} is a file.")
+    files.check_writable(folder, "--output")
+    present = sorted(folder.iterdir()) if folder.is_dir() else []
+    own = {_RECORD, *files.read_json(folder / _RECORD).get("files", ())}
+    if foreign := [path.name for path in present if path.name not in own]:
+        raise UsageError(f"--output: {folder} holds {foreign[0]}, which is not from an export. Name another folder.")
+    return present
+
+
+def _put_in_place(staged: Path, folder: Path, earlier: list[Path]) -> None:
+    if not folder.is_dir():
+        staged.rename(folder)
+        return
+    for path in sorted(earlier, key=lambda path: path.name == _RECORD):
+        path.unlink()
+    for path in sorted(staged.iterdir(), key=lambda path: path.name != _RECORD):
+        shutil.move(path, folder / path.name)
