@@ -13,6 +13,7 @@ from PIL import Image
 import trainkit
 from tests import toys
 from tests.devices import stand_in
+from tests.engine.sharding.parts import Net
 from tests.support import QUIET, assert_same, assert_same_run, cli, load, make_photos, make_scans, rows, summary, train
 from trainkit import Data, Interrupted, Trainer, TrainingError
 from trainkit.hooks import EMA
@@ -46,6 +47,13 @@ def test_resume_is_exact(precision):
     with pytest.raises(Interrupted):
         train(*common, "run.dir=broken")
     assert_same_run(train(*common, "run.dir=broken"), train(*common))
+
+
+def test_activation_checkpointing_changes_no_bit():
+    for folder, recomputes in ("plain", False), ("recomputed", True):
+        data = Data(toys.Noisy(), batch_size=10)
+        Trainer(Net(noisy=True), data, hooks=QUIET, run_dir=folder, steps=3, activation_checkpointing=recomputes).fit()
+    assert_same_run("recomputed", "plain")
 
 
 @pytest.mark.parametrize("experiment", ["gan", "simclr", "distill"])

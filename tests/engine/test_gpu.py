@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from tests import toys
+from tests.engine.sharding.parts import Net
 from tests.support import QUIET, Process, assert_same, assert_same_run, command, load, make_photos, summary, train
 from trainkit import Data, Interrupted, Trainer
 
@@ -80,3 +81,27 @@ def test_sync_bn_over_nccl_equals_one_gpu():
     command(*common, "trainer.processes=2", "trainer.sync_bn=true", "run.dir=two")
     Process(sys.executable, "-m", "trainkit", *common, "run.dir=one").ends_with(0)
     assert_same(load("two")["model"], load("one")["model"], 1e-3)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_activation_checkpointing_replays_the_gpus_dropout(precision):
+    for folder, recomputes in ("plain", False), ("recomputed", True):
+        settings = {"precision": precision, "activation_checkpointing": recomputes, "deterministic": True}
+        Trainer(
+            Net(noisy=True), Data(toys.Noisy(), batch_size=10), hooks=QUIET, run_dir=folder, steps=5, **settings
+        ).fit()
+    assert_same_run("recomputed", "plain")
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 1e-2), ("fp16", 1e-2)])
+def test_fsdp_over_nccl_equals_ddp_and_resumes(precision, tolerance):
+    common = ["train", "trainer.processes=2", "trainer.steps=6", "trainer.tf32=false", f"trainer.precision={precision}"]
+    common += ["data.batch_size=33", "trainer.micro_batch_size=8", "trainer.clip_norm=1", "trainer.channels_last=false"]
+    common += ["+hooks=[ema]", "+hooks.mishap._target_=tests.toys.Mishap"]
+    command(*common, "run.dir=ddp")
+    toys.arm()
+    command(*common, "trainer.parallel=fsdp", "run.dir=fsdp", status=143)
+    command(*common, "trainer.parallel=fsdp", "run.dir=fsdp")
+    for name in "weights/final.pt", "weights/final_ema.pt":
+        assert_same(load("fsdp", name)["model"], load("ddp", name)["model"], tolerance)

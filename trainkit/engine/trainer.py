@@ -1,6 +1,7 @@
 """`Trainer`: what users construct, and what hooks see. It builds the engine's parts, none of which knows it."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -154,6 +155,10 @@ class Trainer:
     def save_weights(self, name: str, model: nn.Module | None = None) -> None:
         """Write `weights/<name>.pt`, from rank 0."""
         self.session.save_weights(name, self.model if model is None else model)
+
+    def gathered(self) -> AbstractContextManager[None]:
+        """Under FSDP, lets a hook use any method of the model or its average, without gradients. One rank may."""
+        return self.learner.parallel.gathered(self.model, *self.learner.averaged.values())
 
     @property
     def config(self) -> Mapping[str, Any]:

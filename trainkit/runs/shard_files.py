@@ -44,7 +44,7 @@ def split(state: Mapping[str, Any]) -> Split:
     first_names: dict[object, str] = {}
 
     def take_out(name: str, tensor: Any) -> Any:
-        if not tensor.placements[-1].is_shard(0):  # such as Adafactor's sums over the rows
+        if not tensor.placements[-1].is_shard(0):  # such as an optimizer's sum over the rows
             return tensor.full_tensor()
         own = rows[name] = dtensors.local(tensor)
         first = first_names.setdefault((own.data_ptr(), own.shape), name)

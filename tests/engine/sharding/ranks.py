@@ -15,20 +15,22 @@ from tests.engine.sharding.parts import Net
 from trainkit import Data, Interrupted, Trainer, UsageError
 from trainkit.foundations import dtensors, group
 from trainkit.foundations.errors import TrainingError
-from trainkit.hooks import EMA, PreciseBN
+from trainkit.hooks import EMA, Best, PreciseBN
 from trainkit.optim.groups import OptimizerRecipe
 from trainkit.runs import shard_files
 from trainkit.tasks import Classification, ModuleTask, Supervised
 
-QUIET = {"console": None, "tensorboard": None}
+NO_HOOKS = {"console": None, "tensorboard": None, "best": None}
 CLASSES = ["a", "b", "c"]
+FROM_A_CONFIG = ["model=custom", "model._target_=tests.engine.sharding.parts.pretrained", "trainer.steps=2"]
+FROM_A_CONFIG += ["data.val_fraction=0.05", "~hooks.console", "~hooks.tensorboard"]
 
 
 def trainer_for(folder, model=None, data=None, hooks=None, **settings):
     """22 = 3 × 7 + 1, so the last batch leaves all ranks but one with nothing."""
     data = data or Data(toys.Noisy(22), toys.points(9, 1), batch_size=7)
-    settings = {"parallel": "fsdp", "steps": 5, "log_every": "1steps"} | settings
-    return Trainer(model or Net(), data, hooks=QUIET | (hooks or {}), run_dir=folder, **settings)
+    settings = {"parallel": "fsdp", "steps": 4, "log_every": "1steps", "eval_every": None} | settings
+    return Trainer(model or Net(), data, hooks=NO_HOOKS | (hooks or {}), run_dir=folder, **settings)
 
 
 def adamw(**options):
@@ -45,6 +47,8 @@ class SamplesOnMain(trainkit.Hook):
         if trainer.rank == 0:
             with torch.no_grad():
                 trainer.log({"sample": trainer.model(torch.ones(2, 4)).sum()})
+            with trainer.gathered(), torch.no_grad():
+                trainer.log({"part": trainer.hooks["ema"].model.head(torch.ones(2)).sum()})
             trainer.save_weights("mine", trainer.hooks["ema"].model)
 
     def after_train(self, trainer):
@@ -52,8 +56,8 @@ class SamplesOnMain(trainkit.Hook):
             trainer.model(torch.ones(2, 4))
 
 
-def tied_across_blocks():
-    model = Net()
+def tied_across_blocks(seed):
+    model = Net(seed=seed)
     model.blocks.append(parts.Block(noisy=False))
     model.blocks[2].up.weight = model.blocks[0].up.weight
     return model
@@ -65,7 +69,8 @@ def everything():
         "model": Net(noisy=True),
         "task": Classification(CLASSES, class_weights=[1, 2, 5], mixup=0.4),
         "optimizer": adamw(groups=rules),
-        "hooks": {"ema": EMA(0.9), "bn": PreciseBN(10)},
+        "hooks": {"ema": EMA(0.9), "bn": PreciseBN(10), "best": Best()},
+        "eval_every": "1epochs",
         "data": Data(toys.Noisy(27), toys.points(9, 1), batch_size=13),
         "micro_batch_size": 3,
         "clip_norm": 0.5,
@@ -74,10 +79,8 @@ def everything():
 
 CASES = {
     "everything": everything,
-    "recomputed": lambda: everything() | {"activation_checkpointing": True},
     "one_sample_at_a_time": lambda: {"micro_batch_size": 1, "task": parts.Masked()},
-    "other_seeds": lambda: {"model": Net(seed=group.join().rank), "steps": 2},
-    "tied_across_blocks": lambda: {"model": tied_across_blocks(), "steps": 2},
+    "other_seeds_and_ties": lambda: {"model": tied_across_blocks(seed=group.join().rank), "steps": 2},
     "bf16": lambda: {"precision": "bf16", "steps": 2},
     "fp16": lambda: {"precision": "fp16", "task": parts.Overflowing(), "optimizer": OptimizerRecipe(lr=10), "steps": 3},
     "muon": lambda: {"optimizer": OptimizerRecipe("muon", precision="fp32", adamw_lr=1e-4), "steps": 3},
@@ -88,8 +91,7 @@ CASES = {
     "generating": lambda: {
         "task": parts.Generating(),
         "eval_batch_size": 2,
-        "monitor_metric": "train/grad_norm",
-        "monitor_mode": "min",
+        "steps": 1,
     },
     "skipping": lambda: {"data": Data(toys.Noisy(22, poisoned=5), batch_size=7), "on_nonfinite": "skip"},
     "unfreezing": lambda: {"hooks": {"thaw": Unfreeze()}},
@@ -131,7 +133,7 @@ def resumable(folder, stop_at=None, noisy=False, **settings):
     if stop_at and group.join().rank == 0:
         toys.arm()
     hooks = {"ema": EMA(0.9), "mishap": toys.Mishap(step=stop_at or -1)}
-    settings = {"optimizer": adamw(), "steps": 6, "checkpoint_every": "1steps"} | settings
+    settings = {"optimizer": adamw(), "steps": 6, "checkpoint_every": "2steps"} | settings
     try:
         trainer_for(folder, Net(noisy), hooks=hooks, **settings).fit()
     except Interrupted:
@@ -143,10 +145,8 @@ def copy(source, target):
 
 
 def resuming():
-    for name, optimizer in ("adamw", adamw), ("muon", lambda: OptimizerRecipe("muon")):
-        resumable(f"unbroken-{name}", noisy=True, optimizer=optimizer())
-        resumable(f"broken-{name}", 3, noisy=True, optimizer=optimizer())
-        resumable(f"broken-{name}", noisy=True, optimizer=optimizer())
+    for folder, stop_at in ("unbroken", None), ("broken", 3), ("broken", None):  # Muon has an AdamW within it
+        resumable(folder, stop_at, noisy=True, optimizer=OptimizerRecipe("muon"), steps=4)
     resumable("stopped", 3)
     copy("stopped", "to-ddp")
     resumable("to-ddp", parallel="ddp")
@@ -184,7 +184,7 @@ def saving():
             has_trained_on.set()
 
     shard_files.write = troubled
-    trainer = trainer_for("saving", checkpoint_every="1steps", eval_every=None, steps=9, log_every="9steps")
+    trainer = trainer_for("saving", checkpoint_every="1steps", steps=9, log_every="9steps")
     trainer.on("after_step", look)
     group.join().first_failure = lambda error: error  # which would end this process
     try:
@@ -231,24 +231,16 @@ def refusals():
 
 
 def from_a_config():
-    common = [
-        "model=custom",
-        "model._target_=tests.engine.sharding.parts.pretrained",
-        "trainer.steps=2",
-        "~hooks.console",
-    ]
-    trainkit.train([*common, "trainer.parallel=fsdp", "run.dir=config/fsdp"])
+    trainkit.train([*FROM_A_CONFIG, "trainer.parallel=fsdp", "run.dir=config/fsdp"])
     built = list(parts.pretrained.built)
-    trainkit.train([*common, "trainer.parallel=ddp", "run.dir=config/ddp"])
-    for parallel in "fsdp", "ddp":
-        start = "init_from=config/fsdp/checkpoints/last.pt"
-        trainkit.train([*common, f"trainer.parallel={parallel}", start, f"run.dir=config/then-{parallel}"])
+    start = "init_from=config/fsdp/checkpoints/last.pt"
+    trainkit.train([*FROM_A_CONFIG, "trainer.parallel=fsdp", start, "run.dir=config/again"])
     return built
 
 
 def in_copies():
     """Two copies of the model, each in two shards."""
-    trainer_for("fsdp/copies", **everything(), shard_across=2).fit()
+    trainer_for("fsdp/copies", **everything(), shard_across=2, activation_checkpointing=True).fit()
     trainer_for("ddp/copies", **everything(), parallel="ddp").fit()
     copy("stopped", "to-4")
     resumable("to-4", 4)

@@ -14,6 +14,7 @@ from tests.engine.sharding import ranks
 from tests.engine.sharding.parts import Net
 from tests.support import Process, assert_same, load, rows, summary, torchrun, train
 from trainkit import UsageError
+from trainkit.assembly.hollow import built_hollow
 from trainkit.runs import formats
 
 TOLERANCES = {"bf16": 2e-3, "fp16": 2e-3, "muon": 1e-4}
@@ -72,9 +73,8 @@ def test_weights_files_are_ordinary_and_keep_their_ties(runs):
     Net(noisy=True).load_state_dict(state)
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
-def test_resume_is_exact(runs, optimizer):
-    assert_alike(runs / f"broken-{optimizer}", runs / f"unbroken-{optimizer}", tolerance=0)
+def test_resume_is_exact(runs):
+    assert_alike(runs / "broken", runs / "unbroken", tolerance=0)
 
 
 @pytest.mark.parametrize("run", ["to-ddp", "from-ddp", "to-4", "damaged"])
@@ -127,8 +127,26 @@ def test_only_rank_0_loads_a_pretrained_model(runs, seen):
     (first,), *others = seen["from_a_config"]
     assert first[0] is False and first[1] > 700
     assert others == [[(True, 0)]] * 2
-    assert_alike(runs / "config/fsdp", runs / "config/ddp")
-    assert_alike(runs / "config/then-fsdp", runs / "config/then-ddp")
+    alone = train(*ranks.FROM_A_CONFIG)
+    assert_alike(runs / "config/fsdp", alone)
+    assert_alike(runs / "config/again", train(*ranks.FROM_A_CONFIG, f"init_from={alone}/weights/final.pt"))
+
+
+def test_a_model_that_needs_its_values_to_be_built_is_built_whole():
+    def reads_them():
+        layer = torch.nn.Linear(2, 2)
+        layer.largest = layer.weight.max().item()
+        return layer
+
+    def keeps_a_plain_tensor():
+        layer = torch.nn.Linear(2, 2)
+        layer.noise = torch.randn(2)
+        return layer
+
+    hollow = built_hollow(Net)
+    assert hollow.narrow.weight.is_meta and hollow.again.weight is hollow.narrow.weight
+    assert not built_hollow(reads_them).weight.is_meta
+    assert not built_hollow(keeps_a_plain_tensor).weight.is_meta
 
 
 def test_a_sharded_checkpoint_serves_as_weights(runs):

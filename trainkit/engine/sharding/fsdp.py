@@ -33,9 +33,8 @@ class FullySharded(Parallel):
 
     def place(self, model: nn.Module, task: nn.Module, settings: Settings) -> nn.Module:
         _refuse_unfit(model, task)
-        forms = [(name, p.shape, p.dtype, p.requires_grad) for name, p in model.named_parameters()]
-        if len(set(self.group.gather(zlib.crc32(repr(forms).encode())))) > 1:
-            raise UsageError("The ranks have built models with different parameters. Build the same one on each.")
+        if len(set(self.group.gather(_fingerprint(model)))) > 1:
+            raise UsageError("The ranks have built models with different tensors. Build the same one on each.")
         # For code that would run the model on groups of samples, whose number differs between the ranks.
         for module in *model.modules(), *task.modules():
             if hasattr(module, "single_pass"):
@@ -190,6 +189,13 @@ def _refuse_unfit(model: nn.Module, task: nn.Module) -> None:
             f"FSDP needs trainable parameters of one type, and the model has {listing(sorted(dtypes))}. "
             f"Convert it with .float(), {_USE_DDP}"
         )
+
+
+def _fingerprint(model: nn.Module) -> int:
+    """Of all that decides which messages a rank sends."""
+    tensors = [*model.named_parameters(), *model.named_buffers()]
+    forms = [(name, tensor.shape, tensor.dtype, tensor.requires_grad) for name, tensor in tensors]
+    return zlib.crc32(repr([forms, list(model.state_dict())]).encode())
 
 
 def _skeleton_of(model: nn.Module) -> nn.Module | UsageError:
