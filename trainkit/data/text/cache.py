@@ -2,23 +2,25 @@
 
 import hashlib
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trainkit.data.files.mapped import MappedBytes
+from trainkit.data.split import Indices
 from trainkit.data.text.samples import Sample
+from trainkit.data.text.store import TokenStore
 from trainkit.foundations import files, terminal
 from trainkit.foundations.errors import UsageError
 
 _LAYOUT_VERSION = 1
 _PARTS = ("records", "tokens", "scored", "texts")
 _MOST_PROBLEMS_KEPT = 100
-_RECORD = np.dtype(
+RECORD = np.dtype(
     [
         ("tokens_end", "<i8"),
         ("text_end", "<i8"),
@@ -47,9 +49,7 @@ class Entry(NamedTuple):
     """Its place in `SPLITS`, if the row names one."""
 
 
-class TokenCache:
-    """Samples by their number, with one record for each."""
-
+class TokenCache(TokenStore):
     def __init__(self, folder: Path, index: dict[str, Any]) -> None:
         self._parts = {}
         for name, (size, _) in index["parts"].items():
@@ -58,14 +58,12 @@ class TokenCache:
         self._token_type = index["token_type"]
         self._checksums = {name: checksum for name, (_, checksum) in index["parts"].items()}
         self.label_sets = [tuple(labels) for labels in index["label_sets"]]
-        """Each distinct set of labels. A record's `labels` is a place in this list."""
-        self.problems: list[str] = index["problems"]
-        """The first of the rows that could not be used."""
-        self.problem_count: int = index["problem_count"]
+        self.problems = index["problems"]
+        self.problem_count = index["problem_count"]
 
     @property
     def records(self) -> NDArray[Any]:
-        return self._array("records", _RECORD)
+        return self._array("records", RECORD)
 
     @property
     def tokens(self) -> NDArray[Any]:
@@ -76,8 +74,12 @@ class TokenCache:
     def fingerprint(self) -> str:
         return f"{self._checksums['tokens']:08x}{self._checksums['scored']:08x}"
 
-    def kept_lengths(self) -> NDArray[np.int64]:
-        return np.diff(self.records["tokens_end"], prepend=0)
+    def samples(self, rows: Indices) -> list[Sample]:
+        return list(map(self.sample, rows.tolist()))
+
+    def stretches(self, starts: Indices, ends: Indices) -> list[NDArray[Any]]:
+        tokens = self.tokens
+        return [tokens[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
 
     def sample(self, row: int) -> Sample:
         record = self.records[row]
@@ -115,7 +117,10 @@ def open_cache(
         if files.read_json(folder / "index.json").get("state") == state:
             terminal.say(f"The cache in {folder} is damaged, so it is built again.")
         files.clear_partials(folder)
-        index = _write(folder, "<u2" if vocab_size <= 2**16 else "<u4", entries) | {"state": state}
+        with ExitStack() as stack:
+            temporary = {name: stack.enter_context(files.atomic_path(folder / name)) for name in _PARTS}
+            opened = {name: stack.enter_context(path.open("wb")) for name, path in temporary.items()}
+            index = write_parts(opened, vocab_size, entries) | {"state": state}
         files.write_json(folder / "index.json", index)
         return TokenCache(folder, index)
 
@@ -139,43 +144,42 @@ def _existing(folder: Path, state: str) -> TokenCache | None:
     return None
 
 
-def _write(folder: Path, token_type: str, entries: Iterable[Entry | str]) -> dict[str, Any]:
+def write_parts(opened: Mapping[str, IO[bytes]], vocab_size: int, entries: Iterable[Entry | str]) -> dict[str, Any]:
+    """`opened` has a file for the records, tokens, scored and texts. Returns what is needed to read them."""
+    token_type = "<u2" if vocab_size <= 2**16 else "<u4"
     label_sets: dict[tuple[str, ...], int] = {}
     problems: list[str] = []
     problem_count = 0
     sizes = dict.fromkeys(_PARTS, 0)
     checksums = dict.fromkeys(_PARTS, 0)
-    with ExitStack() as stack:
-        temporary = {name: stack.enter_context(files.atomic_path(folder / name)) for name in _PARTS}
-        opened = {name: stack.enter_context(path.open("wb")) for name, path in temporary.items()}
 
-        def append(name: str, content: bytes) -> None:
-            opened[name].write(content)
-            sizes[name] += len(content)
-            checksums[name] = zlib.crc32(content, checksums[name])
+    def append(name: str, content: bytes) -> None:
+        opened[name].write(content)
+        sizes[name] += len(content)
+        checksums[name] = zlib.crc32(content, checksums[name])
 
-        for entry in entries:
-            if isinstance(entry, str):
-                problem_count += 1
-                problems += [entry] if len(problems) < _MOST_PROBLEMS_KEPT else []
-                continue
-            sample = entry.sample
-            append("tokens", np.asarray(sample.tokens, token_type).tobytes())
-            append("scored", bytes(sample.scored or ()))
-            append("texts", sample.text.encode())
-            record = (
-                sizes["tokens"] // np.dtype(token_type).itemsize,
-                sizes["texts"],
-                _digest(entry.identity),
-                _digest(entry.group) if entry.group else 0,
-                entry.number,
-                sample.length,
-                len(sample.tokens) if sample.scored is None else sum(sample.scored[1:]),
-                label_sets.setdefault(sample.labels, len(label_sets)),
-                entry.file,
-                entry.split,
-            )
-            append("records", np.array(record, _RECORD).tobytes())
+    for entry in entries:
+        if isinstance(entry, str):
+            problem_count += 1
+            problems += [entry] if len(problems) < _MOST_PROBLEMS_KEPT else []
+            continue
+        sample = entry.sample
+        append("tokens", np.asarray(sample.tokens, token_type).tobytes())
+        append("scored", bytes(sample.scored or ()))
+        append("texts", sample.text.encode())
+        record = (
+            sizes["tokens"] // np.dtype(token_type).itemsize,
+            sizes["texts"],
+            _digest(entry.identity),
+            _digest(entry.group) if entry.group else 0,
+            entry.number,
+            sample.length,
+            len(sample.tokens) if sample.scored is None else sum(sample.scored[1:]),
+            label_sets.setdefault(sample.labels, len(label_sets)),
+            entry.file,
+            entry.split,
+        )
+        append("records", np.array(record, RECORD).tobytes())
     return {
         "parts": {name: (sizes[name], checksums[name]) for name in _PARTS},
         "token_type": token_type,

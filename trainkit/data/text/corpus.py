@@ -13,7 +13,7 @@ from trainkit.data.text.cache import Entry
 from trainkit.data.text.columns import SPARE_TEXT_TITLES, TEXT_TITLES, Columns, Titles, has_title, text_in
 from trainkit.data.text.encoder import Encoder, Parsed, Parser
 from trainkit.data.text.reading import Found, Reader
-from trainkit.data.text.rows import PLAIN
+from trainkit.data.text.rows import PLAIN, places_in
 from trainkit.data.text.samples import Sample
 from trainkit.data.text.source import Files, TextSource
 from trainkit.data.text.splits import Cached
@@ -52,7 +52,7 @@ class CorpusEncoder(Encoder):
     def tokenise(self, contents: Sequence[Piece], tokenization: Tokenization) -> list[Sample]:
         tokenizer = tokenization.tokenizer
         if tokenizer.end_id is None:
-            encoded = tokenizer.encode([_with_line_end(piece) for piece in contents])
+            encoded = tokenizer.encode([with_line_end(piece) for piece in contents])
         else:
             bare = tokenizer.encode([piece.text for piece in contents])
             encoded = [
@@ -85,15 +85,15 @@ class Corpus(TextSource):
         return Reader(CorpusEncoder(self.text_column), self.encoding)
 
     def entries(self, paths: Sequence[Path], tokenization: Tokenization) -> Iterator[Entry | str]:
-        return self.reader().tokenised(self._pieces(paths), paths, tokenization, _PIECES_AT_ONCE)
+        return self.reader().tokenised(self._pieces(paths), places_in(paths), tokenization, _PIECES_AT_ONCE)
 
     def choose_tokenizer(self, found: Files) -> Tokenizer:
         if self.tokenizer == "characters" or not (self.tokenizer or self.expected_text):
-            return Characters(self._characters([path for paths in found.values() for path in paths]))
+            return Characters(self.characters([path for paths in found.values() for path in paths]))
         return super().choose_tokenizer(found)
 
     def assemble(self, caches: Mapping[str | None, Cached], tokenization: Tokenization) -> Data:
-        spans = {name or "train": (cached, range(len(cached.cache.tokens))) for name, cached in caches.items()}
+        spans = {name or "train": (cached, range(cached.cache.token_count)) for name, cached in caches.items()}
         fingerprint = "".join(cached.cache.fingerprint for cached in caches.values())
         if self.known and None in caches and self.known.fingerprint != fingerprint:
             terminal.warn("This text differs from the run's and has no splits, so all of it is evaluated.")
@@ -124,7 +124,7 @@ class Corpus(TextSource):
                     raise UsageError(f"{path} has a split column, which a corpus cannot follow. Divide the file.")
                 yield row
 
-    def _characters(self, paths: list[Path]) -> str:
+    def characters(self, paths: list[Path]) -> str:
         """Of all splits, sorted. They are cached too, as finding them takes a pass over the text."""
         record = caching.folder_for(self.cache_home(), paths, self.reader()) / "characters.json"
         state = caching.state_of(paths)
@@ -133,7 +133,7 @@ class Corpus(TextSource):
         found: set[str] = set()
         for row in self._pieces(paths):
             pulse.tick()
-            found.update(_with_line_end(row.parsed.content) if isinstance(row, Found) else "")
+            found.update(with_line_end(row.parsed.content) if isinstance(row, Found) else "")
         characters = "".join(sorted(found))
         files.write_json(record, {"state": state, "characters": characters})
         return characters
@@ -156,6 +156,6 @@ def _plain_pieces(path: Path, file: int, encoding: str | None) -> Iterator[Found
         yield Found(Parsed(Piece(text), text), file, first)
 
 
-def _with_line_end(piece: Piece) -> str:
+def with_line_end(piece: Piece) -> str:
     """For a tokenizer that has no end token."""
     return piece.text + "\n" * (piece.ends_a_document and not piece.text.endswith("\n"))

@@ -135,9 +135,11 @@ class LabelledText(RowSource):
     def memberships(self, cached: Cached, rows: Indices) -> Indices:
         numbers: dict[str, int] = {}
         of_sets = [[numbers.setdefault(name, len(numbers)) for name in labels] for labels in cached.cache.label_sets]
-        sets = cached.cache.records["labels"][rows].tolist()
-        pairs = [(place, number) for place, one in enumerate(sets) for number in of_sets[one]]
-        return np.array(pairs, np.int64).reshape(-1, 2)
+        table = np.full((len(of_sets), max(map(len, of_sets))), -1)
+        for row, classes in zip(table, of_sets, strict=True):
+            row[: len(classes)] = classes
+        of_rows = table[cached.cache.records["labels"][rows]]
+        return np.stack([np.nonzero(of_rows >= 0)[0], of_rows[of_rows >= 0]], 1)
 
     def _says_multi_label(self) -> bool | None:
         is_implied = bool(self.label_separator) or isinstance(self.label_column, list | tuple)

@@ -65,7 +65,7 @@ class RowSource(TextSource):
         if None not in caches:
             if self.split_column:
                 raise UsageError("data.split_column is for files that are not divided yet, and these are. Drop it.")
-            return {str(name): (cached, np.arange(len(cached.cache.records))) for name, cached in caches.items()}
+            return {str(name): (cached, np.arange(len(cached.cache))) for name, cached in caches.items()}
         stated = caches[None].cache.records["split"].clip(min=0)
         return {SPLITS[number]: (caches[None], np.flatnonzero(stated == number)) for number in np.unique(stated)}
 

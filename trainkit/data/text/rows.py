@@ -40,10 +40,17 @@ class Rows(ABC):
     @abstractmethod
     def __iter__(self) -> Iterator[Row]: ...
 
+    def place(self, number: int) -> str:
+        return place_of(self.path, number)
+
 
 def place_of(path: str | Path, number: int) -> str:
     has_lines = Path(path).suffix.lower() not in (".parquet", ".json")
     return f"{path}, {'line' if has_lines else 'row'} {number}"
+
+
+def places_in(paths: Sequence[Path]) -> Callable[[int, int], str]:
+    return lambda file, number: place_of(paths[file], number)
 
 
 def refuse_unknown_kind(path: Path) -> None:

@@ -16,6 +16,7 @@ from trainkit.data.text.cache import Entry, TokenCache, open_cache
 from trainkit.data.text.columns import MissingColumn
 from trainkit.data.text.layout import files_by_split
 from trainkit.data.text.reading import Reader
+from trainkit.data.text.rows import place_of, places_in
 from trainkit.data.text.splits import Cached
 from trainkit.data.text.tokenizers import Subwords, Tokenization, Tokenizer
 from trainkit.foundations import files, tensor_files, terminal
@@ -57,21 +58,26 @@ class TextSource(Source):
     usual_max_length = 512
 
     def load(self) -> Data:
+        tokenization, caches = self.tokenised_splits()
+        self._refuse_bad_rows(list(caches.values()))
+        data = self.assemble(caches, tokenization)
+        has_own_val = "val" in caches or data.info.has_own_val
+        data.info = dataclasses.replace(data.info, text=tokenization, has_own_val=has_own_val)
+        return data
+
+    def tokenised_splits(self) -> tuple[Tokenization, dict[str | None, Cached]]:
         found = files_by_split(Path(self.root).expanduser().absolute(), self.takes_plain_text)
         tokenization = self.tokenization(found)
         caches = {}
         for split, paths in found.items():
             try:
-                caches[split] = Cached(self._cache(paths, tokenization), paths)
+                cache = self._cache(paths, tokenization)
+                caches[split] = Cached(cache, functools.partial(_place_of_row, cache, paths))
             except MissingColumn as error:
                 if split != "test" or len(found) == 1:
                     raise
                 terminal.warn(f"The test files are left out, as they lack a column. {error}")
-        self._refuse_bad_rows(list(caches.values()))
-        data = self.assemble(caches, tokenization)
-        has_own_val = "val" in found or data.info.has_own_val
-        data.info = dataclasses.replace(data.info, text=tokenization, has_own_val=has_own_val)
-        return data
+        return tokenization, caches
 
     def load_on(self, group: Group) -> Data:
         data = self.load()
@@ -89,7 +95,7 @@ class TextSource(Source):
     def entries(self, paths: Sequence[Path], tokenization: Tokenization) -> Iterator[Entry | str]:
         reader = self.reader()
         rows = (row for file, path in enumerate(paths) for row in reader.rows_of(path, file))
-        return reader.tokenised(rows, paths, tokenization)
+        return reader.tokenised(rows, places_in(paths), tokenization)
 
     def tokenization(self, found: Files) -> Tokenization:
         """A run keeps the tokenizer that it began with, whatever its source holds now."""
@@ -137,12 +143,17 @@ class TextSource(Source):
         count = sum(one.cache.problem_count for one in caches)
         problems = [problem for one in caches for problem in one.cache.problems][:_MOST_PROBLEMS_SHOWN]
         lines = "".join(f"\n  {problem}" for problem in problems) + "\n  …" * (count > len(problems))
-        if count and not (self.skip_unreadable and any(len(one.cache.records) for one in caches)):
+        if count and not (self.skip_unreadable and any(len(one.cache) for one in caches)):
             raise UsageError(
                 f"{count:,} row(s) cannot be used:{lines}\nCorrect them, or set data.skip_unreadable=true."
             )
         if count:
             terminal.warn(f"Skipping {count:,} bad row(s):{lines}")
+
+
+def _place_of_row(cache: TokenCache, paths: Sequence[Path], row: int) -> str:
+    record = cache.records[row]
+    return place_of(paths[record["file"]].name, int(record["number"]))
 
 
 @functools.cache

@@ -1,7 +1,6 @@
 """Splits whose samples are rows of a cache."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,20 +8,16 @@ from numpy.typing import NDArray
 
 from trainkit.data.split import UNREADABLE, Indices, Request, Split, checksum
 from trainkit.data.text import samples
-from trainkit.data.text.cache import TokenCache
-from trainkit.data.text.rows import place_of
+from trainkit.data.text.store import TokenStore
 from trainkit.data.text.tokenizers import Tokenizer
 
 _LONGEST_SHOWN = 1200
 
 
 class Cached(NamedTuple):
-    cache: TokenCache
-    paths: Sequence[Path]
-
-    def place(self, row: int) -> str:
-        record = self.cache.records[row]
-        return place_of(self.paths[record["file"]].name, int(record["number"]))
+    cache: TokenStore
+    place: Callable[[int], str]
+    """Where a row came from, for messages."""
 
 
 class TextRows(Split):
@@ -34,6 +29,7 @@ class TextRows(Split):
         self.cached = cached
         self.rows = rows
         self.tokenizer = tokenizer
+        self.sharding = cached.cache.sharding(np.searchsorted(rows, cached.cache.breaks))
         self._problems = list(problems)
 
     def __len__(self) -> int:
@@ -43,7 +39,7 @@ class TextRows(Split):
         return samples.next_token_batch(self.samples(request.indices), self.tokenizer.pad_id)
 
     def samples(self, indices: Indices) -> list[samples.Sample]:
-        return [self.cached.cache.sample(row) for row in self.rows[indices].tolist()]
+        return self.cached.cache.samples(self.rows[indices])
 
     def column(self, field: str) -> NDArray[Any]:
         """Of the samples' records."""

@@ -1,14 +1,13 @@
 """A corpus as a split."""
 
 import dataclasses
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from trainkit.data.split import UNREADABLE, Request, Split
+from trainkit.data.split import UNREADABLE, Indices, Request, Split
 from trainkit.data.text.samples import Sample, next_token_batch
 from trainkit.data.text.splits import Cached, shortened
 from trainkit.data.text.tokenizers import Tokenization
@@ -26,24 +25,30 @@ class Windows(Split):
 
     is_resident = True
 
+    def __post_init__(self) -> None:
+        self._edges = self.cached.cache.token_breaks().clip(self.span.start, self.span.stop)
+        """No window crosses one, so none needs two shards."""
+        counts = np.ceil((np.diff(self._edges) - 1).clip(min=0) / self.tokenization.max_length)
+        self._bounds = np.cumsum([0, *counts]).astype(np.int64)
+        self.sharding = self.cached.cache.sharding(self._bounds)
+
     def __len__(self) -> int:
-        return math.ceil((len(self.span) - 1) / self.tokenization.max_length)
+        return int(self._bounds[-1])
 
     def read(self, request: Request) -> dict[str, Any]:
         size = self.tokenization.max_length
-        tokens = self.cached.cache.tokens[self.span.start : self.span.stop]
-        starts = request.indices * size
+        starts, low, high = self._starts_and_edges(request.indices)
         if self.shifts:
             shifts = (request.seeds % np.uint64(size)).astype(np.int64) - size // 2
-            starts = (starts + shifts).clip(0, max(len(tokens) - size - 1, 0))
-        windows = [tokens[start : start + size + 1] for start in starts.tolist()]
+            starts = (starts + shifts).clip(low, np.maximum(high - size - 1, low))
+        windows = self.cached.cache.stretches(starts, np.minimum(starts + size + 1, high))
         return next_token_batch([Sample(one, len(one)) for one in windows], self.tokenization.tokenizer.pad_id)
 
     def fingerprint(self) -> str:
         return f"{self.cached.cache.fingerprint} {self.span} {self.tokenization.max_length}"
 
     def name(self, index: int) -> str:
-        start = self.span[index * self.tokenization.max_length]
+        start = int(self._starts_and_edges(np.array([index]))[0][0])
         row = int(np.searchsorted(self.cached.cache.records["tokens_end"], start, side="right"))
         return f"token {start:,}, from {self.cached.place(row)} on"
 
@@ -53,7 +58,9 @@ class Windows(Split):
     def overview(self, splits: Mapping[str, Any]) -> Mapping[str, str]:
         tokenizer = self.tokenization.tokenizer
         counts = ", ".join(f"{len(split.span):,} {name}" for name, split in splits.items())
-        first = self.cached.cache.tokens[self.span.start :][: self.tokenization.max_length + 1].tolist()
+        start, _, high = self._starts_and_edges(np.zeros(1, np.int64))
+        end = np.minimum(start + self.tokenization.max_length + 1, high)
+        first = self.cached.cache.stretches(start, end)[0].tolist()
         return {
             "Tokens": f"{counts}, of {tokenizer.vocab_size:,} kinds, in windows of {self.tokenization.max_length}",
             "A sample, ⟦scored⟧": f"{tokenizer.decode(first[:1])}⟦{shortened(tokenizer.decode(first[1:]))}⟧",
@@ -69,6 +76,12 @@ class Windows(Split):
             pairs = zip(own_rows[here], their_rows[there], strict=True)
             repeated += [f"{self.cached.place(a)} (train) = {split.cached.place(b)} ({name})" for a, b in pairs]
         return {UNREADABLE: [line for one in caches for line in one.problems], "Duplicates across splits": repeated}
+
+    def _starts_and_edges(self, indices: Indices) -> tuple[Indices, Indices, Indices]:
+        """Where each window starts, and the edges on either side of it."""
+        parts = np.searchsorted(self._bounds, indices, side="right") - 1
+        low, high = self._edges[parts], self._edges[parts + 1]
+        return low + (indices - self._bounds[parts]) * self.tokenization.max_length, low, high
 
     def _documents(self) -> tuple[Any, Any]:
         """The identities and rows of those that end in this span."""
