@@ -81,7 +81,8 @@ def _anchor_names_of_files(config: dict[str, Any]) -> None:
 
 def _takes_a_url(key: str, section: Mapping[str, Any]) -> bool:
     if key in ("data.root", "data.index_dir"):
-        return section.get("_target_") in ("shards", BUILT_IN["data"].get("shards", "shards"))
+        sharded = [source for source in BUILT_IN["data"].items() if source[0].endswith("shards")]
+        return any(section.get("_target_") in name_and_path for name_and_path in sharded)
     return key in ("run.mirror", "init_from", "task.teacher")
 
 

@@ -1,4 +1,4 @@
-"""Chooses the data source for experiments that take any images, where the command does not name one."""
+"""Chooses the data source where the command leaves it open: for experiments that take any images, and for shards."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,11 +16,15 @@ from trainkit.foundations.paths import local_path
 from trainkit.runs.folder import RunFolder
 
 _EXPERIMENTS = ("gan", "distill", "simclr")
+_IN_SHARDS = {"labelled_text": "labelled_text_shards", "chats": "chat_shards", "corpus": "corpus_shards"}
+_TEXT_OF_TASKS = {"text_classification": "labelled_text", "language_model": "corpus"}
 _STUDENTS_OWN = ("_target_", "batch_size", "drop_last", "shuffle", "balance", "repeats", "sampler", "views")
 
 
 def with_implied_data(overrides: Sequence[str], app: Application) -> list[str]:
     """A student gets its teacher's data, and so the same split. Otherwise a `data.root` is a folder of images."""
+    if "data=shards" in overrides:
+        return with_kind_of_shards(overrides, _data_without_shards(overrides, app))
     keys = {override.lstrip("+~").partition("=")[0] for override in overrides}
     if "data" in keys or not keys & {"data.root", "task.teacher"} or not _takes_any_images(overrides, app):
         return list(overrides)
@@ -31,6 +35,22 @@ def with_implied_data(overrides: Sequence[str], app: Application) -> list[str]:
         if is_the_same_kind:
             return [*_as_overrides(section, typed), *overrides]
     return [*["data=folder"] * (root is not None and not _holds_idx_files(root)), *overrides]
+
+
+def with_kind_of_shards(overrides: Sequence[str], replaced: object) -> list[str]:
+    """`data=shards` holds what the source that it replaces would: images, or a kind of text."""
+    kind = replaced if replaced in _IN_SHARDS.values() else _IN_SHARDS.get(str(replaced), "shards")
+    return [f"data={kind}" if override == "data=shards" else override for override in overrides]
+
+
+def _data_without_shards(overrides: Sequence[str], app: Application) -> str | None:
+    chosen = [one for one in overrides if one.startswith(("experiment=", "task=")) and "," not in one]
+    try:
+        choices = app.compose(chosen, RunMode.MULTIRUN).hydra.runtime.choices
+    except UsageError:  # the user's files need more of the command
+        return None
+    is_text = choices.get("data") in (*_IN_SHARDS, *_IN_SHARDS.values())
+    return choices["data"] if is_text else _TEXT_OF_TASKS.get(choices.get("task"))
 
 
 def _takes_any_images(overrides: Sequence[str], app: Application) -> bool:

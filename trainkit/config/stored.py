@@ -10,6 +10,7 @@ from omegaconf import OmegaConf
 from trainkit.assembly.plain_keys import COMPONENTS, TOP_LEVEL
 from trainkit.config import own_keys, references
 from trainkit.config.application import Application
+from trainkit.config.implied_data import with_kind_of_shards
 from trainkit.config.job import Job
 from trainkit.config.overrides import normalise
 from trainkit.config.reference_record import to_record
@@ -31,7 +32,8 @@ def amend(
     config_limits.check_config(stored, "The stored config")
     for key in stored.keys() & own_keys.RESERVED:
         raise UsageError(f"The stored config has the unknown key {key}. {suggest(str(key), TOP_LEVEL)}")
-    overrides = normalise(typed, multirun=False)
+    data = stored.get("data")
+    overrides = with_kind_of_shards(normalise(typed, multirun=False), isinstance(data, dict) and data.get("_target_"))
     keys = {override: override.lstrip("+~").partition("=")[0] for override in overrides}
     choices = [override for override in overrides if app.is_group(keys[override])]
     overridden = [keys[override] for override in overrides if not override.startswith("+hooks=")]

@@ -24,6 +24,9 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "labelled_text": "trainkit.data.text.labelled.LabelledText",
         "corpus": "trainkit.data.text.corpus.Corpus",
         "chats": "trainkit.data.text.chats.Chats",
+        "labelled_text_shards": "trainkit.data.shards.text.LabelledTextShards",
+        "corpus_shards": "trainkit.data.shards.text.CorpusShards",
+        "chat_shards": "trainkit.data.shards.text.ChatShards",
         "custom": "trainkit.data.custom.custom",
     },
     "task": {

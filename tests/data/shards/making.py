@@ -13,6 +13,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from trainkit.data.split import Request
+
 
 def png(number, label=0, side=None):
     """Noise of various sizes, with a tint for each class."""
@@ -61,6 +63,16 @@ def write_parquet(path, columns, class_names=None):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     pyarrow.parquet.write_table(table, path, row_group_size=4)
     return Path(path)
+
+
+def everything(split):
+    request = Request(np.arange(len(split)), np.arange(len(split), dtype=np.uint64))
+    return split.finish(split.read(request), request)
+
+
+def said(capsys):
+    captured = capsys.readouterr()
+    return " ".join((captured.out + captured.err).split())
 
 
 class _Handler(SimpleHTTPRequestHandler):

@@ -14,14 +14,13 @@ import torch
 from PIL import Image
 
 import trainkit
-from tests.data.shards.making import make_tars, png, write_parquet, write_tar
+from tests.data.shards.making import everything, make_tars, png, said, write_parquet, write_tar
 from tests.support import assert_same, cli, load, make_photos, rows, train
 from trainkit import UsageError
 from trainkit.data.files.folder import Folder
 from trainkit.data.shards.image_index import ImageIndexer
 from trainkit.data.shards.images import Shards
 from trainkit.data.shards.locating import expanded, find_shards
-from trainkit.data.split import Request
 
 CLASSES = ["blue", "green", "red"]
 SMALL = ["data.image_size=16", "data.batch_size=8", "trainer.epochs=2", "trainer.precision=fp32", "model=mlp"]
@@ -29,16 +28,6 @@ SMALL = ["data.image_size=16", "data.batch_size=8", "trainer.epochs=2", "trainer
 
 def shards(root="tars", **options):
     return Shards(root=str(root), **{"image_size": 16, "val_fraction": 0} | options).load()
-
-
-def everything(split):
-    request = Request(np.arange(len(split)), np.arange(len(split), dtype=np.uint64))
-    return split.finish(split.read(request), request)
-
-
-def said(capsys):
-    captured = capsys.readouterr()
-    return " ".join((captured.out + captured.err).split())
 
 
 def pack(form, photos):
@@ -154,13 +143,13 @@ def test_a_hugging_face_repository(capsys):
 def test_folders_patterns_and_splits():
     assert list(expanded("{a,b}-{08..10}")) == ["a-08", "a-09", "a-10", "b-08", "b-09", "b-10"]
     assert list(expanded("{9..10}{x}")) == ["9{x}", "10{x}"]
-    for name in "Train/a-test-0", "Train/deeper/1", "valid/0", "flat/cats-train-0", "flat/cats_val_0", "Train/.hidden":
+    for name in "Train/a-test-0", "Train/deeper/1", "valid/0", "flat/cats-train-0", "flat/cats_dev_0", "Train/.hidden":
         write_tar(f"set/{name}.tar", [])
 
     def found(root):
         return {shard.name: shard.split for shard in find_shards(root)}
 
-    assert found("set/flat") == found("set/flat/*.tar") == {"cats-train-0.tar": "train", "cats_val_0.tar": "val"}
+    assert found("set/flat") == found("set/flat/*.tar") == {"cats-train-0.tar": "train", "cats_dev_0.tar": "val"}
     assert found("set/{Train,valid}") == {
         "Train/a-test-0.tar": "train",
         "Train/deeper/1.tar": "train",

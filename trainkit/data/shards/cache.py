@@ -12,13 +12,15 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from trainkit.foundations import files, pulse
 from trainkit.foundations.errors import UsageError
 
+T = TypeVar("T")
 _SHARE_OF_FREE_DISK = 0.5
 _POLL_SECONDS = 0.02
+_SCRATCH = ".scratch"
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Copy:
     """Has no dot."""
     size: int
     """In bytes; an estimate until the shard is indexed."""
-    write: Callable[[Path], None]
+    write: Callable[[Path], object]
 
 
 class Cache:
@@ -47,6 +49,15 @@ class Cache:
                 pulse.tick()
                 time.sleep(_POLL_SECONDS)
             return self._path(copy.key).open("rb")
+
+    def make_anew(self, key: str, size: int, write: Callable[[Path], T]) -> T:
+        """Writes a copy in this process, and returns what writing it has shown."""
+        results: list[T] = []
+        copy = Copy(key, size, lambda path: results.append(write(path)))
+        while not results:
+            self.discard(copy)
+            self.open(copy).close()
+        return results[0]
 
     def has(self, copy: Copy) -> bool:
         return self._path(copy.key).exists()
@@ -119,7 +130,7 @@ class Cache:
         return self.folder / f"{key}.shard"
 
     def _files(self) -> list[Path]:
-        return [path for path in self.folder.glob("*") if path.suffix in (".shard", ".download", files.PARTIAL)]
+        return [path for path in self.folder.glob("*") if path.suffix in (".shard", _SCRATCH, files.PARTIAL)]
 
     @contextmanager
     def _lock(self, name: str, mode: int) -> Iterator[bool]:
@@ -139,6 +150,11 @@ class Cache:
                 is_held = True
                 stack.callback(fcntl.flock, handle, fcntl.LOCK_UN)  # closing would leave it to forked workers
             yield is_held
+
+
+def scratch_beside(path: Path) -> Path:
+    """A name for a file that writing `path` needs for a while. If a kill leaves it, the cache removes it."""
+    return path.with_name(path.name + _SCRATCH)
 
 
 def _size_of(path: Path) -> int:

@@ -31,7 +31,8 @@ class ShardImages(ImageStore):
         return self.shards.name(file)
 
     def images(self, files: Indices) -> Iterator[Pixels]:
-        for file, content in zip(files.tolist(), self.shards.read(files, self._content), strict=True):
+        contents = self.shards.read(*self.shards.locate(files), self._content)
+        for file, content in zip(files.tolist(), contents, strict=True):
             try:
                 image = decode_pixels(content, self.preprocessing, self._max_pixels)
             except Unreadable as error:  # a trained model may refuse what the index accepted
@@ -49,7 +50,7 @@ class ShardImages(ImageStore):
         return np.concatenate([of_shard["checksum"] for of_shard in self._samples])
 
     def sharding(self, files: Indices) -> Sharding:
-        return self.shards.sharding(files)
+        return self.shards.sharding(np.searchsorted(files, self.shards.starts))
 
     def _content(self, file: IO[bytes], shard: int, row: int) -> bytes:
         offset, size, checksum, _, _ = self._samples[shard][row].tolist()

@@ -24,7 +24,13 @@ from trainkit.data.shards.index import Index
 from trainkit.data.shards.labels import Labels, in_order, point_out_sorted_classes
 from trainkit.data.shards.locating import ShardFile
 from trainkit.data.shards.options import ShardOptions, open_cache
-from trainkit.data.shards.shard_set import ShardSet, agreed_shards, refuse_other_copies
+from trainkit.data.shards.shard_set import (
+    ShardSet,
+    agreed_shards,
+    describe,
+    refuse_other_copies,
+    warn_if_fetched_to_validate,
+)
 from trainkit.data.split import Indices
 from trainkit.foundations import pulse, terminal
 from trainkit.foundations.errors import UsageError, listing
@@ -64,8 +70,8 @@ class Shards(ShardOptions, LabelledSource):
         index.complete(files, node.group)
         found = _Indexed(files, index, cache, self.window)
         shards = found.shards
-        refuse_other_copies(dict(zip((shard.name for shard in files), shards.digests, strict=True)), node)
-        shards.describe()
+        refuse_other_copies(shards.fingerprints(), node)
+        describe([shards])
         self._refuse_other_content(found)
 
         extents = found.extents()
@@ -74,8 +80,7 @@ class Shards(ShardOptions, LabelledSource):
         data = self._assemble(found, ShardImages(shards, found.samples, preprocessing, self.max_pixels))
         self.report_pixels(preprocessing.pixel_range, extents, found.animated(), self.trained)
         has_val = any(shard.split == "val" for shard in files)
-        if data.train and data.val and (self.folds or not has_val):
-            shards.warn_if_held_out_from_everywhere()
+        warn_if_fetched_to_validate(data)
         if data.train and data.info.classes and not data.info.multi_label and not self.known:
             point_out_sorted_classes(data.train.targets, data.train.sharding.bounds, self.window)
         return self.with_input(data, extents, has_val)
@@ -85,7 +90,7 @@ class Shards(ShardOptions, LabelledSource):
             where = f" in the column {self.image_column}" if self.image_column else ""
             raise UsageError(
                 f"The shards in {self.root} have no images{where}. Their columns are {found.columns()}. "
-                "Set data.image_column, or for text choose a text experiment."
+                "Set data.image_column, or for text choose an experiment such as text_classify, sft or char_gpt."
             )
 
     def _assemble(self, found: "_Indexed", store: ShardImages) -> Data:

@@ -16,6 +16,8 @@ from trainkit.foundations.errors import UsageError, listing
 _COMPRESSED = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 SUFFIXES = (".tar", ".parquet", *_COMPRESSED)
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
+_DEV = re.compile(r"(?<![a-z])dev(?![a-z])", re.IGNORECASE)
+"""As sets of text often call their validation split."""
 _MOST_EXPANDED = 1_000_000
 _LOOKUPS_AT_ONCE = 16
 # What drivers call the things that change with an object's content, the most telling first.
@@ -158,7 +160,7 @@ def _with_splits(shards: list[ShardFile], base: str) -> list[ShardFile]:
 
 def _split_of(name: str) -> tuple[str, str | None]:
     """The folder that holds the split, and the split. A folder's name counts before the file's."""
-    parts = PurePosixPath(name).parts
+    parts = PurePosixPath(_DEV.sub("val", name)).parts
     for depth, part in enumerate(parts):
         if part.lower() in SPLIT_NAMES:
             return "/".join(parts[:depth]), SPLIT_NAMES[part.lower()]

@@ -4,10 +4,11 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
+from trainkit.data.bundle import Data
 from trainkit.data.files.node import Node
 from trainkit.data.shards import unpacking
 from trainkit.data.shards.cache import Cache, Copy
@@ -20,6 +21,7 @@ from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError
 
 T = TypeVar("T")
+Take = Callable[[IO[bytes], int, Any], T]
 
 
 @dataclass(frozen=True)
@@ -56,44 +58,26 @@ class ShardSet:
             (self._names[shard],) = self.index.read(self.files[shard], "names")
         return f"{self.files[shard].name}#{self._names[shard][row]}"
 
-    def read(self, samples: Indices, take: Callable[[IO[bytes], int, int], T]) -> list[T]:
-        """`take(file, shard, row)` of each sample. It raises `Damaged` for one that is not as it was indexed."""
-        shards, rows = self.locate(samples)
+    def read(self, shards: Indices, places: Indices, take: Take[T]) -> list[T]:
+        """`take(file, shard, place)` for each pair. It raises `Damaged` for what is not as it was indexed."""
         found: dict[int, T] = {}
         for shard in np.unique(shards).tolist():
-            places = np.flatnonzero(shards == shard)
-            found.update(zip(places.tolist(), self._read_rows(shard, rows[places].tolist(), take), strict=True))
-        return [found[place] for place in range(len(samples))]
+            turns = np.flatnonzero(shards == shard)
+            found.update(zip(turns.tolist(), self._read_in(shard, places[turns].tolist(), take), strict=True))
+        return [found[turn] for turn in range(len(shards))]
 
-    def sharding(self, samples: Indices) -> Sharding:
-        """For a split of these samples, which are in order."""
-        return _SplitInShards(self, np.searchsorted(samples, self.starts))
+    def sharding(self, bounds: Indices) -> Sharding:
+        return _SplitInShards(self, bounds)
 
-    def describe(self) -> None:
-        sizes = sorted(copy.size for copy in self.copies.values())
-        whole = f"Shards: {len(self.files):,}, with {self.starts[-1]:,} samples"
-        held = f", read through a cache of {terminal.size(self.cache.room)} in {self.cache.folder}" if sizes else ""
-        terminal.say(f"{whole} in {terminal.size(sum(shard.size for shard in self.files))}{held}")
-        if (needed := sum(sizes[-self.window :])) > self.cache.room:
-            terminal.warn(
-                f"A window of {min(self.window, len(sizes))} shard(s) takes up to {terminal.size(needed)}, which is "
-                "more than the cache holds, so shards are fetched again and again. Raise data.cache_limit_gb, or "
-                "lower data.window."
-            )
+    def fingerprints(self) -> dict[str, str]:
+        return {shard.name: digest for shard, digest in zip(self.files, self.digests, strict=True)}
 
-    def warn_if_held_out_from_everywhere(self) -> None:
-        if sum(copy.size for copy in self.copies.values()) > self.cache.room:
-            terminal.warn(
-                "The validation samples are held out from every shard, and the cache holds only some, so each "
-                "evaluation fetches them again. Move a few shards into a val folder, or set data.val_fraction=0."
-            )
-
-    def _read_rows(self, shard: int, rows: list[int], take: Callable[[IO[bytes], int, int], T]) -> list[T]:
+    def _read_in(self, shard: int, places: list[Any], take: Take[T]) -> list[T]:
         copy = self.copies.get(shard)
         for _ in range(2 if copy else 1):  # the fault may be the copy's
             try:
                 with self.cache.open(copy) if copy else unpacking.open_in_place(self.files[shard]) as file:
-                    return [take(file, shard, row) for row in rows]
+                    return [take(file, shard, place) for place in places]
             except Damaged as error:
                 fault = error
             if copy:
@@ -123,6 +107,33 @@ class _SplitInShards(Sharding):
 
     def fingerprints(self) -> dict[str, str]:
         return {self._shards.files[number].name: self._shards.digests[number] for number in self._used}
+
+
+def describe(sets: Sequence[ShardSet]) -> None:
+    """They share one cache."""
+    cache, window = sets[0].cache, sets[0].window
+    files = [shard for one in sets for shard in one.files]
+    sizes = sorted(copy.size for one in sets for copy in one.copies.values())
+    whole = f"Shards: {len(files):,}, with {sum(one.starts[-1] for one in sets):,} samples"
+    held = f", read through a cache of {terminal.size(cache.room)} in {cache.folder}" if sizes else ""
+    terminal.say(f"{whole} in {terminal.size(sum(shard.size for shard in files))}{held}")
+    if (needed := sum(sizes[-window:])) > cache.room:
+        terminal.warn(
+            f"A window of {min(window, len(sizes))} shard(s) takes up to {terminal.size(needed)}, which is "
+            "more than the cache holds, so shards are fetched again and again. Raise data.cache_limit_gb, or "
+            "lower data.window."
+        )
+
+
+def warn_if_fetched_to_validate(data: Data) -> None:
+    if data.train and data.val and not data.train.sharding.is_all_at_hand():
+        in_both = data.train.sharding.fingerprints().keys() & data.val.sharding.fingerprints().keys()
+        if len(in_both) > 1:
+            terminal.warn(
+                f"The validation samples are held out from {len(in_both):,} shards, and the cache holds only some, "
+                "so each evaluation fetches them again. Move a few shards into a val folder, or set "
+                "data.val_fraction=0."
+            )
 
 
 def agreed_shards(root: str, node: Node) -> list[ShardFile]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import IO
 
 from trainkit.data.shards import parquet, tar
+from trainkit.data.shards.cache import scratch_beside
 from trainkit.data.shards.locating import ShardFile
 from trainkit.data.shards.rows import Row
 from trainkit.foundations import pulse, remote, terminal
@@ -32,7 +33,7 @@ def unpack(shard: ShardFile, destination: Path) -> None:
         open_in_place(shard).close()  # for its message
         convert(Path(shard.address), destination)
     elif shard.is_parquet or shard.is_compressed:
-        packed = destination.with_suffix(".download")
+        packed = scratch_beside(destination)
         try:
             _download(shard, packed)
             convert(packed, destination)
