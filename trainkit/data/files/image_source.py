@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -62,7 +62,8 @@ class Undivided:
     """The `Side` that it came with."""
     is_readable: NDArray[np.bool_]
     checksums: NDArray[np.int64]
-    classes: ClassesOfFiles
+    classes: Callable[[], ClassesOfFiles]
+    """Asked only where files are held out, since it is large."""
     groups: Sequence[str] = ()
 
 
@@ -203,7 +204,7 @@ class ImageSource(PixelOptions, Source):
         return data
 
     def _held_out(self, images: Undivided, is_pooled: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        classes = images.classes
+        classes = images.classes()
         groups = list(itertools.compress(images.groups, is_pooled))
         if self.split_by == "position":
             return self._holdout.choose(classes.strata[is_pooled], np.array(groups) if groups else None)

@@ -66,4 +66,4 @@ def undivided(found: Listing, store: Store, readable: Indices, classes: ClassesO
     sides = {split: Side.of(split) for split in set(found.splits)}
     given = np.array([sides[split] for split in found.splits], np.int8)
     is_readable = np.isin(np.arange(len(given)), readable)
-    return Undivided(given, is_readable, store.survey.checksums[:, 0], classes, found.groups)
+    return Undivided(given, is_readable, store.survey.checksums[:, 0], lambda: classes, found.groups)

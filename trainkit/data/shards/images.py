@@ -112,7 +112,7 @@ class Shards(ShardOptions, LabelledSource):
                 f"The images in {self.root} have no labels. Their columns are {found.columns()}. "
                 "Name one as data.label_column, or put a file such as 1.cls beside 1.jpg."
             )
-        images = Undivided(given, is_usable, store.every_checksum(), classes_of(classes, targets))
+        images = Undivided(given, is_usable, store.every_checksum(), lambda: classes_of(classes, targets))
         return self.labelled_data(store, images, classes, targets)
 
     def _targets(

@@ -70,12 +70,15 @@ class Labels:
         if new := [own for own, text in enumerate(texts) if text not in self._numbers]:
             first_rows = np.unique(own_numbers, return_index=True)[1]
             self.examples += (first_sample + first_rows[new]).tolist()
-        numbers = [self._numbers.setdefault(text, len(self._numbers)) for text in texts]
-        return np.array(numbers, np.int32)[own_numbers]
+            self._numbers |= {texts[own]: number for number, own in enumerate(new, len(self._numbers))}
+        return np.fromiter(map(self._numbers.get, texts), np.int32, len(texts))[own_numbers]
+
+    def values(self) -> list[Any]:
+        return [json.loads(text) for text in self._numbers]
 
     def names(self, given_classes: Sequence[object] | None) -> tuple[list[list[str] | None], bool]:
         """The class names in each label, or None where it is absent; and whether a sample can have several."""
-        labels: list[Label] = [json.loads(text) for text in self._numbers]
+        labels: list[Label] = self.values()
         multi_label = any(isinstance(label, list) for label in labels)
         names = _without_flags([[label] if isinstance(label, str) else label for label in labels])
         classes = [composed(str(name)) for name in given_classes or ()]

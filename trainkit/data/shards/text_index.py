@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trainkit.data.shards.cache import Cache, Copy, scratch_beside
 from trainkit.data.shards.index import Parts, key_of
@@ -75,9 +76,19 @@ class TextIndexer:
         checksums = np.fromiter(map(zlib.crc32, iter(lambda: copy.read(BLOCK_BYTES), b"")), np.uint32)
         digest = hashlib.sha256(json.dumps([facts["parts"], facts["label_sets"]]).encode()).hexdigest()[:16]
         facts |= {"size": copy.tell(), "digest": digest, "lacks": lacks}
+        facts["label_sets"] = list(map(json.dumps, facts["label_sets"]))
         records = np.frombuffer(written.getvalue(), RECORD)
         names = [keys[number] for number in records["number"].tolist()]
-        return {"records": records, "checksums": checksums, "facts": facts, "names": names}
+        return {"records": self._in_little_room(records), "checksums": checksums, "facts": facts, "names": names}
+
+    def _in_little_room(self, records: NDArray[Any]) -> NDArray[Any]:
+        """All that stays in memory of a shard's rows."""
+        columns = {name: narrowed(records[name]) for name in ("tokens_end", "text_end", "length", "labels", "split")}
+        columns |= {"scored": records["scored"] > 0, "identity": records["identity"]}
+        if self.reader.group_column:
+            columns["group"] = records["group"]
+        dtype = [(name, column.dtype) for name, column in columns.items()]
+        return np.asarray(np.rec.fromarrays(list(columns.values()), dtype))
 
     def _temporary_file(self) -> Any:
         return tempfile.TemporaryFile(dir=self.cache.folder)
@@ -109,3 +120,8 @@ class CharacterIndexer:
                 pulse.tick()
                 characters.update(with_line_end(row.parsed.content) if isinstance(row, Found) else "")
         return {"characters": "".join(sorted(characters))}
+
+
+def narrowed(numbers: NDArray[Any]) -> NDArray[Any]:
+    """In the smallest signed type that holds them. None is below -1."""
+    return numbers.astype(np.min_scalar_type(-1 - int(numbers.max(initial=0))))

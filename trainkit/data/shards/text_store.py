@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainkit.data.shards.index import Index
+from trainkit.data.shards.labels import Labels
 from trainkit.data.shards.locating import ShardFile
 from trainkit.data.shards.rows import Damaged
 from trainkit.data.shards.shard_set import ShardSet
-from trainkit.data.shards.text_index import BLOCK_BYTES, TextIndexer
+from trainkit.data.shards.text_index import BLOCK_BYTES, TextIndexer, narrowed
 from trainkit.data.split import Indices, Sharding
 from trainkit.data.text.samples import Sample
 from trainkit.data.text.store import TokenStore
@@ -24,17 +25,19 @@ class ShardTokens(TokenStore):
     def __init__(self, files: Sequence[ShardFile], index: Index, indexer: TextIndexer, window: int) -> None:
         self.facts: list[dict[str, Any]] = []
         self._checksums: list[NDArray[np.uint32]] = []
-        label_sets: dict[tuple[str, ...], int] = {}
+        labels = Labels()
         columns = defaultdict(list)
-        token_count = 0
+        row_count = token_count = 0
         for shard in files:
             pulse.tick()
             records, checksums, facts = index.read(shard, "records", "checksums", "facts")
-            numbers = [label_sets.setdefault(tuple(labels), len(label_sets)) for labels in facts.pop("label_sets")]
-            kept = _in_little_room(records, token_count, np.array(numbers, np.int64), indexer.reader.group_column)
-            for name, column in kept.items():
+            own = {name: records[name] for name in records.dtype.names}
+            own["labels"] = narrowed(labels.add(facts.pop("label_sets"), own["labels"], row_count))
+            own["tokens_end"] = own["tokens_end"].astype(np.int64) + token_count
+            for name, column in own.items():
                 columns[name].append(column)
-            token_count += int(records["tokens_end"].max(initial=0))
+            row_count += len(records)
+            token_count += int(records["tokens_end"][-1]) if len(records) else 0
             self.facts.append(facts)
             self._checksums.append(checksums)
         self.shards = ShardSet(
@@ -49,12 +52,13 @@ class ShardTokens(TokenStore):
         self._records = {name: np.concatenate(columns.pop(name)) for name in list(columns)}
         self._first_tokens = self.token_breaks()
         self._token_type = np.dtype(self.facts[0]["token_type"])
-        self.label_sets = list(label_sets)
+        self.label_sets = list(map(tuple, labels.values()))
         self.problems = [problem for facts in self.facts for problem in facts["problems"]]
         self.problem_count = sum(facts["problem_count"] for facts in self.facts)
 
     @property
     def records(self) -> Mapping[str, NDArray[Any]]:
+        """`text_end` counts within the row's shard."""
         return self._records
 
     @property
@@ -105,22 +109,3 @@ class ShardTokens(TokenStore):
         if list(map(zlib.crc32, blocks)) != self._checksums[shard][numbers.start : numbers.stop].tolist():
             raise Damaged("its text is not what it was")
         return b"".join(blocks)[start % BLOCK_BYTES :][: end - start]
-
-
-def _in_little_room(
-    records: NDArray[Any], tokens_before: int, label_numbers: Indices, group_column: str | None
-) -> dict[str, NDArray[Any]]:
-    """All that stays in memory of a shard's rows. `text_end` counts within the shard."""
-    return {
-        "tokens_end": records["tokens_end"] + tokens_before,
-        "text_end": _narrowed(records["text_end"]),
-        "length": records["length"].astype(np.int32),
-        "labels": _narrowed(label_numbers)[records["labels"]],
-        "scored": records["scored"] > 0,
-        "split": records["split"].astype(np.int8),
-        **{name: records[name].copy() for name in (("identity", "group") if group_column else ("identity",))},
-    }
-
-
-def _narrowed(numbers: Indices) -> NDArray[Any]:
-    return numbers.astype(np.min_scalar_type(-1 - numbers.max(initial=0)))

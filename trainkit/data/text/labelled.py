@@ -118,8 +118,12 @@ class LabelledText(RowSource):
         multi_label = self.known.multi_label if self.known else bool(self._says_multi_label() or has_several)
         if has_several and not multi_label:
             raise UsageError("Some of these rows have several labels or none, but the model gives exactly one.")
-        classes = self._class_names(splits, multi_label)
-        labelled = {name: LabelledRows(one, _targets(one, classes, multi_label)) for name, one in splits.items()}
+        examples = {name: _examples(split) for name, split in splits.items()}
+        classes = self._class_names(examples, sum(map(len, splits.values())), multi_label)
+        labelled = {
+            name: LabelledRows(split, _targets(split, examples[name], classes, multi_label))
+            for name, split in splits.items()
+        }
         if "train" in labelled and not self.known:
             counts = labelled["train"].class_counts(len(classes)) or []
             if absent := [name for name, count in zip(classes, counts, strict=True) if not count]:
@@ -147,15 +151,14 @@ class LabelledText(RowSource):
             raise UsageError("data.label_separator and a list in data.label_column need data.multi_label=true.")
         return True if is_implied else self.multi_label
 
-    def _class_names(self, splits: Mapping[str, TextRows], multi_label: bool) -> list[str]:
+    def _class_names(self, examples: Mapping[str, dict[str, str]], count: int, multi_label: bool) -> list[str]:
         if self.known and self.known.classes:
             return self.known.classes
-        if "train" not in splits:
+        if "train" not in examples:
             raise UsageError(f"There are no training rows in {self.root}. Put `train` in the name of their file.")
         if not (self.classes or self.verbatim_labels):
-            examples = dict(ChainMap(*map(_examples, splits.values())))
-            label_checks.check_examples(examples, sum(map(len, splits.values())), multi_label, "texts")
-        classes = [composed(str(name)) for name in self.classes or sorted(_examples(splits["train"]))]
+            label_checks.check_examples(dict(ChainMap(*examples.values())), count, multi_label, "texts")
+        classes = [composed(str(name)) for name in self.classes or sorted(examples["train"])]
         if len(set(classes)) < len(classes):
             raise UsageError("data.classes names a class twice.")
         if len(classes) < (1 if multi_label else 2):
@@ -173,10 +176,10 @@ def _examples(split: TextRows) -> dict[str, str]:
     return {name: split.name(first) for one, first in zip(sets, firsts, strict=True) for name in label_sets[one]}
 
 
-def _targets(split: TextRows, classes: list[str], multi_label: bool) -> NDArray[Any]:
+def _targets(split: TextRows, examples: Mapping[str, str], classes: list[str], multi_label: bool) -> NDArray[Any]:
     """For each of the cache's sets of labels."""
     numbers = {name: number for number, name in enumerate(classes)}
-    for name, place in _examples(split).items():
+    for name, place in examples.items():
         if name not in numbers:
             guess = f" Did you mean {match!r}?" if (match := nearest(name, classes)) else ""
             raise UsageError(

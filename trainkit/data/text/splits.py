@@ -1,5 +1,6 @@
 """Splits whose samples are rows of a cache."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -49,6 +50,11 @@ class TextRows(Split):
         return self.cached.cache.kept_lengths()[self.rows]
 
     def fingerprint(self) -> str:
+        return self._fingerprint
+
+    @functools.cached_property
+    def _fingerprint(self) -> str:
+        """Every checkpoint asks for it."""
         return self.cached.cache.fingerprint + checksum(self.rows, self.kept_lengths())
 
     def name(self, index: int) -> str:
