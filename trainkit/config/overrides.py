@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -14,6 +15,8 @@ from trainkit.foundations.keys import Role, keys_with
 
 _TEXT_KEYS = (*keys_with(Role.PATH), "run.name", "data.images", "data.masks")
 _TEXT_OR_STRUCTURE = ("data.sampler", "task.teacher")
+_COMMA_OUTSIDE_BRACES = re.compile(r",(?![^{}]*\})")
+_SHARD_OR_SPLIT = re.compile(r"data\.root=.*(\.(tar(\.\w+)?|tgz|parquet)|/(train|val\w*|test)/?)'?", re.IGNORECASE)
 
 
 def normalise(typed: Iterable[str], multirun: bool) -> list[str]:
@@ -26,6 +29,7 @@ def normalise(typed: Iterable[str], multirun: bool) -> list[str]:
             hooks += value.strip("[]").split(",")  # Hydra allows only one `+hooks`
         else:
             overrides.append(f"{key}={_value(key.lstrip('+'), value, multirun)}" if has_value else key)
+    _refuse_expanded_pattern(overrides)
     # First, so that `~hooks.x` and `hooks.x.y=` find them.
     return [f"+hooks=[{','.join(dict.fromkeys(name.strip() for name in hooks))}]"] * bool(hooks) + overrides
 
@@ -50,6 +54,16 @@ def literal(text: str) -> str:
     return "".join(piece + "\\" * (len(piece) - len(piece.rstrip("\\"))) + "\\${" for piece in pieces) + last
 
 
+def _refuse_expanded_pattern(overrides: list[str]) -> None:
+    """The last value of a key wins, so the run would train on one shard."""
+    for first, second in pairwise(overrides if any(re.fullmatch(r"data=\w*shards", one) for one in overrides) else ()):
+        if first != second and _SHARD_OR_SPLIT.fullmatch(first) and _SHARD_OR_SPLIT.fullmatch(second):
+            raise UsageError(
+                f"{first} is followed by {second}, as when the shell expands braces. "
+                "Put the pattern in quotes: 'data.root=train-{000..127}.tar'."
+            )
+
+
 def _value(key: str, value: str, multirun: bool) -> str:
     if value in ("null", "") or (value[0] in "'\"" and _parses(value)):
         return value
@@ -59,7 +73,7 @@ def _value(key: str, value: str, multirun: bool) -> str:
         may_sweep = multirun and not key.startswith("run.") and not _exists(value)
         if may_sweep and value.startswith(("choice(", "glob(")):
             return value
-        return ",".join(map(_as_text, value.split(",") if may_sweep else [value]))
+        return ",".join(map(_as_text, _COMMA_OUTSIDE_BRACES.split(value) if may_sweep else [value]))
     is_path = "/" in value and not value.startswith(("[", "{")) and (_exists(value) or not multirun)
     if is_path or not (_parses(value) or value.startswith(("[", "{")) or (multirun and value.endswith(")"))):
         return ",".join(map(_as_text, value.split(",") if multirun and not is_path else [value]))

@@ -17,6 +17,7 @@ import trainkit
 from tests.data.shards.making import everything, make_tars, png, said, write_parquet, write_tar
 from tests.support import assert_same, cli, load, make_photos, rows, train
 from trainkit import UsageError
+from trainkit.config.overrides import normalise
 from trainkit.data.files.folder import Folder
 from trainkit.data.shards.image_index import ImageIndexer
 from trainkit.data.shards.images import Shards
@@ -111,6 +112,7 @@ def test_labels_in_their_several_forms():
     assert labelled([{"label": 10}, {"label": 2.0}, {"label": "9"}]) == (["2", "9", "10"], [2, 0, 1])
     assert labelled([{"label": 1}, {"label": 0}], classes=["dog", "cat"]) == (["dog", "cat"], [1, 0])
     assert labelled([{"label": 1}, {"label": 2}], classes=[2, 1]) == (["2", "1"], [1, 0])
+    assert labelled([{"label": "a\xa0b "}, {"label": "a b"}, {"label": "c"}]) == (["a b", "c"], [0, 0, 1])
     assert labelled([{"kind": "b"}, {"kind": "a"}], label_column="kind") == (["a", "b"], [1, 0])
     assert labelled([{"labels": ["x", "y"]}, {"labels": []}]) == (["x", "y"], [[1, 1], [0, 0]])
     assert labelled([{"labels": [0, 1, 1]}, {"labels": [1, 0, 0]}]) == (["0", "1", "2"], [[0, 1, 1], [1, 0, 0]])
@@ -160,6 +162,13 @@ def test_folders_patterns_and_splits():
         found("set/valid/{0..2}.tar")
     with pytest.raises(UsageError, match=r"no \.tar or \.parquet files"):
         found("nowhere")
+
+
+def test_patterns_pass_the_command_line_whole_or_are_refused():
+    assert normalise(["data.root=a/{x,y}.tar,b"], multirun=True) == ["data.root='a/{x,y}.tar','b'"]
+    for as_the_shell_expands in ("0.tar", "1.tar"), ("s3://b/train", "s3://b/val"):
+        with pytest.raises(UsageError, match="Put the pattern in quotes"):
+            normalise(["data=shards", *(f"data.root={root}" for root in as_the_shell_expands)], multirun=False)
 
 
 def test_bad_samples_are_named_or_skipped_and_check_lists_them(capsys):

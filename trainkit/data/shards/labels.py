@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from trainkit.data.files.label_cells import flags_in
 from trainkit.data.files.scanning import composed
+from trainkit.data.files.table import clean_cell
 from trainkit.data.shards.rows import Row, Span
 from trainkit.data.split import Indices
 from trainkit.foundations import terminal
@@ -54,7 +55,7 @@ def _name_of(value: Any, names: list[str] | None) -> str | None:
         if not 0 <= value < len(names):
             raise ValueError(f"its label is {value}, but the shard names {len(names)} classes")
         value = names[value]
-    return composed(str(value).strip()) or None
+    return " ".join(clean_cell(str(value)).split()) or None
 
 
 class Labels:
