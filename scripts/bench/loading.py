@@ -15,22 +15,24 @@ from trainkit.data.order import Division
 from trainkit.foundations.group import Group
 
 SIZE, BATCH, BATCHES = 160, 32, 30
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def rate(batches, device):
+    with quietly(threads=1):
+        batches = iter(batches())
+        next(batches)
+        start = time.perf_counter()
+        count = sum(len(images) for images, _ in islice(batches, BATCHES))
+        if device == "cuda":
+            torch.cuda.synchronize()
+        return count / (time.perf_counter() - start)
 
 
 def jpeg_folder(options):
-    def rate(batches):
-        with quietly(threads=1):
-            batches = iter(batches())
-            next(batches)
-            start = time.perf_counter()
-            count = sum(len(images) for images, _ in islice(batches, BATCHES))
-            if options.device == "cuda":
-                torch.cuda.synchronize()
-            return count / (time.perf_counter() - start)
-
     def image_folder():
         steps = [transforms.RandomResizedCrop(SIZE), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
-        steps.append(transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)))
+        steps.append(transforms.Normalize(MEAN, STD))
         loader = DataLoader(datasets.ImageFolder(options.photos, transforms.Compose(steps)), BATCH, shuffle=True)
         return ((images.to(options.device), labels) for images, labels in loader)
 
@@ -41,7 +43,7 @@ def jpeg_folder(options):
         return (parts[0].batch for parts in feed.steps(range(BATCHES + 1), Division()))
 
     return "images a second", {
-        "ImageFolder": partial(rate, image_folder),
-        "trainkit": partial(rate, partial(trainkit, True)),
-        "trainkit, cache off": partial(rate, partial(trainkit, False)),
+        "ImageFolder": partial(rate, image_folder, options.device),
+        "trainkit": partial(rate, partial(trainkit, True), options.device),
+        "trainkit, cache off": partial(rate, partial(trainkit, False), options.device),
     }
