@@ -5,7 +5,7 @@ import pytest
 import yaml
 from omegaconf import OmegaConf
 
-from tests.data.shards.making import make_tars
+from tests.data.shards.making import make_tars, write_tar
 from tests.support import cli, make_photos, make_scans, summary, train
 from tests.text.making import make_decoder, make_encoder, make_texts
 from trainkit import UsageError
@@ -36,6 +36,9 @@ OF_TEXT = {
     "data=corpus": ["model=gpt", "task=language_model", *BOOK],
     "model=gpt": ["data=corpus", "task=language_model", *BOOK],
     "task=language_model": ["data=corpus", "model=gpt", *BOOK],
+    "data=labelled_text_shards": ["model=hf", "task=text_classification", *LABELLED, "data.root=texts.tar"],
+    "data=chat_shards": ["model=hf", "task=language_model", *CHATS, "data.root=texts.tar"],
+    "data=corpus_shards": ["model=gpt", "task=language_model", *BOOK, "data.root=texts.tar"],
 }
 NEEDS = {
     **OF_TEXT,
@@ -88,6 +91,8 @@ def test_every_shipped_config_composes_and_trains(choice, monkeypatch):
     Path("photos/labels.csv").write_text("\n".join(f"{name},{name.parent}" for name in names))
     if choice in OF_TEXT:
         make_texts("texts")
+        rows = [{"text": f"Is {number} odd?", "label": number % 2, "answer": number % 2} for number in range(20)]
+        write_tar("texts.tar", [(f"{number}.json", row) for number, row in enumerate(rows)])
         make_encoder("encoder")
         make_decoder("decoder")
     if choice.endswith("distill"):

@@ -12,6 +12,7 @@ import torch
 
 from tests.data.shards.making import everything, png, said, served, write_parquet, write_tar
 from tests.support import assert_same, cli, load, train
+from tests.text.making import make_decoder
 from trainkit import UsageError
 from trainkit.config.application import Application
 from trainkit.config.implied_data import with_implied_data
@@ -20,7 +21,7 @@ from trainkit.data.order import Division
 from trainkit.data.shards.text import ChatShards, CorpusShards, LabelledTextShards
 from trainkit.data.text.chats import Chats
 from trainkit.data.text.labelled import LabelledText
-from trainkit.data.text.tokenizers import Characters, Subwords, Tokenization
+from trainkit.data.text.tokenizers import Characters, Tokenization
 from trainkit.foundations.group import Group
 
 LETTERS = Tokenization(Characters("".join(map(chr, range(1, 256)))), max_length=400)
@@ -69,16 +70,10 @@ def test_labelled_texts_are_those_of_a_file(form):
 
 @pytest.mark.parametrize("form", ["tar", "parquet"])
 def test_chats_are_those_of_a_file(form):
-    tokenizers = pytest.importorskip("tokenizers")
-    transformers = pytest.importorskip("transformers")
-    backend = tokenizers.ByteLevelBPETokenizer()
-    backend.train_from_iterator(map(text_of, range(9)), vocab_size=270, special_tokens=["<end>"], show_progress=False)
-    backend = tokenizers.Tokenizer.from_str(backend.to_str())
-    transformers.PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<end>").save_pretrained("tokenizer")
+    make_decoder("tokenizer")
     turns = [[{"role": "user", "content": f"{n}?"}, {"role": "assistant", "content": text_of(n)}] for n in range(90)]
     pack(form, [{"messages": messages} for messages in turns])
     ours = ChatShards(root="set", tokenizer="tokenizer").load()
-    assert isinstance(ours.info.text.tokenizer, Subwords)
     assert_same_batches(ours, Chats(root="rows.jsonl", tokenizer="tokenizer").load())
 
 
