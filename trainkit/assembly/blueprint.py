@@ -131,7 +131,11 @@ class Blueprint:
             return self._loaded_model(info, restoring)
         loaded: list[tuple[nn.Module, Any]] = []
         ranks.on_main(lambda: loaded.append(self._loaded_model(info, restoring)))
-        return loaded[0] if loaded else (built_hollow(lambda: self._unchecked_model(info, restoring=True)), None)
+        base_model = ranks.from_main(_with_base_of(loaded[0][0], info).base_model if loaded else None)
+        if loaded:
+            return loaded[0]
+        info = dataclasses.replace(info, base_model=base_model)
+        return built_hollow(lambda: self._unchecked_model(info, restoring=True, hollow=True)), None
 
     def _loaded_model(self, info: DataInfo, restoring: bool) -> tuple[nn.Module, Any]:
         model = self.model(info, restoring)
@@ -140,9 +144,13 @@ class Blueprint:
         blank = functools.partial(self.model, restoring=True)
         return model, init_from(model, self.config["init_from"], _with_base_of(model, info), blank, self.config["data"])
 
-    def _unchecked_model(self, info: DataInfo, restoring: bool) -> nn.Module:
+    def _unchecked_model(self, info: DataInfo, restoring: bool, hollow: bool = False) -> nn.Module:
         self._seed(2)
-        facts = {**info.facts(), "restoring": restoring, **({"base_model": info.base_model} if info.base_model else {})}
+        facts = {**info.facts(), "restoring": restoring}
+        if hollow:
+            facts["hollow"] = True
+        if info.base_model:
+            facts["base_model"] = info.base_model
         built = self._component("model").build(facts)
         return _expect(built, nn.Module, "model", "torch.nn.Module")
 

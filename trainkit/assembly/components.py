@@ -32,7 +32,7 @@ FROM_THE_DATA = (
     "context_length",
 )
 SUPPLIED: dict[str, tuple[str, ...]] = {
-    "model": (*FROM_THE_DATA, "restoring", "base_model"),
+    "model": (*FROM_THE_DATA, "restoring", "base_model", "hollow"),
     "task": (*FROM_THE_DATA, "for_training"),
     "hook": FROM_THE_DATA,
     "loss": FROM_THE_DATA,

@@ -35,10 +35,8 @@ class FullySharded(Parallel):
         _refuse_unfit(model, task)
         if len(set(self.group.gather(_fingerprint(model)))) > 1:
             raise UsageError("The ranks have built models with different tensors. Build the same one on each.")
-        # For code that would run the model on groups of samples, whose number differs between the ranks.
-        for module in *model.modules(), *task.modules():
-            if hasattr(module, "single_pass"):
-                module.single_pass = True  # type: ignore[assignment]
+        # Tells a task not to run the model on groups of samples, whose number would differ between the ranks.
+        model.single_pass = True  # type: ignore[assignment]
         self._all_ranks = self.group
         self._classes = settings.blocks
         self._mesh = mesh_for(self.device, self.group, settings.shard_across)

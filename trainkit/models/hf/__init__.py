@@ -25,6 +25,7 @@ def hf_model(
     multi_label: bool = False,
     base_model: Mapping[str, Any] | None = None,
     restoring: bool = False,
+    hollow: bool = False,
     name: str = DEFAULT_NAME,
     revision: str | None = None,
     pretrained: bool = True,
@@ -69,13 +70,16 @@ def hf_model(
         config = loading.stored_config(base["config"])
     else:
         config = loading.published_config(repository, options or {}, kind.settings(tokenizer, classes, multi_label))
-    if adapters or (pretrained and not restoring):
-        dtype = torch.bfloat16 if frozen_precision == "bf16" else torch.float32
+    dtype = torch.bfloat16 if frozen_precision == "bf16" else torch.float32
+    # No checkpoint holds LoRA's base. But a hollow model gets all its values from rank 0.
+    if not hollow and (adapters or (pretrained and not restoring)):
         loaded = loading.with_weights(repository, kind.auto_class, config, dtype)
     else:
-        loaded = loading.without_weights(repository, kind.auto_class, config)
+        loaded = loading.without_weights(repository, kind.auto_class, config, dtype)
     model = kind(loaded, tokenizer, base)
     if adapters:
+        if not hollow:
+            model.identify_base()
         model.add_adapters(adapters)
     else:
         model.own_its_weights()

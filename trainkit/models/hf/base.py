@@ -36,10 +36,11 @@ class Pretrained(nn.Module):
         for parameter in self.parameters():
             parameter.data = parameter.data.clone()
 
-    def add_adapters(self, lora: Lora) -> None:
+    def identify_base(self) -> None:
+        """Record which weights the adapters are for, or refuse others than those recorded."""
         repository = self._repository
         found = loading.identity_of(repository)
-        stored = {"name": repository.name, **found, **self.base_model}
+        stored = {"name": repository.name, **found, "fresh": self._fresh, **self.base_model}
         if stored["sha256"] != found["sha256"]:
             revision = f" at revision {stored['revision']}" if stored["revision"] else ""
             raise UsageError(
@@ -48,7 +49,9 @@ class Pretrained(nn.Module):
                 "Restore the first, or name a copy of it with --base."
             )
         self.base_model = stored
-        self.network = lora.added_to(self.network, self.peft_task, self._fresh)
+
+    def add_adapters(self, lora: Lora) -> None:
+        self.network = lora.added_to(self.network, self.peft_task, self.base_model["fresh"])
         self.without_frozen = WithoutFrozen(self)
         self.has_adapters = True
 

@@ -67,13 +67,13 @@ def with_weights(repository: Repository, auto_class: str, config: Any, dtype: to
     return Loaded(network, repository, sorted(fresh))
 
 
-def without_weights(repository: Repository, auto_class: str, config: Any) -> Loaded:
+def without_weights(repository: Repository, auto_class: str, config: Any, dtype: torch.dtype) -> Loaded:
     import transformers
 
     build = getattr(transformers, auto_class).from_config
     try:
         with quietly():
-            network = build(config, dtype=torch.float32, trust_remote_code=repository.trust_remote_code)
+            network = build(config, dtype=dtype, trust_remote_code=repository.trust_remote_code)
     except ValueError as error:
         raise UsageError(f"model.name: cannot build {repository.name}: {in_brief(error)}") from None
     return Loaded(network, repository, [])

@@ -110,6 +110,7 @@ class CausalLM(_TextModel):
                 attention_mask=mask,
                 generation_config=settings,
                 logits_processor=[lambda _, logits: choose(logits)],
+                synced_gpus=False,  # for a sharded model, transformers would wait for ranks that do not generate
             )
         return result[:, ids.shape[1] :]
 
