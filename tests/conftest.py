@@ -7,14 +7,11 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from tests.s3 import WEED, S3Server
+from tests.s3 import WEED, S3Server, forget_other_stores
 
-for name in [name for name in os.environ if name.startswith(("SLURM_", "AWS_", "FSSPEC_"))]:
-    del os.environ[name]  # the tests may run in a job themselves, or on a machine with a real store
-# Only the `s3` fixture's server is ever asked. Without it there are no credentials, and this is no valid address.
-os.environ["AWS_ENDPOINT_URL"] = "no-endpoint-without-the-s3-fixture"
-os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
+for name in [name for name in os.environ if name.startswith("SLURM_")]:
+    del os.environ[name]  # the tests may run in a job themselves
+forget_other_stores()
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)

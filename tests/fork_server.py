@@ -32,7 +32,6 @@ _PRELOADED = """
     sklearn.datasets jinja2 hydra rich.progress s3fs pytest
 """.split()  # noqa: SIM905
 _READ_AT_START = re.compile(r"PYTHON(?!PATH)|OMP_|MKL_|TORCH_(?!NCCL)|CUDA_|LD_|LC_|LANG|FSSPEC_")
-_ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 _PR_SET_CHILD_SUBREAPER = 36
 _MOST_BYTES = 1 << 17
 _libc = ctypes.CDLL(None)
@@ -49,13 +48,14 @@ def in_use():
 @functools.cache
 def _started():
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     room = {"ROOM": " " * 50_000}  # for `_show_in_proc`
     command = [sys.executable, "-c", f"import runpy; runpy.run_path({__file__!r}, run_name='fork_server')"]
     with theirs:
         streams = {"stdin": theirs, "stdout": subprocess.DEVNULL}
-        process = subprocess.Popen(command, env=_ENVIRONMENT | room, cwd="/", start_new_session=True, **streams)
+        process = subprocess.Popen(command, env=environment | room, cwd="/", start_new_session=True, **streams)
     process.returncode = 0  # nobody waits for it
-    return _Server(ours, _ENVIRONMENT)
+    return _Server(ours, environment)
 
 
 def _circumstances(environment):

@@ -18,6 +18,15 @@ _BUCKET = "tests"
 _PORTS = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
 
 
+def forget_other_stores():
+    """Only an `S3Server` is ever asked. Without its `env` there are no credentials, and no valid address."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+        del os.environ[name]
+    os.environ["AWS_ENDPOINT_URL"] = "no-endpoint-without-the-s3-fixture"
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
+
+
 class S3Server:
     """What it stored survives `stop` and `start`, and so does its address."""
 
