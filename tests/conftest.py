@@ -13,6 +13,8 @@ for name in [name for name in os.environ if name.startswith("SLURM_")]:
     del os.environ[name]  # the tests may run in a job themselves
 forget_other_stores()
 
+SLOW = tuple(f"tests/{name}" for name in ("clusters", "devices", "hangs", "mirror", "hooks/trackers", "engine"))
+
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )
@@ -44,6 +46,11 @@ def s3(s3_server, monkeypatch):
     for name, value in s3_server.env.items():
         monkeypatch.setenv(name, value)
     return s3_server.start()
+
+
+def pytest_collection_modifyitems(items):
+    """xdist hands out whole files in this order. A slow one at the end would leave the other worker idle."""
+    items.sort(key=lambda item: not item.nodeid.startswith(SLOW))
 
 
 def pytest_runtest_setup(item):
