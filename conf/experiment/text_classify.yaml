@@ -8,7 +8,7 @@ defaults:
   - override /schedule: linear
 
 trainer:
-  epochs: 3
+  epochs: 4
   precision: auto
   clip_norm: 1.0
 optimizer:
@@ -17,7 +17,7 @@ optimizer:
   groups:
     output_layer: {lr_scale: 60}
 schedule:
-  warmup: 0.3epochs
+  warmup: 0.4epochs
 task:
   label_smoothing: 0.1
 eval:

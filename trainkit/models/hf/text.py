@@ -30,6 +30,9 @@ class TextClassifier(_TextModel):
     auto_class = "AutoModelForSequenceClassification"
     peft_task = "SEQ_CLS"
 
+    def __init__(self, loaded: loading.Loaded, tokenizer: Any, base: Mapping[str, Any] | None) -> None:
+        super().__init__(_with_new_pooler(loaded) if loaded.fresh else loaded, tokenizer, base)
+
     @staticmethod
     def settings(tokenizer: Any, classes: Sequence[str] | None, multi_label: bool) -> dict[str, Any]:
         return {
@@ -41,6 +44,17 @@ class TextClassifier(_TextModel):
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         return self.network(input_ids=input_ids, attention_mask=attention_mask).logits
+
+
+def _with_new_pooler(loaded: loading.Loaded) -> loading.Loaded:
+    """Under a new head, BERT's pooler starts as the identity. Published ones are untrained or for another task."""
+    name = f"{loaded.network.base_model_prefix}.pooler.dense"
+    dense = dict(loaded.network.named_modules()).get(name)
+    if not isinstance(dense, nn.Linear):
+        return loaded
+    dense.weight = nn.Parameter(nn.init.eye_(torch.empty_like(dense.weight)))
+    dense.bias = nn.Parameter(torch.zeros_like(dense.bias))
+    return loaded._replace(fresh=sorted({*loaded.fresh, f"{name}.weight", f"{name}.bias"}))
 
 
 class CausalLM(_TextModel):
