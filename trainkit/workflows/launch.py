@@ -182,6 +182,9 @@ def prepare_process() -> None:
     """For a process that trainkit owns, before it imports torch."""
     streams.forgive_standard_streams()
     terminal.show_python_logging()
+    if Path("/sys/kernel/mm/transparent_hugepage").is_dir():
+        # torch gets each large tensor from the kernel afresh. In small pages, that took a quarter of a BERT's step.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     if process.is_launched() and "TORCHELASTIC_RUN_ID" in os.environ:
         process.exit_with_parent()
     if process.is_srun_rank() and (task := slurm.task()):
