@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from bench import commands, loading, shards, training, warm_start
+from bench import commands, loading, sharding, shards, training, warm_start
 
 ROWS = {
     "loop": training.loop_cost,
@@ -21,6 +21,7 @@ ROWS = {
     "jpeg": loading.jpeg_folder,
     "start": commands.start_up,
     "ddp": commands.two_processes,
+    "fsdp": sharding.memory,
     "checkpoint": training.checkpoint_stall,
     "scale": commands.ten_times,
     "sweep": commands.sweep,
