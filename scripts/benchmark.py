@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from bench import commands, loading, sharding, shards, training, warm_start
+from bench import commands, loading, sharding, shards, text, training, warm_start
 
 ROWS = {
     "loop": training.loop_cost,
@@ -30,7 +30,10 @@ ROWS = {
     "small-tars": shards.small_tars,
     "index": shards.index_memory,
     "resume": shards.resume,
+    "classify": text.classify,
+    "lora": text.lora,
 }
+NEEDS = {"jpeg": "photos", "tars": "photos", "classify": "banking", "lora": "e2e"}
 
 
 def measure(name, options):
@@ -56,14 +59,17 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--fashion", type=os.path.abspath, default="datasets", help="Fashion-MNIST's data.root")
     parser.add_argument("--photos", type=os.path.abspath, help="JPEG files in class folders")
+    parser.add_argument("--banking", type=os.path.abspath, help="the folder with BANKING77's train.csv")
+    parser.add_argument("--e2e", type=os.path.abspath, help="the folder with the E2E challenge's trainset.csv")
     parser.add_argument("--files", type=int, default=200_000, help="how many the files row makes")
     parser.add_argument("--samples", type=int, default=10_000_000, help="how far in the resume row starts")
     parser.add_argument("--peers", default="lightning,ignite,accelerate,mmengine", help="comma-separated; may be empty")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):
         parser.error(f"no such row: {', '.join(unknown)}")
-    if not options.photos and {"jpeg", "tars"} & set(options.rows or ROWS):
-        parser.error("the jpeg and tars rows need --photos")
+    for row in options.rows or ROWS:
+        if row in NEEDS and not getattr(options, NEEDS[row]):
+            parser.error(f"the {row} row needs --{NEEDS[row]}")
     device = torch.cuda.get_device_name() if options.device == "cuda" else options.device
     print(f"{device}, {os.cpu_count()} cores, {platform.machine()}, torch {torch.__version__}")
     print("A ratio is the median, over the rounds, of a contender's figure divided by the first contender's.")
