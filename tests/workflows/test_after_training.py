@@ -207,7 +207,8 @@ def test_the_report_in_a_browser(kind, request):
         browser, *(f"--{flag}" for flag in flags.split()), offline, Path("probe.html").absolute().as_uri()
     ).ends_with(0)
     seen = json.loads(html.unescape(process.stdout.split("RESULT")[1]))
-    assert seen["sections"] == ["curves", "confusion", "per-class", "mistakes", "time", "config", "environment"]
+    scores = ["confusion", "per-class", *["thresholds", "calibration"] * (kind == "classifier")]
+    assert seen["sections"] == ["curves", *scores, "mistakes", "time", "config", "environment"]
     assert seen["widths"] and all(seen["widths"]) and seen["scripts"] == 0 and "CONSOLE" not in process.stderr
     assert kind == "segmenter" or all(name in seen["text"] for name in CLASSES)
 

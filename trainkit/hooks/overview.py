@@ -40,7 +40,7 @@ def results(trainer: Trainer) -> Rows:
         split, _, name = key.partition("/")
         if split.startswith(("val", "test")) and "/" not in name:
             by_split.setdefault(split, []).append(f"{name} {terminal.number(value)}")
-    rows = [("train", f"loss {terminal.number(trainer.metrics.get('train/epoch_loss'))}")]
+    rows = [("train", f"loss {terminal.number(trainer.metrics.get('train/epoch_loss'))}, the mean of the last epoch")]
     rows += [(split, "  ".join(values)) for split, values in by_split.items()]
     for name, best in trainer.progress.best.items():
         rows.append(

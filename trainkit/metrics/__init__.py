@@ -1,5 +1,5 @@
 """Metrics accumulate on one rank's device. The engine merges the ranks' states."""
 
-from trainkit.metrics.sections import Figure, Gallery, Matrix, Table
+from trainkit.metrics.sections import Figure, Gallery, Matrix, Plot, Table
 
-__all__ = ["Figure", "Gallery", "Matrix", "Table"]
+__all__ = ["Figure", "Gallery", "Matrix", "Plot", "Table"]

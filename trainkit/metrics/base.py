@@ -55,7 +55,7 @@ class Metric(ABC):
 
     @abstractmethod
     def compute(self) -> Mapping[str, Any]:
-        """Values by name. Numbers are logged, and a `Table`, `Matrix` or `Gallery` goes into the report."""
+        """Values by name. Numbers are logged, and a section, such as a `Table`, goes into the report."""
 
 
 class SummedMetric(Metric):

@@ -44,6 +44,23 @@ class Matrix(Section):
 
 
 @dataclass
+class Plot(Section):
+    """Lists of [x, y] points, by name.
+
+    Args:
+        joined: Draw each list as a line, and not as dots.
+        diagonal: Give both axes one range, and mark where x equals y.
+    """
+
+    series: Mapping[str, Sequence[Sequence[float]]]
+    x_label: str = ""
+    y_label: str = ""
+    joined: bool = True
+    diagonal: bool = False
+    note: str = ""
+
+
+@dataclass
 class Figure:
     """Pictures side by side, above a caption.
 

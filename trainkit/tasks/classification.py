@@ -12,6 +12,7 @@ from trainkit.foundations.errors import UsageError
 from trainkit.foundations.model_calls import call_model, scores_of
 from trainkit.metrics.adapters import Metrics, as_metrics
 from trainkit.metrics.base import Metric, Record
+from trainkit.metrics.calibration import Calibration
 from trainkit.metrics.classification import F1, Accuracy, Confusion, MultiLabel
 from trainkit.metrics.whole_set import AveragePrecision
 from trainkit.outputs.base import Output
@@ -110,7 +111,7 @@ class Classification(Task):
         if self.classes is None or len(self.classes) > 5:
             metrics.append(Accuracy(top_k=5))
         if self.classes:
-            metrics += [F1(self.classes), ConfidentMistakes(self.classes, self.preprocessing)]
+            metrics += [F1(self.classes), Calibration(), ConfidentMistakes(self.classes, self.preprocessing)]
             metrics += [Confusion(self.classes)] if len(self.classes) <= _MOST_CLASSES_IN_A_MATRIX else []
         return metrics
 

@@ -39,6 +39,8 @@ class Chart:
     y_ticks: list[tuple[float, str]]
     series: list[Series]
     joined: bool
+    y_label: str = ""
+    has_diagonal: bool = False
 
 
 def chart(
@@ -47,19 +49,23 @@ def chart(
     x_label: str = "step",
     joined: bool = True,
     x_ticks: Mapping[float, str] | None = None,
+    y_label: str = "",
+    diagonal: bool = False,
 ) -> Chart | None:
     """None if there is nothing to draw."""
     thinned = {name: _thinned(points) if joined else points for name, points in data.items() if points}
     if not thinned:
         return None
     xs, ys = ([point[axis] for points in thinned.values() for point in points] for axis in (0, 1))
+    if diagonal:
+        xs = ys = xs + ys
     across, up = _Axis([*xs, *(x_ticks or ())], LEFT, RIGHT), _Axis(ys, BOTTOM, TOP)
     series = [
         Series(name, COLORS[min(number, len(COLORS) - 1)], [(across.place(x), up.place(y)) for x, y in points])
         for number, (name, points) in enumerate(thinned.items())
     ]
     labels = [(across.place(x), text) for x, text in x_ticks.items()] if x_ticks else across.ticks()
-    return Chart(title, x_label, labels, up.ticks(), series, joined)
+    return Chart(title, x_label, labels, up.ticks(), series, joined, y_label, diagonal)
 
 
 class _Axis:

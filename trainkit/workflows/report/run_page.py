@@ -12,6 +12,7 @@ from trainkit.workflows.report import pages, sections
 from trainkit.workflows.report.charts import Chart, Point, chart
 
 _DATA_BOUND_SHARE = 0.3
+_TRAINING_LOSSES = {"window": "train/loss", "epoch": "train/epoch_loss"}
 
 
 def write_report(folder: RunFolder, output: Path | None = None) -> Path:
@@ -19,13 +20,15 @@ def write_report(folder: RunFolder, output: Path | None = None) -> Path:
     evaluations = {split: folder.evaluation(split) for split in folder.evaluated_splits()}
     split = "val" if evaluations.get("val") else "test"
     evaluation = evaluations.get(split, {})
+    curves = pages.curves(folder)
     return pages.write_page(
         output or default_output(folder.path / "report.html"),
         "run.html",
         name=folder.path.name,
         summary=summary,
         results=_results(summary.get("metrics", {})),
-        charts=list(filter(None, _charts(pages.curves(folder), summary))),
+        charts=list(filter(None, _charts(curves, summary))),
+        losses={name: curves[key][-1][1] for name, key in _TRAINING_LOSSES.items() if key in curves},
         split=split,
         evaluated_at=evaluation.get("step"),
         sections=sections.laid_out(evaluation),
@@ -56,7 +59,9 @@ def _charts(curves: Mapping[str, list[Point]], summary: Mapping[str, Any]) -> It
         prefix, _, name = key.partition("/")
         if prefix == "lr" and "no_decay" not in name and (name or not any(k.startswith("lr/") for k in curves)):
             by_name.setdefault("learning rate", {})[name or "lr"] = points
-        elif re.fullmatch(r"train|(val|test)(_ema)?", prefix) and "/" not in name and name != "epoch_loss":
+        elif key == _TRAINING_LOSSES["epoch"]:
+            by_name["loss"]["train, mean of the epoch"] = points
+        elif re.fullmatch(r"train|(val|test)(_ema)?", prefix) and "/" not in name:
             by_name.setdefault(name, {})[prefix] = points
         elif (
             key not in ("step", "epoch")

@@ -1,4 +1,4 @@
-"""An evaluation's tables, matrices and galleries, laid out for the page. They may come from anyone's folder."""
+"""An evaluation's sections, laid out for the page. They may come from anyone's folder."""
 
 import base64
 import io
@@ -6,6 +6,8 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
+
+from trainkit.workflows.report.charts import chart
 
 Section = Mapping[str, Any]
 
@@ -17,7 +19,7 @@ _PICTURE = re.compile(r"data:image/(png|jpeg);base64,[A-Za-z0-9+/=]+")
 
 def laid_out(evaluation: Mapping[str, Any]) -> dict[str, list[Section]]:
     """By kind."""
-    layouts = {"matrix": _matrix, "table": _table, "gallery": _gallery}
+    layouts = {"matrix": _matrix, "table": _table, "plot": _plot, "gallery": _gallery}
     sections = evaluation.get("sections", ())
     return {
         kind: [{**one, **layout(one)} for one in sections if one["kind"] == kind] for kind, layout in layouts.items()
@@ -30,6 +32,13 @@ def _table(section: Section) -> Section:
     if score := section.get("score"):
         rows.sort(key=lambda row: 2 if row[score] is None else row[score])
     return {"rows": rows[:_MOST_ROWS_LISTED], "more": rows[_MOST_ROWS_LISTED:]}
+
+
+def _plot(section: Section) -> Section:
+    # JSON has null for a value that was not finite.
+    series = {name: [(x, y) for x, y in points if None not in (x, y)] for name, points in section["series"].items()}
+    options = {name: section[name] for name in ("x_label", "y_label", "joined", "diagonal")}
+    return {"chart": chart("", series, **options)}
 
 
 def _gallery(section: Section) -> Section:
