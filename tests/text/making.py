@@ -96,7 +96,7 @@ def _tokenizer(special, wrapping=None, **options):
 
 
 def _save(folder, tokenizer, kind, config, seed):
-    with torch.random.fork_rng():
+    with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         kind.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
@@ -126,3 +126,25 @@ def make_decoder(folder, kind="llama", template=CHAT_TEMPLATE, seed=0, **changes
     ids = {"bos_token_id": 0, "eos_token_id": 1, "pad_token_id": None}
     config = AutoConfig.for_model(kind, vocab_size=len(tokenizer), initializer_range=0.2, **ids | sizes | changes)
     return _save(folder, tokenizer, AutoModelForCausalLM, config, seed)
+
+
+def make_everything(root):
+    root = make_texts(root)
+    make_encoder(root / "encoder")
+    make_encoder(root / "steady_encoder", hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
+    make_decoder(root / "decoder")
+    make_decoder(root / "gpt2", "gpt2", template=None)
+    return root
+
+
+RECIPES = {
+    "text_classify": "data.root={root}/labelled.csv model.name={root}/encoder",
+    "char_gpt": "data.root={root}/book.txt data.max_length=16 model.width=16 model.layers=2 task.max_tokens=4",
+    "sft": "data.root={root}/chats.jsonl model.name={root}/decoder model.lora=2 task.max_tokens=4 optimizer.lr=0.02",
+}
+
+
+def recipe(root, name):
+    """The overrides for a few steps of it."""
+    short = ["trainer.steps=4", "data.batch_size=7", "trainer.precision=fp32", "schedule.warmup=null"]
+    return [f"experiment={name}", *RECIPES[name].format(root=root).split(), *short]

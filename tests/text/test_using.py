@@ -1,0 +1,210 @@
+"""Predicting and exporting, against transformers and peft alone."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import onnxruntime
+import peft
+import pytest
+import torch
+import transformers
+
+import trainkit
+from tests.support import assert_same, cli, load, rows, train
+from tests.text.making import TOPICS, assistant, chats, labelled, make_decoder, recipe, user, write_csv, write_jsonl
+from tests.text.test_data import said
+from trainkit import UsageError
+
+TEXTS = [text for text, _ in labelled(5, seed=3)]
+
+
+@pytest.fixture(scope="module")
+def runs(root, tmp_path_factory):
+    """Each is trained when a test first asks for it."""
+    folder = tmp_path_factory.mktemp("text-runs")
+    for split, count, seed in ("train", 40, 0), ("val", 7, 1):
+        write_jsonl(folder / f"chats/{split}.jsonl", [{"messages": one} for one in chats(count, seed)])
+        write_csv(folder / f"labelled/{split}.csv", labelled(count, seed))
+    sft = [*recipe(root, "sft"), f"data.root={folder}/chats"]
+    classify = [*recipe(root, "text_classify"), f"data.root={folder}/labelled", "optimizer.lr=0.003"]
+    cases = {
+        "classifier": classify,
+        "lora classifier": [*classify, "model.lora=2"],
+        "decoder classifier": [*classify, f"model.name={root}/gpt2"],
+        "lora": sft,
+        "lora on a base model": [*sft, f"model.name={root}/gpt2"],
+        "full": [*sft, "model.lora=null", "trainer.steps=80", "task.max_tokens=20"],
+        "gpt": [*recipe(root, "char_gpt"), "trainer.steps=10"],
+    }
+    return lambda name: train(*cases[name], f"run.dir={folder / name.replace(' ', '-')}")
+
+
+def exported(run, auto_class, adapter=False):
+    assert cli("export", run, "--format", "hf", "--output", "out", *["--adapter"] * adapter) == 0
+    tokenizer = transformers.AutoTokenizer.from_pretrained("out")
+    if not adapter:
+        return tokenizer, getattr(transformers, auto_class).from_pretrained("out")
+    base = peft.PeftConfig.from_pretrained("out").base_model_name_or_path
+    config = transformers.AutoConfig.from_pretrained("out")
+    return tokenizer, peft.PeftModel.from_pretrained(
+        getattr(transformers, auto_class).from_pretrained(base, config=config), "out"
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "adapter"), [("lora", False), ("lora", True), ("lora on a base model", False), ("full", False)]
+)
+@torch.no_grad()
+def test_transformers_alone_gets_the_logged_loss_of_a_chat_model(runs, name, adapter):
+    with torch.enable_grad():
+        run = runs(name)
+    tokenizer, model = exported(run, "AutoModelForCausalLM", adapter)
+    total = count = 0
+    for chat in chats(7, seed=1):
+        for turn in range(1, len(chat), 2):
+            prompt = tokenizer.apply_chat_template(chat[:turn], add_generation_prompt=True)["input_ids"]
+            ids = tokenizer.apply_chat_template(chat[: turn + 1])["input_ids"][:-1]  # without the line end
+            labels = [-100] * len(prompt) + ids[len(prompt) :]
+            total += model(torch.tensor([ids]), labels=torch.tensor([labels])).loss * (len(ids) - len(prompt))
+            count += len(ids) - len(prompt)
+    assert float(total / count) == pytest.approx(rows(run)[-1]["val/loss"], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "adapter"),
+    [("classifier", False), ("lora classifier", False), ("lora classifier", True), ("decoder classifier", False)],
+)
+def test_transformers_alone_gets_the_logged_loss_of_a_classifier(runs, name, adapter):
+    run = runs(name)
+    tokenizer, model = exported(run, "AutoModelForSequenceClassification", adapter)
+    texts, labels = zip(*labelled(7, seed=1), strict=True)
+    batch = tokenizer(list(texts), padding=True, truncation=True, return_tensors="pt")
+    with torch.no_grad():
+        result = model(**batch, labels=torch.tensor([model.config.label2id[label] for label in labels]))
+    assert float(result.loss) == pytest.approx(rows(run)[-1]["val/loss"], abs=1e-5)
+    found = trainkit.load(run)(list(texts))
+    assert [one.confidence for one in found] == pytest.approx(result.logits.softmax(1).amax(1).tolist(), abs=1e-5)
+
+
+def test_answers_in_a_batch_are_those_of_transformers_and_stop(runs):
+    prompts = [[user(text)] for text in TEXTS] + [[user("a pear"), assistant("It is a fruit."), user("a saw")]]
+    write_jsonl("prompts.jsonl", [{"id": number, "messages": chat} for number, chat in enumerate(prompts)])
+    assert cli("predict", runs("full"), "prompts.jsonl", "--output", "answers.jsonl", "--batch-size", "4") == 0
+    found = [json.loads(line) for line in Path("answers.jsonl").read_text().splitlines()]
+    assert [row["id"] for row in found] == list(range(6))
+
+    tokenizer, model = exported(runs("full"), "AutoModelForCausalLM")
+    for chat, row in zip(prompts, found, strict=True):
+        inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
+        new = model.generate(**inputs, max_new_tokens=20)[0, inputs["input_ids"].shape[1] :]
+        assert tokenizer.decode(new) == row["answer"] + "<|end|>"
+        assert row["answer"].startswith("It is a ")
+    assert trainkit.load(runs("full"))(TEXTS[0]) == found[0]["answer"]
+
+
+def test_a_prompt_is_continued_alike_in_any_batch(runs, capsys):
+    run = runs("gpt")
+    long = "the old hammer is very small and red"  # longer than the context
+    Path("prompts.txt").write_text(f"a\n{long}\n")
+    cli("predict", run, "prompts.txt", "--output", "out.jsonl", "--max-tokens", "30")
+    found = [json.loads(line)["continuation"] for line in Path("out.jsonl").read_text().splitlines()]
+    assert list(map(len, found)) == [30, 30]
+    for seed, is_same in (0, True), (1, False):
+        capsys.readouterr()
+        cli("predict", run, long, "--max-tokens", "30", "--seed", seed)
+        assert (" ".join((long + found[1]).split()) in said(capsys)) == is_same
+    with pytest.raises(UsageError, match="'Ω' is not in the model's vocabulary"):
+        trainkit.load(run)("Ω")
+
+
+def test_predictions_keep_a_tables_order_and_columns(runs):
+    run = runs("classifier")
+    table = [(f"00{number}", text, "=kept") for number, text in enumerate(TEXTS)]
+    write_csv("new.csv", table, ("id", "text", "label"))
+    assert cli("predict", run, "new.csv", "--output", "out.csv", "--batch-size", "2") == 0
+    header, *found = csv.reader(Path("out.csv").read_text(encoding="utf-8-sig").splitlines())
+    assert header[:3] == ["id", "text", "label"] and len(set(header)) == len(header)
+    assert [row[:3] for row in found] == [[number, text, "'=kept"] for number, text, _ in table]
+    model = trainkit.load(run)
+    assert [row[3] for row in found] == [model(text).label for text in TEXTS]
+    assert [float(row[4]) for row in found] == pytest.approx([model(text).confidence for text in TEXTS], abs=1e-4)
+
+
+def test_several_labels_from_training_to_predictions(root):
+    write_csv("tags.csv", [(text, f"{label};long" if len(text) > 60 else label) for text, label in labelled()])
+    run = train(*recipe(root, "text_classify"), "data.root=tags.csv", "data.multi_label=true")
+    assert "Most confident mistakes" in (run / "report.html").read_text()
+    tokenizer, model = exported(run, "AutoModelForSequenceClassification")
+    expected = model(**tokenizer(TEXTS[0], return_tensors="pt")).logits.sigmoid()[0].tolist()
+    found = trainkit.load(run)(TEXTS[0]).probabilities
+    assert found == pytest.approx(dict(zip(["bird", "fruit", "long", "tool"], expected, strict=True)), abs=1e-5)
+
+
+def test_onnx_takes_the_tokens_of_the_tokenizer_in_its_metadata(runs):
+    from tokenizers import Tokenizer
+
+    run = runs("lora classifier")
+    assert cli("export", run, "--output", "model.onnx") == 0
+    session = onnxruntime.InferenceSession("model.onnx")
+    tokenizer = Tokenizer.from_str(session.get_modelmeta().custom_metadata_map["tokenizer"])
+    tokenizer.enable_padding()
+    encoded = tokenizer.encode_batch(TEXTS)
+    inputs = {"input_ids": [one.ids for one in encoded], "attention_mask": [one.attention_mask for one in encoded]}
+    (scores,) = session.run(None, inputs)
+    expected = [[one.probabilities[name] for name in sorted(TOPICS)] for one in trainkit.load(run)(TEXTS)]
+    assert_same(torch.from_numpy(scores).softmax(1), torch.tensor(expected), 1e-5)
+
+
+def test_lora_files_hold_only_what_trains_and_refuse_another_base(root):
+    shutil.copytree(root / "decoder", "base")
+    run = train(*recipe(root, "sft"), "model.name=base", "+hooks=[ema]")
+    for name in "weights/final.pt", "weights/final_ema.pt", "checkpoints/last.pt":
+        assert {"lora_" in key for key in load(run, name)["model"]} == {True}
+    expected = trainkit.load(run)(TEXTS)
+
+    Path("base").rename("moved")
+    make_decoder("base", seed=1)
+    for arguments in ["eval", run], ["resume", run, "trainer.steps=6"], ["predict", run, "hello"]:
+        with pytest.raises(UsageError, match=r"trained on .*base, with the hash \w{12}.*another model"):
+            cli(*arguments)
+    assert trainkit.load(run, base="moved")(TEXTS) == expected
+
+
+def test_a_whole_model_needs_nothing_but_its_file(root):
+    shutil.copytree(root / "encoder", "base")
+    run = train(*recipe(root, "text_classify"), "model.name=base")
+    expected = trainkit.load(run)(TEXTS[0])
+    shutil.copy(run / "weights/best.pt", "best.pt")
+    shutil.rmtree("base")
+    assert trainkit.load("best.pt")(TEXTS[0]) == expected
+    assert cli("resume", run, "trainer.steps=6") == 0
+
+
+def test_remote_code_runs_only_with_trust(root):
+    folder = make_decoder("own")
+    (folder / "own.py").write_text(
+        "from pathlib import Path\nfrom transformers import LlamaConfig, LlamaForCausalLM\nPath('ran').touch()\n"
+        "class Config(LlamaConfig):\n    model_type = 'own'\n"
+        "class Model(LlamaForCausalLM):\n    config_class = Config\n"
+    )
+    own = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}}
+    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | own))
+    with pytest.raises(UsageError, match=r"model.trust_remote_code=true"):
+        train(*recipe(root, "sft"), "model.name=own")
+    assert not Path("ran").exists()
+    run = train(*recipe(root, "sft"), "model.name=own", "model.trust_remote_code=true")
+    with pytest.raises(UsageError, match="--trust"):
+        cli("eval", run)
+    assert cli("eval", run, "--trust") == 0
+
+
+def test_an_export_replaces_only_an_earlier_one(runs):
+    run = runs("lora")
+    exported(run, "AutoModelForCausalLM", adapter=True)
+    exported(run, "AutoModelForCausalLM")
+    assert not Path("out/adapter_config.json").exists()
+    Path("out/notes.txt").write_text("mine")
+    with pytest.raises(UsageError, match=r"notes.txt, which is not from an export"):
+        exported(run, "AutoModelForCausalLM")
