@@ -12,6 +12,7 @@ defaults:
 seed: 0
 imports: [] # modules that register components
 init_from: null # a weights file to start from
+probe: null # true trains only the head, on features that are computed once
 
 run:
   root: runs

@@ -50,6 +50,7 @@ NEEDS = {
     "task=segmentation": ["model=fpn", "data=masks", *SCANS],
     "experiment=segment": SCANS,
     "experiment=finetune": [*PHOTOS, "model.pretrained=false"],
+    "experiment=probe": [*PHOTOS, "model=cnn"],
     "experiment=imagenet_resnet50_v1": PHOTOS,
     "experiment=imagenet_resnet50_v2": [*PHOTOS, "data.train_size=32"],
     "experiment=cifar10": ["data.batch_size=4"],

@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
+from trainkit.assembly import probing
 from trainkit.assembly.components import SHARED_OPTIONS, Component
 from trainkit.assembly.hollow import built_hollow
 from trainkit.assembly.init_from import init_from, init_task_from
@@ -24,6 +25,7 @@ from trainkit.engine.hook import Hook
 from trainkit.engine.hook_set import DEFAULT_HOOKS
 from trainkit.engine.modes import evaluating
 from trainkit.engine.origin import Origin
+from trainkit.engine.settings import Settings
 from trainkit.engine.trainer import Trainer
 from trainkit.foundations import group, registry
 from trainkit.foundations.arguments import signature_of
@@ -42,13 +44,24 @@ class Blueprint:
         self.config, self.settings = config, checked_settings(config)
         registry.import_modules(config.get("imports", ()))
 
-    def trainer(self, origin: Origin, run_dir: Path | None, stored: DataInfo | None = None) -> Trainer:
-        """`stored` comes from the checkpoint that will be loaded, which makes pretrained weights needless."""
+    def trainer(
+        self,
+        origin: Origin,
+        run_dir: Path | None,
+        stored: DataInfo | None = None,
+        stored_model: Callable[[], Any] | None = None,
+    ) -> Trainer:
+        """`stored` comes from the checkpoint that will be loaded, which makes pretrained weights needless.
+
+        `stored_model` reads the model's state from it. Collective.
+        """
         # Every section is checked before the data, which may take long, is touched.
         devices.pick(self.settings.get("device", "auto"))
         optimizer = self._recipes("optimizer", OptimizerRecipe)
         schedule = self._recipes("schedule", Schedule)
         model, _, hooks = self._component("model"), self._component("task"), self.hooks()
+        if self.config.get("probe"):
+            probing.refuse_idle_keys(self.config, self._component("data"))
 
         data = self._data_to_continue(stored) if stored else self.data()
         if data.train is None:
@@ -67,6 +80,9 @@ class Blueprint:
         named: dict[str, Hook | None] = {name: hook.build(data.info.facts()) for name, hook in hooks.items()}
         task = self.task(data.info, for_training=True)
         init_task_from(task, start, self.config["task"]["_target_"])
+        if self.config.get("probe"):
+            state = stored_model() if stored and stored_model else None
+            built, data = probing.probed(built, data, Settings(**self.settings), self.config["data"], state)
         trainer = Trainer(
             built,
             data,

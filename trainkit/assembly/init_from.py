@@ -16,7 +16,7 @@ from trainkit.data.info import DataInfo
 from trainkit.foundations import tensor_files, terminal
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.tensor_files import TensorFile
-from trainkit.models import class_rows
+from trainkit.models import class_rows, probe
 from trainkit.models.transfer import transfer, with_names_of
 from trainkit.runs import formats
 from trainkit.runs.find_weights import find_weights
@@ -40,7 +40,7 @@ def init_from(
     source = f"init_from={shown(path)}"
     file = tensor_files.read_with_metadata(path)
     file = file._replace(content=formats.with_whole_model(file.content, path))
-    state = with_names_of(model, tensor_files.state_dict_in(file.content, path), source)
+    state = with_names_of(model, probe.merged(tensor_files.state_dict_in(file.content, path)), source)
     earlier = _data_behind(file, path)
     if earlier:
         _refuse_other_foundations(earlier.info, info, path)

@@ -18,6 +18,7 @@ class _OtherKeys:
 
     imports: Sequence[str]
     init_from: str | None
+    probe: bool | None
     optimizers: Mapping[str, Mapping[str, Any]] | None
     schedules: Mapping[str, Mapping[str, Any]] | None
     run_root: str

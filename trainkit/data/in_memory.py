@@ -1,11 +1,14 @@
 """Images of one size, held as a single uint8 tensor."""
 
+import hashlib
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from trainkit.data.augment import Augment
 from trainkit.data.preprocessing import Preprocessing
-from trainkit.data.split import Indices, Request, Split, checksum
+from trainkit.data.split import Indices, Inventory, Request, Split, checksum
 from trainkit.foundations.nested import to_device
 
 _SHARE_OF_FREE_MEMORY = 0.1
@@ -35,6 +38,10 @@ class InMemoryImages(Split):
 
     def labels(self) -> Indices:
         return self._labels
+
+    def inventory(self) -> Inventory:
+        digests = (hashlib.sha1(image.tobytes()).digest()[:8] for image in self._images.cpu().numpy())
+        return Inventory(np.frombuffer(b"".join(digests), np.int64), self._labels)
 
     def unaugmented(self) -> Split:
         return InMemoryImages(self._images, self._targets, self._preprocessing, Augment())

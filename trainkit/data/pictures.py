@@ -2,7 +2,8 @@
 
 import colorsys
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,22 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 from trainkit.data.preprocessing import Preprocessing
+
+
+class Originals:
+    """In the `meta` of a batch that holds features. It reads the images of some rows, as the model takes them."""
+
+    def __init__(self, read: Callable[[Any], Tensor]) -> None:
+        self.read = read
+
+
+def images_in(record: Mapping[str, Any], rows: Tensor | slice) -> Tensor | None:
+    """Those behind some rows of an evaluated batch, if it has any."""
+    inputs = record.get("input")
+    if isinstance(originals := record.get("meta"), Originals):
+        inputs = originals.read(rows if isinstance(rows, slice) else rows.cpu().numpy()).to(record["input"].device)
+        rows = slice(None)
+    return inputs[rows] if isinstance(inputs, Tensor) and are_images(inputs) else None
 
 
 def are_images(inputs: object) -> bool:

@@ -34,6 +34,15 @@ class Part(NamedTuple):
     indices: Indices
 
 
+class Inventory(NamedTuple):
+    """What is known of each sample without reading it."""
+
+    contents: Indices
+    """A checksum of its input."""
+    targets: NDArray[Any]
+    """Its class, or a row of flags or numbers."""
+
+
 class Sharding(ABC):
     """How a split lies in large files, of which only a few should be read at a time."""
 
@@ -87,6 +96,10 @@ class Split(ABC):
 
     def labels(self) -> Indices | None:
         """The class of each sample, where that is known without reading them."""
+        return None
+
+    def inventory(self) -> Inventory | None:
+        """For frozen features, which are kept by content."""
         return None
 
     def class_counts(self, classes: int) -> list[int] | None:

@@ -26,6 +26,7 @@ _ROLES = {
     "seed": Role.FIXED,
     "imports": Role.OUTSIDE,
     "init_from": Role.FIXED | Role.PATH,
+    "probe": Role.FIXED,
     "run.name": Role.FIXED,
     "run.dir": Role.MACHINERY | Role.PLACE | Role.PATH,
     "run.root": Role.MACHINERY | Role.PLACE | Role.PATH,

@@ -11,11 +11,8 @@ from torch import nn
 from trainkit.foundations import registry
 from trainkit.foundations.arguments import NonNegative, PositiveInt, check_fields, check_options, signature_of
 from trainkit.foundations.errors import UsageError, listing
+from trainkit.foundations.heads import find_head
 from trainkit.foundations.sections import split_options
-
-DenseOrConvolution = (
-    nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d | nn.ConvTranspose1d | nn.ConvTranspose2d | nn.ConvTranspose3d
-)
 
 
 @dataclass(kw_only=True)
@@ -140,14 +137,6 @@ def named_parameters(model: nn.Module, task: nn.Module) -> dict[str, nn.Paramete
     """Each parameter once. The task's own are under `task.`."""
     names = {parameter: name for name, parameter in [*task.named_parameters("task"), *model.named_parameters()]}
     return {name: parameter for parameter, name in names.items()}
-
-
-def find_head(model: nn.Module) -> nn.Module:
-    """The output layer: timm's classifier, or else the last dense or convolution layer."""
-    if hasattr(model, "get_classifier") and isinstance(head := model.get_classifier(), nn.Module):  # type: ignore[operator]
-        return head
-    layers = [module for module in model.modules() if isinstance(module, DenseOrConvolution)]
-    return layers[-1] if layers else nn.Identity()
 
 
 def _matcher(name: str, rule: _Rule, model: nn.Module) -> Callable[[str], Any]:

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from trainkit.foundations import dtensors
 from trainkit.foundations.arguments import BelowOne, NonNegative
+from trainkit.foundations.heads import DenseOrConvolution, find_head
 from trainkit.foundations.precision import has_bf16_instructions
-from trainkit.optim.groups import DenseOrConvolution, find_head
 from trainkit.optim.optimizers import Betas, Groups, as_floats, can_fuse
 
 _POLYNOMIAL = 3.4445, -4.7750, 2.0315  # Keller Jordan's coefficients, which torch.optim.Muon has too

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from trainkit import Metric, Output, Task, UsageError
 from trainkit.foundations.arguments import Positive, PositiveInt
+from trainkit.foundations.heads import features_of
 from trainkit.foundations.model_calls import scores_of
 from trainkit.metrics.whole_set import WholeSet
-from trainkit.optim.groups import find_head
 
 _NEIGHBOUR_TEMPERATURE = 0.07
 _QUERIES_AT_ONCE = 1024
@@ -79,16 +79,6 @@ class SimCLR(Task):
         return Features()
 
 
-def features_of(model: nn.Module, images: Tensor) -> Tensor:
-    """What goes into the model's head. That serves other tasks better than the projections do."""
-    seen: list[Tensor] = []
-    with find_head(model).register_forward_pre_hook(lambda _head, inputs: seen.append(inputs[0])):
-        model(images)
-    if not seen:
-        raise UsageError("task=simclr needs a model that ends in a dense layer, whose input is the features.")
-    return seen[-1].flatten(1)
-
-
 def knn_accuracy(features: Tensor, labels: Tensor, neighbours: int) -> float:
     """Each sample is classified by the others nearest to it, the nearer ones counting more (Wu et al., 2018)."""
     count = len(labels)
@@ -106,6 +96,8 @@ def knn_accuracy(features: Tensor, labels: Tensor, neighbours: int) -> float:
 
 
 class Features(Output):
+    """What goes into the model's head. That serves other tasks better than the projections do."""
+
     usage = "features.jsonl"
     ignores_the_task = True
 

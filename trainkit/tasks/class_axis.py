@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError
-from trainkit.optim.groups import find_head
+from trainkit.foundations.heads import find_head
 
 _SUM_TOLERANCE = 0.02  # probabilities may have been rounded, or stored in half precision
 

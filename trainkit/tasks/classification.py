@@ -116,9 +116,10 @@ class Classification(Task):
         return metrics
 
     def draw(self, record: Record) -> Mapping[str, Tensor]:
-        if not pictures.are_images(record.get("input")) or record["target"].ndim != 1:
+        inputs = pictures.images_in(record, slice(16))
+        if inputs is None or record["target"].ndim != 1:
             return {}
-        images = pictures.thumbnails(record["input"][:16], self.preprocessing, longest=96)
+        images = pictures.thumbnails(inputs, self.preprocessing, longest=96)
         names = self.classes or range(record["prediction"].shape[1])
         pairs = zip(record["prediction"][:16].argmax(1).tolist(), record["target"][:16].tolist(), strict=True)
         captions = [(str(names[a]), "darkgreen") if a == b else (f"{names[a]} ({names[b]})", "red") for a, b in pairs]

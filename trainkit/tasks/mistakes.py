@@ -29,8 +29,8 @@ class ConfidentMistakes(Metric):
         score, rows = (confidence * (predicted != target)).topk(min(self.KEPT, len(target)))
         index = record["index"].to(rows.device, non_blocking=True)
         found = {"score": score, "index": index[rows], "predicted": predicted[rows], "actual": target[rows]}
-        if pictures.are_images(record.get("input")):
-            found["picture"] = pictures.thumbnails(record["input"][rows], self.preprocessing, longest=128)
+        if (images := pictures.images_in(record, rows)) is not None:
+            found["picture"] = pictures.thumbnails(images, self.preprocessing, longest=128)
         self.merge(found)
 
     def state_dict(self) -> dict[str, Tensor]:

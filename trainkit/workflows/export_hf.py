@@ -13,6 +13,7 @@ from trainkit.data.text.tokenizers import Subwords
 from trainkit.foundations import files, terminal
 from trainkit.foundations.errors import UsageError
 from trainkit.models.hf.base import Pretrained
+from trainkit.models.hf.images import ImageClassifier, save_processor
 from trainkit.outputs.generation import Generated
 from trainkit.workflows.export import checked_difference
 from trainkit.workflows.trained import Trained
@@ -33,6 +34,7 @@ def export_hf(trained: Trained, folder: Path, as_adapter: bool) -> None:
     if not as_adapter:
         model.float()  # merged into bf16 weights, a small update would round away
     batch = pipeline.input.example().batch
+    batch = {"pixel_values": batch} if isinstance(model, ImageClassifier) else batch
     with torch.no_grad():
         expected = model(**batch)
 
@@ -42,7 +44,7 @@ def export_hf(trained: Trained, folder: Path, as_adapter: bool) -> None:
             staged = Path(scratch, "model")
             _write(trained, model, pipeline.output, staged, as_adapter)
             with torch.no_grad():
-                found = model.reloaded(staged, as_adapter)(**batch).logits
+                found = model.reloaded(staged, as_adapter)(**batch, **getattr(model, "options", {})).logits
             real = batch["attention_mask"].bool() if expected.ndim == 3 else ...
             difference = checked_difference(expected[real], found[real])
             names = sorted(path.name for path in staged.iterdir())
@@ -63,6 +65,8 @@ def _write(trained: Trained, model: Pretrained, output: Any, folder: Path, as_ad
         settings.eos_token_id = output.stop_ids
         settings.pad_token_id = output.text.tokenizer.pad_id
     model.save_pretrained(folder, as_adapter)
+    if isinstance(model, ImageClassifier) and trained.info.preprocessing:
+        save_processor(trained.info.preprocessing, folder)
     if text and isinstance(text.tokenizer, Subwords):
         tokenizer = text.tokenizer.for_transformers
         if not isinstance(output, Generated):  # so that `truncation=True` cuts a text where training did

@@ -6,7 +6,7 @@ import shlex
 from contextlib import nullcontext
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from trainkit.assembly.plain_keys import checked_settings
 from trainkit.assembly.trust import foreign_code, without_destinations
@@ -105,15 +105,20 @@ def assemble(plan: continuation.Plan) -> "Trainer":
     checked_settings(job.config)
     sources = code_of_job.sources_named_by(job.config)
     origin = Origin(job.config, job.records, continuation.default_dir(job.config), job.accepted, sources=sources)
+
+    def from_checkpoint(key: str) -> Any:
+        assert plan.run_dir is not None
+        checkpoints = CheckpointFiles(RunFolder(plan.run_dir), keep=None, read=origin.read)
+        # Only rank 0 reads every shard to verify it.
+        return group.join().on_main(lambda: (checkpoints.any_whole() or {}).get(key))
+
     stored = None
     if plan.continues and plan.run_dir:
         origin.read.maps_files = job.config["trainer"].get("parallel") == "fsdp" and process.world_size() > 1
-        checkpoints = CheckpointFiles(RunFolder(plan.run_dir), keep=None, read=origin.read)
-        # Only rank 0 reads every shard to verify it.
-        stored = group.join().on_main(lambda: (checkpoints.any_whole() or {}).get("data"))
+        stored = from_checkpoint("data")
     info = DataInfo.from_dict(stored) if stored else None
     with sources.including_what_loads():
-        return Blueprint(job.config).trainer(origin, plan.run_dir, info)
+        return Blueprint(job.config).trainer(origin, plan.run_dir, info, lambda: from_checkpoint("model"))
 
 
 def _try_to_report(folder: RunFolder) -> Path | None:
@@ -169,11 +174,12 @@ def _suggest_next_steps(trainer: "Trainer", report: Path | None) -> None:
         return
     commands = [_command(trainer, "eval")] if trainer.data.val is not None else []
     interface = trainer.session.interface
-    output = interface.output or implied_output(trainer.data.info)
+    info = trainer.data.info
+    output = interface.output or implied_output(info)
     built = ["model"] if type(output).__module__.startswith("trainkit.") else ["model", "task"]
     destination = f" --output {output.usage}" if output.usage else ""
     commands.append(f"{_command(trainer, 'predict', built)} {interface.input.usage}{destination}")
-    exported = "hf --output model/" if trainer.data.info.base_model else "onnx --output model.onnx"
+    exported = "hf --output model/" if info.base_model and info.text else "onnx --output model.onnx"
     commands.append(f"{_command(trainer, 'export', built)} --format {exported}")
     commands += [terminal.tensorboard_command(trainer.run_dir)] if "tensorboard" in trainer.hooks else []
     terminal.say(f"\nOpen {terminal.short_path(report)}, or try:" if report else "\nTry:", "bold")

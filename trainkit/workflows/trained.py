@@ -20,6 +20,7 @@ from trainkit.foundations import terminal
 from trainkit.foundations.catalog import BUILT_IN
 from trainkit.foundations.errors import UsageError, in_brief, listing
 from trainkit.foundations.tensor_files import load_state
+from trainkit.models import probe
 from trainkit.outputs.base import Output
 from trainkit.outputs.implied import implied_output
 from trainkit.runs import formats
@@ -55,6 +56,8 @@ class Trained:
         if "model" not in content.get("config", {}):
             raise UsageError(f"{path} was trained from Python and names no architecture. Load its `model` state dict.")
         content["config"] = admitted(content["config"], path, trust, sections)
+        if content["config"].get("probe"):
+            content["model"] = probe.merged(content["model"])
         code = CodeOfWeights(path, content.get("code", {}), trust)
         return Trained(path, content, DataInfo.from_dict(content["data"]), trust, code)
 

@@ -13,7 +13,7 @@ from trainkit.data.files.findings import findings_in
 from trainkit.data.files.store import ImageStore, Pixels, Store
 from trainkit.data.info import IGNORED
 from trainkit.data.preprocessing import resize
-from trainkit.data.split import Indices, Request, Split, checksum
+from trainkit.data.split import Indices, Inventory, Request, Split, checksum
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.seeds import Seeds, seed_globals, uniform
 
@@ -67,6 +67,9 @@ class WholeImages(StoredSplit):
 
     def unaugmented(self) -> Split:
         return WholeImages(self.store, self.files, self._every_target)
+
+    def inventory(self) -> Inventory:
+        return Inventory(self.store.checksums(self.files)[:, 0], self.targets)
 
     def labels(self) -> Indices | None:
         return self.targets.astype(np.int64, copy=False) if self.targets.ndim == 1 else None

@@ -10,6 +10,8 @@ from trainkit.foundations.arguments import BelowOne, Count, Must, Positive
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.hub import Repository
 from trainkit.models.hf import loading
+from trainkit.models.hf.base import Pretrained
+from trainkit.models.hf.images import ImageClassifier, published_input
 from trainkit.models.hf.lora import Lora
 from trainkit.models.hf.text import CausalLM, TextClassifier
 
@@ -22,7 +24,9 @@ Targets = Annotated[Sequence[str], Must("a list of module names", bool)]
 def hf_model(
     tokenization: Any = None,
     classes: Sequence[str] | None = None,
+    num_classes: int | None = None,
     multi_label: bool = False,
+    preprocessing: Any = None,
     base_model: Mapping[str, Any] | None = None,
     restoring: bool = False,
     hollow: bool = False,
@@ -37,7 +41,7 @@ def hf_model(
     options: dict[str, Any] | None = None,
     trust_remote_code: bool = False,
 ) -> nn.Module:
-    """A Hugging Face model: a classifier if the data has classes, and otherwise a causal language model.
+    """A Hugging Face model: a classifier of images or texts if the data has classes, or else a language model.
 
     Args:
         name: Its name on the hub, or its folder.
@@ -51,9 +55,8 @@ def hf_model(
         options: Changes to the model's config, such as `hidden_dropout_prob`.
         trust_remote_code: Run the code that comes with the model. Commands that open the run then need `--trust`.
     """
-    if tokenization is None:
-        raise UsageError("model=hf needs text. Choose data=labelled_text, data=chats or data=corpus.")
-    tokenizer = tokenization.tokenizer
+    if tokenization is None and not (preprocessing and num_classes):
+        raise UsageError("model=hf needs text or labelled images, as from data=labelled_text or data=folder.")
     base = base_model if restoring else None
     rank = _DEFAULT_RANK if lora is True else lora
     adapters = Lora(rank, lora_alpha or 2 * rank, lora_dropout, lora_targets) if rank else None
@@ -62,21 +65,26 @@ def hf_model(
     if adapters and not pretrained:
         raise UsageError("LoRA would freeze a random model. Set model.pretrained=true, or model.lora=null.")
 
-    kind = TextClassifier if classes else CausalLM
+    kind: Any = ImageClassifier if tokenization is None else TextClassifier if classes else CausalLM
+    if tokenization is None:
+        has_names = classes and len(classes) == num_classes
+        settings = kind.settings(classes if has_names else list(map(str, range(num_classes or 0))), multi_label)
+    else:
+        settings = kind.settings(tokenization.tokenizer, classes, multi_label)
     # A run goes on with the commit that it began with, wherever the branch has moved.
     commit = base.get("revision") if base and base.get("name") == name else None
     repository = Repository(name, commit or revision, trust_remote_code)
     if base and not trust_remote_code:
         config = loading.stored_config(base["config"])
     else:
-        config = loading.published_config(repository, options or {}, kind.settings(tokenizer, classes, multi_label))
+        config = loading.published_config(repository, options or {}, settings)
     dtype = torch.bfloat16 if frozen_precision == "bf16" else torch.float32
     # No checkpoint holds LoRA's base. But a hollow model gets all its values from rank 0.
     if not hollow and (adapters or (pretrained and not restoring)):
         loaded = loading.with_weights(repository, kind.auto_class, config, dtype)
     else:
         loaded = loading.without_weights(repository, kind.auto_class, config, dtype)
-    model = kind(loaded, tokenizer, base)
+    model: Pretrained = kind(loaded, base) if tokenization is None else kind(loaded, tokenization.tokenizer, base)
     if adapters:
         if not hollow:
             model.identify_base()
@@ -95,4 +103,12 @@ def expected_text(
     return {"repository": repository, "longest": loading.context_length(config)}
 
 
+def expected_input(
+    name: str = DEFAULT_NAME, revision: str | None = None, trust_remote_code: bool = False, **_others: Any
+) -> dict[str, Any]:
+    """The preprocessing that an image model's published weights were trained with."""
+    return published_input(Repository(name, revision, trust_remote_code))
+
+
+hf_model.expected_input = expected_input  # type: ignore[attr-defined]
 hf_model.expected_text = expected_text  # type: ignore[attr-defined]

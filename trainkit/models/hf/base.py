@@ -16,7 +16,7 @@ from trainkit.models.hf.lora import Lora, WithoutFrozen
 class Pretrained(nn.Module):
     auto_class: str
     """The transformers class that loads it."""
-    peft_task: str
+    peft_task: str | None
 
     def __init__(self, loaded: loading.Loaded, base: Mapping[str, Any] | None) -> None:
         """`base` is what a run has stored, if this model will get that run's weights."""

@@ -17,7 +17,7 @@ class Lora:
     dropout: float
     targets: Sequence[str] | None
 
-    def added_to(self, network: Any, task_type: str, trained_whole: Collection[str]) -> Any:
+    def added_to(self, network: Any, task_type: str | None, trained_whole: Collection[str]) -> Any:
         """`trained_whole` names parameters that have no published value, such as those of a new head."""
         require_packages("model.lora", {"peft": "peft"})
         import peft

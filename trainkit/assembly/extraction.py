@@ -1,0 +1,103 @@
+"""Runs a frozen model over the samples whose features are not in the cache yet."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trainkit.data.features.cache import FeatureCache, Features
+from trainkit.data.features.pool import Pool
+from trainkit.data.features.split import inputs_of
+from trainkit.data.info import DataInfo
+from trainkit.data.split import Indices, Inventory, Split
+from trainkit.engine import backend_flags, devices
+from trainkit.engine.modes import evaluating
+from trainkit.engine.settings import Settings
+from trainkit.foundations import paths, pulse, terminal
+from trainkit.foundations.errors import TrainingError, UsageError
+from trainkit.foundations.heads import features_of, find_head
+from trainkit.foundations.nested import to_device
+
+_LAYOUT_VERSION = 1
+_BATCH_ON_A_CPU = 8  # a larger one's activations fall out of the caches
+_BATCH_ON_AN_ACCELERATOR = 64
+
+
+@dataclass
+class Extractor:
+    model: nn.Module
+    settings: Settings
+    data_section: Mapping[str, Any]
+    forward: Callable[[nn.Module, Any], Tensor] = features_of
+
+    def __post_init__(self) -> None:
+        self._device = devices.pick(self.settings.device)
+        # Predictions will have the precision of the evaluations.
+        wanted = self.settings.precision if self.settings.eval_autocast else "fp32"
+        self._precision = devices.precision_on(self._device, wanted)
+        usual = _BATCH_ON_A_CPU if self._device.type == "cpu" else _BATCH_ON_AN_ACCELERATOR
+        self._batch_size = min(usual, self.settings.eval_batch_size or usual)
+
+    def of_images(self, pool: Pool, info: DataInfo) -> Features:
+        assert info.input_shape is not None
+        contents = pool.joined(lambda _, split: inventory_of(split).contents)
+        fixed_input = torch.randn(1, *info.input_shape, generator=torch.Generator().manual_seed(0))
+        return self.features(
+            contents, lambda rows: torch.stack(pool.read(rows, inputs_of)), fixed_input, info.preprocessing
+        )
+
+    def features(
+        self, contents: Indices, inputs: Callable[[Indices], Any], fixed_input: Any, reading: object
+    ) -> Features:
+        """`inputs` makes a batch from positions in `contents`. `reading` stands for all else that it depends on."""
+
+        def compute(rows: Indices) -> Features:
+            parts = np.split(rows, range(self._batch_size, len(rows), self._batch_size))
+            # Kernels round by the size of the batch, and a sample's features must not depend on what else was missing.
+            return np.concatenate([self._run(inputs(np.resize(part, self._batch_size)))[: len(part)] for part in parts])
+
+        self.model.to(self._device)
+        if getattr(self.model, "channels_last", False):
+            devices.set_layout(self.model, torch.channels_last)
+        with backend_flags.configured(self._device, self.settings), evaluating(self.model):
+            is_exact = self._precision == "fp32" and self._device.type == "cpu"
+            cache = FeatureCache(self._folder(reading), self._run(fixed_input)[0], 1e-4 if is_exact else 5e-2)
+            features = cache.features(contents, compute)
+        self.model.cpu()
+        devices.set_layout(self.model, torch.contiguous_format)
+        known = len(np.unique(contents)) - cache.computed
+        terminal.say(f"Features: {features.shape[1]:,} a sample; {cache.computed:,} computed, {known:,} from the cache")
+        return features
+
+    def _run(self, batch: Any) -> Features:
+        pulse.tick()
+        with devices.autocast(self._device, self._precision):
+            features = self.forward(self.model, to_device(batch, self._device)).float().cpu()
+        if not features.isfinite().all():
+            raise TrainingError(
+                "The model's features are not finite. Check its weights, or set trainer.precision=fp32."
+            )
+        return features.numpy()
+
+    def _folder(self, reading: object) -> Path | None:
+        if self.data_section.get("cache") is False:
+            return None
+        digest = hashlib.sha256(ascii((_LAYOUT_VERSION, reading, self._precision, self._device.type)).encode())
+        of_the_head = {id(tensor) for tensor in find_head(self.model).state_dict(keep_vars=True).values()}
+        for tensor in self.model.state_dict(keep_vars=True).values():
+            if id(tensor) not in of_the_head:
+                digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+        home = Path(self.data_section.get("cache_dir") or paths.cache_folder()).expanduser()
+        return home / "features" / digest.hexdigest()[:20]
+
+
+def inventory_of(split: object) -> Inventory:
+    inventory = split.inventory() if isinstance(split, Split) else None
+    if inventory is None:
+        raise UsageError("Frozen features need images with labels or numbers, as from data=folder or data=manifest.")
+    return inventory

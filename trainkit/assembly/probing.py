@@ -1,0 +1,78 @@
+"""`probe=true`: only the model's head trains, on features that are computed once."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from trainkit.assembly.components import Component
+from trainkit.assembly.extraction import Extractor, inventory_of
+from trainkit.data.bundle import Data
+from trainkit.data.features.pool import Pool
+from trainkit.data.features.split import FeatureSplit, inputs_of
+from trainkit.engine.modes import evaluating
+from trainkit.engine.resumption import load_module
+from trainkit.engine.settings import Settings
+from trainkit.foundations.arguments import signature_of
+from trainkit.foundations.errors import UsageError
+from trainkit.foundations.model_calls import scores_of
+from trainkit.foundations.sections import flatten
+from trainkit.models.probe import Probe
+
+_IDLE_WHEN_SET = (
+    *("data.flip", "data.vertical_flip", "data.color_jitter", "data.erase", "data.transforms", "data.crop_padding"),
+    *("data.views", "data.train_size", "task.cutmix", "task.teacher"),
+    *("model.lora", "trainer.activation_checkpointing", "trainer.sync_bn"),
+)
+_IDLE_WHEN_CHANGED = ("crop_area", "crop_aspect")
+
+
+def refuse_idle_keys(config: Mapping[str, Any], source: Component) -> None:
+    """Every sample is seen once, as evaluation sees it, and the backbone has no backward pass."""
+    flat = flatten(config)
+    idle = [key for key in _IDLE_WHEN_SET if flat.get(key)]
+    for name, parameter in signature_of(source.target).parameters.items():
+        if name in _IDLE_WHEN_CHANGED and tuple(source.options.get(name, parameter.default)) != parameter.default:
+            idle.append(f"data.{name}")
+    if flat.get("trainer.parallel") == "fsdp":
+        idle.append("trainer.parallel")
+    if idle:
+        raise UsageError(
+            f"{idle[0]} has no effect with probe=true, where each image goes through the frozen model once. "
+            "Turn it off, or train the whole model with experiment=finetune."
+        )
+
+
+def probed(
+    model: nn.Module, data: Data, settings: Settings, section: Mapping[str, Any], stored: Mapping[str, Any] | None
+) -> tuple[Probe, Data]:
+    """The model and data to train with. A run that is continued takes its backbone from the `stored` state."""
+    inventories = {name: inventory_of(split) for name, split in data.splits().items()}
+    pool = Pool({name: getattr(data, name).unaugmented() for name in inventories})
+    probe = Probe(model)
+    if stored:
+        load_module("model", probe, {"model": stored})
+    _refuse_layers_after_the_head(probe, inputs_of(pool.splits["train"], np.zeros(1, np.int64)))
+    features = torch.from_numpy(Extractor(probe, settings, section).of_images(pool, data.info))
+    splits = {
+        name: FeatureSplit(images, features[pool.rows_of(name)], inventories[name])
+        for name, images in pool.splits.items()
+    }
+    probe.head.measure(splits["train"].features)
+    return probe, dataclasses.replace(data, **splits)  # type: ignore[arg-type]
+
+
+def _refuse_layers_after_the_head(probe: Probe, image: torch.Tensor) -> None:
+    seen: list[torch.Tensor] = []
+
+    def mark(_head: nn.Module, _inputs: Any, scores: torch.Tensor) -> torch.Tensor:
+        seen.append(torch.arange(-1.0, scores.numel() - 1).view_as(scores))
+        return seen[-1]
+
+    with evaluating(probe), probe.head.register_forward_hook(mark):
+        scores = scores_of(probe(image))
+    if len(seen) != 1 or seen[0].ndim != 2 or not isinstance(scores, torch.Tensor) or not torch.equal(scores, seen[0]):
+        raise UsageError("probe=true needs a model whose scores are those of one last dense layer. Choose another.")

@@ -1,0 +1,56 @@
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainkit.data.pictures import Originals
+from trainkit.data.split import Indices, Inventory, Request, Split
+
+
+class FeatureSplit(Split):
+    """A split's features with its targets. A batch's third item leads back to the images, for the report."""
+
+    is_resident = True
+
+    def __init__(self, images: Split, features: Tensor, inventory: Inventory) -> None:
+        self.images = images
+        self.features = features
+        self._inventory = inventory
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def read(self, request: Request) -> tuple[Tensor, Tensor]:
+        targets = torch.from_numpy(self._inventory.targets[request.indices])
+        return self.features[
+            torch.from_numpy(request.indices)
+        ], targets.long() if targets.ndim == 1 else targets.float()
+
+    def finish(self, batch: tuple[Tensor, Tensor], request: Request) -> tuple[Tensor, Tensor, Originals]:
+        return *batch, Originals(lambda rows: inputs_of(self.images, request.indices[rows]))
+
+    def fingerprint(self) -> str:
+        return self.images.fingerprint()
+
+    def name(self, index: int) -> str:
+        return self.images.name(index)
+
+    def inventory(self) -> Inventory:
+        return self._inventory
+
+    def labels(self) -> Indices | None:
+        return self.images.labels()
+
+    def class_counts(self, classes: int) -> list[int] | None:
+        return self.images.class_counts(classes)
+
+    def findings(self, splits: Mapping[str, Any]) -> Mapping[str, list[str]]:
+        return self.images.findings({name: split.images for name, split in splits.items()})
+
+
+def inputs_of(images: Split, indices: Indices) -> Tensor:
+    """The model's inputs, on the CPU, from a split that draws nothing at random."""
+    request = Request(indices, np.zeros(len(indices), np.uint64))
+    return images.finish(images.read(request), request)[0]
