@@ -15,6 +15,7 @@ from tests import toys
 from tests.devices import stand_in
 from tests.engine.sharding.parts import Net
 from tests.support import QUIET, assert_same, assert_same_run, cli, load, make_photos, make_scans, rows, summary, train
+from tests.text import making
 from trainkit import Data, Interrupted, Trainer, TrainingError
 from trainkit.hooks import EMA
 from trainkit.models.from_torchvision import torchvision_model
@@ -63,6 +64,25 @@ def test_the_recipes_train_and_predict(experiment):
     run = train(f"experiment={experiment}", *teacher, *small, "trainer.steps=3", "trainer.precision=bf16")
     assert load(run)["evaluated_with"]["device"] == "gpu"
     assert len(trainkit.load(run)([1, 2] if experiment == "gan" else [torch.rand(1, 8, 8)] * 2)) == 2
+
+
+@pytest.mark.parametrize("name", making.RECIPES)
+def test_the_text_recipes_give_the_cpus_result_without_waiting(name):
+    common = [*making.recipe(making.make_everything("."), name), "trainer.steps=6", "trainer.micro_batch_size=4"]
+    common += ["model.name=steady_encoder"] * (name == "text_classify")
+    on_device = train(*common, f"+hooks.waits._target_={__name__}.NeverWaits")
+    assert rows(on_device)[-1] == pytest.approx(rows(train(*common, "trainer.device=cpu"))[-1], rel=1e-2)
+    assert cli("predict", on_device, "a pear", "the old saw", "--output", "out.jsonl") == 0
+
+
+class NeverWaits(trainkit.Hook):
+    """Except inside transformers, which looks at each batch's mask or positions."""
+
+    def after_step(self, trainer):
+        if trainer.step == 2:
+            self.before = stand_in.waits.copy()
+        if trainer.step == 4:
+            assert all(line.startswith("models/hf/text.py") for line in stand_in.waits - self.before)
 
 
 def test_the_doctor_trains_on_it(capsys):

@@ -160,7 +160,7 @@ class Factories(TorchDispatchMode):
 
 def tensor_from_values(values, device=None, make=torch.tensor, **options):
     """`torch.tensor` passes by the dispatcher."""
-    return make(values, **options).to(device or "cpu")
+    return make(values, **options).to(device or torch.empty(0).device)  # which follows `with torch.device`
 
 
 def in_autocast_type(operator, to_type):

@@ -74,7 +74,7 @@ class Pretrained(nn.Module):
         repository = self._repository
         saved = Repository(str(folder), trust_remote_code=repository.trust_remote_code, key="--output")
         if not as_adapter:
-            return saved.load(self.auto_class)
+            return saved.load(self.auto_class, use_kernels=False)
         import peft
 
         dtype = self.network.get_input_embeddings().weight.dtype

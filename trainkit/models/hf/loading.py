@@ -58,7 +58,12 @@ def context_length(config: Any) -> int | None:
 
 def with_weights(repository: Repository, auto_class: str, config: Any, dtype: torch.dtype) -> Loaded:
     network, report = repository.load(
-        auto_class, config=config, dtype=dtype, ignore_mismatched_sizes=True, output_loading_info=True
+        auto_class,
+        config=config,
+        dtype=dtype,
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
+        use_kernels=False,  # they are code from the hub, and a resumed run, built from its config, would lack them
     )
     resized = [name for name, *_ in report["mismatched_keys"]]
     if inner := sorted(name for name in resized if name.startswith(f"{network.base_model_prefix}.")):
