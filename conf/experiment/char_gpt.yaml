@@ -8,14 +8,14 @@ defaults:
   - override /schedule: linear
 
 trainer:
-  steps: 800
+  steps: 700
   precision: auto
 optimizer:
   lr: 0.02
   adamw_lr: 0.01
   weight_decay: 0.05
 eval:
-  every: 400steps
+  every: 350steps
   batch_size: 32
 checkpoint:
-  every: 400steps
+  every: 350steps

@@ -16,7 +16,7 @@ from bench.commands import output_of
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WARM_UP_STEPS = 2
-STEPS = {"classify": 42, "lora": 8}
+STEPS = {"classify": 32, "lora": 6}
 BATCH = {"classify": 32, "lora": 8}
 FILE = "texts.jsonl"
 
