@@ -19,7 +19,7 @@ from trainkit.data.files.survey import progress_bar, survey
 from trainkit.foundations import terminal
 from trainkit.foundations.paths import cache_folder as default_folder  # noqa: F401
 
-_LAYOUT_VERSION = 3
+_LAYOUT_VERSION = 4
 
 
 def open_store(files: ImageFiles, source: object, folder: Path, byte_limit: float, node: Node) -> Store:

@@ -37,6 +37,7 @@ class Decoded:
     checksum: int
     picture: Image.Image | Raster
     """What `image` was made from."""
+    full_size: tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class ImageFiles:
         except Unreadable as error:
             raise Unreadable(f"{name}: {error}") from None
         reduced = self.preprocessing.reduce(torch.from_numpy(image).permute(2, 0, 1))
-        return Decoded(reduced.permute(1, 2, 0).numpy(), mask, checksum_of(content), picture)
+        return Decoded(reduced.permute(1, 2, 0).numpy(), mask, checksum_of(content), picture, image.shape[:2])
 
 
 def checksum_of(content: bytes) -> int:
@@ -104,6 +105,8 @@ class Survey:
     extents: NDArray[Any]
     """For each file, a row of `pixel_extent.EXTENT`."""
     animated: NDArray[np.bool_]
+    full_sizes: NDArray[np.int64]
+    """For each file: height and width of the upright image, before it was reduced."""
 
     @staticmethod
     def joined(parts: Sequence["Survey"]) -> "Survey":

@@ -26,6 +26,7 @@ class _Findings:
     is_animated: bool
     mask: Mask | None
     solid_counts: list[int]
+    full_size: tuple[int, int]
 
 
 def survey(
@@ -34,6 +35,7 @@ def survey(
     """Of the files in `span`. `keep` is given each image, and then its mask; `advance` is told of the progress."""
     count = len(span)
     shapes = np.zeros((count, 4), np.int64)
+    full_sizes = np.zeros((count, 2), np.int64)
     checksums = np.zeros((count, 2), np.int64)
     extents = np.zeros(count, pixel_extent.EXTENT)
     animated = np.zeros(count, bool)
@@ -48,6 +50,7 @@ def survey(
             problems[index] = str(found)
             continue
         shapes[row, :2] = found.image.shape[:2]
+        full_sizes[row] = found.full_size
         checksums[row, 0] = found.checksum
         animated[row] = found.is_animated
         if found.extent:
@@ -63,7 +66,8 @@ def survey(
             if keep:
                 keep(mask.codes)
     mask_entries = np.array(entries, np.int64).reshape(-1, 4)
-    return Survey(shapes, checksums, problems, modes, mask_entries, np.array(solid_counts, np.int64), extents, animated)
+    solid = np.array(solid_counts, np.int64)
+    return Survey(shapes, checksums, problems, modes, mask_entries, solid, extents, animated, full_sizes)
 
 
 @contextmanager
@@ -92,7 +96,10 @@ def _examine(files: ImageFiles, index: int) -> _Findings | Unreadable:
         colours = picture.values[..., :-1] if picture.ends_with_alpha else picture.values
         extent = pixel_extent.extent_of(colours, picture.no_data)
     solid_counts = _solid_counts(decoded.mask) if decoded.mask else []
-    return _Findings(decoded.image, decoded.checksum, extent, _is_animated(picture), decoded.mask, solid_counts)
+    is_animated = _is_animated(picture)
+    return _Findings(
+        decoded.image, decoded.checksum, extent, is_animated, decoded.mask, solid_counts, decoded.full_size
+    )
 
 
 def _is_animated(picture: Any) -> bool:
