@@ -48,14 +48,14 @@ class Contents:
         faults.refuse_non_finite(spoiled, self._never_finite, self.progress.step)
         preparing = self.hooks.among(self.events.owners("prepare_batch"))
         hooks = {name: hook.state_dict() for name, hook in preparing.items()}
-        return self._common(state) | {"averaged": model is not self.learner.model, "hooks": hooks}
+        return self._common(model, state) | {"averaged": model is not self.learner.model, "hooks": hooks}
 
     def checkpoint(self) -> dict[str, Any]:
         """What is sharded stays so. Collective."""
         faults.refuse_non_finite(self._non_finite(), self._never_finite, self.progress.step)
         return {
             **{name: part.state_dict() for name, part in self.parts.items()},
-            **self._common(self.learner.model.state_dict()),
+            **self._common(self.learner.model, self.learner.model.state_dict()),
             "processes": self.parallel.group.size,
             "seed": self.settings.seed,
             "identity": self.data.identity(),
@@ -98,14 +98,14 @@ class Contents:
                 f"rate goes from {before:.3g} to {after:.3g}. For a gentler continuation, lower the optimizer's lr."
             )
 
-    def _common(self, model_state: Mapping[str, Any]) -> dict[str, Any]:
+    def _common(self, model: nn.Module, model_state: Mapping[str, Any]) -> dict[str, Any]:
         return {
             "model": model_state,
             "task": self.learner.task.state_dict(),
             "config": self.origin.config,
             **({"code": self.origin.sources.digests()} if self.origin.sources.files else {}),
             "data": self.data.info.to_dict(),
-            **self.interface.stored(),
+            **self.interface.stored(self._scores_of(model)),
             "step": self.progress.step,
             "epoch": self.progress.epoch,
             "total_steps": self.progress.total_steps,
@@ -119,6 +119,11 @@ class Contents:
                 "threads": torch.get_num_threads(),
             },
         }
+
+    def _scores_of(self, model: nn.Module) -> dict[str, float]:
+        splits = [split for split, evaluated in self.learner.evaluated_models("val").items() if evaluated is model]
+        logged = ((*key.partition("/"), value) for key, value in self.progress.metrics.items())
+        return {name: value for split, _, name, value in logged if split in splits}
 
     def _non_finite(self) -> set[str]:
         """The names of such tensors in the live model and the task, as they would be saved. Collective."""

@@ -23,7 +23,7 @@ class Interface:
         self._form: forms.Form | None = None
         self.output: Output | None = output_of(task, data.info)
         self._declared_input = (self.output and self.output.input()) or data.input
-        for key, stored in self.stored().items():
+        for key, stored in self.stored({}).items():
             Snapshots().check(stored, key)
 
     @property
@@ -46,8 +46,11 @@ class Interface:
             return None if batch is None else self._task.model_inputs(batch)
         return None
 
-    def stored(self) -> dict[str, Any]:
-        output = None if self.output is None else to_stored("output", self.output)
+    def stored(self, scores: Mapping[str, float]) -> dict[str, Any]:
+        """`scores` are from the latest validation of the weights that it is stored with."""
+        output = None
+        if self.output is not None:
+            output = to_stored("output", self.output) | dict(self.output.from_validation(scores))
         return {"input": to_stored("input", self.input), "output": output, "task_parameters": self._left_out()}
 
     def continue_from(self, stored: Mapping[str, Any]) -> None:

@@ -12,6 +12,7 @@ from trainkit.metrics.base import Record
 from trainkit.outputs.destination import Destination, Writer
 
 Captioned = tuple[Tensor, str]
+Tensors = Mapping[str, Tensor]
 
 
 class Output(Portable):
@@ -35,6 +36,10 @@ class Output(Portable):
     def input(self) -> Input | None:
         """What a prediction starts from, where that is not the kind of thing that the data holds."""
         return None
+
+    def from_validation(self, scores: Mapping[str, float]) -> Mapping[str, Any]:
+        """Constructor's arguments that follow from the latest validation scores of the weights that are saved."""
+        return {}
 
     def run(self, model: Any, task: Any, batch: Any) -> Any:
         """Tensors for a batch of inputs, without gradients. This is what `export` traces."""
@@ -77,6 +82,10 @@ class Output(Portable):
     def exported(self, raw: Any) -> Any:
         """The part of `run`'s result that an exported model returns."""
         return raw
+
+    def comparable(self, expected: Tensors, found: Tensors) -> tuple[Tensors, Tensors]:
+        """The original's and the exported model's results, so arranged that they must agree number by number."""
+        return expected, found
 
     def metadata(self) -> Mapping[str, Any]:
         """What a user of the exported file must know to read its output."""

@@ -97,8 +97,9 @@ def _write_checked(write: Callable[..., Runner], traced: Traced, output: Path, m
         run = write(traced, staged, metadata)
         for batch in example.others or [example.batch, map_tensors(example.batch, lambda tensor: tensor[:1])]:
             inputs = named_tensors(batch, "input")
-            for expected, found in zip(traced.outputs_for(batch).values(), run(inputs), strict=True):
-                worst = max(worst, checked_difference(expected, found))
+            expected: Mapping[str, Tensor] = traced.outputs_for(batch)
+            expected, found = traced.output.comparable(expected, dict(zip(expected, run(inputs), strict=True)))
+            worst = max(worst, *(checked_difference(expected[name], found[name]) for name in expected))
     return worst
 
 
