@@ -25,6 +25,7 @@ class Use(IntEnum):
     JITTER = 3
     ERASE = 4
     CROP = 5
+    MOSAIC = 6
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Augment:
         """uint8 images in, normalised floats out. `images` and `masks` are flipped in place."""
         if self.crop_padding:
             images = shift(images, seeds, self.crop_padding)
-        draws = uniform(seeds, Use.FLIP, 2) < 0.5
+        draws = self.flips(seeds)
         for wanted, chosen, axis in (self.flip, draws[0], -1), (self.vertical_flip, draws[1], -2):
             if wanted:
                 rows = _upload(np.flatnonzero(chosen), images)
@@ -51,6 +52,10 @@ class Augment:
             images = jitter(images, seeds, self.color_jitter)
         images = preprocessing.normalize(images)
         return erase(images, seeds, self.erase) if self.erase else images
+
+    def flips(self, seeds: Seeds) -> NDArray[np.bool_]:
+        """Which samples are mirrored left to right, and in a second row top to bottom."""
+        return (uniform(seeds, Use.FLIP, 2) < 0.5) & [[self.flip], [self.vertical_flip]]
 
 
 def shift(images: Tensor, seeds: Seeds, padding: int) -> Tensor:

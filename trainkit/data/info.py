@@ -35,11 +35,13 @@ class DataInfo:
     text: Tokenization | None = None
     base_model: dict[str, Any] | None = None
     """What a pretrained model found at its source when the run began. With it, the model can be built again."""
+    class_numbers: dict[str, dict[str, int]] | None = None
+    """For boxes: under the name of the labels' format, the number that they give each class."""
 
     @property
     def counted(self) -> str:
         """What `class_counts` counts."""
-        return "pixels" if self.mask_values else "samples"
+        return "pixels" if self.mask_values else "boxes" if self.class_numbers else "samples"
 
     def facts(self) -> dict[str, Any]:
         """Arguments for a component whose signature names them. Unknown facts are left out."""

@@ -51,7 +51,7 @@ class Preprocessing:
             return image
         if self.resize is None:
             return resize(image, self.size, self.interpolation)
-        image = resize(image, self._size_before_cropping(image), self.interpolation)
+        image = resize(image, self.size_before_cropping(*image.shape[-2:]), self.interpolation)
         image = self._padded(image, self.size)
         height, width = self.size
         top, left = round((image.shape[-2] - height) / 2), round((image.shape[-1] - width) / 2)
@@ -79,9 +79,8 @@ class Preprocessing:
             pixels = 0.299 * red + 0.587 * green + 0.114 * blue
         return self.normalize(pixels.expand(-1, self.channels, -1, -1).contiguous())
 
-    def _size_before_cropping(self, image: Tensor) -> tuple[int, int]:
+    def size_before_cropping(self, height: int, width: int) -> tuple[int, int]:
         assert self.resize is not None
-        height, width = image.shape[-2:]
         if isinstance(self.resize, int):
             return _with_shorter_side(height, width, self.resize)
         if self.crop_mode == "squash":

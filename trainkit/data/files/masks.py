@@ -98,7 +98,7 @@ class Masks(FileSource):
 
         of_entry = np.array([numbers[value] for value in values.of_entry.tolist()], np.int16)
         memberships = np.stack([owners, of_entry], 1)[of_entry >= 0]
-        of_files = ClassesOfFiles(list(classes), memberships, _rarest_class(owners, of_entry, len(found.images)))
+        of_files = ClassesOfFiles(list(classes), memberships, rarest_class(owners, of_entry, len(found.images)))
         files, fingerprint = self.divide(undivided(found, store, readable, of_files))
         splits: dict[str, Any] = {name: WholeMasks(store, chosen, of_entry) for name, chosen in files.items()}
         crop = self._crop(store, files.get("train", readable))
@@ -163,8 +163,8 @@ def _describe(classes: ClassValues, values: MaskValues) -> str:
     return listing((value if value == name else f"{value} → {name}" for name, value in shown.items()), most=40)
 
 
-def _rarest_class(owners: Indices, of_entry: Any, count: int) -> Indices:
-    """Stratifying by each mask's rarest class puts rare classes on both sides of the split."""
+def rarest_class(owners: Indices, of_entry: Any, count: int) -> Indices:
+    """Stratifying by each image's rarest class puts rare classes on both sides of the split."""
     counted = of_entry >= 0
     rarity = np.argsort(np.argsort(np.bincount(of_entry[counted]), kind="stable"))
     strata = np.full(count, len(rarity))

@@ -65,12 +65,18 @@ class Scanner:
         self._unwanted = () if heic else _HEIC_EXTENSIONS
         self.passed_over: Counter[str] = Counter()
         self._listings: dict[Path, tuple[list[str], list[str]]] = {}
+        self._other_files: dict[Path, list[str]] = {}
 
     def entries(self, folder: Path) -> tuple[list[str], list[str]]:
         """The names of the sub-folders and of the images, sorted."""
         if folder not in self._listings:
             self._listings[folder] = self._list(folder)
         return self._listings[folder]
+
+    def other_files(self, folder: Path) -> list[str]:
+        """The names of the files that are neither images nor hidden, sorted."""
+        self.entries(folder)
+        return sorted(self._other_files.get(folder, ()), key=composed)
 
     def images_under(self, folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[str]:
         """Relative paths, at any depth. Links are followed, but not in a circle."""
@@ -111,6 +117,8 @@ class Scanner:
                 folders.append(entry.name)
             elif is_image_name(entry.name) and not entry.name.lower().endswith(self._unwanted):
                 images.append(entry.name)
-            elif entry.name != "classes.txt":
-                self.passed_over[f"{Path(entry.name).suffix.lower() or 'extensionless'} file(s)"] += 1
+            else:
+                self._other_files.setdefault(folder, []).append(entry.name)
+                if entry.name != "classes.txt":
+                    self.passed_over[f"{Path(entry.name).suffix.lower() or 'extensionless'} file(s)"] += 1
         return sorted(folders, key=composed), sorted(images, key=composed)

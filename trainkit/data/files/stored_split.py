@@ -46,7 +46,7 @@ class WholeImages(StoredSplit):
         self._fingerprint: str | None = None
 
     def read(self, request: Request) -> tuple[Tensor, Tensor]:
-        images = [self._preprocessing.fit(_tensor(image)) for image in self.store.images(self.files[request.indices])]
+        images = [self._preprocessing.fit(as_tensor(image)) for image in self.store.images(self.files[request.indices])]
         return torch.stack(images), torch.from_numpy(self.targets[request.indices])
 
     def finish(self, batch: tuple[Tensor, Tensor], request: Request) -> tuple[Tensor, Tensor]:
@@ -97,10 +97,10 @@ class RandomCrops(WholeImages):
         images = torch.empty(len(files), self._preprocessing.channels, *self._size, dtype=torch.uint8)
         for row, (image, box) in enumerate(zip(self.store.images(files), boxes.tolist(), strict=True)):
             top, left, height, width = box
-            crop = _tensor(image[top : top + height, left : left + width])
+            crop = as_tensor(image[top : top + height, left : left + width])
             images[row] = resize(crop, self._size, self._preprocessing.interpolation)
             if self._transforms:
-                images[row] = _transformed(self._transforms, int(request.seeds[row]), images[row])[0]
+                images[row] = transformed(self._transforms, int(request.seeds[row]), images[row])[0]
         return images, torch.from_numpy(self.targets[request.indices])
 
 
@@ -117,7 +117,7 @@ class WholeMasks(StoredSplit):
 
     def read(self, request: Request) -> Any:
         pairs = [(file, *self.store.get(file)) for file in self.files[request.indices]]
-        return [_tensor(image) for _, image, _ in pairs], [self._labelled(file, codes) for file, _, codes in pairs]
+        return [as_tensor(image) for _, image, _ in pairs], [self._labelled(file, codes) for file, _, codes in pairs]
 
     def finish(self, batch: Any, request: Request) -> Any:
         return [self._preprocessing.normalize(image) for image in batch[0]], [mask.long() for mask in batch[1]]
@@ -175,11 +175,11 @@ class RandomMaskCrops(WholeMasks):
             )
             size = len(mask_rows), len(mask_columns)
             images[row, :, into_rows, into_columns] = resize(
-                _tensor(image[rows, columns]), size, self._preprocessing.interpolation
+                as_tensor(image[rows, columns]), size, self._preprocessing.interpolation
             )
             masks[row, into_rows, into_columns] = self._labelled(file, codes[mask_rows][:, mask_columns])
             if self._transforms:
-                images[row], masks[row] = _transformed(
+                images[row], masks[row] = _transformed_with_mask(
                     self._transforms, int(request.seeds[row]), images[row], masks[row]
                 )
         return images, masks
@@ -216,17 +216,24 @@ def _window(length: int, mask_length: int, crop: int, scale: float, place: float
     return slice(start, start + taken), slice(offset, offset + filled), centres.astype(np.int64)
 
 
-def _tensor(pixels: Pixels) -> Tensor:
+def as_tensor(pixels: Pixels) -> Tensor:
     return torch.from_numpy(pixels.copy()).permute(2, 0, 1)
 
 
-def _transformed(transforms: Sequence[Any], seed: int, image: Tensor, mask: Tensor | None = None) -> list[Tensor]:
+def _transformed_with_mask(transforms: Sequence[Any], seed: int, image: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    from torchvision import tv_tensors
+
+    # Transforms fill with 0, so for now 0 means "ignored".
+    image, labels = transformed(transforms, seed, image, tv_tensors.Mask((mask + 1).clamp_min(0)))
+    return image, torch.where(labels > 0, labels - 1, IGNORED)
+
+
+def transformed(transforms: Sequence[Any], seed: int, image: Tensor, *targets: Tensor) -> list[Tensor]:
+    """The image, and then the `targets`: torchvision's masks or boxes, which move with it."""
     from torchvision import tv_tensors
 
     seed_globals(seed)
-    sample: Any = [tv_tensors.Image(image)]
-    if mask is not None:  # transforms fill with 0, so for now 0 means "ignored"
-        sample.append(tv_tensors.Mask((mask + 1).clamp_min(0)))
+    sample: Any = [tv_tensors.Image(image), *targets]
     for transform in transforms:
         try:
             result = transform(*sample)
@@ -236,7 +243,7 @@ def _transformed(transforms: Sequence[Any], seed: int, image: Tensor, mask: Tens
             raise UsageError(
                 f"data.transforms: {type(transform).__name__} cannot take these samples: {error}"
             ) from None
-        sample = [result] if mask is None else list(result)
+        sample = list(result) if targets else [result]
         if not isinstance(sample[0], Tensor) or (sample[0].shape, sample[0].dtype) != (
             image.shape,
             torch.uint8,
@@ -245,4 +252,4 @@ def _transformed(transforms: Sequence[Any], seed: int, image: Tensor, mask: Tens
                 f"data.transforms: {type(transform).__name__} must keep a crop's size and uint8 type. "
                 "Set the size with data.image_size, and the normalisation with data.mean and data.std."
             )
-    return [sample[0], *(torch.where(labels > 0, labels - 1, IGNORED) for labels in sample[1:])]
+    return sample

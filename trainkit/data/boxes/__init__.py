@@ -1,0 +1,1 @@
+"""Images with boxes: `source.py` has the options, and `formats.py` leads to the readers."""
