@@ -6,6 +6,7 @@ import yaml
 from omegaconf import OmegaConf
 
 from tests.data.shards.making import make_tars, write_tar
+from tests.detection import making as boxes
 from tests.support import cli, make_photos, make_scans, summary, train
 from tests.text.making import make_decoder, make_encoder, make_texts
 from trainkit import UsageError
@@ -40,8 +41,19 @@ OF_TEXT = {
     "data=chat_shards": ["model=hf", "task=language_model", *CHATS, "data.root=texts.tar"],
     "data=corpus_shards": ["model=gpt", "task=language_model", *BOOK, "data.root=texts.tar"],
 }
+BOXES = ["data.root=boxes", "data.image_size=32", "model.pretrained=false"]
+SMALL_DETECTOR = [*BOXES, "model.name=test_resnet"]
+OF_BOXES = {
+    "experiment=detect": SMALL_DETECTOR,
+    "data=boxes": ["model=anchor_free", "task=detection", *SMALL_DETECTOR],
+    "model=anchor_free": ["data=boxes", "task=detection", *SMALL_DETECTOR],
+    "task=detection": ["data=boxes", "model=anchor_free", *SMALL_DETECTOR],
+    "model=torchvision_detector": ["data=boxes", "task=detection", *BOXES, "optimizer.lr=1e-4"],
+    "model=hf_detector": ["data=boxes", "task=detection", *BOXES, "model.name=./detr", "optimizer.lr=1e-4"],
+}
 NEEDS = {
     **OF_TEXT,
+    **OF_BOXES,
     "data=folder": PHOTOS,
     "data=manifest": PHOTOS,
     "data=shards": [*PHOTOS, "data.root=tars"],
@@ -96,6 +108,10 @@ def test_every_shipped_config_composes_and_trains(choice, monkeypatch):
         write_tar("texts.tar", [(f"{number}.json", row) for number, row in enumerate(rows)])
         make_encoder("encoder")
         make_decoder("decoder")
+    if choice in OF_BOXES:
+        boxes.export("boxes", "roboflow yolo", boxes.scenes(train=3, val=2))
+    if choice == "model=hf_detector":
+        boxes.published("detr")
     if choice.endswith("distill"):
         train("model=mlp", "trainer.steps=1", "run.dir=teacher")
     run = train(

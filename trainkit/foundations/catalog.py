@@ -7,6 +7,9 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "torchvision": "trainkit.models.from_torchvision.torchvision_model",
         "timm": "trainkit.models.from_timm.timm_model",
         "fpn": "trainkit.models.fpn.FPN",
+        "anchor_free": "trainkit.models.detection.anchor_free.AnchorFree",
+        "torchvision_detector": "trainkit.models.detection.from_torchvision.torchvision_detector",
+        "hf_detector": "trainkit.models.hf.detector.hf_detector",
         "generator": "trainkit.models.generator.Generator",
         "gpt": "trainkit.models.gpt.GPT",
         "hf": "trainkit.models.hf.hf_model",
@@ -20,6 +23,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "folder": "trainkit.data.files.folder.Folder",
         "manifest": "trainkit.data.files.manifest.Manifest",
         "masks": "trainkit.data.files.masks.Masks",
+        "boxes": "trainkit.data.boxes.source.Boxes",
         "shards": "trainkit.data.shards.images.Shards",
         "labelled_text": "trainkit.data.text.labelled.LabelledText",
         "corpus": "trainkit.data.text.corpus.Corpus",
@@ -32,6 +36,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
     "task": {
         "classification": "trainkit.tasks.classification.Classification",
         "segmentation": "trainkit.tasks.segmentation.Segmentation",
+        "detection": "trainkit.tasks.detection.task.Detection",
         "text_classification": "trainkit.tasks.text.classification.TextClassification",
         "language_model": "trainkit.tasks.text.language_model.LanguageModel",
         "supervised": "trainkit.tasks.supervised.Supervised",
@@ -51,6 +56,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
     "output": {
         "classes": "trainkit.outputs.classes.Classes",
         "masks": "trainkit.outputs.masks.Masks",
+        "boxes": "trainkit.outputs.boxes.Boxes",
         "generated": "trainkit.outputs.generation.Generated",
         "samples": "trainkit.recipes.gan.Samples",
         "features": "trainkit.recipes.simclr.Features",

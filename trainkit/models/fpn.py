@@ -42,8 +42,8 @@ class FPN(nn.Module):
         arguments = {"features_only": True, "in_chans": in_channels, "out_indices": (-4, -3, -2, -1)}
         backbone: Any = from_timm.create(name, pretrained, weights, **arguments | (options or {}))
         self.backbone, depths = backbone, backbone.feature_info.channels()
-        self.lateral = nn.ModuleList(_block(depth, width, 1) for depth in depths)
-        self.smooth = nn.ModuleList(_block(width, width, 3) for _ in depths[:-1])
+        self.lateral = nn.ModuleList(conv_block(depth, width, 1) for depth in depths)
+        self.smooth = nn.ModuleList(conv_block(width, width, 3) for _ in depths[:-1])
         self.aux_head = nn.Conv2d(width, num_classes, 1) if auxiliary else None
         self.head = nn.Sequential(nn.Dropout2d(dropout), nn.Conv2d(width, num_classes, 1))
 
@@ -59,7 +59,7 @@ class FPN(nn.Module):
         return logits
 
 
-def _block(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
+def conv_block(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
     convolution = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 

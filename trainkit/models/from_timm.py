@@ -26,7 +26,7 @@ def timm_model(
         weights: A local file with those weights, instead of a download.
         options: Further arguments of `timm.create_model`, such as `drop_path_rate`.
     """
-    sized = {"img_size": tuple(input_shape[1:])} if input_shape and _config(name).fixed_input_size else {}
+    sized = size_argument(name, input_shape)
     if restoring:
         pretrained, weights = False, None
     model = create(name, pretrained, weights, num_classes=num_classes, in_chans=in_channels, **sized | (options or {}))
@@ -51,6 +51,11 @@ def expected_input(name: str = "resnet18.a1_in1k", **_others: Any) -> dict[str, 
 
 
 timm_model.expected_input = expected_input  # type: ignore[attr-defined]
+
+
+def size_argument(name: str, input_shape: tuple[int, ...] | None) -> dict[str, Any]:
+    """For a model that is built for one size of input."""
+    return {"img_size": tuple(input_shape[1:])} if input_shape and _config(name).fixed_input_size else {}
 
 
 def create(name: str, pretrained: bool, weights: str | None, **arguments: Any) -> nn.Module:

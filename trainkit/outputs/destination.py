@@ -60,7 +60,7 @@ class Destination:
         if self.path.suffix.lower() in (".csv", ".jsonl", ".png"):
             raise UsageError("This model writes a folder of pictures. Name one with --output.")
         files.check_writable(self.path, "--output")
-        names = _PictureNames(self.sources)
+        names = PictureNames(self.sources)
         for source in self.sources:  # before any is written, so that a refusal loses nothing
             self._refuse_to_overwrite(names.of(Item(source)), to_overlay is not None)
 
@@ -103,7 +103,7 @@ def _beside(columns: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str, 
     return row
 
 
-class _PictureNames:
+class PictureNames:
     """Sources that share a stem keep their folders, and if need be their extensions."""
 
     def __init__(self, sources: Sequence[str]) -> None:

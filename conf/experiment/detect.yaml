@@ -1,0 +1,25 @@
+# @package _global_
+# A detector on your own boxes, as YOLO text, COCO JSON or Pascal VOC XML:
+# trainkit train experiment=detect data.root=~/boxes
+defaults:
+  - override /data: boxes
+  - override /model: anchor_free
+  - override /task: detection
+  - override /optimizer: adamw
+  - override /schedule: linear
+
+trainer:
+  epochs: 80
+  precision: auto
+data:
+  color_jitter: 0.3
+optimizer:
+  lr: 2.0e-3
+  groups:
+    backbone: {lr_scale: 0.3}
+schedule:
+  warmup: 1epochs
+eval:
+  every: 20epochs
+log:
+  every: 20steps

@@ -1,0 +1,1 @@
+"""Object detectors. `base.py` says what they have in common."""

@@ -1,0 +1,183 @@
+"""What `predict` writes for a detector. The name of `--output` chooses the format."""
+
+import dataclasses
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from trainkit.data.boxes.coco_ids import CocoIds
+from trainkit.data.boxes.drawing import Mark, with_boxes
+from trainkit.data.boxes.tree import PREDICTIONS_MARK
+from trainkit.data.files import decoding
+from trainkit.data.files.pixels import decode_pixels
+from trainkit.data.inputs.base import Item
+from trainkit.foundations import files, row_files, terminal
+from trainkit.foundations.errors import UsageError
+from trainkit.outputs.destination import Destination, PictureNames, Write
+
+if TYPE_CHECKING:
+    from trainkit.outputs.boxes import Boxes, Detected
+
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_FIELDS_OF_A_YOLO_RESULT = 6
+
+
+@contextmanager
+def writing_boxes(output: "Boxes", destination: Destination) -> Iterator[Write]:
+    path = destination.path
+    writer = {".jsonl": _json_lines, ".csv": _csv, ".json": _coco}.get(path.suffix.lower(), _yolo)
+    with ExitStack() as stack:
+        writes = [stack.enter_context(writer(output, destination))]
+        if destination.overlays:
+            folder = path / "overlays" if writer is _yolo else path.with_name(f"{path.stem}-overlays")
+            pictures = dataclasses.replace(destination, path=folder).pictures(lambda *one: _drawn(output, *one))
+            writes.append(stack.enter_context(pictures))
+            terminal.say(f"Pictures go to {folder}, with the boxes from confidence {output.threshold:.2f}.")
+
+        def write(item: Item, result: "Detected") -> None:
+            for write_one in writes:
+                write_one(item, result)
+
+        yield write
+
+
+@contextmanager
+def _json_lines(_output: "Boxes", destination: Destination) -> Iterator[Write]:
+    def to_row(_item: Item, result: "Detected") -> Mapping[str, Any]:
+        height, width = result.size
+        return {"width": width, "height": height, "boxes": list(map(vars, result.boxes))}
+
+    with destination.rows(to_row) as write:
+        yield write
+
+
+@contextmanager
+def _csv(_output: "Boxes", destination: Destination) -> Iterator[Write]:
+    """A row for each box. An image without any has one empty row, so that none goes missing."""
+
+    def to_row(_item: Item, box: Any) -> Mapping[str, Any]:
+        values = (box.label, box.confidence, *box.xyxy) if box else (None,) * 6
+        return dict(zip(("label", "confidence", *_CORNERS), values, strict=True))
+
+    with destination.rows(to_row) as write_row:
+
+        def write(item: Item, result: "Detected") -> None:
+            for box in result.boxes:
+                write_row(item, box)
+            if not result.boxes:
+                write_row(item, None)
+
+        yield write
+
+
+@contextmanager
+def _coco(output: "Boxes", destination: Destination) -> Iterator[Write]:
+    path = destination.path
+    row_files.check_destination(path, "--output", (".json",))
+    if path.is_file() and not _holds_coco_results(path):
+        raise UsageError(f"--output: {path} is not an earlier prediction, and would be lost. Name another file.")
+    ids = CocoIds(destination.sources, _numbers(output, "coco", "yolo"))
+    with ExitStack() as stack:
+        file: Any = None
+        separator = "\n"
+
+        def write(item: Item, result: "Detected") -> None:
+            nonlocal file, separator
+            if file is None:  # as with rows, a file that exists is kept if no image can be read
+                file = stack.enter_context(stack.enter_context(files.atomic_path(path)).open("w"))
+                file.write("[")
+                stack.callback(file.write, "\n]\n")
+            image_id, categories = ids.of(item.source)
+            for box in result.boxes:
+                left, top, right, bottom = box.xyxy
+                extent = [left, top, round(right - left, 2), round(bottom - top, 2)]
+                entry = {"image_id": image_id, "category_id": categories[box.label], "bbox": extent}
+                file.write(separator + json.dumps(entry | {"score": box.confidence}))
+                separator = ",\n"
+
+        yield write
+
+
+def _holds_coco_results(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(16).startswith((b'[\n{"image_id"', b"[\n]"))
+
+
+@contextmanager
+def _yolo(output: "Boxes", destination: Destination) -> Iterator[Write]:
+    """A folder with `<stem>.txt` for each image, and classes.txt. The confidence is each line's sixth number."""
+    folder = destination.path
+    if folder.suffix.lower() in (".txt", ".xml", ".png", ".jpg", ".xlsx", ".tsv") or folder.is_file():
+        raise UsageError(
+            f"--output must be a .jsonl, .csv or COCO .json file, or a folder for YOLO text, not {folder}."
+        )
+    files.check_writable(folder, "--output")
+    names = PictureNames(destination.sources)
+    numbers = _numbers(output, "yolo")
+
+    def path_of(item: Item) -> Path:
+        return folder / names.of(item).with_suffix(".txt")
+
+    _refuse_to_overwrite_labels(folder, [path_of(Item(source)) for source in destination.sources])
+    by_number = {number: name for name, number in numbers.items()}
+    files.write_text(folder / PREDICTIONS_MARK, "")
+    files.write_text(
+        folder / "classes.txt", "".join(f"{by_number.get(n, 'unused')}\n" for n in range(max(by_number) + 1))
+    )
+
+    def write(item: Item, result: "Detected") -> None:
+        height, width = result.size
+        lines = []
+        for box in result.boxes:
+            left, top, right, bottom = box.xyxy
+            shares = (
+                (left + right) / 2 / width,
+                (top + bottom) / 2 / height,
+                (right - left) / width,
+                (bottom - top) / height,
+            )
+            lines.append(f"{numbers[box.label]} {' '.join(f'{share:.6f}' for share in shares)} {box.confidence}\n")
+        path = path_of(item)
+        with files.writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text("".join(lines))
+
+    yield write
+
+
+def _refuse_to_overwrite_labels(folder: Path, paths: list[Path]) -> None:
+    """Results that were corrected in a labelling tool have lost their confidence, and are labels too."""
+
+    def holds_results(path: Path) -> bool:
+        return all(len(line.split()) == _FIELDS_OF_A_YOLO_RESULT for line in path.read_bytes().splitlines())
+
+    if folder / "classes.txt" in paths:
+        raise UsageError("An image is called classes, as YOLO's list of names is. Rename it, or write a .jsonl file.")
+    if (folder / PREDICTIONS_MARK).exists():
+        in_the_way = (path for path in paths if path.exists() and not holds_results(path))
+    else:  # the mark would hide any labels or images in it from training
+        in_the_way = (path for path in folder.rglob("*") if path.is_file() and not path.name.startswith("."))
+    if path := next(in_the_way, None):
+        raise UsageError(f"--output: {path} is not an earlier prediction. Name an empty or a new folder.")
+
+
+def _numbers(output: "Boxes", *formats: str) -> Mapping[str, int]:
+    """The training labels' own number for each class, if they had one of these formats. Otherwise its position."""
+    for numbers in filter(None, map(output.class_numbers.get, formats)):
+        if numbers.keys() >= set(output.classes):
+            return numbers
+    return {name: position for position, name in enumerate(output.classes)}
+
+
+def _drawn(output: "Boxes", item: Item, result: "Detected") -> Tensor:
+    """The item holds only the model's small input, so the file is decoded again."""
+    height, width = result.size
+    pixels = decode_pixels(decoding.read_bytes(Path(item.source)), output.preprocessing, max_pixels=height * width)
+    colors = output.colors()
+    marks = [Mark(box.xyxy, colors[box.label], f"{box.label} {box.confidence:.2f}") for box in result.confident]
+    return with_boxes(torch.from_numpy(pixels).permute(2, 0, 1), reversed(marks))

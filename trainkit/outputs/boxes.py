@@ -1,0 +1,136 @@
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trainkit.data.boxes.drawing import Mark, with_boxes
+from trainkit.data.boxes.found import Found, in_each_image
+from trainkit.data.inputs.base import Prepared
+from trainkit.data.pictures import class_colors
+from trainkit.data.preprocessing import Preprocessing
+from trainkit.metrics.base import Record
+from trainkit.models.detection.suppression import suppress
+from trainkit.outputs.base import Captioned, Output, Tensors
+from trainkit.outputs.destination import Destination, Writer
+
+_IGNORED_COLOR = (160, 160, 160)
+_SHARE_OF_NEAR_TIES = 0.1
+
+
+@dataclass(frozen=True)
+class Box:
+    label: str
+    confidence: float
+    xyxy: tuple[float, float, float, float]
+    """Left, top, right and bottom, in the upright image's pixels."""
+
+
+@dataclass(frozen=True)
+class Detected:
+    confident: list[Box]
+    """Those of `boxes` that reach the threshold with the best F1 in validation."""
+    boxes: list[Box] = field(repr=False)
+    """Most confident first, down to the doubtful ones that scoring needs."""
+    size: tuple[int, int] = field(repr=False)
+    """Height and width of the upright image."""
+
+
+class Boxes(Output):
+    """Boxes with a class and a confidence, from a detector's candidates.
+
+    Args:
+        classes: The names, in the order of the labels.
+        preprocessing: How an image was fitted into the input.
+        class_numbers: Under the name of the training labels' format, their number for each class.
+        max_boxes: As the task has it, like the next two.
+        threshold: From this confidence, a box is drawn.
+    """
+
+    usage = "boxes.jsonl"
+    options = ("overlays",)
+    adjustable = ("threshold",)
+
+    def __init__(
+        self,
+        classes: Sequence[str],
+        preprocessing: Preprocessing,
+        class_numbers: Mapping[str, Mapping[str, int]],
+        max_boxes: int,
+        min_confidence: float,
+        nms_iou: float,
+        threshold: float = 0.3,
+    ) -> None:
+        self.classes = list(classes)
+        self.preprocessing = preprocessing
+        self.class_numbers = class_numbers
+        self.threshold = threshold
+        self._limits = max_boxes, min_confidence, nms_iou
+
+    def from_validation(self, scores: Mapping[str, float]) -> Mapping[str, Any]:
+        return {"threshold": scores["threshold"]} if "threshold" in scores else {}
+
+    def run(self, model: Any, task: Any, batch: Any) -> Any:
+        return kept_boxes(model(batch), *self._limits)
+
+    def decode(self, raw: Any, prepared: Prepared) -> Any:
+        if not prepared.items:
+            return super().decode(raw, prepared)
+        sizes = [item.value.size for item in prepared.items]
+        results = []
+        for found, size in zip(in_each_image(raw, self.preprocessing, sizes), sizes, strict=True):
+            boxes = self._named(found)
+            results.append(Detected([box for box in boxes if box.confidence >= self.threshold], boxes, size))
+        return results
+
+    def writer(self, destination: Destination) -> Writer:
+        from trainkit.outputs.box_files import writing_boxes
+
+        return writing_boxes(self, destination)
+
+    def compare(self, record: Record, keys: Sequence[str]) -> Iterator[Mapping[str, Any]]:
+        for found in record["prediction"]:
+            yield {"boxes": [vars(box) for box in self._named(found)]}
+
+    def annotate(self, pictures: Sequence[Tensor], batch: Any) -> list[Captioned]:
+        images, targets = batch[:2]
+        colors = self.colors()
+        tiles = []
+        for row, picture in enumerate(pictures):
+            corners = targets["boxes"][row] * picture.shape[-1] / images.shape[-1]
+            rows = zip(corners.tolist(), targets["labels"][row].tolist(), targets["ignored"][row].tolist(), strict=True)
+            marks = [
+                Mark(box, _IGNORED_COLOR) if is_ignored else Mark(box, colors[self.classes[label]], self.classes[label])
+                for box, label, is_ignored in rows
+                if label >= 0
+            ]
+            tiles.append((with_boxes(picture, marks), ""))
+        return tiles
+
+    def comparable(self, expected: Tensors, found: Tensors) -> tuple[Tensors, Tensors]:
+        """Pairs each box with its nearest. Rounding may settle a near tie otherwise, so the worst few are spared."""
+        rows = [torch.cat([one["boxes"], one["labels"][..., None] * 1e3], dim=2) for one in (expected, found)]
+        distances, partners = torch.cdist(rows[0], rows[1], p=1).min(2)
+        closest = distances.argsort(1)[:, : distances.shape[1] - int(_SHARE_OF_NEAR_TIES * distances.shape[1])]
+        images = torch.arange(len(closest))[:, None]
+        return (
+            {name: tensor[images, closest] for name, tensor in expected.items()},
+            {name: tensor[images, partners[images, closest]] for name, tensor in found.items()},
+        )
+
+    def metadata(self) -> Mapping[str, Any]:
+        return {"classes": self.classes, "multi_label": None, "threshold": self.threshold}
+
+    def colors(self) -> dict[str, tuple[int, ...]]:
+        return dict(zip(self.classes, map(tuple, class_colors(len(self.classes)).tolist()), strict=True))
+
+    def _named(self, found: Found) -> list[Box]:
+        rows = zip(found.labels.tolist(), found.confidences.tolist(), found.corners.tolist(), strict=True)
+        return [Box(self.classes[label], confidence, tuple(corners)) for label, confidence, corners in rows]
+
+
+def kept_boxes(candidates: Tensors, max_boxes: int, min_confidence: float, nms_iou: float) -> dict[str, Tensor]:
+    """`boxes`, `scores` and `labels`, with as many rows for each image. Those that are not needed are zeros."""
+    scores = candidates["scores"]
+    return suppress({**candidates, "scores": scores * (scores >= min_confidence)}, nms_iou, max_boxes)

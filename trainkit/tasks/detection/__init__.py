@@ -1,0 +1,1 @@
+"""`task=detection`, and the gallery of its worst images."""

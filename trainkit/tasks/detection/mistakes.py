@@ -1,0 +1,101 @@
+"""The images that a detector gets most wrong, with their missed and false boxes marked."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from trainkit.data import pictures
+from trainkit.data.boxes.drawing import Mark, with_boxes
+from trainkit.data.boxes.geometry import Placement
+from trainkit.data.preprocessing import Preprocessing
+from trainkit.metrics.base import Record
+from trainkit.metrics.detection import MeanAveragePrecision, Scored
+from trainkit.metrics.sections import Figure, Gallery
+
+_KEPT = 8
+_LONGEST_SIDE = 512
+_COLORS = {"found": (34, 197, 94), "missed": (250, 204, 21), "false": (239, 68, 68)}
+
+
+class Shown(NamedTuple):
+    index: int  # type: ignore[assignment]
+    picture: Tensor
+    """The model's input without its padding."""
+    scored: Scored
+
+    @staticmethod
+    def of(record: Record, row: int, preprocessing: Preprocessing) -> "Shown":
+        scored = _scored(record, row)
+        height, width = scored.truth.size
+        whole = Placement.of_input(preprocessing, height, width).moved(np.array([0, 0, width, height], float))
+        left, top, right, bottom = whole[0].round().astype(int).tolist()
+        image = record["input"][row, None, :, top:bottom, left:right]
+        return Shown(
+            int(record["index"][row]), pictures.thumbnails(image, preprocessing, _LONGEST_SIDE)[0].cpu(), scored
+        )
+
+    def marked(self, classes: Sequence[str], threshold: float) -> Tensor:
+        found, truth, matches = self.scored
+        is_missed, is_false = matches.mistakes(found, threshold)
+        placement = Placement((self.picture.shape[2] / truth.size[1], self.picture.shape[1] / truth.size[0]))
+        hits = found.corners[matches.is_hit & (found.confidences >= threshold)]
+        marks = [Mark(corners, _COLORS["found"]) for corners in placement.moved(hits)]
+        for kind, boxes, chosen in ("missed", truth, is_missed), ("false", found, is_false):
+            labelled = zip(placement.moved(boxes.corners[chosen]), boxes.labels[chosen], strict=True)
+            marks += [Mark(corners, _COLORS[kind], classes[label]) for corners, label in labelled]
+        return with_boxes(self.picture, marks)
+
+    def count_mistakes(self, threshold: float) -> tuple[int, int]:
+        is_missed, is_false = self.scored.matches.mistakes(self.scored.found, threshold)
+        return int(is_missed.sum()), int(is_false.sum())
+
+
+class ScoresAndWorstImages(MeanAveragePrecision):
+    """The best threshold is known only at the end, so pictures are kept of the images that no threshold gets right."""
+
+    def __init__(self, classes: Sequence[str], preprocessing: Preprocessing) -> None:
+        super().__init__(classes)
+        self.preprocessing = preprocessing
+        self.worst: list[Shown] = []
+
+    def update(self, record: Record) -> None:
+        super().update(record)
+        for row, index in enumerate(record["index"].tolist()):
+            last = self.worst[-1] if len(self.worst) == _KEPT else None
+            if last is None or _rank(_scored(record, row), index) < _rank(last.scored, last.index):
+                self._keep([Shown.of(record, row, self.preprocessing)])
+
+    def state_dict(self) -> Any:
+        return super().state_dict(), self.worst
+
+    def merge(self, state: Any) -> None:
+        super().merge(state[0])
+        self._keep(state[1])
+
+    def compute(self) -> dict[str, Any]:
+        scores = super().compute()
+        threshold = scores["threshold"]
+        figures = []
+        for shown in sorted(self.worst, key=lambda shown: -sum(shown.count_mistakes(threshold))):
+            missed, false = shown.count_mistakes(threshold)
+            if missed or false:
+                picture = shown.marked(self.classes, threshold)
+                figures.append(Figure([picture], f"{missed} missed, {false} false", index=shown.index))
+        note = f"At confidence {threshold:.2f}. A box is found if it has the right class and an IoU of at least 0.5."
+        return scores | {"mistakes": Gallery("Worst images", figures, note, _COLORS)}
+
+    def _keep(self, more: Sequence[Shown]) -> None:
+        self.worst = sorted([*self.worst, *more], key=lambda shown: _rank(shown.scored, shown.index))[:_KEPT]
+
+
+def _scored(record: Record, row: int) -> Scored:
+    return Scored(record["prediction"][row], record["target"][row], record["matches"][row])
+
+
+def _rank(scored: Scored, index: int) -> tuple[int, int]:
+    """Lowest for the image with the most mistakes at the threshold that suits it best."""
+    matches = scored.matches
+    gain = np.cumsum(matches.is_hit.astype(int) - matches.is_false).max(initial=0)
+    return int(gain - np.isfinite(matches.found_at).sum()), index
