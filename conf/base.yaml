@@ -72,6 +72,7 @@ data:
   repeats: 1
   sampler: null
   views: null
+  exclude: null
 optimizer:
   groups: {}
   no_decay: [norm, bias]

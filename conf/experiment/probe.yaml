@@ -12,7 +12,7 @@ data:
   batch_size: 256
 optimizer:
   lr: 3.0e-3
-  weight_decay: 1.0
+  weight_decay: 10.0
 eval:
   every: null
 checkpoint:
@@ -27,6 +27,7 @@ only_with:
     folder: &own_images {image_size: 126, flip: false}
     manifest: *own_images
     shards: *own_images
+    regression: *own_images
     fashion_mnist: &standard_set {crop_padding: 0, flip: false}
     mnist: *standard_set
     cifar10: *standard_set

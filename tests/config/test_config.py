@@ -22,6 +22,7 @@ SHIPPED = sorted(
     if path.parent.name not in ("shared", "search")
 )
 PHOTOS = ["data.root=photos", "data.image_size=32", "data.batch_size=4", "data.workers=0"]
+NUMBERS = [*PHOTOS, "data.labels=numbers.csv"]
 SCANS = ["data.root=scans", "model.pretrained=false", "model.name=resnet10t"]
 LABELLED = ["data.root=texts/labelled.csv", "model.name=encoder"]
 CHATS = ["data.root=texts/chats.jsonl", "model.name=decoder", "task.max_tokens=4"]
@@ -56,6 +57,9 @@ NEEDS = {
     **OF_BOXES,
     "data=folder": PHOTOS,
     "data=manifest": PHOTOS,
+    "data=regression": ["task=regression", *NUMBERS],
+    "task=regression": ["data=regression", *NUMBERS],
+    "experiment=regress": ["model.pretrained=false", "model.name=test_resnet", *NUMBERS],
     "data=shards": [*PHOTOS, "data.root=tars"],
     "data=masks": ["task=segmentation", "model=fpn", *SCANS],
     "model=fpn": ["task=segmentation", "data=masks", *SCANS],
@@ -102,6 +106,7 @@ def test_every_shipped_config_composes_and_trains(choice, monkeypatch):
     make_tars("tars", (4, 5))
     names = [path.relative_to(Path("photos").absolute()) for path in make_photos("photos", count=3).glob("*/*")]
     Path("photos/labels.csv").write_text("\n".join(f"{name},{name.parent}" for name in names))
+    Path("photos/numbers.csv").write_text("\n".join(f"{name},{name.stem}" for name in names))
     if choice in OF_TEXT:
         make_texts("texts")
         rows = [{"text": f"Is {number} odd?", "label": number % 2, "answer": number % 2} for number in range(20)]

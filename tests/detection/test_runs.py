@@ -140,6 +140,15 @@ def test_the_onnx_file_gives_the_boxes_of_predict(run, root):
             assert box.xyxy == pytest.approx(corners[place].clip(0, [width, height] * 2), abs=0.02)
 
 
+def test_with_its_preprocessing_the_file_gives_them_in_the_images_pixels(run, root):
+    assert cli("export", run, "--with-preprocessing", "--output", "model.onnx") == 0
+    session, model = onnxruntime.InferenceSession("model.onnx"), trainkit.load(run)
+    for path in sorted((root / "valid").glob("*.png"))[1:4]:
+        image = Image.open(path).convert("RGB").resize((301, 170))
+        (boxes,) = session.run(["boxes"], {"pixels": np.asarray(image)[None]})
+        assert model(image).boxes[0].xyxy == pytest.approx(boxes[0, 0], abs=0.1)
+
+
 def test_an_export_with_other_boxes_would_be_noticed(run):
     output = trainkit.load(run).output
     expected = {"boxes": torch.rand(2, 20, 4) * 60, "scores": torch.rand(2, 20), "labels": torch.randint(3, (2, 20))}

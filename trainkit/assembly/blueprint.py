@@ -124,6 +124,10 @@ class Blueprint:
             _check_input_size(model, info.input_shape, info.preprocessing and info.preprocessing.pad_multiple)
         return model
 
+    def starting_model(self, info: DataInfo) -> nn.Module:
+        """As a new run's would be before its first step."""
+        return self._loaded_model(info, restoring=False)[0]
+
     def task(self, info: DataInfo, for_training: bool = False) -> Task:
         self._seed(3)
         return _expect(

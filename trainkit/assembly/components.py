@@ -16,7 +16,7 @@ from trainkit.optim.schedule import Timing
 from trainkit.optim.torch_scheduler import is_scheduler
 
 SHARED_OPTIONS: dict[str, type] = {"data": Batching, "optimizer": Grouping, "schedule": Timing}
-_YIELDING_OPTIONS = {"sampler", "views"}
+_YIELDING_OPTIONS = {"sampler", "views", "exclude"}
 """Shared options that belong to the target instead, if it has an argument of that name."""
 
 FROM_THE_DATA = (
@@ -30,6 +30,9 @@ FROM_THE_DATA = (
     "tokenization",
     "vocab_size",
     "context_length",
+    "target_names",
+    "target_means",
+    "target_stds",
 )
 SUPPLIED: dict[str, tuple[str, ...]] = {
     "model": (*FROM_THE_DATA, "restoring", "base_model", "hollow"),

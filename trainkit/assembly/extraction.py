@@ -99,5 +99,8 @@ class Extractor:
 def inventory_of(split: object) -> Inventory:
     inventory = split.inventory() if isinstance(split, Split) else None
     if inventory is None:
-        raise UsageError("Frozen features need images with labels or numbers, as from data=folder or data=manifest.")
+        raise UsageError(
+            "Frozen features need data=folder, manifest, regression or shards, or a standard set of images. "
+            "An audit also takes data=labelled_text."
+        )
     return inventory

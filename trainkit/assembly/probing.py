@@ -50,6 +50,8 @@ def probed(
     model: nn.Module, data: Data, settings: Settings, section: Mapping[str, Any], stored: Mapping[str, Any] | None
 ) -> tuple[Probe, Data]:
     """The model and data to train with. A run that is continued takes its backbone from the `stored` state."""
+    if data.info.preprocessing is None:
+        raise UsageError("probe=true needs images, as from data=folder. Set probe=null.")
     inventories = {name: inventory_of(split) for name, split in data.splits().items()}
     pool = Pool({name: getattr(data, name).unaugmented() for name in inventories})
     probe = Probe(model)

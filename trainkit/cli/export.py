@@ -10,6 +10,7 @@ _FORMATS = ("onnx", "pt2", "safetensors", "hf")
 
 EXAMPLES = """\
 trainkit export runs/finetune --format onnx --output model.onnx
+trainkit export runs/probe --with-preprocessing --output model.onnx
 trainkit export best.pt --format safetensors --output model.safetensors
 trainkit export runs/sft --format hf --output my_model/
 """
@@ -26,6 +27,18 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--output", "-o", type=options.path, required=True, metavar="PATH", help="a file; for hf, a folder"
     )
     parser.add_argument("--adapter", action="store_true", help="for hf: LoRA's adapters alone, as peft loads them")
+    parser.add_argument(
+        "--with-preprocessing",
+        action="store_true",
+        help="take uint8 pixels of any size, and give probabilities, a mask or values",
+    )
+    parser.add_argument(
+        "--check-on",
+        action="append",
+        default=[],
+        metavar="IMAGES",
+        help="a file, folder or pattern to compare with predict on; default: some training images",
+    )
     parser.add_argument("--input-shape", type=shape, metavar="C,H,W", help="of one sample; default: as in training")
 
 
@@ -37,6 +50,10 @@ def run(arguments: Namespace) -> None:
         raise UsageError("--adapter is for --format hf. Add that, or drop the flag.")
     if arguments.input_shape and kind == "hf":
         raise UsageError("--input-shape has no meaning for --format hf. Drop it.")
+    if arguments.with_preprocessing and (kind not in ("onnx", "pt2") or arguments.input_shape):
+        raise UsageError("--with-preprocessing is for --format onnx or pt2, and takes any size, so no --input-shape.")
+    if arguments.check_on and not arguments.with_preprocessing:
+        raise UsageError("--check-on is for --with-preprocessing. Add that, or drop the flag.")
     with importing_quickly():
         from trainkit.workflows.export import export
         from trainkit.workflows.export_hf import export_hf
@@ -49,4 +66,6 @@ def run(arguments: Namespace) -> None:
         if kind == "hf":
             export_hf(trained, arguments.output, arguments.adapter)
         else:
-            export(trained, kind, arguments.output, arguments.input_shape)
+            export(
+                trained, kind, arguments.output, arguments.input_shape, arguments.with_preprocessing, arguments.check_on
+            )

@@ -6,6 +6,7 @@ COMMANDS = {
     "train": "Train a model; with -m, a sweep of them",
     "resume": "Continue or extend a run or a sweep, from its folder",
     "check": "Inspect the config, the data and one step, without starting a run",
+    "audit": "Find wrong labels, near-duplicates and outliers in the data",
     "find-lr": "Try a range of learning rates, and suggest one",
     "eval": "Measure saved weights on a split",
     "predict": "Run saved weights on new files",

@@ -37,6 +37,18 @@ def with_implied_data(overrides: Sequence[str], app: Application) -> list[str]:
     return [*["data=folder"] * (root is not None and not _holds_idx_files(root)), *overrides]
 
 
+def with_experiment_to_audit(overrides: Sequence[str]) -> list[str]:
+    """Where the command names none, an audit takes the experiment whose pretrained model suits the data."""
+    typed = dict(override.lstrip("+").partition("=")[::2] for override in overrides)
+    if "experiment" in typed:
+        return list(overrides)
+    if not typed.keys() & {"data", "data.root"}:
+        raise UsageError("Say what to audit, as in data.root=~/photos.")
+    is_a_file = local_path(typed.get("data.root", "."), "data.root").is_file()
+    is_text = typed["data"].startswith("labelled_text") if "data" in typed else is_a_file
+    return [f"experiment={'text_classify' if is_text else 'probe'}", *overrides]
+
+
 def with_kind_of_shards(overrides: Sequence[str], replaced: object) -> list[str]:
     """`data=shards` holds what the source that it replaces would: images, or a kind of text."""
     kind = replaced if replaced in _IN_SHARDS.values() else _IN_SHARDS.get(str(replaced), "shards")
@@ -71,7 +83,7 @@ def _first_value(override: Any) -> Any:
 
 
 def _is_a_standard_set(section: Mapping[str, Any]) -> bool:
-    return section["_target_"] not in ("folder", "manifest", "masks", "shards")
+    return section["_target_"] not in ("folder", "manifest", "masks", "regression", "shards")
 
 
 def _holds_idx_files(root: Any) -> bool:

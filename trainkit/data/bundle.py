@@ -9,6 +9,7 @@ from typing import Any, Literal
 from torch.utils.data import DataLoader, IterableDataset
 
 from trainkit.data.dataset import Collate, DatasetSplit, class_names
+from trainkit.data.exclusion import without_excluded
 from trainkit.data.info import DataInfo
 from trainkit.data.inputs.base import Input
 from trainkit.data.inputs.images import Images
@@ -34,6 +35,7 @@ class Batching:
         sampler: A weight for each training sample, as a list or a file; or a function of (seed, epoch)
             that gives an epoch's indices, or its weights.
         views: Give the task each training input this many times, augmented differently, as N×views×….
+        exclude: A CSV file whose `path` column names samples to leave out, as `trainkit audit` writes it.
     """
 
     batch_size: PositiveInt = 64
@@ -44,6 +46,7 @@ class Batching:
     repeats: PositiveInt = 1
     sampler: Any = None
     views: PositiveInt | None = None
+    exclude: str | None = None
 
 
 @dataclass
@@ -73,6 +76,10 @@ class Data(Batching):
             raise UsageError(f"data.input must be a trainkit.Input, not {type(self.input).__name__}.")
         classes = self.classes or self.info.classes or class_names(self.train)
         self.train, self.val, self.test = map(self._wrap, ("train", "val", "test"))
+        if self.exclude:
+            vars(self).update(
+                without_excluded(self.splits(), self.exclude), exclude=None
+            )  # so that a copy is not read again
         self.info = dataclasses.replace(self.info, classes=list(classes) if classes else None)
         if self.input is None and self.info.preprocessing:
             self.input = Images(self.info.preprocessing, self.info.input_shape)
@@ -84,6 +91,8 @@ class Data(Batching):
                     "Labels count from 0; correct them or data.classes."
                 )
             self.info = dataclasses.replace(self.info, class_counts=counts)
+        if self.info.target_names and is_indexed and (inventory := self.train.inventory()):
+            self.info = self.info.with_spread_of(inventory.targets)
         if self.balance and self.train is not None and not (is_indexed and self.train.labels() is not None):
             raise UsageError("data.balance needs one class per sample (a Dataset gives them as `targets`).")
         if self.repeats > 1 and not self.shuffle:

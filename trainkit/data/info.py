@@ -1,9 +1,13 @@
 """What the data knows. Components ask for these facts by name, and weights files keep them."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.text.tokenizers import Tokenization
@@ -37,6 +41,10 @@ class DataInfo:
     """What a pretrained model found at its source when the run began. With it, the model can be built again."""
     class_numbers: dict[str, dict[str, int]] | None = None
     """For boxes: under the name of the labels' format, the number that they give each class."""
+    target_names: list[str] | None = None
+    """Of the numbers to predict. The next two are those of each in training."""
+    target_means: list[float] | None = None
+    target_stds: list[float] | None = None
 
     @property
     def counted(self) -> str:
@@ -47,7 +55,7 @@ class DataInfo:
         """Arguments for a component whose signature names them. Unknown facts are left out."""
         channels = self.preprocessing.channels if self.preprocessing else (self.input_shape or [None])[0]
         facts = {
-            "num_classes": len(self.classes) if self.classes else None,
+            "num_classes": len(self.classes or self.target_names or ()) or None,
             "classes": self.classes,
             "class_counts": self.class_counts,
             "multi_label": self.multi_label,
@@ -57,8 +65,18 @@ class DataInfo:
             "tokenization": self.text,
             "vocab_size": self.text and self.text.tokenizer.vocab_size,
             "context_length": self.text and self.text.max_length,
+            "target_names": self.target_names,
+            "target_means": self.target_means,
+            "target_stds": self.target_stds,
         }
         return {name: value for name, value in facts.items() if value is not None}
+
+    def with_spread_of(self, targets: NDArray[Any]) -> "DataInfo":
+        """`targets` has a column for each of `target_names`, with NaN where one is missing."""
+        columns = [column[np.isfinite(column)].astype(np.float64) for column in targets.T]
+        means = [float(column.mean()) if len(column) else math.nan for column in columns]
+        stds = [float(len(column) and column.std()) or 1.0 for column in columns]
+        return dataclasses.replace(self, target_means=means, target_stds=stds)
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from trainkit.foundations.errors import UsageError
 from trainkit.foundations.seeds import Seeds
 
 Indices = NDArray[np.int64]
@@ -106,6 +107,14 @@ class Split(ABC):
         """Targets of each class. A label beyond `classes` makes the list longer."""
         labels = self.labels()
         return None if labels is None else np.bincount(labels[labels >= 0], minlength=classes).tolist()
+
+    def subset(self, indices: Indices) -> "Split":
+        """Only these samples, for `data.exclude`."""
+        raise UsageError("data.exclude needs samples with names: image files, or rows of text. Drop it.")
+
+    def text(self, index: int) -> str | None:
+        """For a sample that is named by its line: what stands there."""
+        return None
 
     def unaugmented(self) -> "Split":
         """The same samples as evaluation would see them, where that can be arranged."""

@@ -62,6 +62,8 @@ _ROLES = {
     "data.chat_template": Role.FIXED,
     "data.root": Role.PATH,
     "data.labels": Role.PATH,
+    "data.exclude": Role.PATH,
+    "data.targets": Role.FIXED,
     "data.workers": Role.MACHINERY,
     "data.cache": Role.MACHINERY,
     "data.cache_dir": Role.MACHINERY | Role.PATH | Role.OUTSIDE,

@@ -87,7 +87,7 @@ class Gallery(Section):
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Figure):
-        return _plain(vars(value) | {"pictures": [_as_data_url(picture) for picture in value.pictures]})
+        return _plain(vars(value) | {"pictures": [as_data_url(picture) for picture in value.pictures]})
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
@@ -95,7 +95,7 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _as_data_url(picture: Any) -> str:
+def as_data_url(picture: Any) -> str:
     image = picture.convert("RGB") if isinstance(picture, Image.Image) else to_pil(picture)
     kind = "png" if max(image.size) <= 64 else "jpeg"  # JPEG would smear a tiny one
     buffer = io.BytesIO()

@@ -44,7 +44,7 @@ class Probe(nn.Module):
         if not isinstance(head, nn.Linear) or head.bias is None or head is model:
             raise UsageError("probe=true needs a model that ends in a dense layer with a bias. Choose another model.")
         self._head_name = next(name for name, module in model.named_modules() if module is head)
-        self.probed = model.requires_grad_(False).eval()
+        self.probed = model.requires_grad_(False)
         model.set_submodule(self._head_name, StandardisingHead(head))
 
     @property

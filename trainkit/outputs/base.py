@@ -25,7 +25,7 @@ class Output(Portable):
     """The `--output` in the `predict` command that a run suggests. Empty if the writer can print instead."""
 
     options: Sequence[str] = ()
-    """Which of `Destination`'s options the writer follows. `predict` refuses the others."""
+    """Which of `Destination`'s options the writer follows, and `embeddings` if there are any. Others are refused."""
 
     adjustable: Sequence[str] = ()
     """The constructor's arguments that `predict`'s flags, or a call of the loaded model, may change."""
@@ -87,6 +87,13 @@ class Output(Portable):
         """The original's and the exported model's results, so arranged that they must agree number by number."""
         return expected, found
 
+    def finished(self, exported: Any, raw_input: Any) -> Any:
+        """For `export --with-preprocessing`: from what `traced` gives to the user's own terms, such as probabilities.
+
+        `raw_input` is the batch before preprocessing. For images, it has N×H×W×C `pixels`.
+        """
+        return exported
+
     def metadata(self) -> Mapping[str, Any]:
         """What a user of the exported file must know to read its output."""
         return {}
@@ -94,6 +101,8 @@ class Output(Portable):
 
 class Scores(Output):
     """The model's own output, for a task that declares none."""
+
+    options: Sequence[str] = ("embeddings",)
 
     def unmirror(self, raw: Any) -> Tensor:
         scores = scores_of(raw)

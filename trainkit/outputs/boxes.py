@@ -8,6 +8,7 @@ from torch import Tensor
 from trainkit.data.boxes.drawing import Mark, with_boxes
 from trainkit.data.boxes.found import Found, in_each_image
 from trainkit.data.inputs.base import Prepared
+from trainkit.data.inputs.traced_preprocessing import placement, sides_of
 from trainkit.data.pictures import class_colors
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.metrics.base import Record
@@ -118,6 +119,16 @@ class Boxes(Output):
             {name: tensor[images, closest] for name, tensor in expected.items()},
             {name: tensor[images, partners[images, closest]] for name, tensor in found.items()},
         )
+
+    def finished(self, exported: Tensors, raw_input: Tensors) -> Tensors:
+        """In the image's own pixels, as `predict` gives them."""
+        pixels = raw_input["pixels"]
+        sides, resized, starts = (
+            one.flip(0).repeat(2) for one in (sides_of(pixels), *placement(pixels, self.preprocessing))
+        )
+        boxes = ((exported["boxes"] + starts) * sides / resized).clamp_min(0).minimum(sides.float())
+        has_area = (boxes[..., 2:] - boxes[..., :2]).amin(-1) > 0
+        return {**exported, "boxes": boxes, "scores": exported["scores"] * has_area}
 
     def metadata(self) -> Mapping[str, Any]:
         return {"classes": self.classes, "multi_label": None, "threshold": self.threshold}

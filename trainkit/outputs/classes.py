@@ -34,7 +34,7 @@ class Classes(Scores):
         multi_label: Whether each class is a question of its own.
     """
 
-    options = ("top_k",)
+    options = ("top_k", "embeddings")
 
     def __init__(self, classes: Sequence[str], multi_label: bool = False) -> None:
         self.classes = list(classes)
@@ -79,6 +79,9 @@ class Classes(Scores):
         present = [row.nonzero().flatten().tolist() if row.ndim else [int(row)] for row in targets.cpu()]
         captions = [", ".join(self.classes[number] for number in numbers) for numbers in present]
         return list(zip(pictures, captions, strict=True))
+
+    def finished(self, exported: Any, raw_input: Any) -> dict[str, Tensor]:
+        return {"probabilities": self._probabilities(exported["scores"])}
 
     def metadata(self) -> Mapping[str, Any]:
         return {"classes": self.classes, "multi_label": self.multi_label}

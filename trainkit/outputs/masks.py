@@ -98,6 +98,11 @@ class Masks(Scores):
             tiles += [(picture, ""), (drawing.overlay(picture, mask, colors), "")]
         return tiles
 
+    def finished(self, exported: Any, raw_input: Any) -> dict[str, Tensor]:
+        # Not `scores_at`, whose branch on the size would not export.
+        scores = F.interpolate(exported["scores"].float(), raw_input["pixels"].shape[1:3], mode="bilinear")
+        return {"mask": scores.argmax(1)}
+
     def metadata(self) -> Mapping[str, Any]:
         return {"classes": self.classes, "multi_label": False, "mask_values": self.values}
 

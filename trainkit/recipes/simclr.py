@@ -99,6 +99,7 @@ class Features(Output):
     """What goes into the model's head. That serves other tasks better than the projections do."""
 
     usage = "features.jsonl"
+    options = ("embeddings",)
     ignores_the_task = True
 
     def run(self, model: nn.Module, task: Any, batch: Tensor) -> dict[str, Tensor]:

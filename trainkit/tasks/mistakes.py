@@ -12,26 +12,27 @@ from trainkit.metrics.base import Metric, Record
 from trainkit.metrics.sections import Figure, Gallery
 
 
-class ConfidentMistakes(Metric):
-    """Wrong predictions, most confident first."""
+class WorstRows(Metric):
+    """Keeps the samples with the highest scores above 0."""
 
     KEPT = 24
 
-    def __init__(self, classes: Sequence[str], preprocessing: Preprocessing | None) -> None:
-        self.classes, self.preprocessing = classes, preprocessing
+    def __init__(self, preprocessing: Preprocessing | None) -> None:
+        self.preprocessing = preprocessing
         self.worst: dict[str, Tensor] = {}
 
-    def update(self, record: Record) -> None:
-        confidence, predicted = record["prediction"].float().softmax(1).max(1)
-        target = record["target"]
-        if target.ndim != 1:
-            return
-        score, rows = (confidence * (predicted != target)).topk(min(self.KEPT, len(target)))
-        index = record["index"].to(rows.device, non_blocking=True)
-        found = {"score": score, "index": index[rows], "predicted": predicted[rows], "actual": target[rows]}
+    def keep(self, record: Record, scores: Tensor, **columns: Tensor) -> None:
+        """`columns` have a value for each sample of the batch, as `scores` does."""
+        score, rows = scores.topk(min(self.KEPT, len(scores)))
+        columns["index"] = record["index"].to(rows.device, non_blocking=True)
+        found = {"score": score} | {name: column[rows] for name, column in columns.items()}
         if (images := pictures.images_in(record, rows)) is not None:
             found["picture"] = pictures.thumbnails(images, self.preprocessing, longest=128)
         self.merge(found)
+
+    def rows(self) -> list[dict[str, Tensor]]:
+        places = (place for place, score in enumerate(self.worst.get("score", [])) if score > 0)
+        return [{name: column[place] for name, column in self.worst.items()} for place in places]
 
     def state_dict(self) -> dict[str, Tensor]:
         return self.worst
@@ -44,12 +45,24 @@ class ConfidentMistakes(Metric):
             rows = state["score"].argsort(descending=True, stable=True)[: self.KEPT]
             self.worst = {key: column[rows] for key, column in state.items()}
 
-    def compute(self) -> dict[str, Any]:
-        figures = [self._figure(row) for row, score in enumerate(self.worst.get("score", [])) if score > 0]
-        return {"mistakes": Gallery("Most confident mistakes", figures)}
 
-    def _figure(self, row: int) -> Figure:
-        mistake = {key: column[row] for key, column in self.worst.items()}
+class ConfidentMistakes(WorstRows):
+    """Wrong predictions, most confident first."""
+
+    def __init__(self, classes: Sequence[str], preprocessing: Preprocessing | None) -> None:
+        super().__init__(preprocessing)
+        self.classes = classes
+
+    def update(self, record: Record) -> None:
+        confidence, predicted = record["prediction"].float().softmax(1).max(1)
+        target = record["target"]
+        if target.ndim == 1:
+            self.keep(record, confidence * (predicted != target), predicted=predicted, actual=target)
+
+    def compute(self) -> dict[str, Any]:
+        return {"mistakes": Gallery("Most confident mistakes", list(map(self._figure, self.rows())))}
+
+    def _figure(self, mistake: dict[str, Tensor]) -> Figure:
         return Figure(
             [mistake["picture"]] if "picture" in mistake else [],
             caption=f"{float(mistake['score']):.0%}, is {self.classes[int(mistake['actual'])]}",

@@ -7,7 +7,7 @@ import os
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +15,21 @@ import torch
 from torch import Tensor
 
 from trainkit._version import __version__
-from trainkit.data.inputs.base import Example, named_tensors
+from trainkit.data.inputs.base import Example, Input, named_tensors
 from trainkit.data.inputs.tensors import Tensors
 from trainkit.engine import devices
 from trainkit.foundations import files, row_files, tensor_files, terminal
 from trainkit.foundations.errors import TrainingError, UsageError, in_brief, require_packages
-from trainkit.foundations.nested import map_tensors
 from trainkit.foundations.paths import with_ending
-from trainkit.workflows.traced import Traced
+from trainkit.workflows.traced import Traced, TracedWithPreprocessing
 from trainkit.workflows.trained import Trained
 
 Runner = Callable[[Mapping[str, Tensor]], Sequence[Tensor]]
 """Runs the written file on named inputs."""
 
 _TOLERANCE = 1e-3  # relative to the largest output
+_TOLERANCE_AFTER_RESIZING = 1e-2  # a few pixels round the other way
+_FILES_CHECKED = 16
 _MOST_ONNX_BYTES = 1_900_000_000  # protobuf's limit is 2 GB, with the graph
 
 
@@ -36,7 +37,14 @@ class _ExportFailed(TrainingError):
     pass
 
 
-def export(trained: Trained, kind: str, output: Path, input_shape: Sequence[int] | None) -> None:
+def export(
+    trained: Trained,
+    kind: str,
+    output: Path,
+    input_shape: Sequence[int] | None,
+    with_preprocessing: bool = False,
+    check_on: Sequence[str] = (),
+) -> None:
     row_files.check_destination(output, "--output", suffixes=())
     if output.exists() and output.samefile(trained.path):
         raise UsageError("--output is the weights file itself. Name another.")
@@ -51,6 +59,7 @@ def export(trained: Trained, kind: str, output: Path, input_shape: Sequence[int]
         "classes": trained.info.classes,
         "multi_label": trained.info.multi_label,
         "input_shape": input_shape or trained.info.input_shape,
+        "with_preprocessing": with_preprocessing or None,
         **pipeline.input.metadata(),
         **pipeline.output.metadata(),
     }
@@ -64,6 +73,16 @@ def export(trained: Trained, kind: str, output: Path, input_shape: Sequence[int]
         _say_written(output, "every tensor is equal")
         return
     devices.set_layout(model, torch.contiguous_format)
+    if with_preprocessing:
+        example = pipeline.input.raw_example()
+        sources = _sources_to_check_on(pipeline.input, check_on, trained.config["data"], output)
+        from_raw = TracedWithPreprocessing(model, pipeline.task, pipeline.output, pipeline.input, example, sources)
+        difference = _write_checked(_WRITERS[kind], from_raw, output, metadata)
+        _say_written(
+            output, f"on {len(sources)} real file(s) and made-up ones, it is within {difference:.1e} of predict"
+        )
+        terminal.say(from_raw.describe())
+        return
     example = _example(pipeline.input, input_shape)
     traced = Traced(model, pipeline.task, pipeline.output, example)
     try:
@@ -76,6 +95,21 @@ def export(trained: Trained, kind: str, output: Path, input_shape: Sequence[int]
         terminal.warn("The model does not export for inputs of any size, so only the batch size is free.")
     _say_written(output, f"outputs differ by at most {difference:.1e}")
     terminal.say(traced.describe())
+
+
+def _sources_to_check_on(reader: Input, typed: Sequence[str], data: Mapping[str, Any], output: Path) -> list[Any]:
+    """Those that the user names, or else a few of the training files."""
+    if typed:
+        return list(reader.find(typed, skip=output))
+    found: Sequence[str] = ()
+    if isinstance(root := data.get("root") or data.get("labels"), str) and os.path.exists(root):  # noqa: PTH110
+        with suppress(UsageError):  # such as a folder of shards
+            found = reader.find([root if Path(root).is_dir() else str(Path(root).parent)], skip=output)
+    spread = [found[place] for place in range(0, len(found), -(-len(found) // _FILES_CHECKED) or 1)]
+    readable = [item.source for item in reader.read(spread) if not item.problem]
+    if not readable:
+        terminal.warn("The training files are not here to check the export on. Name some files with --check-on.")
+    return readable
 
 
 def _example(declared: Any, shape: Sequence[int] | None) -> Example:
@@ -91,15 +125,13 @@ def _example(declared: Any, shape: Sequence[int] | None) -> Example:
 
 def _write_checked(write: Callable[..., Runner], traced: Traced, output: Path, metadata: dict[str, str]) -> float:
     """Returns the largest difference from the original, on other sizes than the ones that were traced."""
-    example = traced.example
     worst = 0.0
     with _staged(output) as staged, _quietly():
         run = write(traced, staged, metadata)
-        for batch in example.others or [example.batch, map_tensors(example.batch, lambda tensor: tensor[:1])]:
-            inputs = named_tensors(batch, "input")
-            expected: Mapping[str, Tensor] = traced.outputs_for(batch)
-            expected, found = traced.output.comparable(expected, dict(zip(expected, run(inputs), strict=True)))
-            worst = max(worst, *(checked_difference(expected[name], found[name]) for name in expected))
+        for batch, reference in traced.references():
+            given = dict(zip(reference, run(named_tensors(batch, "input")), strict=True))
+            expected, found = traced.output.comparable(reference, given)
+            worst = max(worst, *(checked_difference(expected[name], found[name], traced.is_exact) for name in expected))
     return worst
 
 
@@ -125,15 +157,18 @@ def _weights_beside(output: Path) -> Path:
     return with_ending(output, ".data")
 
 
-def checked_difference(expected: Tensor, found: Tensor) -> float:
+def checked_difference(expected: Tensor, found: Tensor, is_exact: bool = True) -> float:
+    """Unless the inputs were exactly the same, whole numbers such as a mask's count by the share that differs."""
     if expected.shape != found.shape:
         raise _ExportFailed(f"The exported model gives the shape {tuple(found.shape)}, and was not kept.")
+    if not is_exact and not expected.is_floating_point():
+        expected, found = torch.zeros(()), (expected != found).double().mean().nan_to_num()
     expected, found = expected.double(), found.double()
     is_same = (expected == found) | (expected.isnan() & found.isnan())  # masked scores are infinite
     differences = torch.where(is_same, 0, expected - found).abs()
     difference = float(differences.max()) if differences.numel() else 0.0
     largest = float(expected.nan_to_num(0, 0, 0).abs().max()) if expected.numel() else 0.0
-    if not difference <= _TOLERANCE * max(largest, 1):
+    if not difference <= (_TOLERANCE if is_exact else _TOLERANCE_AFTER_RESIZING) * max(largest, 1):
         raise _ExportFailed(f"The exported model differs from the original by {difference:.3g}, and was not kept.")
     return difference
 
@@ -166,7 +201,7 @@ def _write_onnx(traced: Traced, path: Path, metadata: dict[str, str]) -> Runner:
 
 
 def _write_pt2(traced: Traced, path: Path, metadata: dict[str, str]) -> Runner:
-    by_keyword = not isinstance(traced.example.batch, Tensor | list | tuple)
+    by_keyword = traced.takes_keywords
     content = io.BytesIO()  # torch's writer aborts the process if a write fails
     torch.export.save(traced.program(by_keyword), content, extra_files=metadata)
     path.write_bytes(content.getbuffer())

@@ -31,6 +31,8 @@ def export_hf(trained: Trained, folder: Path, as_adapter: bool) -> None:
     if as_adapter and not model.has_adapters:
         raise UsageError("--adapter needs a run with LoRA, and this one trained the whole model. Drop the flag.")
     pipeline = trained.pipeline()
+    if trained.info.target_names:
+        raise UsageError("transformers would give this model's numbers standardised. Choose --format onnx or pt2.")
     if not as_adapter:
         model.float()  # merged into bf16 weights, a small update would round away
     batch = pipeline.input.example().batch

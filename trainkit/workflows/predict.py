@@ -10,6 +10,7 @@ from trainkit.foundations.errors import UsageError
 from trainkit.foundations.keys import Role, keys_with
 from trainkit.foundations.sections import flatten
 from trainkit.outputs.destination import TERMINAL, Destination
+from trainkit.outputs.embeddings import Embeddings
 from trainkit.workflows.predictor import Predictor
 from trainkit.workflows.trained import Trained
 
@@ -19,6 +20,7 @@ class PredictOptions:
     output: Path | None
     top_k: int | None = None
     overlays: bool = False
+    embeddings: bool = False
     batch_size: int | None = None
     device: str = "auto"
     max_tokens: int | None = None
@@ -32,6 +34,8 @@ def predict(trained: Trained, typed: Sequence[str], options: PredictOptions) -> 
     _refuse_to_replace_training_files(trained, output)
     terminal.say(trained.describe())
     predictor = Predictor(trained, options.device, options.batch_size)
+    if options.embeddings and "embeddings" in predictor.output.options:
+        predictor.output = Embeddings()
     _refuse_idle_options(predictor, options)
     changes = {name: getattr(options, name, None) for name in predictor.output.adjustable}
     predictor = predictor.adjusted({name: value for name, value in changes.items() if value is not None})
@@ -48,7 +52,7 @@ def predict(trained: Trained, typed: Sequence[str], options: PredictOptions) -> 
             write(item, result)
             written += 1
     if written and options.output:
-        terminal.say(f"Wrote {written:,} prediction(s) to {options.output}")
+        terminal.say(f"Wrote {written:,} {'embedding' if options.embeddings else 'prediction'}(s) to {options.output}")
     if failures:
         terminal.complain("\n  ".join([f"{len(failures)} input(s) could not be read:", *failures]))
     elif not written:
@@ -68,7 +72,9 @@ def _refuse_idle_options(predictor: Predictor, options: PredictOptions) -> None:
     if options.output is None and predictor.output.usage:
         raise UsageError(f"Say where the results go, as in --output {predictor.output.usage}.")
     followed = *predictor.output.options, *predictor.output.adjustable
-    applies = {name: name in followed for name in ("top_k", "overlays", "max_tokens", "temperature", "seed")}
+    applies = {
+        name: name in followed for name in ("top_k", "overlays", "embeddings", "max_tokens", "temperature", "seed")
+    }
     applies["batch_size"] = predictor.input.takes_batches
     for name, is_followed in applies.items():
         value = getattr(options, name)

@@ -1,13 +1,13 @@
 """A trained model and its output as one module over plain named tensors, which is what the exporters take."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from inspect import Parameter, Signature
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from trainkit.data.inputs.base import Example, named_tensors
+from trainkit.data.inputs.base import Example, Input, named_tensors
 from trainkit.foundations.errors import UsageError, in_brief
 from trainkit.foundations.nested import map_tensors
 from trainkit.outputs.base import Output
@@ -15,6 +15,9 @@ from trainkit.outputs.base import Output
 
 class Traced(nn.Module):
     """The nesting of the example is rebuilt inside, so the exported file needs none of the user's classes."""
+
+    is_exact = True
+    """Whether the model gets the same input in the exported file as in `references`."""
 
     def __init__(self, model: nn.Module, task: nn.Module | None, output: Output, example: Example) -> None:
         super().__init__()
@@ -27,6 +30,7 @@ class Traced(nn.Module):
 
         self.inputs = named_tensors(example.batch, "input")
         self.axis_names = {name: {0: "batch", **example.free_axes.get(name, {})} for name in self.inputs}
+        self.takes_keywords = not isinstance(example.batch, Tensor | list | tuple)
         self.forward = self._forward_with_named_inputs()
         try:
             self.outputs = self.outputs_for(example.batch)
@@ -40,7 +44,15 @@ class Traced(nn.Module):
             raise UsageError("The model returns no tensor. Say what to export by defining Task.output.")
 
     def outputs_for(self, batch: Any) -> dict[str, Tensor]:
-        result = self.output.traced(self.model, self.task, batch)
+        return self._named(self.output.traced(self.model, self.task, batch))
+
+    def references(self) -> Iterator[tuple[Any, dict[str, Tensor]]]:
+        """Batches of other sizes than the traced one, each with what the exported file must give for it."""
+        example = self.example
+        for batch in example.others or [example.batch, map_tensors(example.batch, lambda tensor: tensor[:1])]:
+            yield batch, self.outputs_for(batch)
+
+    def _named(self, result: Any) -> dict[str, Tensor]:
         named = named_tensors(result, "output")
         return {f"{name}_out" if name in self.inputs else name: tensor for name, tensor in named.items()}
 
@@ -65,6 +77,36 @@ class Traced(nn.Module):
 
     def describe(self) -> str:
         return f"It takes {_listed(self.inputs, self.axis_names)}, and returns {', '.join(self.outputs)}."
+
+
+class TracedWithPreprocessing(Traced):
+    """From raw input to the user's own terms. Its references go through `predict`'s preprocessing instead."""
+
+    is_exact = False
+
+    def __init__(
+        self,
+        model: nn.Module,
+        task: nn.Module | None,
+        output: Output,
+        reader: Input,
+        example: Example,
+        sources: Sequence[Any],
+    ) -> None:
+        self._reader = reader
+        self._sources = sources
+        super().__init__(model, task, output, example)
+        self.takes_keywords = len(self.inputs) > 1
+
+    def outputs_for(self, batch: Any) -> dict[str, Tensor]:
+        return self._finished(self._reader.preprocess(batch), batch)
+
+    def references(self) -> Iterator[tuple[Any, dict[str, Tensor]]]:
+        for raw, prepared in self._reader.raw_samples([*self.example.others, *self._sources]):
+            yield raw, self._finished(prepared.batch, raw)
+
+    def _finished(self, batch: Any, raw: Any) -> dict[str, Tensor]:
+        return self._named(self.output.finished(self.output.traced(self.model, self.task, batch), raw))
 
 
 def _listed(tensors: dict[str, Tensor], axis_names: dict[str, dict[int, str]]) -> str:

@@ -14,3 +14,5 @@ class Listing:
     groups: list[str] = field(default_factory=list)
     multi_label: bool = False
     has_classes: bool = True
+    target_names: list[str] = field(default_factory=list)
+    """Where the labels are numbers, what each stands for."""

@@ -1,19 +1,17 @@
-import os
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from trainkit.data.files import label_cells, label_checks
+from trainkit.data.files.image_rows import ImageRows, only_column, read_image_table
 from trainkit.data.files.labelled import LabelledImages
 from trainkit.data.files.listing import Listing
-from trainkit.data.files.scanning import EXTENSIONS, SPLIT_NAMES, composed, existing_folder, is_image_name
-from trainkit.data.files.table import Table, read_table, simplified
+from trainkit.data.files.scanning import composed, existing_folder
+from trainkit.data.files.table import Table
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, listing
 
-_PATH_TITLES = ("path", "file", "filename", "filepath", "image", "imagepath", "imagename", "imageid", "img")
 _MOST_ROWS = 0.9
 
 
@@ -48,7 +46,7 @@ class Manifest(LabelledImages):
         path = (root or Path.cwd()) / Path(self.labels).expanduser()
         if not path.is_file():
             raise UsageError(f"data.labels: there is no file {path}.")
-        table = read_table(path, self._is_header, lambda cells: any(map(is_image_name, cells)), self.encoding)
+        table = read_image_table(path, self.path_column, self.encoding)
         reader = _Rows(self, table, root or path.parent)
         for line, cells in table.rows:
             reader.add(line, cells)
@@ -77,10 +75,6 @@ class Manifest(LabelledImages):
         elif self.multi_label is not False and not stated:
             _point_out_joined_tags(names, path, found.multi_label)
 
-    def _is_header(self, cells: list[str]) -> bool:
-        wanted = [simplified(self.path_column)] if self.path_column else _PATH_TITLES
-        return any(simplified(cell) in wanted for cell in cells) and not any(map(is_image_name, cells))
-
 
 def _point_out_joined_tags(names: set[str], path: Path, multi_label: bool) -> None:
     for separator in " ", ",", "+", "/", "&":
@@ -102,31 +96,29 @@ class _Rows:
 
     def __init__(self, source: Manifest, table: Table, root: Path) -> None:
         self._table = table
-        self._root = root
         self._verbatim = source.verbatim_labels
         self.has_lists = False
-        self._split = table.column("data.split_column", source.split_column, ("split", "set", "subset"))
-        self._group = table.column("data.group_column", source.group_column, ("group", "groupid"))
+        self._rows = ImageRows(
+            table, root, source.path_column, source.split_column, source.group_column, self._verbatim
+        )
         first = table.rows[0][1]
-        named = table.column("data.path_column", source.path_column, _PATH_TITLES)
-        self._path = self._only("data.path_column", named, [n for n, cell in enumerate(first) if is_image_name(cell)])
         self._flags: list[int] = []
         if source.label_column is None or isinstance(source.label_column, str | int):
             title = None if source.label_column is None else str(source.label_column)
-            taken = (self._path, self._split, self._group)
             others = [
                 n
                 for n in range(len(first))
-                if n not in taken and (table.titles[n] or (first[n] and not any(table.titles)))
+                if n not in self._rows.columns and (table.titles[n] or (first[n] and not any(table.titles)))
             ]
-            self._label = self._only(
+            self._label = only_column(
+                table,
                 "data.label_column",
                 table.column("data.label_column", title, label_cells.TITLES),
                 others,
             )
         else:
             self._flags = [table.column("data.label_column", str(title)) or 0 for title in source.label_column]
-            self._label = self._flags[0] if self._flags else self._only("data.label_column", None, [])
+            self._label = self._flags[0] if self._flags else only_column(table, "data.label_column", None, [])
         implied = bool(self._flags or source.label_separator)
         if implied and source.multi_label is False:
             raise UsageError("data.label_separator and a list in data.label_column need data.multi_label=true.")
@@ -135,31 +127,12 @@ class _Rows:
         reads_cells = self._multi_label and not self._flags and not self._verbatim
         self._flag_names = self._names_of_flags(source.classes) if reads_cells else []
         """For a table whose cells are rows of zeros and ones, the class of each place."""
-        self._images: dict[str, tuple[int, set[str], str | None, str]] = {}
+        self._images: dict[str, tuple[int, set[str]]] = {}
         self._spellings: dict[str, tuple[int, str]] = {}
-        self._group_splits: dict[str, tuple[int, str | None]] = {}
 
     def add(self, line: int, cells: list[str]) -> None:
-        image, labels, split = (
-            self._image(line, cells[self._path]),
-            self._labels(line, cells),
-            self._split_of(line, cells),
-        )
-        group = "" if self._group is None else cells[self._group]
-        if self._group is not None:
-            if not group:
-                raise self._table.error(line, self._group, "the group is empty. Give each image one.")
-            if label_cells.is_spreadsheet_error(group) and not self._verbatim:
-                raise self._table.error(line, self._group, f"{group} is an error, not a group. Correct the cell.")
-            earlier, other = self._group_splits.setdefault(group, (line, split))
-            if other != split:
-                problem = (
-                    f"the group {group!r} is in {split} here and in {other} in row {earlier}. Keep it in one split."
-                )
-                raise self._table.error(line, self._group, problem)
-        earlier, known, *place = self._images.setdefault(image, (line, labels, split, group))
-        if place != [split, group]:
-            raise self._table.error(line, self._path, f"{image} is in row {earlier} too, in another split or group.")
+        image, labels = self._rows.add(line, cells), self._labels(line, cells)
+        earlier, known = self._images.setdefault(image, (line, labels))
         if known != labels and not self._multi_label:
             problem = f"{image} is {listing(known)} in row {earlier}. Correct one, or set data.multi_label=true."
             raise self._table.error(line, self._label, problem)
@@ -168,19 +141,9 @@ class _Rows:
     def listing(self) -> Listing:
         if (repeats := len(self._table.rows) - len(self._images)) and not self._multi_label:
             terminal.say(f"Passed over: {repeats} repeated row(s).")
-        found = Listing(self._root, multi_label=bool(self._multi_label))
-        for image, (_, labels, split, group) in sorted(self._images.items()):  # the rows' order must not matter
-            found.images.append(image)
-            found.labels.append(tuple(sorted(labels)))
-            found.splits.append(split)
-            found.groups += [group] if group else []
+        found = self._rows.listing({image: tuple(sorted(labels)) for image, (_, labels) in self._images.items()})
+        found.multi_label = bool(self._multi_label)
         return found
-
-    def _only(self, key: str, named: int | None, candidates: list[int]) -> int:
-        if named is None and len(candidates) != 1:
-            titles = listing(filter(None, self._table.titles), most=20) or "none, as there is no header"
-            raise UsageError(f"{self._table.path}: set {key} to one of the columns ({titles}).")
-        return candidates[0] if named is None else named
 
     def _names_of_flags(self, classes: Sequence[str | float] | None) -> list[str]:
         """Only the whole column tells `[0, 1]` as flags from `[0, 1]` as two class numbers."""
@@ -208,16 +171,6 @@ class _Rows:
             raise self._table.error(line, self._label, problem)
         return [name for name, is_set in zip(self._flag_names, flags, strict=True) if is_set]
 
-    def _image(self, line: int, cell: str) -> str:
-        name = os.path.normpath(cell.replace("\\", "/"))
-        spellings = [name, unicodedata.normalize("NFD", name), cell]
-        spellings += [] if is_image_name(name) else [name + suffix for e in EXTENSIONS for suffix in (e, e.upper())]
-        for spelling in spellings if cell else ():
-            if os.path.isfile(os.path.join(self._root, spelling)):  # noqa: PTH113, PTH118 (never raises)
-                return spelling
-        problem = f"there is no file {name[:200]!r} in {self._root}." if cell else "the path is empty."
-        raise self._table.error(line, self._path, f"{problem} Correct the row, or data.root.")
-
     def _labels(self, line: int, cells: list[str]) -> set[str]:
         for column in self._flags:
             if cells[column].lower() not in label_cells.TRUTH:
@@ -243,10 +196,3 @@ class _Rows:
             raise self._table.error(line, self._label, str(problem)) from None
         self.has_lists |= is_list
         return labels
-
-    def _split_of(self, line: int, cells: list[str]) -> str | None:
-        if self._split is None:
-            return None
-        if cells[self._split].lower() not in SPLIT_NAMES:
-            raise self._table.error(line, self._split, f"{cells[self._split]!r} is not train, val or test.")
-        return SPLIT_NAMES[cells[self._split].lower()]

@@ -1,5 +1,6 @@
 """Splits over a store. Crops are resampled on the CPU, as uint8; the rest happens by batch on the device."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -31,6 +32,12 @@ class StoredSplit(Split):
 
     def name(self, index: int) -> str:
         return self.store.name(int(self.files[index]))
+
+    def subset(self, indices: Indices) -> Any:
+        part = copy.copy(self)
+        part.files = self.files[indices]
+        part.sharding = self.store.sharding(part.files)
+        return part
 
     def findings(self, splits: Mapping[str, Any]) -> Mapping[str, list[str]]:
         return findings_in(splits)
@@ -67,6 +74,11 @@ class WholeImages(StoredSplit):
 
     def unaugmented(self) -> Split:
         return WholeImages(self.store, self.files, self._every_target)
+
+    def subset(self, indices: Indices) -> Any:
+        part = super().subset(indices)
+        part.targets, part._fingerprint = self.targets[indices], None
+        return part
 
     def inventory(self) -> Inventory:
         return Inventory(self.store.checksums(self.files)[:, 0], self.targets)

@@ -31,6 +31,7 @@ class Table:
     titles: list[str]
     rows: list[Row]
     """With their line numbers. Each has a cell for each title."""
+    delimiter: str = ","
 
     def error(self, line: int, column: int, problem: str) -> UsageError:
         return UsageError(f"{self.path}, row {line}, column {self.titles[column] or column + 1}: {problem}")
@@ -58,27 +59,31 @@ def read_table(
     """Rows above the header are titles and notes. Without a known header, it is the row above the data."""
     text = _text_of(path, encoding)
     declared = _DECLARED_DELIMITER.match(text)
-    candidates = [_parse(text, delimiter) for delimiter in ([declared[1]] if declared else _DELIMITERS)]
+    candidates = {delimiter: _parse(text, delimiter) for delimiter in (declared[1] if declared else _DELIMITERS)}
     for recognise, titled in (is_header, True), (is_data, False):
         starts = [
-            (position, rows)
-            for rows in candidates
+            (position, rows, delimiter)
+            for delimiter, rows in candidates.items()
             for position, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS])
             if _filled(cells) > 1 and recognise(cells)
         ]
         if starts:
-            position, rows = min(starts, key=lambda start: start[1][start[0]][0])
+            position, rows, delimiter = min(starts, key=lambda start: start[1][start[0]][0])
             if titled:
-                return _table(path, rows[position][1], rows[position + 1 :])
+                return _table(path, rows[position][1], rows[position + 1 :], delimiter)
             above = rows[position - 1][1] if position else []
-            return _table(path, above if _filled(above) > 1 else [""] * len(rows[position][1]), rows[position:])
+            return _table(
+                path, above if _filled(above) > 1 else [""] * len(rows[position][1]), rows[position:], delimiter
+            )
     # Spaces come last, as they also stand inside titles, names and labels.
     if not declared and (table := _space_separated(path, text, is_header, is_data)):
         return table
     raise UsageError(f"{path} has no header such as {wanted_header}")
 
 
-def read_prose_table(path: Path, is_header: Recogniser, encoding: str | None = None) -> Table:
+def read_prose_table(
+    path: Path, is_header: Recogniser, encoding: str | None = None, allows_no_rows: bool = False
+) -> Table:
     """For cells of free text, which stay as they are. A row may have fewer or more cells than there are titles.
 
     Without a known header, the first row is taken for one, so that a message can list the titles.
@@ -100,7 +105,7 @@ def read_prose_table(path: Path, is_header: Recogniser, encoding: str | None = N
         is_header_again = list(map(simplified, cells[:3])) == list(map(simplified, titles[:3]))
         if any(cell.strip() for cell in cells) and not is_header_again:
             kept.append((line, cells))
-    if not kept and is_header(titles):
+    if not kept and is_header(titles) and not allows_no_rows:
         raise UsageError(f"{path} has a header but no rows.")
     return Table(path, titles, kept)
 
@@ -150,7 +155,7 @@ def _space_separated(path: Path, text: str, is_header: Recogniser, is_data: Reco
     width = max(len(cells) for cells in top[first:] if cells is top[first] or cells[0] != "#")
     if len(titles) != width and not (1 < len(titles) < width and is_header(titles)):
         titles = [""] * len(top[first])
-    return _table(path, titles, [(line, cells) for line, cells in rows[first:] if cells[0] != "#"])
+    return _table(path, titles, [(line, cells) for line, cells in rows[first:] if cells[0] != "#"], " ")
 
 
 def _parse(text: str, delimiter: str) -> list[Row]:
@@ -175,7 +180,7 @@ def _filled(cells: list[str]) -> int:
     return sum(map(bool, cells))
 
 
-def _table(path: Path, titles: list[str], rows: list[Row]) -> Table:
+def _table(path: Path, titles: list[str], rows: list[Row], delimiter: str) -> Table:
     kept = []
     for line, cells in rows:
         is_comment = cells[0].startswith(("#", "```")) and _filled(cells) == 1
@@ -189,4 +194,4 @@ def _table(path: Path, titles: list[str], rows: list[Row]) -> Table:
         kept.append((line, (cells + [""] * len(titles))[: len(titles)]))
     if not kept:
         raise UsageError(f"{path} has a header but no rows.")
-    return Table(path, titles, kept)
+    return Table(path, titles, kept, delimiter)

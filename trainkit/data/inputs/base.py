@@ -78,6 +78,23 @@ class Input(Portable):
     def example(self) -> Example:
         raise UsageError(f"{type(self).__name__} has no example to export with. Define example().")
 
+    def raw_example(self) -> Example:
+        """What a file takes that does its own preprocessing. The next two methods go with this one."""
+        raise UsageError(
+            f"--with-preprocessing is for images, and this model takes {type(self).__name__.lower()}. Drop it."
+        )
+
+    def preprocess(self, raw: Any) -> Any:
+        """From such a raw batch to the model's, in operations that can be exported."""
+        raise UsageError(f"--with-preprocessing needs {type(self).__name__}.preprocess(raw). Define it.")
+
+    def raw_samples(self, sources: Sequence[Any]) -> Iterable[tuple[Any, Prepared]]:
+        """To check that file on: raw batches, each with what `predict` would give the model for it.
+
+        `sources` come from `find`, and from the `others` of `raw_example`.
+        """
+        raise UsageError(f"--with-preprocessing needs {type(self).__name__}.raw_samples(sources). Define it.")
+
     def is_one(self, given: Any) -> bool:
         """Whether what a caller passed to the loaded model is one source, and not several."""
         return not isinstance(given, list | tuple)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
@@ -14,13 +15,15 @@ from trainkit.data import pictures
 from trainkit.data.files import decoding
 from trainkit.data.files.decoding import Unreadable
 from trainkit.data.files.packed import PackedStrings
+from trainkit.data.files.pixel_range import USUAL_RANGES
 from trainkit.data.files.pixels import read_picture, to_pixels
 from trainkit.data.files.raster import Raster
 from trainkit.data.files.scanning import Scanner, is_image_name
 from trainkit.data.inputs import pixel_fit
 from trainkit.data.inputs.base import Example, Input, Item, Prepared
 from trainkit.data.inputs.pixel_arrays import read_array
-from trainkit.data.preprocessing import Preprocessing
+from trainkit.data.inputs.traced_preprocessing import preprocessed
+from trainkit.data.preprocessing import Preprocessing, resize
 from trainkit.foundations import process, terminal
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.paths import local_path
@@ -91,6 +94,35 @@ class Images(Input):
         batch, *others = (torch.randn(shape, generator=generator) for shape in shapes)
         return Example(batch, {"input": {2: "height", 3: "width"}} if keeps_size else {}, others)
 
+    def raw_example(self) -> Example:
+        if self.preprocessing.pixel_range not in (None, "per_file", *USUAL_RANGES):
+            low, high = self.preprocessing.pixel_range  # type: ignore[misc]
+            terminal.warn(
+                f"The exported model takes 8 bits. Scale its images so that {low:.6g} is 0 and {high:.6g} is 255."
+            )
+        generator = torch.Generator().manual_seed(0)
+        channels, height, width = self.shape
+        sizes = [(2, 2 * height + 11, 3 * width + 2), (3, 3 * height, 2 * width + 1), (1, height // 2 + 2, width + 3)]
+        noise = torch.randint(256, (3, channels, 12, 12), generator=generator, dtype=torch.uint8)
+        batch, *others = (
+            resize(noise[:count], (rows, columns)).permute(0, 2, 3, 1).contiguous() for count, rows, columns in sizes
+        )
+        return Example({"pixels": batch}, {"pixels": {1: "height", 2: "width"}}, [{"pixels": one} for one in others])
+
+    def preprocess(self, raw: Mapping[str, Tensor]) -> Tensor:
+        return preprocessed(raw["pixels"], self.preprocessing)
+
+    def raw_samples(self, sources: Sequence[Any]) -> Iterator[tuple[dict[str, Tensor], Prepared]]:
+        for source in sources:
+            if isinstance(source, Mapping):  # a raw batch
+                yield dict(source), self.prepare([Item("", self._fitted(one.numpy())) for one in source["pixels"]])
+                continue
+            (item,) = self.read([source])
+            if item.problem:
+                raise UsageError(f"{item.source}: {item.problem}")
+            pixels = torch.from_numpy(to_pixels(self._picture(source), self.preprocessing))
+            yield {"pixels": pixels[None]}, self.prepare([item])
+
     def is_one(self, given: Any) -> bool:
         return isinstance(given, str | os.PathLike | Image.Image) or getattr(given, "ndim", 4) < 4
 
@@ -110,8 +142,11 @@ class Images(Input):
             pixels = to_pixels(picture, self.preprocessing)
         except Unreadable as error:
             return Item(name, problem=str(error)), None
+        return Item(name, self._fitted(pixels)), doubt
+
+    def _fitted(self, pixels: NDArray[Any]) -> Picture:
         reduced = self.preprocessing.reduce(torch.from_numpy(pixels).permute(2, 0, 1))
-        return Item(name, Picture(self.preprocessing.fit(reduced), (pixels.shape[0], pixels.shape[1]))), doubt
+        return Picture(self.preprocessing.fit(reduced), (pixels.shape[0], pixels.shape[1]))
 
     def _picture(self, source: Any) -> Image.Image | Raster:
         if isinstance(source, str | os.PathLike):

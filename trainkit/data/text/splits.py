@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from trainkit.data.split import UNREADABLE, Indices, Request, Split, checksum
+from trainkit.data.split import UNREADABLE, Indices, Inventory, Request, Split, checksum
 from trainkit.data.text import samples
 from trainkit.data.text.store import TokenStore
 from trainkit.data.text.tokenizers import Tokenizer
@@ -60,6 +60,12 @@ class TextRows(Split):
     def name(self, index: int) -> str:
         return self.cached.place(self.rows[index])
 
+    def text(self, index: int) -> str | None:
+        return self.samples(np.array([index]))[0].text or None
+
+    def subset(self, indices: Indices) -> "TextRows":
+        return TextRows(self.cached, self.rows[indices], self.tokenizer, self._problems)
+
     def overview(self, splits: Mapping[str, Any]) -> Mapping[str, str]:
         shown = {f"Tokens in a {name} sample": split.lengths_in_words() for name, split in splits.items()}
         return shown | self._example()
@@ -100,6 +106,12 @@ class LabelledRows(TextRows):
 
     def fingerprint(self) -> str:
         return super().fingerprint() + checksum(self._sets, self._targets_of_sets)
+
+    def subset(self, indices: Indices) -> "LabelledRows":
+        return LabelledRows(super().subset(indices), self._targets_of_sets)
+
+    def inventory(self) -> Inventory:
+        return Inventory(self.column("identity"), self._targets_of_sets[self._sets])
 
     def labels(self) -> Indices | None:
         return self._targets_of_sets[self._sets] if self._targets_of_sets.ndim == 1 else None

@@ -1,0 +1,2 @@
+_target_: regression
+loss: mse

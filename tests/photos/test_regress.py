@@ -1,0 +1,137 @@
+import csv
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from PIL import Image
+from sklearn import metrics
+
+import trainkit
+from tests import toys
+from tests.support import assert_same, assert_same_run, cli, command, load, rows, train, write_image
+from trainkit import Interrupted, UsageError
+from trainkit.data.files.regression import Regression
+
+REGRESS = ["experiment=regress", "data.root=photos", "data.image_size=8", "data.batch_size=16", "model=mlp"]
+REGRESS += ["trainer.precision=fp32", "optimizer.groups.backbone.lr_scale=1"]
+NAN = math.nan
+
+
+def make_numbers(count=60):
+    """The weight follows the red, and the year the green. A third of the years are missing."""
+    generator = np.random.default_rng(0)
+    lines = ["id;Image;weight;year;remark"]
+    for number, (red, green) in enumerate(generator.integers(0, 200, (count, 2))):
+        write_image(f"photos/{number}.png", generator.integers(0, 30, (10, 14, 3)) + np.array([red, green, 0]))
+        year = 1900 + green // 2 if number % 3 else ""
+        lines.append(f"{number};{number}.png;{red / 1e4:.4f};{year};fine".replace("g;0.", "g;0,"))
+    Path("photos/measured.csv").write_text("\n".join(lines))
+
+
+def read(cells, delimiter=";", **options):
+    for number in range(len(cells)):
+        write_image(f"photos/{number}.png", np.full((4, 4, 3), number))
+    with Path("photos/labels.csv").open("w", newline="", encoding="utf-8") as file:
+        table = [(f"{number}.png", cell, 1) for number, cell in enumerate(cells)]
+        csv.writer(file, delimiter=delimiter).writerows([("path", "size", "other"), *table])
+    return Regression(root="photos", val_fraction=0, image_size=4, **options).load().train.targets[:, 0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected"),
+    [
+        (["1,5", "-0,25", "3", ""], {}, [1.5, -0.25, 3, NAN]),
+        (["1,5", "1,234", "1.234", "1.234,5"], {}, [1.5, 1.234, 1234, 1234.5]),
+        (["1.5", "1,234", "1.234", "1,234.5"], {"delimiter": ","}, [1.5, 1234, 1.234, 1234.5]),
+        (["12.345", "1.500"], {"delimiter": ","}, [12.345, 1.5]),
+        (["0,123", "1,500"], {}, [0.123, 1.5]),
+        (["1,234", "2"], {"decimal": "point"}, [1234, 2]),
+        (["1 234,5", "1\u202f000", "−2", "1,5E-3", ",5", "1'000"], {}, [1234.5, 1000, -2, 0.0015, 0.5, 1000]),
+        (["NA", "#N/A", "nan", "-", "0", "7"], {}, [NAN, NAN, NAN, NAN, 0, 7]),
+    ],
+)
+def test_numbers_as_people_write_them(cells, options, expected):
+    assert read(cells, **options) == pytest.approx(expected, nan_ok=True)
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "message"),
+    [
+        (["2", "1,234"], {}, "row 3, column size: is 1,234 1.234 or 1234"),
+        (["1.234", "2"], {}, "Set data.decimal"),
+        (["1,5", "2.5", "1,234"], {}, "Set data.decimal"),
+        (["1", "2", "3 kg"], {}, "row 4, column size: '3 kg' is not a number"),
+        (["1", "2", "inf"], {}, "'inf' is not a number"),
+        (["1", "2", "1e99"], {}, "Use a larger unit"),
+        (["1", "2", "#DIV/0!"], {}, "is not a number"),
+        (["1.5", "2"], {"decimal": "comma"}, "not a number with data.decimal=comma"),
+        (["1", "2"], {"targets": "sise"}, "Did you mean size"),
+    ],
+)
+def test_a_doubtful_number_is_named(cells, options, message):
+    with pytest.raises(UsageError, match=message):
+        read(cells, **options)
+
+
+def test_scores_predictions_and_exports_have_the_tables_units(capsys):
+    make_numbers()
+    run = train(*REGRESS, "trainer.steps=80", "data.val_fraction=0.4", "eval.every=null", "checkpoint.every=null")
+    assert "Targets: weight, year; not used: id, remark" in capsys.readouterr().out
+    logged = rows(run)[-1]
+    cli("eval", run, "--save", "val.csv")
+    cli("predict", run, "photos", "--output", "all.csv")
+    predicted = {Path(row["path"]).name: row for row in csv.DictReader(Path("all.csv").read_text().splitlines())}
+    saved = list(csv.DictReader(Path("val.csv").read_text().splitlines()))
+    table = {
+        row["Image"]: row for row in csv.DictReader(Path("photos/measured.csv").read_text().splitlines(), delimiter=";")
+    }
+    for name in "weight", "year":
+        known = [row["path"] for row in saved if table[row["path"]][name]]
+        assert known == [row["path"] for row in saved if row[f"actual_{name}"]]
+        pairs = [[float(source[path][name].replace(",", ".")) for path in known] for source in (table, predicted)]
+        assert logged[f"val/mae/{name}"] == pytest.approx(metrics.mean_absolute_error(*pairs), rel=1e-3)
+        assert logged[f"val/rmse/{name}"] == pytest.approx(metrics.root_mean_squared_error(*pairs), rel=1e-3)
+        assert 0.9 < logged[f"val/r2/{name}"] == pytest.approx(metrics.r2_score(*pairs), rel=1e-3)
+
+    page = (run / "report.html").read_text()
+    assert "year: predicted against actual" in page and "Largest errors" in page and "data:image/" in page
+    cli("export", run, "--with-preprocessing", "--output", "model.onnx")
+    session = onnxruntime.InferenceSession("model.onnx")
+    (values,) = session.run(["values"], {"pixels": np.asarray(Image.open("photos/3.png"))[None]})
+    names = json.loads(session.get_modelmeta().custom_metadata_map["targets"])
+    assert dict(zip(names, values[0], strict=True)) == pytest.approx(
+        trainkit.load(run)("photos/3.png"), abs=1e-4, rel=1e-4
+    )
+
+
+def test_missing_targets_weigh_nothing_however_the_batch_is_divided_or_broken():
+    make_numbers(30)
+    common = [*REGRESS, "trainer.steps=6", "data.flip=true", "data.color_jitter=0.1", "optimizer=sgd"]
+    common += ["+hooks.mishap._target_=tests.toys.Mishap"]
+    whole = train(*common)
+    command("train", *common, "trainer.processes=2", "trainer.micro_batch_size=1", "run.dir=divided")
+    assert_same(load("divided")["model"], load(whole)["model"], 1e-6)
+    assert rows("divided")[-1] == pytest.approx(rows(whole)[-1], rel=1e-4)
+    toys.arm()
+    with pytest.raises(Interrupted):
+        train(*common, "run.dir=broken")
+    assert_same_run(train(*common, "run.dir=broken"), whole)
+
+
+def test_an_audit_finds_a_slipped_comma_and_excluding_it_mends_the_scale(backbone):
+    make_numbers()
+    table = Path("photos/measured.csv")
+    table.write_text(table.read_text().replace(";7.png;0,0", ";7.png;"))
+    data = ["data=regression", "task=regression", "data.root=photos/measured.csv", "data.image_size=16"]
+    data += [f"model.name={backbone}", "data.val_fraction=0"]
+    cli("audit", *data)
+    first = next(csv.DictReader(Path("audit.csv").read_text().splitlines()))
+    assert (first["path"], first["issue"]) == ("7.png", "label")
+    Path("audit.csv").write_text("path\n7.png")
+    run = train("experiment=probe", *data, "data.exclude=audit.csv", "trainer.steps=100")
+    assert load(run)["output"]["stds"][0] < 0.01
+    weight = float(table.read_text().splitlines()[1].split(";")[2].replace(",", "."))
+    assert trainkit.load(run)("photos/0.png")["weight"] == pytest.approx(weight, abs=0.003)

@@ -1,0 +1,44 @@
+"""`trainkit audit`."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from itertools import count
+from pathlib import Path
+
+from trainkit.cli import options
+from trainkit.foundations.lazy import importing_quickly
+
+EXAMPLES = """\
+trainkit audit data.root=~/photos --output audit.csv
+trainkit audit experiment=text_classify data.root=tickets.csv
+trainkit train experiment=probe data.root=~/photos data.exclude=audit.csv
+"""
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_overrides(parser)
+    parser.add_argument(
+        "--output",
+        "-o",
+        type=options.path,
+        metavar="CSV",
+        help="the findings (default: audit.csv); a page of pictures goes beside it",
+    )
+
+
+def run(arguments: Namespace) -> None:
+    from trainkit.config.implied_data import with_experiment_to_audit
+
+    if not (arguments.config_dir or arguments.config_name):
+        arguments.overrides = with_experiment_to_audit(arguments.overrides)
+    job = options.job_from(arguments)
+    with importing_quickly():
+        from trainkit.workflows.audit.command import audit
+
+    audit(job, arguments.output or _unused_name())
+
+
+def _unused_name() -> Path:
+    """An earlier audit's table may hold hours of the user's judgement."""
+    names = (Path("audit.csv" if number == 1 else f"audit-{number}.csv") for number in count(1))
+    return next(name for name in names if not os.path.lexists(name))

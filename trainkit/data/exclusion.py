@@ -1,0 +1,73 @@
+"""`data.exclude`: leaves out the samples that a table names. The others keep their splits and caches."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from trainkit.data.files.scanning import composed
+from trainkit.data.files.table import clean_cell, read_prose_table, simplified
+from trainkit.data.split import Split
+from trainkit.foundations import terminal
+from trainkit.foundations.errors import UsageError, listing
+from trainkit.foundations.paths import local_path
+
+_CHARACTERS_COMPARED = 40
+
+
+def without_excluded(splits: Mapping[str, object], place: str) -> dict[str, Split | None]:
+    """None for a split of which nothing is left."""
+    path = local_path(place, "data.exclude")
+    texts = _read(path)
+    unmatched = set(texts)
+    remaining: dict[str, Split | None] = {}
+    counts = []
+    for side, split in splits.items():
+        if not isinstance(split, Split):
+            raise UsageError("data.exclude needs samples with names, and a stream has none. Drop it.")
+        is_kept = np.ones(len(split), bool)
+        for index in range(len(split)):
+            if (name := _spelling(split.name(index))) in texts:
+                _refuse_moved_row(path, name, texts[name], split.text(index))
+                unmatched.discard(name)
+                is_kept[index] = False
+        part = split.subset(np.flatnonzero(is_kept))
+        if side == "train" and not len(part):
+            raise UsageError(f"data.exclude: {path} leaves no training sample. Keep only the rows to leave out.")
+        remaining[side] = part if len(part) else None
+        counts.append(f"{len(split) - len(part):,} {side}")
+    terminal.say(f"Left out by {path.name}: {', '.join(counts)}")
+    if unmatched:
+        terminal.warn(
+            f"data.exclude: {len(unmatched):,} of the {len(texts):,} paths in {path.name} name no sample: "
+            f"{listing(sorted(unmatched), most=3)}. Paths start from data.root. If those files are gone, all is well."
+        )
+    return remaining
+
+
+def _read(path: Path) -> dict[str, str]:
+    """For each sample's name, the text that the table has beside it, if any."""
+    if not path.is_file():
+        raise UsageError(f"data.exclude: there is no file {path}.")
+    table = read_prose_table(path, lambda cells: "path" in map(simplified, cells), allows_no_rows=True)
+    names, texts = (table.column("data.exclude", None, (title,)) for title in ("path", "text"))
+    if names is None:
+        raise UsageError(f"data.exclude: {path} has no column `path`. Add that header, as `trainkit audit` writes it.")
+    rows = [[*cells, *[""] * len(table.titles)] for _, cells in table.rows]
+    return {_spelling(cells[names]): "" if texts is None else cells[texts] for cells in rows if cells[names].strip()}
+
+
+def _spelling(name: str) -> str:
+    """One for all the ways of writing it. An apostrophe in front keeps a spreadsheet from running it."""
+    return os.path.normpath(composed(clean_cell(name)).removeprefix("'").replace("\\", "/"))
+
+
+def _refuse_moved_row(path: Path, name: str, listed: str, found: str | None) -> None:
+    """A text is named by its line, and every line moves when one above it is removed."""
+    starts = {simplified(composed(text))[:_CHARACTERS_COMPARED] for text in (listed, found or "")}
+    if listed and found is not None and len(starts) > 1:
+        raise UsageError(
+            f"data.exclude: {path} has {listed[:60]!r} for {name}, which now holds {found[:60]!r}. "
+            "Lines have moved since the audit: run it again."
+        )

@@ -1,0 +1,1 @@
+"""`trainkit audit`: wrong labels, near-duplicates and outliers, found through a frozen model's features."""
