@@ -20,3 +20,7 @@ task:
   label_smoothing: 0.1
 log:
   every: 10steps
+
+only_with:
+  model:
+    hf: {name: facebook/dinov2-small}

@@ -17,3 +17,7 @@ schedule:
   warmup: 0.5epochs
 log:
   every: 10steps
+
+only_with:
+  model:
+    hf: {name: facebook/dinov2-small}

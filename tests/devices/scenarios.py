@@ -176,6 +176,24 @@ def test_photos_from_check_to_export(capsys):
     assert cli("export", run, "--output", "model.safetensors") == 0
 
 
+def test_photos_are_probed_audited_and_regressed_on():
+    make_photos("photos", count=5)
+    names = sorted(path.relative_to("photos") for path in Path("photos").glob("*/*.png"))
+    Path("photos/sizes.csv").write_text(
+        "path,a,b\n" + "\n".join(f"{name},{name.stem},{name.stem * (name.stem > '1')}" for name in names)
+    )
+    small = ["data.root=photos", "data.image_size=16", "model=cnn", "model.channels=[2]", "model.pool_after=[1]"]
+    for kind in [], ["data=regression", "task=regression"]:
+        runs = [
+            train("experiment=probe", *small, *kind, "trainer.steps=3", f"trainer.device={one}")
+            for one in ("gpu", "cpu")
+        ]
+        assert rows(runs[0])[-1] == pytest.approx(rows(runs[1])[-1], abs=1e-3, nan_ok=True)
+        assert cli("predict", runs[0], "photos", "--output", "rows.csv") == 0
+    assert cli("predict", runs[0], "photos", "--embeddings", "--output", "features.npz") == 0
+    assert cli("audit", *small) == 0
+
+
 def test_photos_at_a_size_that_a_models_pooling_does_not_divide():
     model = torchvision_model(3, name="alexnet").eval()
     layers = torch.nn.Sequential(model.features, model.avgpool)

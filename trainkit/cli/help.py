@@ -22,11 +22,11 @@ _EXAMPLES = """\
 Examples:
   trainkit train
   trainkit train data=fashion_mnist optimizer=adamw trainer.epochs=4 +hooks=[ema]
-  trainkit train experiment=finetune data.root=~/photos
+  trainkit train experiment=probe data.root=~/photos
   trainkit train trainer.processes=2
   trainkit train -m optimizer.lr=0.01,0.1 seed=0,1,2
   trainkit train --cfg job
-  trainkit predict runs/finetune new_photos/ --output predictions.csv
+  trainkit predict runs/probe new_photos/ --output predictions.csv
 
 Shell completion: eval "$(trainkit -sc install=bash)"
 See trainkit COMMAND --help for a command's options."""
