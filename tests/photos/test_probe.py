@@ -132,6 +132,7 @@ def test_it_reports_teaches_and_exports(probe):
 
     for path in sorted(Path("photos/red").iterdir())[:4]:
         path.rename(f"photos/blue/wrong-{path.name}")
+    assert cli("check", *probe) == 0 and Path("check.png").exists()
     run = train(*probe, "data.val_fraction=0.5")
     sections = {one["id"]: one for one in json.loads((run / "evaluations/val.json").read_text())["sections"]}
     assert sections["mistakes"]["figures"] and all(figure["pictures"] for figure in sections["mistakes"]["figures"])

@@ -19,6 +19,7 @@ from trainkit.foundations.default_outputs import png_mark
 from trainkit.foundations.errors import TrainingError, UsageError, listing
 from trainkit.foundations.intervals import Interval
 from trainkit.hooks import overview
+from trainkit.metrics.base import Record
 from trainkit.optim.groups import named_parameters
 from trainkit.outputs.implied import implied_output
 from trainkit.workflows import dry_run
@@ -75,7 +76,8 @@ def _draw_batch(trainer: Trainer, path: Path) -> list[tuple[str, Any]]:
     part = trainer.feeds["train"].preview(0, min(trainer.data.batch_size, _MOST_PICTURES))
     with trainer.session.rehearsal.trial():
         batch = trainer.events.prepare(part.batch, "train")
-    inputs = interface.inputs_of(batch)
+    originals = pictures.images_in(Record.of(batch, {}), slice(None)) if trainer.config.get("probe") else None
+    inputs = interface.inputs_of(batch) if originals is None else originals
     if not (plain := interface.input.pictures(inputs, longest=192)):
         return []
     tiles = (interface.output or implied_output(trainer.data.info)).annotate(plain, batch)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,14 +18,14 @@ from trainkit.data.files.listing import Listing
 from trainkit.data.files.scanning import existing_folder
 from trainkit.data.files.source import FileSource, undivided
 from trainkit.data.files.store import Store
-from trainkit.data.files.table import Table, simplified
+from trainkit.data.files.table import Table
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.split import Indices
 from trainkit.foundations import terminal
 from trainkit.foundations.arguments import Range
 from trainkit.foundations.errors import UsageError, listing
 
-_NUMBERING_TITLES = ("", "id", "index", "no", "nr", "unnamed0", "fold")
+_NUMBERING = re.compile(r"(.*[ _-])?id|index|n[or]\.?|#|fold|unnamed: \d+", re.IGNORECASE)
 
 
 @dataclass(kw_only=True)
@@ -115,39 +116,39 @@ class Regression(LabelledSource, FileSource):
         return root, tables[0]
 
     def _target_columns(self, table: Table, rows: ImageRows) -> list[int]:
-        has_titles = any(table.titles)
-        named = (
-            self.targets if self.targets is not None else self.known.target_names if self.known and has_titles else None
-        )
-        if named is not None:
-            titles = [named] if isinstance(named, str | int) else named
-            columns = [table.column("data.targets", str(title)) or 0 for title in titles]
-            if not columns or len(set(columns)) < len(columns):
-                raise UsageError("data.targets must name at least one column, and none twice.")
+        trained_on = self.known.target_names if self.known else None
+        if self.targets is not None:
+            columns = _columns_titled(table, [self.targets] if isinstance(self.targets, str | int) else self.targets)
+        elif not any(table.titles):
+            columns = [column for column in range(len(table.titles)) if column not in rows.columns]
         else:
-            others = [column for column in range(len(table.titles)) if column not in rows.columns]
-            others = [
-                column
-                for column in others
-                if not has_titles or simplified(table.titles[column]) not in _NUMBERING_TITLES
-            ]
-            columns = [column for column in others if _holds_numbers(table, column)]
-            if not columns:
-                raise UsageError(f"{table.path} has no column of plain numbers. For classes, use data=manifest.")
-            for column in columns if has_titles else ():
-                table.column("data.targets", table.titles[column])  # refuses two of one title
-            idle = [
-                title for column, title in enumerate(table.titles) if title and column not in (*columns, *rows.columns)
-            ]
-            if has_titles:
-                unused = f"; not used: {listing(idle)}" if idle else ""
-                used = listing(table.titles[column] for column in columns)
-                terminal.say(f"Targets: {used}{unused}. data.targets chooses others.")
-        if self.known and self.known.target_names and len(columns) != len(self.known.target_names):
-            raise UsageError(
-                f"The model predicts {listing(self.known.target_names)}. Name a column for each in data.targets."
-            )
+            columns = _columns_titled(table, trained_on or _titles_of_numbers(table, rows))
+        if trained_on and len(columns) != len(trained_on):
+            raise UsageError(f"The model predicts {listing(trained_on)}. Name a column for each in data.targets.")
         return columns
+
+
+def _columns_titled(table: Table, titles: Sequence[str | int]) -> list[int]:
+    columns = [table.column("data.targets", str(title)) or 0 for title in titles]
+    if not columns or len(set(columns)) < len(columns):
+        raise UsageError("data.targets must name at least one column, and none twice.")
+    return columns
+
+
+def _titles_of_numbers(table: Table, rows: ImageRows) -> list[str]:
+    others = {column: title for column, title in enumerate(table.titles) if title and column not in rows.columns}
+    used = [
+        title for column, title in others.items() if not _NUMBERING.fullmatch(title) and _holds_numbers(table, column)
+    ]
+    if not used:
+        raise UsageError(
+            f"{table.path} has no column of plain numbers. Set data.targets, or for classes use data=manifest."
+        )
+    idle = [title for title in others.values() if title not in used]
+    terminal.say(
+        f"Targets: {listing(used)}{f'; not used: {listing(idle)}' if idle else ''}. data.targets chooses others."
+    )
+    return used
 
 
 def _holds_numbers(table: Table, column: int) -> bool:
