@@ -5,6 +5,7 @@ import timm
 import torch
 import torch.nn.functional as F
 import torchvision
+from torch import nn
 
 import trainkit
 from tests import toys
@@ -41,6 +42,49 @@ def fit(folder, model=None, **settings):
 )
 def test_it_changes_no_bit_with_dropout_and_batch_norm(case):
     assert_same_run(fit("recomputed", activation_checkpointing=True, **case()), fit("plain", **case()))
+
+
+class Growing(nn.Module):
+    """As in DenseNet, each block gets a list that grows afterwards."""
+
+    class Block(nn.Sequential):
+        def forward(self, features):
+            return super().forward(sum(features))
+
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.ModuleList(self.Block(nn.Linear(4, 4), nn.Tanh()) for _ in range(2))
+
+    def forward(self, inputs):
+        features = [inputs]
+        for block in self.blocks:
+            features.append(block(features))
+        return features[-1][:, :3]
+
+
+def leaky():
+    blocks = [nn.Sequential(nn.LeakyReLU(0.2, inplace=True), nn.Linear(4, 4), nn.LayerNorm(4)) for _ in range(2)]
+    return nn.Sequential(nn.Linear(4, 4), *blocks, nn.Linear(4, 3))
+
+
+@pytest.mark.parametrize("make", [leaky, Growing])
+def test_inputs_that_change_are_as_they_were_in_the_second_run(make):
+    for folder, recomputes in ("plain", False), ("recomputed", True):
+        torch.manual_seed(0)
+        fit(folder, make(), activation_checkpointing=recomputes)
+    assert_same_run("recomputed", "plain")
+
+
+def test_an_input_that_is_changed_afterwards_is_refused():
+    class Adding(Growing):
+        def forward(self, inputs):
+            inputs = inputs.clone()
+            for block in self.blocks:
+                inputs += block([inputs])
+            return inputs[:, :3]
+
+    with pytest.raises(UsageError, match="changed it in place"):
+        fit("run", Adding(), activation_checkpointing=True)
 
 
 def test_it_may_be_turned_on_at_a_resume():

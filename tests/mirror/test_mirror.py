@@ -265,3 +265,16 @@ def test_a_sweep_continues_from_its_mirror():
     shutil.rmtree("runs")
     command("resume", f"file://{Path.cwd()}/store", "--trust", "trainer.steps=13")
     assert [summary(f"store/{name}")["step"] for name in ("000_lr-0.1", "001_lr-0.01")] == [13, 13]
+
+
+def test_an_older_folder_catches_up_without_sending_what_would_be_pruned():
+    for folder, steps in ("older", 6), ("newer", 15), ("older", 15):
+        train(*RUN, "run.mirror=mirror", f"run.dir={folder}", f"trainer.steps={steps}", "trainer.timeout=20s")
+    kept = sorted(path.name for path in Path("mirror/checkpoints").glob("step-*.pt"))
+    assert kept == ["step-00000012.pt", "step-00000015.pt"]
+
+
+def test_a_secret_that_looks_like_a_port_is_refused_and_not_shown(s3):
+    with pytest.raises(UsageError) as refusal:
+        train(*RUN, "run.mirror=s3://key:12/hunter2@bucket/run")
+    assert "hunter2" not in str(refusal.value)

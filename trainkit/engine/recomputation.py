@@ -13,7 +13,9 @@ from torch.utils.checkpoint import checkpoint
 from trainkit.engine.blocks import blocks_of
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError
+from trainkit.foundations.nested import map_tensors, tensors_in
 from trainkit.foundations.seeds import globals_preserved
+from trainkit.foundations.torch_internals import changes_to
 
 
 def recompute_activations(model: nn.Module, classes: str | Sequence[str] | None, device: torch.device) -> None:
@@ -41,21 +43,57 @@ class _Recomputed:
         self._block = block
         self._forward = block.forward
         self._device = device
+        self._changes_its_inputs: bool | None = None
+        """As one that begins with an in-place ReLU does. The first call shows it."""
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if not torch.is_grad_enabled():
             return self._forward(*arguments, **keywords)
         # torch replays the generators of those devices that it finds among the positional arguments.
         witness = torch.empty(0, device=self._device)
-        options: Any = {} if torch.compiler.is_compiling() else {"context_fn": self._contexts}
-        return checkpoint(self._run, witness, arguments, keywords, use_reentrant=False, **options)
+        given = arguments, keywords
+        if torch.compiler.is_compiling():
+            return checkpoint(self._run, witness, given, use_reentrant=False)
 
-    def _run(self, _witness: torch.Tensor, arguments: Any, keywords: Any) -> Any:
+        kept = _KeptInputs(given, are_copied=self._changes_its_inputs is not False)
+        first_run = [given]  # the caller's own, since it may count on changes to them
+
+        def run(witness: torch.Tensor) -> Any:
+            return self._run(witness, first_run.pop() if first_run else kept.as_they_were())
+
+        before = _changes_to(given)
+        result = checkpoint(run, witness, use_reentrant=False, context_fn=self._contexts)
+        self._changes_its_inputs = self._changes_its_inputs or _changes_to(given) != before
+        return result
+
+    def _run(self, _witness: torch.Tensor, inputs: Any) -> Any:
+        arguments, keywords = inputs
         return self._forward(*arguments, **keywords)
 
     def _contexts(self) -> tuple[Any, Any]:
         replay = _Replay(self._block)
         return replay.recording(), replay
+
+
+class _KeptInputs:
+    """For the second run, by when a list may have grown, as DenseNet's does."""
+
+    def __init__(self, inputs: Any, are_copied: bool) -> None:
+        self._each = torch.Tensor.clone if are_copied else lambda tensor: tensor
+        self._inputs = map_tensors(inputs, self._each)
+        self._changes = _changes_to(self._inputs)
+
+    def as_they_were(self) -> Any:
+        if _changes_to(self._inputs) != self._changes:
+            raise UsageError(
+                "trainer.activation_checkpointing needs a block's input again, but the model has since changed it in "
+                "place. Write `x = x + block(x)`, and not `x += block(x)`."
+            )
+        return map_tensors(self._inputs, self._each)
+
+
+def _changes_to(inputs: Any) -> list[int]:
+    return [changes_to(tensor) for tensor in tensors_in(inputs)]
 
 
 class _Replay:

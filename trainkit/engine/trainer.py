@@ -23,7 +23,7 @@ from trainkit.engine.progress import Progress
 from trainkit.engine.session import Session
 from trainkit.engine.settings import Settings
 from trainkit.engine.stopping import Stopping
-from trainkit.foundations import group, pulse
+from trainkit.foundations import dtensors, group, pulse
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.read_only import read_only
 from trainkit.metrics.base import Record
@@ -146,6 +146,10 @@ class Trainer:
     def log(self, values: Mapping[str, Any]) -> None:
         """Add numbers to the next line of metrics.jsonl, and to `metrics` at once. Rank 0's are kept."""
         pulse.tick()
+        if sharded := [name for name, value in values.items() if dtensors.is_sharded(value)]:
+            raise UsageError(
+                f"{sharded[0]} is only this rank's part of a value. Log its .full_tensor(), on every rank."
+            )
         self.progress.log({name: float(value) for name, value in values.items()})
 
     def log_image(self, name: str, image: Tensor) -> None:

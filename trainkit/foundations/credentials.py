@@ -6,6 +6,8 @@ from typing import Any
 
 _HIDDEN = "***"
 _PASSWORD_IN_URL = re.compile(r"(://[^\s/:]*:)(?!\d+/)\S+(?=@)")
+_SECRET_OF_A_STORE = re.compile(r"(\b(?:s3a?|gc?s|az)://[^\s/:]*:)\S+(?=@)")
+"""These have no ports, so digits and a slash may begin a secret."""
 _TOKEN_IN_URL = re.compile(r"(https?://)[^\s/:@]+(?=@)")
 _SECRET_IN_QUERY = re.compile(r"([?&;][\w-]*(?:password|pwd|secret|token|key|signature|sig)=)[^\s&;]+", re.IGNORECASE)
 # Not every "token": a tokenizer's pad_token is a setting like any other.
@@ -16,7 +18,7 @@ _SECRET_KEY = re.compile(
 
 
 def redacted_text(text: str) -> str:
-    for pattern in _PASSWORD_IN_URL, _TOKEN_IN_URL, _SECRET_IN_QUERY:
+    for pattern in _PASSWORD_IN_URL, _SECRET_OF_A_STORE, _TOKEN_IN_URL, _SECRET_IN_QUERY:
         text = pattern.sub(rf"\g<1>{_HIDDEN}", text)
     return text
 

@@ -28,6 +28,21 @@ def with_module_versions(state: Mapping[str, Any], module: nn.Module) -> Mapping
     return versioned
 
 
+def changes_to(tensor: torch.Tensor) -> int:
+    """How often it has been changed in place. Only autograd's own counter knows."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def is_view(tensor: torch.Tensor) -> bool:
+    """As autograd sees it. Sharing storage is not the same."""
+    return tensor._base is not None
+
+
+def has_gradient_hooks(parameter: torch.Tensor) -> bool:
+    """torch lets them be added and removed, but not listed."""
+    return bool(parameter._backward_hooks or parameter._post_accumulate_grad_hooks)
+
+
 def hide_worker_info() -> None:
     """Make `get_worker_info()` answer None in this loader worker. torch offers no setter."""
     torch.utils.data._utils.worker._worker_info = None

@@ -162,6 +162,15 @@ def test_folders_patterns_and_splits():
         found("set/valid/{0..2}.tar")
     with pytest.raises(UsageError, match=r"no \.tar or \.parquet files"):
         found("nowhere")
+    Path("set/valid/0.parquet").touch()
+    assert found("set/valid") == {"0.tar": None}
+    Path("set/spark.parquet").mkdir()
+    Path("set/spark.parquet/part-0.parquet").touch()
+    for pattern in "spark.parquet", "sp*":
+        assert found(f"file://{Path.cwd()}/set/{pattern}") == {"spark.parquet/part-0.parquet": None}
+    Path("set/valid/1.tar.zst").touch()
+    with pytest.raises(UsageError, match=r"1\.tar\.zst is compressed"):
+        found("set/valid")
 
 
 def test_patterns_pass_the_command_line_whole_or_are_refused():

@@ -43,6 +43,21 @@ class Net(nn.Module):
         return self.head(self.narrow(hidden) + self.again(hidden).tanh())
 
 
+class InPlace(nn.Module):
+    """A dense layer's output for 3-D input is a view."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.blocks = nn.ModuleList(nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Linear(5, 4)) for _ in range(2))
+
+    def forward(self, inputs):
+        hidden = inputs[:, None]
+        for block in self.blocks:
+            hidden = block(hidden).add_(hidden)
+        return hidden[:, 0, :3]
+
+
 def pretrained(num_classes: int, restoring: bool = False):
     """Records what each rank was made to hold."""
     model = nn.Sequential(nn.Flatten(), nn.Linear(64, 4), Net(seed=1 if restoring else 2), nn.Linear(3, num_classes))

@@ -81,6 +81,7 @@ CASES = {
     "everything": everything,
     "one_sample_at_a_time": lambda: {"micro_batch_size": 1, "task": parts.Masked()},
     "other_seeds_and_ties": lambda: {"model": tied_across_blocks(seed=group.join().rank), "steps": 2},
+    "in_place": lambda: {"model": parts.InPlace(), "steps": 2},
     "bf16": lambda: {"precision": "bf16", "steps": 2},
     "fp16": lambda: {"precision": "fp16", "task": parts.Overflowing(), "optimizer": OptimizerRecipe(lr=10), "steps": 3},
     "muon": lambda: {"optimizer": OptimizerRecipe("muon", precision="fp32", adamw_lr=1e-4), "steps": 3},
@@ -209,12 +210,21 @@ def refusals():
         def forward(self, inputs):
             return self.blocks[0].up(self.embed(inputs))[:, :3]
 
+    class Clamping(Net):
+        def forward(self, inputs):
+            self.head.weight.data[0].clamp_(-0.01, 0.01)  # only rank 0 has this row
+            return super().forward(inputs)
+
+    hooked = Net()
+    hooked.head.weight.register_hook(torch.zeros_like)
     holding = Classification(CLASSES)
     holding.model = Net()
     cases = {
         "detour": {"model": Detour()},
         "other_head": {"model": OtherHead()},
         "reaching": {"model": Reaching()},
+        "clamping": {"model": Clamping()},
+        "hooked": {"model": hooked},
         "holding": {"model": holding.model, "task": holding},
         "sparse": {"model": nn.Embedding(3, 3, sparse=True)},
         "uneven_groups": {"shard_across": 2},

@@ -163,6 +163,8 @@ def test_a_sharded_checkpoint_serves_as_weights(runs):
         ("detour", "must take the same path on every rank"),
         ("other_head", "must depend on the same parameters"),
         ("reaching", "used without calling the block"),
+        ("clamping", "changes model.head.weight in place"),
+        ("hooked", "drop the gradient hooks of head.weight"),
         ("holding", "task cannot hold the model's parameters"),
         ("sparse", "Set sparse=False"),
         ("uneven_groups", "does not divide the 3 processes"),

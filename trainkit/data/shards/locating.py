@@ -14,6 +14,7 @@ from trainkit.foundations import process, pulse, remote, terminal
 from trainkit.foundations.errors import UsageError, listing
 
 _COMPRESSED = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+_UNREADABLE = (".tar.zst", ".tar.zstd", ".tzst", ".tar.lz4", ".tar.lz", ".tar.br", ".tar.z")
 SUFFIXES = (".tar", ".parquet", *_COMPRESSED)
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
 _DEV = re.compile(r"(?<![a-z])dev(?![a-z])", re.IGNORECASE)
@@ -73,7 +74,7 @@ def find_shards(root: str) -> list[ShardFile]:
         raise UsageError(f"data.root: there are no .tar or .parquet files at {root}.")
     if absent:
         raise UsageError(f"data.root: {base} lacks {listing(absent, most=4)}. Restore them, or correct the pattern.")
-    return _with_splits([shards[name] for name in sorted(shards)], base)
+    return _with_splits(_without_tables_of_tars([shards[name] for name in sorted(shards)]), base)
 
 
 def expanded(pattern: str) -> Iterator[str]:
@@ -124,7 +125,9 @@ def _look_in_store(place: str, base: str) -> list[ShardFile]:
             if "*" in path:
                 found = store.glob(path, detail=True)
             else:
-                found = {path: store.info(path)} if is_shard_name(path) else store.find(path, detail=True)
+                found = {path: store.info(path)} if is_shard_name(path) else {path: {"type": "directory"}}
+            for folder in [key for key, info in found.items() if info["type"] == "directory"]:
+                found |= store.find(folder, detail=True)
         except FileNotFoundError:
             return []
         for key, info in found.items():
@@ -139,7 +142,19 @@ def _version_in(info: Mapping[str, Any]) -> str:
 
 
 def _is_wanted(name: str) -> bool:
-    return is_shard_name(name) and not any(part.startswith((".", "__MACOSX")) for part in name.split("/"))
+    if any(part.startswith((".", "__MACOSX")) for part in name.split("/")):
+        return False
+    if name.lower().endswith(_UNREADABLE):
+        raise UsageError(f"data.root: {name} is compressed in a way that trainkit cannot read. Unpack it.")
+    return is_shard_name(name)
+
+
+def _without_tables_of_tars(shards: list[ShardFile]) -> list[ShardFile]:
+    """img2dataset writes each tar's metadata beside it."""
+    tables = {f"{shard.name.removesuffix('.tar')}.parquet" for shard in shards if shard.name.endswith(".tar")}
+    if passed_over := [shard.name for shard in shards if shard.name in tables]:
+        terminal.say(f"Passed over the tables beside the tar files: {listing(passed_over, most=3)}.")
+    return [shard for shard in shards if shard.name not in tables]
 
 
 def _with_splits(shards: list[ShardFile], base: str) -> list[ShardFile]:

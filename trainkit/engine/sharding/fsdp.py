@@ -1,6 +1,7 @@
 """How ranks share a step when each holds only some rows of each of the model's parameters."""
 
 import copy
+import itertools
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -22,6 +23,7 @@ from trainkit.engine.sharding.model import ShardedModel
 from trainkit.foundations import dtensors, terminal
 from trainkit.foundations.errors import UsageError, in_brief, listing
 from trainkit.foundations.nested import to_cpu, to_device
+from trainkit.foundations.torch_internals import has_gradient_hooks
 
 _USE_DDP = "or use trainer.parallel=ddp."
 
@@ -43,6 +45,7 @@ class FullySharded(Parallel):
         self._skeleton = _skeleton_of(model)
         self._live = ShardedModel(model, self._classes, self._mesh, self.device, self.group)
         self._models = [self._live]
+        self._passes = itertools.count(1)
         if not self._live.blocks:
             terminal.warn(
                 "The model has no list of blocks, so each step gathers it whole. Name their class in trainer.blocks."
@@ -86,7 +89,7 @@ class FullySharded(Parallel):
         with optimization.others_frozen(), _without_cached_casts(), _explaining_stray_parameters():
             for remaining, forward in zip(reversed(range(len(forwards))), forwards, strict=True):
                 self._live.set_averaging_over_copies(remaining == 0)
-                loss = self._live.forward(forward)
+                loss = self._forward(forward)
                 paths.append(zlib.crc32(repr(self._live.reached_by(loss)).encode()))
                 self._refuse_different(paths if self._mesh.ndim > 1 else paths[-1:])
                 # FSDP averages, and the weighted losses are meant to be summed.
@@ -146,6 +149,21 @@ class FullySharded(Parallel):
             dtensors.local(own).detach().copy_(dtensors.local(live).detach())
         return twin
 
+    def _forward(self, forward: Forward) -> Tensor | None:
+        """Looking for writes takes a copy of the shards, so it is done only in the 1st, 2nd, 4th, 8th… pass."""
+        if next(self._passes).bit_count() > 1:
+            return self._live.forward(forward)
+        with self._live.watching_for_writes() as written:
+            loss = self._live.forward(forward)
+        names = {module: name for name, module in self._live.model.named_modules(prefix="model")}
+        by_rank = self._all_ranks.gather([f"{names[module]}.{name}" for module, name in written])
+        if changed := sorted({name for own in by_rank for name in own}):
+            raise UsageError(
+                f"The forward pass changes {listing(changed, most=3)} in place, and under FSDP that change would be "
+                f"lost. Make it in a hook's after_step, keep the values in a buffer, {_USE_DDP}"
+            )
+        return loss
+
     def _refuse_different(self, paths: Sequence[int]) -> None:
         """FSDP packs the gradients that exist into one message, and would add up those of different parameters."""
         highest, minus_lowest = self._all_ranks.all_reduce_max([max(paths), -min(paths)])
@@ -178,6 +196,11 @@ def _refuse_unfit(model: nn.Module, task: nn.Module) -> None:
         raise UsageError(
             f"With trainer.parallel=fsdp the task cannot hold the model's parameters, as {shared[0]} does. "
             "Reach them through the `model` that each step is given."
+        )
+    if hooked := [name for name, parameter in model.named_parameters() if has_gradient_hooks(parameter)]:
+        raise UsageError(
+            f"FSDP would drop the gradient hooks of {listing(hooked, most=3)}. Change their gradients in a hook's "
+            f"after_backward, {_USE_DDP}"
         )
     modules = [*model.named_modules(), *task.named_modules(prefix="task")]
     if sparse := [name for name, module in modules if getattr(module, "sparse", None) is True]:

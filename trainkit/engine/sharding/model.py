@@ -15,6 +15,8 @@ from trainkit.engine.blocks import blocks_of
 from trainkit.foundations import dtensors, pulse
 from trainkit.foundations.group import Group
 from trainkit.foundations.joint_work import JointWork
+from trainkit.foundations.nested import map_tensors, tensors_in
+from trainkit.foundations.torch_internals import is_view
 
 Slot = tuple[nn.Module, str]
 
@@ -74,6 +76,9 @@ class ShardedModel:
         self._positions: dict[int, tuple[int, int]] = {}
         """Of each gathered parameter, by its id: the unit, and the place in it."""
         self._open_calls: list[ExitStack] = []
+        self._shards: dict[Slot, Tensor] = {}
+        """While a pass is watched for writes."""
+        self._written: list[Slot] = []
 
         self._move_buffers()
         blocks = _self_contained(blocks_of(model, classes), model)
@@ -91,13 +96,25 @@ class ShardedModel:
 
         def in_root() -> Tensor | None:
             self._note_positions(self._root)
-            return work()
+            loss = work()
+            self._note_writes(self._root)
+            return loss
 
         self._is_in_step = True
         try:
             return self._root.module(in_root)
         finally:
             self._is_in_step = False
+
+    @contextmanager
+    def watching_for_writes(self) -> Iterator[list[Slot]]:
+        """Yields the parameters in which a forward pass changes this rank's rows. It changes only a gathered copy."""
+        self._shards = {slot: getattr(*slot) for unit in (*self.blocks, self._root) for slot in unit.slots}
+        self._written = []
+        try:
+            yield self._written
+        finally:
+            self._shards = {}
 
     def end_pass(self) -> None:
         """A pass that had nothing to differentiate leaves the root gathered."""
@@ -192,6 +209,9 @@ class ShardedModel:
             # FSDP's own hook, which gathers the block, runs between these two.
             unit.module.register_forward_pre_hook(_hook(partial(self._announce, unit)), prepend=True)
             unit.module.register_forward_pre_hook(_hook(partial(self._note_positions, unit)))
+            # These two run before FSDP's own, which frees the block.
+            unit.module.register_forward_hook(_hook(partial(self._note_writes, unit)), prepend=True)
+            unit.module.register_forward_hook(_without_views, prepend=True)
         self.model.register_forward_pre_hook(_hook(self._enter_call), prepend=True)
         self.model.register_forward_hook(_hook(self._leave_call), always_call=True)
 
@@ -210,6 +230,25 @@ class ShardedModel:
     def _note_positions(self, unit: _Unit) -> None:
         if self._is_in_step:
             self._positions |= {id(getattr(*slot)): (unit.number, place) for place, slot in enumerate(unit.slots)}
+
+    def _note_writes(self, unit: _Unit) -> None:
+        for slot in unit.slots if self._shards else ():
+            shard = self._shards[slot]
+            rows = dtensors.local(dtensors.fitted_to(shard, getattr(*slot).detach()))
+            if not torch.allclose(rows, dtensors.local(shard), rtol=0, atol=0, equal_nan=True):
+                self._written.append(slot)
+
+
+@torch.compiler.disable
+def _without_views(_block: nn.Module, _inputs: Any, output: Any) -> Any:
+    """An in-place operation on a view would drop the hook by which FSDP gathers the block for the backward pass."""
+
+    def is_at_risk(tensor: Tensor) -> bool:
+        return tensor.requires_grad and is_view(tensor)
+
+    if not any(map(is_at_risk, tensors_in(output))):
+        return output
+    return map_tensors(output, lambda tensor: tensor.clone() if is_at_risk(tensor) else tensor)
 
 
 def _hook(action: Callable[[], None]) -> Any:

@@ -65,7 +65,7 @@ class Sender:
         with self._outbox.snapshot() as snapshot:
             # The summary is taken first and the logs last, so that neither contradicts the checkpoint.
             snapshot.add(SUMMARY, ledger.digests.get(SUMMARY))
-            step = self._add_checkpoint(snapshot, ledger)
+            step = self._add_checkpoint(snapshot, ledger, contents.names)
             if step is not None and step not in self._checkpoints():
                 return False  # it was pruned meanwhile, and some of its files with it
             local = names_in(self.folder, self._is_sweep)
@@ -103,10 +103,12 @@ class Sender:
             step: f"checkpoints/{path.name}" for step, path in RunFolder(self.folder).numbered_checkpoints().items()
         }
 
-    def _add_checkpoint(self, snapshot: Snapshot, ledger: Ledger) -> int | None:
+    def _add_checkpoint(self, snapshot: Snapshot, ledger: Ledger, present: Collection[str]) -> int | None:
         """Hold the newest that the mirror lacks, with all that it may need. Returns its step."""
-        for age, (step, name) in enumerate(reversed(self._checkpoints().items())):
-            if self._keep and age >= self._keep:
+        local = self._checkpoints()
+        steps = sorted({*local, *layout.checkpoints_among(present)})
+        for age, (step, name) in enumerate(reversed(local.items())):
+            if self._keep and step not in steps[-self._keep :]:  # it would be pruned at once, and sent again
                 break
             is_last_too = age > 0 or ledger.digests.get(LAST) == ledger.digests.get(name)
             snapshot.add(name, ledger.digests.get(name) if is_last_too else None)
