@@ -10,12 +10,12 @@ defaults:
 trainer:
   steps: 700
   precision: auto
-optimizer:
-  lr: 0.02
-  adamw_lr: 0.01
-  weight_decay: 0.05
 eval:
   every: 350steps
   batch_size: 32
 checkpoint:
   every: 350steps
+
+only_with:
+  optimizer:
+    muon: {lr: 0.02, adamw_lr: 0.01, weight_decay: 0.05}

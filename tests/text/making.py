@@ -114,6 +114,20 @@ def make_encoder(folder, seed=0, **changes):
     return _save(folder, tokenizer, AutoModel, config, seed)
 
 
+def make_other(folder, kind):
+    """RoBERTa has a head of two layers, and T5 classifies by the end token."""
+    from transformers import AutoConfig, AutoModel
+
+    names = {"pad_token": "<pad>", "eos_token": "</s>"}
+    tokenizer = _tokenizer(tuple(names.values()), "$A </s>", model_max_length=62, **names)
+    sizes = {
+        "roberta": {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2},
+        "t5": {"d_model": 16, "d_ff": 32, "d_kv": 8, "num_layers": 1, "num_heads": 2, "decoder_start_token_id": 0},
+    }
+    config = AutoConfig.for_model(kind, vocab_size=len(tokenizer), pad_token_id=0, eos_token_id=1, **sizes[kind])
+    return _save(folder, tokenizer, AutoModel, config, seed=0)
+
+
 def make_decoder(folder, kind="llama", template=CHAT_TEMPLATE, seed=0, **changes):
     """It pads with its end token. Without a template it has no pad token either, like a base model."""
     from transformers import AutoConfig, AutoModelForCausalLM

@@ -17,8 +17,7 @@ def steady(root, name):
     """Without dropout or momentum, so that the weights show the gradients."""
     plain = ["optimizer=sgd", "optimizer.lr=0.1", "optimizer.momentum=0", "optimizer.nesterov=false"]
     model = [f"model.name={root}/steady_encoder", "~optimizer.groups"] if name == "text_classify" else []
-    adamw = ["~optimizer.adamw_lr"] if name == "char_gpt" else []
-    return [*recipe(root, name), *plain, *model, *adamw, "trainer.clip_norm=null"]
+    return [*recipe(root, name), *plain, *model, "trainer.clip_norm=null"]
 
 
 def noisy(root, name):

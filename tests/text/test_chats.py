@@ -20,7 +20,7 @@ TEMPLATES = {
     ),
     "the last answer differs": (
         "{% for m in messages %}<|start|>{{ m.role }}\n{{ '(final)\n' if loop.last and m.role == 'assistant' }}"
-        "{{ m.content }}<|end|>\n{% endfor %}"
+        "{{ m.content }}<|end|>\n{% endfor %}{{ '<|start|>assistant\n(final)\n' if add_generation_prompt }}"
     ),
 }
 # Each answer also stands in a question, or is a word of the template.
@@ -69,6 +69,25 @@ def test_the_text_is_that_of_transformers(root, name):
     assert found.replace("⟦", "").replace("⟧", "") == expected.rstrip("\n")
     answers = [part.partition("⟧")[0].replace(" ", "") for part in found.split("⟦")[1:]]
     assert answers == ["pear<|end|>", "assistant<|end|>", "é🙂<|end|>"]
+
+
+def test_all_that_follows_the_prompt_is_scored(root, capsys):
+    path = write_csv("a.csv", [("Hi", "42")], ("prompt", "answer"))
+    assert marked(load(root, path, chat_template="plain")) == ["User: Hi\nAssistant:⟦ 42<|end|>⟧"]
+    thinking = CHAT_TEMPLATE.replace(
+        "{{ message.content", "{{ '<think/>' if loop.last and loop.index0 }}{{ message.content"
+    )
+    Path("own.jinja").write_text(thinking)
+    assert marked(load(root, path, chat_template="own.jinja"))[0].endswith("assistant\n⟦<think/>42<|end|>⟧")
+    assert "ends a prompt" not in said(capsys)
+    Path("own.jinja").write_text(CHAT_TEMPLATE.replace("assistant\n{% endif", "assistant\n<think>{% endif"))
+    load(root, path, chat_template="own.jinja")
+    assert "ends a prompt with '<think>'" in said(capsys)
+
+
+def test_a_key_that_first_comes_late_is_used(root):
+    rows = [{"instruction": "a", "output": "b"}] * 1100 + [{"instruction": "a", "input": "late", "output": "b"}]
+    assert "late" in marked(load(root, write_jsonl("a.jsonl", rows)))[-1]
 
 
 def test_a_base_model_gets_a_plain_template(root):

@@ -123,6 +123,34 @@ def test_several_labels(make, options):
     assert contents(load(make(), **options)) == [("x", ["a", "b"]), ("y", ["b"]), ("z", [])]
 
 
+@pytest.mark.parametrize("flags", [[[1, 0], [0, 1]], [[1, 0], [0, 0]]])
+def test_two_flags_are_not_taken_for_class_numbers(flags):
+    with pytest.raises(UsageError, match="Two flags cannot be told"):
+        load(write_jsonl("a.jsonl", [{"text": "x", "labels": one} for one in flags]))
+
+
+def test_a_split_column_counts_before_the_files_name():
+    rows = [("x", "a", "train"), ("y", "b", "train"), ("z", "a", "test")]
+    write_csv("set/train.csv", rows, ("text", "label", "split"))
+    assert contents(load("set"), "test") == [("z", "a")]
+    write_csv("set/test.csv", [("w", "b")])
+    with pytest.raises(UsageError, match=r"train.csv, line 4 is of the test split, which other files hold"):
+        load("set")
+
+
+def test_quotes_in_an_unquoted_tsv_swallow_no_row():
+    Path("a.tsv").write_text('text\tlabel\n"Hi\ta\nso\tb\n12"\ta\n')
+    assert contents(load("a.tsv")) == [('"Hi', "a"), ("so", "b"), ('12"', "a")]
+
+
+def test_a_books_title_names_no_split():
+    Path("books").mkdir()
+    for title in "The Great Train Robbery", "Emma":
+        Path(f"books/{title}.txt").write_text("Once upon a time\n" * 9)
+    with pytest.raises(UsageError, match="into a folder called train"):
+        Corpus(root="books").load()
+
+
 def test_bad_rows_are_named_by_file_and_line(capsys):
     Path("a.csv").write_text('text,label\n"two\nlines",a\n,b\nfine,b\nno label,\none, too many,a\n')
     with pytest.raises(UsageError, match=r"(?s)3 row.*a.csv, line 4: the text is empty.*line 6: the label.*line 7"):
@@ -178,6 +206,14 @@ def test_a_corpus_scores_each_validation_token_once():
     for ids, target in list(zip(first["input"]["input_ids"], first["target"], strict=True))[::-97]:
         assert decode([ids[0], *target]) in text[:cut]
         assert ids[1:].equal(target[:-1])
+
+
+def test_documents_and_prompts_begin_as_the_tokenizer_begins_them(root):
+    path = write_jsonl("a.jsonl", [{"text": "a pear"}, {"text": "a saw"}])
+    data = Corpus(root=str(path), tokenizer=f"{root}/encoder", val_fraction=0).load()
+    decode = data.info.text.tokenizer.decode
+    assert decode(whole(data.splits()["train"])["input"]["input_ids"][0].tolist()) == "[CLS]a pear[SEP][CLS]a saw"
+    assert decode(data.input.tokens("a")) == "[CLS]a"
 
 
 def test_check_shows_lengths_cuts_and_duplicates(root, capsys):

@@ -140,6 +140,7 @@ def test_compiling_changes_no_result(root):
     [
         ("sft", "model.name={root}/encoder data.tokenizer={root}/decoder", "it sees the tokens that it should predict"),
         ("sft", "model.lora_targets=[qproj]", "no layer is called qproj. Some are: .*q_proj"),
+        ("sft", "model.lora_targets=[q_proj,lm_head]", "lm_head shares its weight"),
         ("sft", "model.pretrained=false", "LoRA would freeze a random model"),
         ("sft", "model.name=someone/absent", "hf download someone/absent --local-dir FOLDER"),
         ("text_classify", "data.max_length=65", "the model takes 64 tokens"),

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -13,7 +14,18 @@ import transformers
 
 import trainkit
 from tests.support import assert_same, cli, load, rows, train
-from tests.text.making import TOPICS, assistant, chats, labelled, make_decoder, recipe, user, write_csv, write_jsonl
+from tests.text.making import (
+    TOPICS,
+    assistant,
+    chats,
+    labelled,
+    make_decoder,
+    make_other,
+    recipe,
+    user,
+    write_csv,
+    write_jsonl,
+)
 from tests.text.test_data import said
 from trainkit import UsageError
 
@@ -32,6 +44,8 @@ def runs(root, tmp_path_factory):
     cases = {
         "classifier": classify,
         "lora classifier": [*classify, "model.lora=2"],
+        "roberta": [*classify, f"model.name={make_other(folder / 'roberta-base', 'roberta')}", "model.lora=2"],
+        "t5": [*classify, f"model.name={make_other(folder / 't5-base', 't5')}"],
         "decoder classifier": [*classify, f"model.name={root}/gpt2"],
         "lora": sft,
         "lora on a base model": [*sft, f"model.name={root}/gpt2"],
@@ -74,7 +88,14 @@ def test_transformers_alone_gets_the_logged_loss_of_a_chat_model(runs, name, ada
 
 @pytest.mark.parametrize(
     ("name", "adapter"),
-    [("classifier", False), ("lora classifier", False), ("lora classifier", True), ("decoder classifier", False)],
+    [
+        ("classifier", False),
+        ("lora classifier", False),
+        ("lora classifier", True),
+        ("decoder classifier", False),
+        ("roberta", True),
+        ("t5", False),
+    ],
 )
 def test_transformers_alone_gets_the_logged_loss_of_a_classifier(runs, name, adapter):
     run = runs(name)
@@ -104,6 +125,22 @@ def test_answers_in_a_batch_are_those_of_transformers_and_stop(runs):
     assert trainkit.load(runs("full"))(TEXTS[0]) == found[0]["answer"]
 
 
+def test_a_long_prompt_harms_no_other(runs, capsys):
+    model = trainkit.load(runs("lora"))
+    tokens = len(model.input.tokens(model.input.given("~")))
+    Path("prompts.txt").write_text("\n".join(["a pear", "~" * (255 - tokens), "~" * 300]))
+    assert cli("predict", runs("lora"), "prompts.txt", "--output", "out.jsonl") == 1
+    assert re.search(r"filled the model's context.*prompts.txt, line 3: the prompt has", said(capsys))
+    assert json.loads(Path("out.jsonl").read_text().splitlines()[0])["answer"] == model("a pear")
+
+
+def test_adapters_start_only_a_run_with_their_scale(root, runs):
+    with pytest.raises(UsageError, match=r"need model.lora=2 model.lora_alpha=4\."):
+        train(*recipe(root, "sft"), f"init_from={runs('lora')}", "model.lora_alpha=1")
+    with pytest.raises(UsageError, match="init_from is a whole model"):
+        train(*recipe(root, "sft"), f"init_from={runs('full')}")
+
+
 def test_a_prompt_is_continued_alike_in_any_batch(runs, capsys):
     run = runs("gpt")
     long = "the old hammer is very small and red"  # longer than the context
@@ -121,15 +158,15 @@ def test_a_prompt_is_continued_alike_in_any_batch(runs, capsys):
 
 def test_predictions_keep_a_tables_order_and_columns(runs):
     run = runs("classifier")
-    table = [(f"00{number}", text, "=kept") for number, text in enumerate(TEXTS)]
-    write_csv("new.csv", table, ("id", "text", "label"))
+    table = [(f"00{number}", text, "=kept", "too") for number, text in enumerate(TEXTS)]
+    write_csv("new.csv", table, ("id", "text", "label", "id"))
     assert cli("predict", run, "new.csv", "--output", "out.csv", "--batch-size", "2") == 0
     header, *found = csv.reader(Path("out.csv").read_text(encoding="utf-8-sig").splitlines())
     assert header[:3] == ["id", "text", "label"] and len(set(header)) == len(header)
-    assert [row[:3] for row in found] == [[number, text, "'=kept"] for number, text, _ in table]
+    assert [row[:4] for row in found] == [[number, text, "'=kept", "too"] for number, text, *_ in table]
     model = trainkit.load(run)
-    assert [row[3] for row in found] == [model(text).label for text in TEXTS]
-    assert [float(row[4]) for row in found] == pytest.approx([model(text).confidence for text in TEXTS], abs=1e-4)
+    assert [row[4] for row in found] == [model(text).label for text in TEXTS]
+    assert [float(row[5]) for row in found] == pytest.approx([model(text).confidence for text in TEXTS], abs=1e-4)
 
 
 def test_several_labels_from_training_to_predictions(root):

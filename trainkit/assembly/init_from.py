@@ -80,6 +80,14 @@ def _refuse_other_foundations(earlier: DataInfo, now: DataInfo, path: Path) -> N
             f"init_from holds only adapters for {before['name']}. Use that model with model.lora, or merge them with "
             "`export --format hf` and give that folder as model.name."
         )
+    if before and "lora" in after and before.get("lora") != after["lora"]:
+        if "lora" not in before:
+            raise UsageError(
+                "init_from is a whole model, and LoRA needs its base in a folder. Write one with `export --format hf` "
+                "and give it as model.name, or set model.lora=null."
+            )
+        fitting = "model.lora={rank} model.lora_alpha={alpha:g}".format(**before["lora"])
+        raise UsageError(f"The adapters in init_from need {fitting}.")
 
 
 def _match_classes(

@@ -65,8 +65,10 @@ class Generated(Output):
         return {"logits": scores_of(call_model(model, batch))}
 
     def decode(self, raw: Any, prepared: Prepared) -> list[str]:
-        unfinished = sum(ids[-1] not in self.stop_ids for ids in raw) if self.text.is_chat else 0
-        if unfinished:
+        unfinished = [len(ids) for ids in raw if ids[-1] not in self.stop_ids]
+        if any(length < self.max_tokens for length in unfinished):
+            terminal.warn("A text was cut off before its end, as it had filled the model's context.")
+        if self.text.is_chat and self.max_tokens in unfinished:
             terminal.warn(f"An answer was cut off before its end. --max-tokens allows more than {self.max_tokens}.")
         return [self.as_text(ids, after=item.value) for ids, item in zip(raw, prepared.items, strict=True)]
 
@@ -79,6 +81,9 @@ class Generated(Output):
 
     def continuations(self, model: Any, prompts: Sequence[Tensor]) -> list[list[int]]:
         """The new tokens of each, with the end token if it came."""
+        is_cramped = self.text.context and max(map(len, prompts)) + self.max_tokens > self.text.context
+        if is_cramped and len(prompts) > 1:  # the longest prompt would take the others' room too
+            return [self.continuations(model, [prompt])[0] for prompt in prompts]
         choose = functools.partial(self._chosen, [self._generator_for(prompt) for prompt in prompts])
         generate = model.generate if hasattr(model, "takes_packed") else functools.partial(self._stepwise, model)
         rows = generate(prompts, choose, self.max_tokens, self.stop_ids).tolist()
@@ -133,7 +138,8 @@ class Generated(Output):
     @contextmanager
     def _printing(self) -> Iterator[Write]:
         def write(item: Item, text: str) -> None:
-            prompt = "" if self.text.is_chat else self.text.tokenizer.decode(item.value)
+            tokenizer = self.text.tokenizer
+            prompt = "" if self.text.is_chat else tokenizer.decode(item.value[len(tokenizer.opening) :])
             terminal.say(f"\n{prompt}{text}")
 
         yield write

@@ -56,6 +56,8 @@ def export_hf(trained: Trained, folder: Path, as_adapter: bool) -> None:
     loader = "peft" if as_adapter else f"transformers.{model.auto_class}"
     checked = f"loaded it with {loader}: outputs differ by at most {difference:.1e}"
     terminal.say(f"Wrote {folder} ({terminal.size(size)}) and {checked}.")
+    if system := getattr(pipeline.input, "system", None):
+        terminal.say(f"Begin each chat with the system message of training, which the folder lacks: {system}")
 
 
 def _write(trained: Trained, model: Pretrained, output: Any, folder: Path, as_adapter: bool) -> None:

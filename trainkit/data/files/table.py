@@ -102,7 +102,7 @@ def read_prose_table(
     for line, cells in _prose_rows(path, below, delimiter, start):
         while len(cells) > len(titles) and not cells[-1].strip():
             cells.pop()
-        is_header_again = list(map(simplified, cells[:3])) == list(map(simplified, titles[:3]))
+        is_header_again = len(titles) > 1 and list(map(simplified, cells[:3])) == list(map(simplified, titles[:3]))
         if any(cell.strip() for cell in cells) and not is_header_again:
             kept.append((line, cells))
     if not kept and is_header(titles) and not allows_no_rows:
@@ -114,6 +114,7 @@ def _prose_rows(path: Path, below: io.StringIO, delimiter: str, lines_above: int
     """Strictly, since a stray quote would otherwise swallow the rows that follow it."""
     csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
     # Many programs write tabs without any quoting, and then a text may well begin with a quote.
+    readings = []
     for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE) if delimiter == "\t" else (csv.QUOTE_MINIMAL,):
         below.seek(0)
         reader = csv.reader(below, delimiter=delimiter, quoting=quoting, strict=True)
@@ -122,10 +123,15 @@ def _prose_rows(path: Path, below: io.StringIO, delimiter: str, lines_above: int
             for cells in reader:
                 rows.append((line, cells))
                 line = lines_above + reader.line_num + 1
-            return rows
-    raise UsageError(
-        f'{path}, line {line}: the quotes do not match. Put the text in quotes, and double those in it ("").'
-    )
+            readings.append(rows)
+    if not readings:
+        raise UsageError(
+            f'{path}, line {line}: the quotes do not match. Put the text in quotes, and double those in it ("").'
+        )
+    quoted, unquoted = readings[0], readings[-1]
+    widths = {len(cells) for _, cells in unquoted if cells}
+    quotes_join_whole_rows = len(quoted) < len(unquoted) and len(widths) == 1 and widths != {1}
+    return unquoted if quotes_join_whole_rows else quoted
 
 
 def _text_of(path: Path, encoding: str | None) -> str:

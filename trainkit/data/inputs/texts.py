@@ -85,14 +85,18 @@ class Texts(Input):
 
     def example(self) -> Example:
         generator = torch.Generator().manual_seed(0)
+        tokenizer = self.text.tokenizer
+
+        def row(length: int) -> list[int]:
+            """Some models need the tokenizer's added tokens, and no others. Those lie at the vocabulary's ends."""
+            ids = torch.randint(tokenizer.vocab_size // 4, tokenizer.vocab_size * 3 // 4 + 1, [20], generator=generator)
+            return tokenizer.encode_whole([tokenizer.decode(ids.tolist())], min(length, self.text.max_length))[0][0]
 
         def batch(*lengths: int) -> dict[str, torch.Tensor]:
-            sizes = [min(length, self.text.max_length) for length in lengths]
-            rows = [torch.randint(self.text.tokenizer.vocab_size, [size], generator=generator) for size in sizes]
-            return padded([row.numpy() for row in rows], self.text.tokenizer.pad_id)
+            return padded(list(map(row, lengths)), tokenizer.pad_id)
 
         free_axes = {name: {1: "length"} for name in ("input_ids", "attention_mask")}
-        return Example(batch(7, 5), free_axes, others=[batch(12, 3, 9), batch(4)])
+        return Example(batch(7, 5), free_axes, others=[batch(12, 4, 9), batch(6)])
 
     def metadata(self) -> Mapping[str, Any]:
         tokenizer = self.text.tokenizer
@@ -162,10 +166,10 @@ class Prompts(Texts):
     def tokens(self, content: str) -> list[int]:
         """An empty prompt starts where a document does."""
         tokenizer = self.text.tokenizer
-        (ids,) = tokenizer.encode([content])
+        ids = tokenizer.opening + tokenizer.encode([content])[0]
         if not ids:
             return tokenizer.encode(["\n"])[0] if tokenizer.end_id is None else [tokenizer.end_id]
-        return ids
+        return _within_context(ids, self.text)
 
 
 class ChatPrompts(Texts):
@@ -183,6 +187,7 @@ class ChatPrompts(Texts):
         encoding: str | None = None,
     ) -> None:
         super().__init__(text, encoding=encoding)
+        self.system = system
         assert isinstance(text.tokenizer, Subwords)
         self._template = ChatTemplate(text.tokenizer)
         self._as_trained = ChatColumns(messages_column, prompt_column, None, system)
@@ -209,7 +214,14 @@ class ChatPrompts(Texts):
 
     def tokens(self, content: Chat) -> list[int]:
         is_answered = content.messages[-1]["role"] == "assistant"
-        return self._template.prompt(Chat(content.messages[:-1], content.tools) if is_answered else content)
+        asked = Chat(content.messages[:-1], content.tools) if is_answered else content
+        return _within_context(self._template.prompt(asked), self.text)
+
+
+def _within_context(prompt: list[int], text: Tokenization) -> list[int]:
+    if text.context and len(prompt) >= text.context:
+        raise BadRow(f"the prompt has {len(prompt):,} tokens, and the model takes {text.context:,} with its answer.")
+    return prompt
 
 
 def no_such_column(rows: Rows, wanted: Titles) -> UsageError:

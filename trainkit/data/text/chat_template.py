@@ -1,7 +1,8 @@
 """Tokenises a chat with the model's template, and finds the assistant's tokens in it.
 
 Stock templates do not mark them, and may trim an answer, wrap it or write a system message. So each answer is found
-by rendering the chat again with a stand-in for that answer: where the two texts differ, the answer is.
+by rendering the chat again with a stand-in for that answer: where the two texts differ, the answer is. What the
+template puts between a prompt and its answer counts too, since the model will have to write it.
 """
 
 import bisect
@@ -60,6 +61,11 @@ class ChatTemplate:
         except BadRow as problem:
             raise UsageError(f"The chat template cannot be used: {problem} Try data.chat_template=plain.") from None
 
+    def unseen_end_of_prompts(self) -> str:
+        """What a prompt ends with, but no training chat has in that place."""
+        prompt = self._prompt_before(_GREETING, 1)
+        return prompt.removeprefix(os.path.commonprefix([prompt, self._rendered(_GREETING)]))  # noqa: RUF071
+
     def _answer_span(self, chat: Chat, turn: int, text: str) -> tuple[int, int]:
         messages = [*chat.messages[:turn], {"role": "assistant", "content": _STAND_IN}, *chat.messages[turn + 1 :]]
         before, found, after = self._rendered(Chat(messages, chat.tools)).partition(_STAND_IN)
@@ -67,7 +73,12 @@ class ChatTemplate:
         end = len(text) - len(os.path.commonprefix([text[start:][::-1], after[::-1]]))  # noqa: RUF071
         if not found or start == end:
             raise BadRow(f"the template leaves out message {turn + 1}.")
+        if turn and text.startswith(prompt := self._prompt_before(chat, turn)):
+            start = min(start, len(prompt))
         return start, end
+
+    def _prompt_before(self, chat: Chat, turn: int) -> str:
+        return self._rendered(Chat(chat.messages[:turn], chat.tools), add_generation_prompt=True)
 
     def _closing_token(self, text: str, ids: list[int], offsets: list[tuple[int, int]], end: int) -> int:
         """The place of the special token that follows an answer, with at most white space between them."""

@@ -90,6 +90,11 @@ class Chats(RowSource):
             terminal.say("Chats are written as `User: …` and `Assistant: …`. data.chat_template can name a template.")
         tokenizer = dataclasses.replace(tokenizer, chat_template=template)
         _ = ChatTemplate(tokenizer).end_id  # an unfit template is refused once, and not for each row
+        if unseen := ChatTemplate(tokenizer).unseen_end_of_prompts():
+            terminal.warn(
+                f"The chat template ends a prompt with {unseen!r:.60}, but not a training chat's question. So "
+                "`predict` asks otherwise than training did. data.chat_template can name another."
+            )
         return tokenizer
 
     def assemble(self, caches: Mapping[str | None, Cached], tokenization: Tokenization) -> Data:

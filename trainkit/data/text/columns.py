@@ -80,7 +80,8 @@ def as_text(value: Any, title: str) -> str:
     if is_empty(value):
         return ""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
-        raise BadRow(f"the {title} is a {type(value).__name__}, not text.")
+        hint = ' From pandas, save with orient="records".' * isinstance(value, Mapping)
+        raise BadRow(f"the {title} is a {type(value).__name__}, not text.{hint}")
     text = str(value)
     try:
         text.encode()

@@ -30,6 +30,7 @@ _PIECES_AT_ONCE = 16
 
 class Piece(NamedTuple):
     text: str
+    begins_a_document: bool = True
     ends_a_document: bool = True
 
 
@@ -58,7 +59,10 @@ class CorpusEncoder(Encoder):
             encoded = [
                 ids + [tokenizer.end_id] * piece.ends_a_document for ids, piece in zip(bare, contents, strict=True)
             ]
-        return [Sample(ids, len(ids)) for ids in encoded]
+        opened = [
+            tokenizer.opening * piece.begins_a_document + ids for ids, piece in zip(encoded, contents, strict=True)
+        ]
+        return [Sample(ids, len(ids)) for ids in opened]
 
 
 @dataclass(kw_only=True)
@@ -144,16 +148,18 @@ def _plain_pieces(path: Path, file: int, encoding: str | None) -> Iterator[Found
     lines: list[str] = []
     size = 0
     first = number = 1
+    begins = True
     for line in read_lines(path, encoding, "data.encoding", most_characters=_CHARACTERS_IN_A_PIECE):
         if size >= _CHARACTERS_IN_A_PIECE and line.strip():
             text = "".join(lines)
-            yield Found(Parsed(Piece(text, ends_a_document=False), text), file, first)
+            yield Found(Parsed(Piece(text, begins, ends_a_document=False), text), file, first)
             lines, size, first = [], 0, number
+            begins = False
         lines.append(line)
         size += len(line)
         number += line.endswith("\n")
     if text := "".join(lines):
-        yield Found(Parsed(Piece(text), text), file, first)
+        yield Found(Parsed(Piece(text, begins), text), file, first)
 
 
 def with_line_end(piece: Piece) -> str:

@@ -29,6 +29,7 @@ from trainkit.foundations.arguments import PositiveInt
 from trainkit.foundations.errors import UsageError, listing, nearest
 
 _SPARE_LABEL_TITLES = ("intent", "sentiment", "topic", "categories")
+_TWO_FLAGS = "Two flags cannot be told from class numbers. Give the labels' names, or a column for each."
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,11 @@ class LabelledEncoder(Encoder):
         cell = json.dumps(value, ensure_ascii=False) if is_list else _as_cell(value)
         # A real list leaves no doubt, unlike a cell of text.
         multi_label = True if is_list and self.multi_label is None else self.multi_label
-        if multi_label and len(flags := label_cells.flags_in(cell) or []) > 2:
+        flags = (label_cells.flags_in(cell) or []) if multi_label else []
+        if len(flags) > 2:
             return [str(place) for place, is_set in enumerate(flags) if is_set]
+        if len(flags) == 2 and flags[0] == flags[1]:
+            raise BadRow(f"the label is {cell}. {_TWO_FLAGS}")
         try:
             found, _ = label_cells.labels_in(
                 cell, multi_label, self.label_separator, self.verbatim_labels and not is_list
@@ -118,6 +122,8 @@ class LabelledText(RowSource):
         multi_label = self.known.multi_label if self.known else bool(self._says_multi_label() or has_several)
         if has_several and not multi_label:
             raise UsageError("Some of these rows have several labels or none, but the model gives exactly one.")
+        if all(labels == ("0", "1") for one in caches.values() for labels in one.cache.label_sets):
+            raise UsageError(f"Every row has the labels 0 and 1. {_TWO_FLAGS}")
         examples = {name: _examples(split) for name, split in splits.items()}
         classes = self._class_names(examples, sum(map(len, splits.values())), multi_label)
         labelled = {

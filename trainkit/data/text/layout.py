@@ -32,12 +32,14 @@ def files_by_split(root: Path, takes_plain_text: bool) -> dict[str | None, list[
             found.setdefault(_split_of(path.relative_to(root)), []).append(path)
         else:
             passed_over[path.name] += 1
-    if "train" in found or None not in found:
+    # A book's title may have the word in it by chance.
+    has_other_books = any(path.suffix.lower() in PLAIN for path in found.get(None, ()))
+    if None not in found or ("train" in found and not has_other_books):
         passed_over.update(path.name for path in found.pop(None, ()))
     elif len(found) > 1:
         raise UsageError(
             f"{root} has {_names(found)} files, and others such as {found[None][0].name} that are of no split. "
-            "Put `train` in the name of those that train, or move them all into a folder called train."
+            "Move those that train into a folder called train."
         )
     if not found:
         raise UsageError(f"data.root: {root} holds no text data ({', '.join(SUFFIXES)}).")

@@ -25,7 +25,7 @@ class RowSource(TextSource):
     """
     Args:
         split_seed: Chooses the rows that are held out. It is apart from `seed`, so that runs compare.
-        split_column: Holds train, val or test, where the files are not divided. By default, `split` if there is one.
+        split_column: Holds train, val or test. By default, `split` if there is one.
         group_column: Rows of one group are held out together.
         max_eval_samples: Evaluate only so many rows of the validation and test splits, evenly spaced.
     """
@@ -62,12 +62,20 @@ class RowSource(TextSource):
         return np.zeros((0, 2), np.int64)
 
     def _as_the_files_say(self, caches: Mapping[str | None, Cached]) -> Chosen:
-        if None not in caches:
-            if self.split_column:
-                raise UsageError("data.split_column is for files that are not divided yet, and these are. Drop it.")
-            return {str(name): (cached, np.arange(len(cached.cache))) for name, cached in caches.items()}
-        stated = caches[None].cache.records["split"].clip(min=0)
-        return {SPLITS[number]: (caches[None], np.flatnonzero(stated == number)) for number in np.unique(stated)}
+        """A row's own split counts before its file's."""
+        chosen: Chosen = {}
+        for of_file, cached in caches.items():
+            stated = cached.cache.records["split"]
+            numbers = np.where(stated < 0, SPLITS.index(of_file or "train"), stated)
+            for number in np.unique(numbers).tolist():
+                rows = np.flatnonzero(numbers == number)
+                if (name := SPLITS[number]) != of_file and (name in caches or name in chosen):
+                    raise UsageError(
+                        f"{cached.place(rows[0])} is of the {name} split, which other files hold. "
+                        "Move it there, or rename its split column."
+                    )
+                chosen[name] = cached, rows
+        return chosen
 
     def _held_out(self, cached: Cached, rows: Indices) -> NDArray[np.bool_]:
         if not len(rows):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainkit.data.files.table import read_prose_table, refuse_workbook
+from trainkit.foundations import pulse
 from trainkit.foundations.errors import UsageError, in_brief, require_packages
 from trainkit.foundations.text_files import read_lines
 
@@ -17,7 +18,6 @@ PLAIN = (".txt", ".md", ".text")
 SUFFIXES = (*TABLES, *JSON, ".parquet", *PLAIN)
 
 _MOST_BYTES_READ_WHOLE = 1_000_000_000
-_ROWS_FOR_TITLES = 1000
 _PARQUET_ROWS_AT_ONCE = 1024
 
 
@@ -80,12 +80,13 @@ class _Table(Rows):
         self.titles = self._table.titles
 
     def __iter__(self) -> Iterator[Row]:
+        keys = _told_apart(self.titles)
         for line, cells in self._table.rows:
             if len(cells) > len(self.titles):
                 problem = "there are more cells than the header has. Put quotes around a text with the separator in it."
                 yield Row(line, {}, problem)
             else:
-                yield Row(line, dict(itertools.zip_longest(self.titles, cells, fillvalue="")))
+                yield Row(line, dict(itertools.zip_longest(keys, cells, fillvalue="")))
 
 
 class _Json(Rows):
@@ -94,16 +95,18 @@ class _Json(Rows):
     def __init__(self, path: Path, encoding: str | None) -> None:
         self.path = path
         self._encoding = encoding
-        first = list(itertools.islice(self, _ROWS_FOR_TITLES))
-        self.titles = list(dict.fromkeys(title for row in first for title in row.values))
+        # Of all rows, as an optional key such as `system` may first come late.
+        self.titles = list(dict.fromkeys(title for row in self for title in row.values))
         if not self.titles:
-            problem = f"{place_of(path, first[0].number)}: {first[0].problem}" if first else f"{path} is empty."
+            first = next(iter(self), None)
+            problem = f"{place_of(path, first.number)}: {first.problem}" if first else f"{path} is empty."
             raise UsageError(problem)
 
     def __iter__(self) -> Iterator[Row]:
         lines = enumerate(read_lines(self.path, self._encoding, "data.encoding"), start=1)
         filled = ((number, line) for number, line in lines if line.strip())
         for number, line in filled:
+            pulse.tick()
             if line.lstrip().startswith("[") and self.path.suffix.lower() == ".json":
                 yield from self._array(itertools.chain([line], (rest for _, rest in lines)))
                 return
@@ -149,6 +152,15 @@ def class_names_in(metadata: Mapping[bytes, bytes]) -> dict[str, list[str]]:
     features = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features", {})
     described = {title: one.get("feature", one) for title, one in features.items() if isinstance(one, Mapping)}
     return {title: one["names"] for title, one in described.items() if isinstance(one.get("names"), list)}
+
+
+def _told_apart(titles: Sequence[str]) -> list[str]:
+    """A title that comes again gets a number, so that `predict` keeps that column too."""
+    keys: list[str] = []
+    for title in titles:
+        numbered = (f"{title}_{number}" for number in itertools.count(2))
+        keys.append(next(key for key in numbered if key not in (*keys, *titles)) if title in keys else title)
+    return keys
 
 
 def _row_of(number: int, value: Any) -> Row:

@@ -112,7 +112,7 @@ class TextSource(Source):
         if longest and self.max_length and self.max_length > longest:
             raise UsageError(f"data.max_length is {self.max_length}, but the model takes {longest} tokens. Lower it.")
         max_length = self.max_length or min(self.usual_max_length, longest or self.usual_max_length)
-        return Tokenization(tokenizer, max_length, self.is_chat)
+        return Tokenization(tokenizer, max_length, self.is_chat, earlier["longest"] if earlier else None)
 
     def choose_tokenizer(self, found: Files) -> Tokenizer:
         if self.tokenizer and Path(self.tokenizer).is_file():

@@ -32,6 +32,11 @@ class Tokenizer(ABC):
     def end_id(self) -> int | None:
         """Of the token that ends a document, if there is one."""
 
+    @property
+    def opening(self) -> list[int]:
+        """The tokens with which every document begins, as Llama's and Gemma's do."""
+        return []
+
     @abstractmethod
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Without added tokens such as [CLS]."""
@@ -115,6 +120,11 @@ class Subwords(Tokenizer):
     def end_id(self) -> int | None:
         return self._id_of("eos_token", "sep_token")
 
+    @functools.cached_property
+    def opening(self) -> list[int]:
+        encoding = self.backend.encode("a")
+        return encoding.ids[: [*encoding.special_tokens_mask, 0].index(0)]
+
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self.backend.encode_batch_fast(texts, add_special_tokens=False)]
 
@@ -173,9 +183,11 @@ class Tokenization:
     tokenizer: Tokenizer
     max_length: int
     is_chat: bool = False
+    context: int | None = None
+    """The most tokens that a pretrained model takes, which may be more than training gave it."""
 
     @staticmethod
     def from_dict(stored: Mapping[str, Any]) -> "Tokenization":
         values = stored["tokenizer"]
         tokenizer = Characters(**values) if "characters" in values else Subwords(**values)
-        return Tokenization(tokenizer, stored["max_length"], stored["is_chat"])
+        return Tokenization(tokenizer, stored["max_length"], stored["is_chat"], stored.get("context"))

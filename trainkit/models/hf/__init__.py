@@ -78,6 +78,8 @@ def hf_model(
         config = loading.stored_config(base["config"])
     else:
         config = loading.published_config(repository, options or {}, settings)
+    if kind is CausalLM and config.is_encoder_decoder:
+        raise UsageError("model.name is an encoder-decoder, and this task needs a decoder-only model.")
     dtype = torch.bfloat16 if frozen_precision == "bf16" else torch.float32
     # No checkpoint holds LoRA's base. But a hollow model gets all its values from rank 0.
     if not hollow and (adapters or (pretrained and not restoring)):

@@ -52,6 +52,7 @@ class Pretrained(nn.Module):
 
     def add_adapters(self, lora: Lora) -> None:
         self.network = lora.added_to(self.network, self.peft_task, self.base_model["fresh"])
+        self.base_model["lora"] = {"rank": lora.rank, "alpha": lora.alpha}
         self.without_frozen = WithoutFrozen(self)
         self.has_adapters = True
 

@@ -53,7 +53,8 @@ def as_stored(config: Any) -> dict[str, Any]:
 
 
 def context_length(config: Any) -> int | None:
-    return getattr(config.get_text_config(), "max_position_embeddings", None)
+    length = getattr(config.get_text_config(), "max_position_embeddings", None)
+    return length if length and length > 0 else None  # -1 stands for no limit
 
 
 def with_weights(repository: Repository, auto_class: str, config: Any, dtype: torch.dtype) -> Loaded:

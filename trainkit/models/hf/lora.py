@@ -29,25 +29,37 @@ class Lora:
                 raise UsageError(
                     f"model.lora_targets: no layer is called {target}. Some are: {', '.join(sorted(layers))}."
                 )
+        self._refuse_tied_targets(network)
+        # A head is named whole, as peft names the usual ones itself and cannot nest them.
+        inner = f"{network.base_model_prefix}."
+        whole = {name.rpartition(".")[0] if name.startswith(inner) else name.split(".")[0] for name in trained_whole}
         config = peft.LoraConfig(
             task_type=task_type,
             r=self.rank,
             lora_alpha=self.alpha,  # type: ignore[arg-type]
             lora_dropout=self.dropout,
             target_modules=list(self.targets) if self.targets else "all-linear",
-            # peft adds a classifier's usual heads itself.
-            modules_to_save=sorted({name.rpartition(".")[0] for name in trained_whole}) or None,
+            modules_to_save=sorted(whole) or None,
         )
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "fan_in_fan_out")  # it corrects that for GPT-2 itself
                 adapted = peft.get_peft_model(network, config)
         except (ValueError, TypeError) as error:
-            raise UsageError(f"model.lora: {in_brief(error)}") from None
+            raise UsageError(f"model.lora: {in_brief(error)} model.lora_targets names the layers to adapt.") from None
         for parameter in adapted.parameters():
             if parameter.requires_grad:
                 parameter.data = parameter.data.float()
         return adapted
+
+    def _refuse_tied_targets(self, network: Any) -> None:
+        """Merging their adapters would change the other layer too."""
+        ends = network.get_input_embeddings(), network.get_output_embeddings()
+        if not self.targets or ends[1] is None or ends[0].weight is not ends[1].weight:
+            return
+        for name, module in network.named_modules():
+            if module in ends and any(f".{name}".endswith(f".{target}") for target in self.targets):
+                raise UsageError(f"model.lora_targets: {name} shares its weight with another layer. Leave it out.")
 
 
 class WithoutFrozen:

@@ -16,10 +16,10 @@ from trainkit.models.hf.base import Pretrained
 class _TextModel(Pretrained):
     def __init__(self, loaded: loading.Loaded, tokenizer: Any, base: Mapping[str, Any] | None) -> None:
         super().__init__(loaded, base)
-        if self.network.config.is_encoder_decoder and self.auto_class == CausalLM.auto_class:
-            raise UsageError("model.name is an encoder-decoder, and this task needs a decoder-only model.")
         rows = self.network.get_input_embeddings().num_embeddings
-        if tokenizer.vocab_size > rows:
+        # Some published tokenizers add a special token that their model lacks, and that no text has.
+        backend = getattr(tokenizer, "backend", None)
+        if (backend.get_vocab_size(with_added_tokens=False) if backend else tokenizer.vocab_size) > rows:
             raise UsageError(
                 f"The tokenizer has {tokenizer.vocab_size:,} tokens, and the model knows {rows:,}. "
                 "Leave data.tokenizer out, so that the model's own is used."
