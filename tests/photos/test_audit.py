@@ -168,6 +168,14 @@ def test_excluding_moves_no_other_sample(content):
     assert sum(rest.info.class_counts) == len(rest.train)
 
 
+def test_excluding_evaluated_samples_is_warned_of(photos, capsys):
+    data = Folder(root="photos").load()
+    for name, is_warned_of in ("train/red/0-0.png", False), ("val/red/1-0.png", True):
+        Path("out.csv").write_text(f"path\n{name}")
+        Data(data.train, data.val, exclude="out.csv")
+        assert ("too high" in " ".join("".join(capsys.readouterr()).split())) == is_warned_of
+
+
 def test_shards_are_audited_and_excluded_and_a_changed_list_is_changed_data():
     make_tars("tars")
     shutil.copy("tars/003.tar", "tars/009.tar")

@@ -22,7 +22,7 @@ def without_excluded(splits: Mapping[str, object], place: str) -> dict[str, Spli
     texts = _read(path)
     unmatched = set(texts)
     remaining: dict[str, Split | None] = {}
-    counts = []
+    counts: dict[str, int] = {}
     for side, split in splits.items():
         if not isinstance(split, Split):
             raise UsageError("data.exclude needs samples with names, and a stream has none. Drop it.")
@@ -36,8 +36,13 @@ def without_excluded(splits: Mapping[str, object], place: str) -> dict[str, Spli
         if side == "train" and not len(part):
             raise UsageError(f"data.exclude: {path} leaves no training sample. Keep only the rows to leave out.")
         remaining[side] = part if len(part) else None
-        counts.append(f"{len(split) - len(part):,} {side}")
-    terminal.say(f"Left out by {path.name}: {', '.join(counts)}")
+        counts[side] = len(split) - len(part)
+    terminal.say(f"Left out by {path.name}: {', '.join(f'{count:,} {side}' for side, count in counts.items())}")
+    if evaluated := sum(counts.values()) - counts.get("train", 0):
+        terminal.warn(
+            f"data.exclude leaves out {evaluated:,} sample(s) that would be evaluated. If some are only hard, and not "
+            "wrong, the scores are too high."
+        )
     if unmatched:
         terminal.warn(
             f"data.exclude: {len(unmatched):,} of the {len(texts):,} paths in {path.name} name no sample: "
