@@ -64,6 +64,7 @@ def test_numbers_as_people_write_them(cells, options, expected):
         (["1.234", "2"], {}, "Set data.decimal"),
         (["1,5", "2.5", "1,234"], {}, "Set data.decimal"),
         (["1", "2", "3 kg"], {}, "row 4, column size: '3 kg' is not a number"),
+        (["$1,200", "2.5 kg", "3%"], {}, "row 2, column size: .* Write one without a unit"),
         (["1", "2", "inf"], {}, "'inf' is not a number"),
         (["1", "2", "1e99"], {}, "Use a larger unit"),
         (["1", "2", "#DIV/0!"], {}, "is not a number"),

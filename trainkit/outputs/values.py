@@ -1,6 +1,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from trainkit.data.inputs.base import Prepared
@@ -24,7 +25,7 @@ class Values(Scores):
         self.stds = list(stds)
 
     def decode(self, raw: Any, prepared: Prepared) -> Any:
-        values = self._in_units(raw).cpu()
+        values = self._in_units(raw)
         return [self._named(row) for row in values] if prepared.items else values
 
     def compare(self, record: Record, keys: Sequence[str]) -> Iterator[Mapping[str, Any]]:
@@ -43,8 +44,8 @@ class Values(Scores):
         return {"targets": self.names, "target_means": self.means, "target_stds": self.stds, "multi_label": None}
 
     def _in_units(self, raw: Any) -> Tensor:
-        scores: Tensor = scores_of(raw).float()
-        return scores * scores.new_tensor(self.stds) + scores.new_tensor(self.means)
+        scores: Tensor = scores_of(raw).float().cpu()
+        return scores * torch.tensor(self.stds) + torch.tensor(self.means)
 
     def _named(self, values: Tensor) -> dict[str, float]:
         """With the digits that float32 has."""

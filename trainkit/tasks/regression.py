@@ -10,6 +10,7 @@ from trainkit.data.info import DataInfo
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.model_calls import call_model, scores_of
+from trainkit.foundations.nested import to_device
 from trainkit.metrics.base import Metric, Record
 from trainkit.metrics.regression import TargetErrors
 from trainkit.metrics.sections import Figure, Gallery
@@ -91,7 +92,8 @@ class LargestErrors(WorstRows):
 
     def update(self, record: Record) -> None:
         prediction, target = record["prediction"], record["target"]
-        errors, columns = ((prediction - target).abs() / prediction.new_tensor(self._stds)).nan_to_num().max(1)
+        stds = to_device(torch.tensor(self._stds), target.device)
+        errors, columns = ((prediction - target).abs() / stds).nan_to_num().max(1)
         predicted, actual = (values.gather(1, columns[:, None])[:, 0] for values in (prediction, target))
         self.keep(record, errors, column=columns, predicted=predicted, actual=actual)
 

@@ -25,6 +25,7 @@ from trainkit.foundations import terminal
 from trainkit.foundations.arguments import Range
 from trainkit.foundations.errors import UsageError, listing
 
+_WITH_A_UNIT = re.compile(r"[-+]?[^\w\s#]? ?\d[\d., ]*\D{0,6}")
 _NUMBERING = re.compile(r"(.*[ _-])?id|index|n[or]\.?|#|fold|unnamed: \d+", re.IGNORECASE)
 
 
@@ -152,6 +153,6 @@ def _titles_of_numbers(table: Table, rows: ImageRows) -> list[str]:
 
 
 def _holds_numbers(table: Table, column: int) -> bool:
-    """Most of its cells, so that a few faulty ones are named, and do not make the column vanish."""
+    """Most of its cells, so that faulty ones and those with units are named, and do not make the column vanish."""
     filled = [cells[column] for _, cells in table.rows if not number_cells.is_missing(cells[column])]
-    return 2 * sum(bool(number_cells.readings(cell)) for cell in filled) > len(filled)
+    return 2 * sum(bool(number_cells.readings(cell) or _WITH_A_UNIT.fullmatch(cell)) for cell in filled) > len(filled)
