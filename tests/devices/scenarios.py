@@ -12,6 +12,7 @@ from PIL import Image
 
 import trainkit
 from tests import toys
+from tests.detection import making as boxes
 from tests.devices import stand_in
 from tests.engine.sharding.parts import Net
 from tests.support import QUIET, assert_same, assert_same_run, cli, load, make_photos, make_scans, rows, summary, train
@@ -242,6 +243,18 @@ def test_masks_from_training_to_predictions():
         cli("predict", run, "scans/images", "--output", device, "--device", device, "--overlays", "--trust")
     assert np.array_equal(Image.open("gpu/0.png"), Image.open("cpu/0.png"))
     assert cli("eval", run, "--save", "rows.csv", "--trust") == 0
+
+
+def test_boxes_in_photos_from_training_to_predictions():
+    common = [*boxes.TINY, f"data.root={boxes.export('set', 'cvat voc')}", "trainer.channels_last=false"]
+    common += ["optimizer=sgd", "trainer.steps=5", "task.max_boxes=5"]
+    before = stand_in.waits.copy()
+    on_device, on_cpu = (train(*common, f"trainer.device={device}") for device in ("gpu", "cpu"))
+    assert_same(load(on_device)["model"], load(on_cpu)["model"], 1e-3)
+    of_training = ("aligned_loss.py", "anchor_free.py", "splits.py", "suppression.py")
+    assert not [place for place in stand_in.waits - before if any(name in place for name in of_training)]
+    found = [trainkit.load(on_device, device=device)("set/JPEGImages/v01.png").boxes[0] for device in ("gpu", "cpu")]
+    assert found[0].xyxy == pytest.approx(found[1].xyxy, abs=0.02)
 
 
 def test_find_lr_and_a_task_of_the_users_own():

@@ -10,6 +10,7 @@ EXAMPLES = """\
 trainkit predict runs/finetune photo.jpg more_photos/ 'archive/**/*.png' --output predictions.csv
 trainkit predict runs/probe photos/ --embeddings --output embeddings.npz
 trainkit predict runs/segment scans/ --output predicted_masks/ --overlays
+trainkit predict runs/detect photos/ --output boxes.jsonl --overlays
 trainkit predict runs/text_classify tickets.csv --output predictions.csv
 trainkit predict runs/char_gpt 'ROMEO:' --max-tokens 500
 """
@@ -35,7 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--max-tokens", type=options.positive, metavar="N", help="the most tokens to generate")
     parser.add_argument("--temperature", type=float, metavar="T", help="0 always takes the most probable token")
     parser.add_argument("--seed", type=int, metavar="N", help="another draw of the generated text")
-    parser.add_argument("--overlays", action="store_true", help="also draw each mask on its image, in overlays/")
+    parser.add_argument("--overlays", action="store_true", help="also draw the mask or the boxes on each image")
     parser.add_argument("--embeddings", action="store_true", help="write what goes into the head, to a .npz --output")
     parser.add_argument("--batch-size", type=options.positive, metavar="N", help="default: as in the run's evaluations")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")

@@ -11,6 +11,7 @@ from trainkit.foundations.errors import UsageError
 TRAINING_LOSS = "train/epoch_loss"
 _LOWER = {"loss", "error", "mae", "mse", "rmse", "perplexity", "entropy", "nll"}
 _HIGHER = {"accuracy", "acc", "top5", "f1", "iou", "miou", "auc", "auroc", "precision", "recall", "r2"}
+_HIGHER |= {"map", "map50", "map75", "mar"}
 
 
 @dataclass(frozen=True)

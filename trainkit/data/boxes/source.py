@@ -119,7 +119,7 @@ def _report(found: BoxListing, table: BoxTable, usable: Indices) -> None:
         )
     background = len(np.setdiff1d(usable, table.rows["file"]))
     summary = f"{TITLES[found.format]}: {len(table.rows):,} boxes in {len(usable):,} images"
-    terminal.say(summary + (f", of which {background:,} have none and are background" if background else ""))
+    terminal.say(summary + (f", with {background:,} of background alone" if background else ""))
     if unused := [name for name in found.annotations.numbers if name not in table.classes]:
         terminal.say(f"Classes without a box, which are left out: {listing(sorted(unused))}")
 
