@@ -9,13 +9,14 @@ defaults:
   - override /schedule: linear
 
 trainer:
-  epochs: 80
+  epochs: 40
   precision: auto
 data:
   color_jitter: 0.3
 optimizer:
-  lr: 2.0e-3
+  lr: 3.0e-3
   groups:
+    output_layer: {lr_scale: 3.0}
     backbone: {lr_scale: 0.3}
 schedule:
   warmup: 1epochs

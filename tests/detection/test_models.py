@@ -49,7 +49,7 @@ def test_a_divided_batch_gives_the_gradient_of_the_whole(family):
         if isinstance(module, torch.nn.BatchNorm2d):
             module.eval()
     task = Detection("abc", Preprocessing(3, (0.5,) * 3, (0.5,) * 3))
-    images, targets = some_batch()
+    images, targets = some_batch(32 if family == "fcos" else 64)
 
     def gradient(*spans):
         model.zero_grad()
@@ -139,7 +139,7 @@ def test_a_torchvision_detector_from_a_file_of_coco_weights_to_predictions():
 def test_a_hugging_face_detector_trains_and_predicts_without_its_source(kind, tmp_path):
     model = ["model=hf_detector", f"model.name={published(kind)}"]
     data = [f"data.root={export('set', 'cvat voc')}", *TINY_DATA, "data.train_size=null"]
-    run = train("experiment=detect", *data, *model, "optimizer=adamw", "trainer.epochs=null", "trainer.steps=2")
+    run = train("experiment=detect", *data, *model, "trainer.epochs=null", "trainer.steps=2")
     (tmp_path / kind).rename("moved")
     loaded = trainkit.load(run)
     assert loaded("set/JPEGImages/v01.png").boxes

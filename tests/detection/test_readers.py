@@ -77,6 +77,18 @@ def test_the_root_may_be_the_file_that_describes_the_set():
     assert set(load(export("coco", "original coco") / "annotations/instances_val2017.json").splits()) == {"val"}
 
 
+def test_an_export_inside_its_archives_folder_keeps_its_names_and_splits():
+    export("unpacked/set", "roboflow yolo")
+    data = load("unpacked")
+    assert (data.info.classes, len(data.val)) == (["blue", "green", "red"], 5)
+
+
+def test_a_folder_without_labels_is_background_only_if_it_is_called_so():
+    for folder in "Backgrounds", "to_label":
+        write_image(f"one/{folder}/{folder}.png", np.ones((40, 40, 3)))
+    assert boxes_in(load(one_image("0 .5 .5 .2 .2"), val_fraction=0)).keys() == {"a", "Backgrounds"}
+
+
 def test_yolo_numbers_without_names():
     root = export("set", "label studio yolo")
     (root / "classes.txt").unlink()

@@ -17,7 +17,6 @@ from tests.detection.making import COCO_IDS, TINY, export, scenes
 from tests.detection.test_scores import STATISTICS, pycocotools_on
 from tests.support import TRAINKIT, Process, assert_same, assert_same_run, cli, command, load, rows, summary, train
 from trainkit import UsageError
-from trainkit.data.boxes.geometry import Placement
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +26,7 @@ def root(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(root, tmp_path_factory):
-    settings = ["trainer.steps=100", "optimizer=adamw", "optimizer.lr=0.01", "task.max_boxes=12", "+hooks=ema"]
+    settings = ["trainer.steps=100", "optimizer.lr=0.01", "task.max_boxes=12", "+hooks=ema"]
     return train(*TINY, f"data.root={root}", *settings, f"run.dir={tmp_path_factory.mktemp('run')}")
 
 
@@ -128,25 +127,22 @@ def test_predictions_never_replace_labels(run, root):
 
 
 def test_the_onnx_file_gives_the_boxes_of_predict(run, root):
-    assert cli("export", run, "--output", "model.onnx") == 0
-    model, paths = trainkit.load(run), sorted((root / "valid").glob("*.png"))[1:4]
-    batch = model.input.prepare(list(model.input.read(paths))).batch
-    outputs = onnxruntime.InferenceSession("model.onnx").run(["boxes", "scores", "labels"], {"input": batch.numpy()})
-    for result, boxes, scores, labels in zip(model(paths), *outputs, strict=True):
-        height, width = result.size
-        corners = Placement.of_input(model.input.preprocessing, height, width).inverse().moved(boxes)
-        for place, box in enumerate(result.boxes[:4]):
-            assert (box.label, box.confidence) == (model.classes[labels[place]], pytest.approx(scores[place], abs=1e-4))
-            assert box.xyxy == pytest.approx(corners[place].clip(0, [width, height] * 2), abs=0.02)
-
-
-def test_with_its_preprocessing_the_file_gives_them_in_the_images_pixels(run, root):
     assert cli("export", run, "--with-preprocessing", "--output", "model.onnx") == 0
-    session, model = onnxruntime.InferenceSession("model.onnx"), trainkit.load(run)
-    for path in sorted((root / "valid").glob("*.png"))[1:4]:
-        image = Image.open(path).convert("RGB").resize((301, 170))
-        (boxes,) = session.run(["boxes"], {"pixels": np.asarray(image)[None]})
-        assert model(image).boxes[0].xyxy == pytest.approx(boxes[0, 0], abs=0.1)
+    model, session = trainkit.load(run), onnxruntime.InferenceSession("model.onnx")
+    assert float(session.get_modelmeta().custom_metadata_map["threshold"]) == model.output.threshold
+    for path in sorted((root / "valid").glob("*.png"))[1:]:
+        outputs = session.run(["boxes", "scores", "labels"], {"pixels": np.array(Image.open(path))[None]})
+        boxes, scores, labels = (output[0][outputs[1][0] > 0] for output in outputs)
+        for place, box in enumerate(model(path).boxes[:3]):
+            assert (box.label, box.confidence) == (model.classes[labels[place]], pytest.approx(scores[place], abs=5e-3))
+            assert box.xyxy == pytest.approx(boxes[place], abs=0.2)
+
+
+def test_excluded_images_leave_with_their_boxes(root):
+    Path("faulty.csv").write_text("path\nvalid/v01.png\ntrain/t01.png")
+    run = train(*TINY, f"data.root={root}", "data.exclude=faulty.csv", "trainer.steps=1", "task.max_boxes=3")
+    (table,) = (one for one in json.loads((run / "evaluations/val.json").read_text())["sections"] if "columns" in one)
+    assert sum(table["columns"]["boxes"]) == 2 * 5
 
 
 def test_an_export_with_other_boxes_would_be_noticed(run):

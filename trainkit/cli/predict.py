@@ -28,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--output",
         "-o",
         type=options.path,
-        help="a .csv or .jsonl file, or a folder for pictures; without it, generated text is printed",
+        help="a .csv, .jsonl or COCO .json file, or a folder; without it, generated text is printed",
     )
     parser.add_argument(
         "--top-k", type=options.positive, metavar="K", help="classes to list (default: 3); or tokens to draw among"

@@ -49,7 +49,7 @@ def read(tree: Tree, by_path: Mapping[str, Document]) -> Annotations:
     found = Annotations()
     for path, document in by_path.items():
         categories = entries(path, document, "categories", "name")
-        names = {key: class_name(category["name"]) for key, category in categories.items()}
+        names = {key: class_name(category["name"]) or key for key, category in categories.items()}
         images = {key: _add_image(found, tree, path, one) for key, one in entries(path, document, "images").items()}
         for position, annotation in enumerate(_listed(path, document, "annotations"), start=1):
             pulse.tick()
@@ -81,7 +81,8 @@ def category_ids(path: str, document: Document) -> dict[str, int]:
     """By name. Roboflow's unused parent may be called as one of its classes, so ids that are in use come first."""
     used = {str(annotation.get("category_id")) for annotation in _listed(path, document, "annotations")}
     categories = sorted(entries(path, document, "categories", "name").items(), key=lambda entry: entry[0] in used)
-    return {class_name(category["name"]): int(key) for key, category in categories if key.lstrip("-").isdecimal()}
+    numbered = ((key, category) for key, category in categories if key.removeprefix("-").isdecimal())
+    return {class_name(category["name"]) or key: int(key) for key, category in numbered}
 
 
 def _listed(path: str, document: Document, section: str) -> list[Document]:

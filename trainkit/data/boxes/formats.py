@@ -1,5 +1,6 @@
 """Recognises the format under a root, reads it, and lists each image with its split."""
 
+import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,13 +10,14 @@ from typing import Literal
 from trainkit.data.boxes import coco, voc, yolo
 from trainkit.data.boxes.labels import Annotations, Finding, LabelledImage
 from trainkit.data.boxes.listed_splits import ListedSplits, listed_splits
-from trainkit.data.boxes.tree import Tree, folders_above, split_of
+from trainkit.data.boxes.tree import Tree, split_of
 from trainkit.data.files.listing import Listing
 from trainkit.data.files.scanning import composed, existing_folder
 from trainkit.foundations.errors import UsageError, listing
 
 Format = Literal["yolo", "coco", "voc"]
 TITLES = {"yolo": "YOLO text", "coco": "COCO JSON", "voc": "Pascal VOC XML"}
+_BACKGROUND_FOLDER = re.compile(r"(^|/)(backgrounds?|negatives?)(/|$)", re.IGNORECASE)
 _FORMAT_OF_A_FILE: dict[str, Format] = {".yaml": "yolo", ".yml": "yolo", ".json": "coco"}
 
 
@@ -103,9 +105,9 @@ def _listing(tree: Tree, kind: Format, found: Annotations, listed: ListedSplits)
     labelled_folders = {image.rpartition("/")[0] for image in found.images}
 
     def is_background(image: str) -> bool:
-        """A folder without any labels holds masks, say, or a test set. And COCO lists its background images."""
-        is_among_labelled = any(folder in labelled_folders for folder in folders_above(image))
-        return kind != "coco" and is_among_labelled
+        """Any other folder without labels holds masks, say, or a test set. And COCO lists its background images."""
+        folder = image.rpartition("/")[0]
+        return kind != "coco" and (folder in labelled_folders or bool(_BACKGROUND_FOLDER.search(folder)))
 
     splits: dict[str, str | None] = {}
     for image in tree.images:

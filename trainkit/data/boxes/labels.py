@@ -78,7 +78,7 @@ class Annotations:
 
 
 def class_name(written: object) -> str:
-    return composed(" ".join(str(written).split()))
+    return composed(" ".join(str(written).replace("\0", "").split()))
 
 
 def numbers_in(values: Iterable[object]) -> list[float]:

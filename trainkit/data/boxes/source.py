@@ -25,6 +25,7 @@ from trainkit.foundations.errors import UsageError, listing
 
 Side = Annotated[int, Must("a whole number, at least 32", lambda pixels: pixels >= 32)]
 _MOST_LINES_SHOWN = 5
+_MOST_BOXES_SCORED = 100
 
 
 @dataclass(kw_only=True)
@@ -49,8 +50,8 @@ class Boxes(FileSource):
     format: Format | None = None
     classes: Sequence[str | float] | None = None
     encoding: str | None = None
-    image_size: Side | tuple[Side, Side] = 512
-    train_size: Side | tuple[Side, Side] | None = 256
+    image_size: Side | tuple[Side, Side] = 448
+    train_size: Side | tuple[Side, Side] | None = 224
     scale: Range = (0.6, 1.4)
     focus: Fraction = 0.7
     mosaic: Fraction = 0.2
@@ -116,6 +117,11 @@ def _report(found: BoxListing, table: BoxTable, usable: Indices) -> None:
     if table.rows["corners"].max() <= 1 and not found.annotations.in_fractions:
         raise UsageError(
             f"No box in {found.root} reaches past the first pixel. {TITLES[found.format]} counts in pixels."
+        )
+    if crowded := int((np.bincount(table.rows["file"]) > _MOST_BOXES_SCORED).sum()):
+        terminal.warn(
+            f"{crowded:,} image(s) have more than {_MOST_BOXES_SCORED} boxes. To find them all, raise task.max_boxes. "
+            f"COCO's scores count only the best {_MOST_BOXES_SCORED} of each class in an image."
         )
     background = len(np.setdiff1d(usable, table.rows["file"]))
     summary = f"{TITLES[found.format]}: {len(table.rows):,} boxes in {len(usable):,} images"

@@ -67,6 +67,11 @@ class WholeBoxes(StoredSplit):
     def unaugmented(self) -> Split:
         return WholeBoxes(self.store, self.files, self._table, self._label_findings)
 
+    def subset(self, indices: Indices) -> Any:
+        part = super().subset(indices)
+        part._fingerprint = None
+        return part
+
     def class_counts(self, classes: int) -> list[int]:
         rows = self._table.rows
         counted = np.isin(rows["file"], self.files) & (rows["kind"] != Kind.CROWD)

@@ -7,7 +7,7 @@ place: an image is found by its name, and among namesakes by the folders that it
 import operator
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
@@ -85,11 +85,6 @@ def split_of(path: str, with_name: bool = False) -> str | None:
     parts = path.rpartition(".")[0].split("/") if with_name else path.split("/")[:-1]
     named = filter(None, map(split_in_name, reversed(parts)))
     return next((split for split, _ in named), None)
-
-
-def folders_above(path: str) -> Iterator[str]:
-    """From the file's own outwards. The root is the empty string."""
-    return ("" if folder.name == "" else folder.as_posix() for folder in PurePosixPath(path).parents)
 
 
 def _best(images: Sequence[str], asker: str, fit: Callable[[str], tuple[int, ...]]) -> str | None:

@@ -45,10 +45,12 @@ def label_files(tree: Tree) -> list[str]:
 def description(tree: Tree, encoding: str | None, chosen: str | None) -> tuple[str, Mapping[str, Any]]:
     """The name and the content of data.yaml, whatever it is called. Both are empty if there is none."""
     found = {}
-    for path in [chosen] if chosen else [path for path in tree.files(".yaml", ".yml") if "/" not in path]:
+    paths = [chosen] if chosen else tree.files(".yaml", ".yml")
+    # An archive often unpacks into a folder of its own.
+    for path in [path for path in paths if "/" not in path] or [path for path in paths if path.count("/") == 1]:
+        text = read_text(tree.root / path, encoding, "data.encoding")
         try:
-            # Without YAML's types, a class may be called `no` or `007`.
-            content = yaml.load(read_text(tree.root / path, encoding, "data.encoding"), yaml.BaseLoader)
+            content = yaml.load(text, yaml.BaseLoader)  # without types, so that a class may be called `no` or `007`
         except (yaml.YAMLError, RecursionError) as error:
             raise UsageError(f"{tree.root / path} is not valid YAML: {in_brief(error)}") from None
         if isinstance(content, dict) and "names" in content:
@@ -68,7 +70,7 @@ def class_names(tree: Tree, described: tuple[str, Mapping[str, Any]], encoding: 
         is_plain = isinstance(by_number, dict) and all(isinstance(name, str) for name in by_number.values())
         if not is_plain or not all(str(number).isdecimal() for number in by_number):
             raise UsageError(f"{path}: write `names` as a list, such as [cat, dog], or as lines like `0: cat`.")
-        return {int(number): class_name(name) for number, name in by_number.items()}
+        return {int(number): class_name(name) or str(number) for number, name in by_number.items()}
     lists = {}
     for path in tree.files(*_CLASS_LISTS):
         listed = read_class_list(tree.root / path, encoding, verbatim=False)

@@ -14,7 +14,7 @@ from trainkit.models.detection.overlap import generalized_iou, iou
 _CELLS_FOR_AN_OBJECT = 10
 _SCORE_POWER = 0.5
 _OVERLAP_POWER = 4.0
-_BOX_WEIGHT = 5.0
+_BOX_WEIGHT = 3.0
 
 
 def aligned_loss(logits: Tensor, boxes: Tensor, centres: Tensor, stride: float, targets: Targets) -> dict[str, Tensor]:
@@ -23,7 +23,8 @@ def aligned_loss(logits: Tensor, boxes: Tensor, centres: Tensor, stride: float, 
     is_of_class = labels[..., None] == torch.arange(logits.shape[2], device=labels.device)
     with torch.no_grad():
         covers = _covers(targets["boxes"], centres, stride)
-        owners, quality = _assign(logits, boxes, covers & counted(targets)[..., None], targets["boxes"], labels)
+        eligible = covers & counted(targets)[..., None]
+        owners, alignment, quality = _assign(logits, boxes, eligible, targets["boxes"], labels)
         wanted_boxes = _rows(targets["boxes"], owners)
         wanted_scores = _rows(is_of_class.float(), owners) * quality[..., None]
         ignored_classes = (is_of_class & targets["ignored"][..., None]).float()
@@ -31,7 +32,8 @@ def aligned_loss(logits: Tensor, boxes: Tensor, centres: Tensor, stride: float, 
         counts = ~is_in_ignored_region | (wanted_scores > 0)
 
     of_classes = F.binary_cross_entropy_with_logits(logits, wanted_scores, reduction="none") * counts
-    of_boxes = (1 - generalized_iou(boxes, wanted_boxes)) * quality
+    # Weighted by `quality`, the objects that are located worst would be learned slowest.
+    of_boxes = (1 - generalized_iou(boxes, wanted_boxes)) * alignment
     # The usual divisor, the sum of the target scores, is unknown before the forward pass, and so for the global batch.
     divisor = boxes_and_images(targets) * _CELLS_FOR_AN_OBJECT / 2
     return {"class_loss": of_classes.sum() / divisor, "box_loss": _BOX_WEIGHT * of_boxes.sum() / divisor}
@@ -45,8 +47,8 @@ def _covers(objects: Tensor, centres: Tensor, stride: float) -> Tensor:
     return across & down
 
 
-def _assign(logits: Tensor, boxes: Tensor, eligible: Tensor, objects: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """For each cell, N×A: its object, and its target score, which is 0 for background."""
+def _assign(logits: Tensor, boxes: Tensor, eligible: Tensor, objects: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
+    """For each cell, N×A: its object, its alignment as a share of that object's best, and its target score."""
     overlaps = iou(objects[:, :, None], boxes[:, None]) * eligible
     scores = _rows(logits.sigmoid().transpose(1, 2), labels)
     alignment = scores**_SCORE_POWER * overlaps**_OVERLAP_POWER
@@ -57,8 +59,8 @@ def _assign(logits: Tensor, boxes: Tensor, eligible: Tensor, objects: Tensor, la
     owners = (overlaps * (alignment > 0)).max(1).indices
     alignment = alignment * (owners[:, None] == torch.arange(objects.shape[1], device=owners.device)[:, None])
     best_overlap = (overlaps * (alignment > 0)).amax(2, keepdim=True)
-    quality = alignment / alignment.amax(2, keepdim=True).clamp_min(torch.finfo().tiny) * best_overlap
-    return owners, quality.amax(1)
+    alignment = alignment / alignment.amax(2, keepdim=True).clamp_min(torch.finfo().tiny)
+    return owners, alignment.amax(1), (alignment * best_overlap).amax(1)
 
 
 def _rows(table: Tensor, indices: Tensor) -> Tensor:

@@ -8,19 +8,21 @@ from torch import Tensor
 
 from trainkit.data import pictures
 from trainkit.data.boxes.drawing import Mark, with_boxes
+from trainkit.data.boxes.found import Found
 from trainkit.data.boxes.geometry import Placement
+from trainkit.data.boxes.table import Truth
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.metrics.base import Record
 from trainkit.metrics.detection import MeanAveragePrecision, Scored
 from trainkit.metrics.sections import Figure, Gallery
 
-_KEPT = 8
+_KEPT = 6
 _LONGEST_SIDE = 512
-_COLORS = {"found": (34, 197, 94), "missed": (250, 204, 21), "false": (239, 68, 68)}
+_COLORS = {"right": (34, 197, 94), "missed": (250, 204, 21), "false": (239, 68, 68)}
 
 
 class Shown(NamedTuple):
-    index: int  # type: ignore[assignment]
+    sample: int
     picture: Tensor
     """The model's input without its padding."""
     scored: Scored
@@ -36,16 +38,21 @@ class Shown(NamedTuple):
             int(record["index"][row]), pictures.thumbnails(image, preprocessing, _LONGEST_SIDE)[0].cpu(), scored
         )
 
-    def marked(self, classes: Sequence[str], threshold: float) -> Tensor:
+    def marked(self, classes: Sequence[str], threshold: float) -> list[Tensor]:
+        """One picture with the true boxes, and one with those that were found. Only mistakes get their class's name."""
         found, truth, matches = self.scored
         is_missed, is_false = matches.mistakes(found, threshold)
+        is_hit = matches.is_hit & (found.confidences >= threshold)
         placement = Placement((self.picture.shape[2] / truth.size[1], self.picture.shape[1] / truth.size[0]))
-        hits = found.corners[matches.is_hit & (found.confidences >= threshold)]
-        marks = [Mark(corners, _COLORS["found"]) for corners in placement.moved(hits)]
-        for kind, boxes, chosen in ("missed", truth, is_missed), ("false", found, is_false):
-            labelled = zip(placement.moved(boxes.corners[chosen]), boxes.labels[chosen], strict=True)
-            marks += [Mark(corners, _COLORS[kind], classes[label]) for corners, label in labelled]
-        return with_boxes(self.picture, marks)
+
+        def drawn(boxes: Truth | Found, is_right: Any, is_wrong: Any, mistake: str) -> Tensor:
+            corners = placement.moved(boxes.corners)
+            marks = [Mark(box, _COLORS["right"]) for box in corners[is_right]]
+            wrong = zip(corners[is_wrong], boxes.labels[is_wrong], strict=True)
+            return with_boxes(self.picture, marks + [Mark(box, _COLORS[mistake], classes[n]) for box, n in wrong])
+
+        is_found = np.isfinite(matches.found_at) & ~is_missed
+        return [drawn(truth, is_found, is_missed, "missed"), drawn(found, is_hit, is_false, "false")]
 
     def count_mistakes(self, threshold: float) -> tuple[int, int]:
         is_missed, is_false = self.scored.matches.mistakes(self.scored.found, threshold)
@@ -64,7 +71,7 @@ class ScoresAndWorstImages(MeanAveragePrecision):
         super().update(record)
         for row, index in enumerate(record["index"].tolist()):
             last = self.worst[-1] if len(self.worst) == _KEPT else None
-            if last is None or _rank(_scored(record, row), index) < _rank(last.scored, last.index):
+            if last is None or _rank(_scored(record, row), index) < _rank(last.scored, last.sample):
                 self._keep([Shown.of(record, row, self.preprocessing)])
 
     def state_dict(self) -> Any:
@@ -81,13 +88,13 @@ class ScoresAndWorstImages(MeanAveragePrecision):
         for shown in sorted(self.worst, key=lambda shown: -sum(shown.count_mistakes(threshold))):
             missed, false = shown.count_mistakes(threshold)
             if missed or false:
-                picture = shown.marked(self.classes, threshold)
-                figures.append(Figure([picture], f"{missed} missed, {false} false", index=shown.index))
-        note = f"At confidence {threshold:.2f}. A box is found if it has the right class and an IoU of at least 0.5."
+                pair = shown.marked(self.classes, threshold)
+                figures.append(Figure(pair, f"{missed} missed, {false} false", index=shown.sample))
+        note = f"Truth, and boxes from confidence {threshold:.2f}. A right one has the class and an IoU of 0.5 or more."
         return scores | {"mistakes": Gallery("Worst images", figures, note, _COLORS)}
 
     def _keep(self, more: Sequence[Shown]) -> None:
-        self.worst = sorted([*self.worst, *more], key=lambda shown: _rank(shown.scored, shown.index))[:_KEPT]
+        self.worst = sorted([*self.worst, *more], key=lambda shown: _rank(shown.scored, shown.sample))[:_KEPT]
 
 
 def _scored(record: Record, row: int) -> Scored:

@@ -18,7 +18,7 @@ from trainkit.tasks.base import StepOutput, Task
 from trainkit.tasks.detection.mistakes import ScoresAndWorstImages, Shown
 
 _NEEDS_BOXES = "task=detection needs images with boxes. Choose data=boxes."
-_DRAWN_IMAGES = 4
+_DRAWN_IMAGES = 3
 _DRAWN_FROM = 0.3  # the best threshold is known only once every batch is scored
 
 
@@ -76,8 +76,9 @@ class Detection(Task):
 
     def draw(self, record: Record) -> Mapping[str, Tensor]:
         rows = range(min(_DRAWN_IMAGES, len(record["input"])))
-        tiles = [Shown.of(record, row, self.preprocessing).marked(self.classes, _DRAWN_FROM) for row in rows]
-        return {"boxes": pictures.grid(tiles, columns=2)}
+        pairs = [Shown.of(record, row, self.preprocessing).marked(self.classes, _DRAWN_FROM) for row in rows]
+        captions = [("truth", "black"), ("prediction", "black")] * len(pairs)
+        return {"boxes": pictures.grid([tile for pair in pairs for tile in pair], columns=2, captions=captions)}
 
 
 def _checked(model: Any) -> Any:
