@@ -209,7 +209,7 @@ def test_a_corpus_scores_each_validation_token_once():
 
 
 def test_documents_and_prompts_begin_as_the_tokenizer_begins_them(root):
-    path = write_jsonl("a.jsonl", [{"text": "a pear"}, {"text": "a saw"}])
+    path = write_jsonl("a.jsonl", [{"text": "a pear"}, {"text": ""}, {"text": "a saw"}])
     data = Corpus(root=str(path), tokenizer=f"{root}/encoder", val_fraction=0).load()
     decode = data.info.text.tokenizer.decode
     assert decode(whole(data.splits()["train"])["input"]["input_ids"][0].tolist()) == "[CLS]a pear[SEP][CLS]a saw"

@@ -215,6 +215,13 @@ def refusals():
             self.head.weight.data[0].clamp_(-0.01, 0.01)  # only rank 0 has this row
             return super().forward(inputs)
 
+    class Writing(trainkit.Hook):
+        def before_step(self, trainer):
+            with trainer.gathered(), torch.no_grad():
+                trainer.model.head.weight.zero_()
+
+    leaky = Net()
+    leaky.blocks[0] = nn.Sequential(nn.LeakyReLU(inplace=True), nn.Linear(7, 7))
     hooked = Net()
     hooked.head.weight.register_hook(torch.zeros_like)
     holding = Classification(CLASSES)
@@ -224,6 +231,8 @@ def refusals():
         "other_head": {"model": OtherHead()},
         "reaching": {"model": Reaching()},
         "clamping": {"model": Clamping()},
+        "writing": {"hooks": {"writing": Writing()}},
+        "leaky": {"model": leaky},
         "hooked": {"model": hooked},
         "holding": {"model": holding.model, "task": holding},
         "sparse": {"model": nn.Embedding(3, 3, sparse=True)},

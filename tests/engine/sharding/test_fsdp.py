@@ -164,6 +164,8 @@ def test_a_sharded_checkpoint_serves_as_weights(runs):
         ("other_head", "must depend on the same parameters"),
         ("reaching", "used without calling the block"),
         ("clamping", "changes model.head.weight in place"),
+        ("writing", "changed while the model was gathered"),
+        ("leaky", "cannot change its input in place"),
         ("hooked", "drop the gradient hooks of head.weight"),
         ("holding", "task cannot hold the model's parameters"),
         ("sparse", "Set sparse=False"),

@@ -45,6 +45,8 @@ class CorpusEncoder(Encoder):
         titles = columns.require("data.text_column", self.text_column, TEXT_TITLES, SPARE_TEXT_TITLES)
 
         def parse(values: Mapping[str, Any]) -> Parsed:
+            if all(isinstance(cell := values.get(title), str) and not cell.strip() for title in titles):
+                return Parsed(Piece("", False, False), "")  # as between WikiText's paragraphs
             text = text_in(values, titles)
             return Parsed(Piece(text), text)
 

@@ -244,6 +244,8 @@ def _explaining_stray_parameters() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
+        if "RegisterPostBackwardFunction" in str(error):
+            raise UsageError("Under FSDP, a block cannot change its input in place. Set inplace=False there.") from None
         if "DTensor" not in str(error):
             raise
         raise UsageError(

@@ -13,10 +13,11 @@ from torch.distributed.fsdp import fully_shard
 
 from trainkit.engine.blocks import blocks_of
 from trainkit.foundations import dtensors, pulse
+from trainkit.foundations.errors import UsageError
 from trainkit.foundations.group import Group
 from trainkit.foundations.joint_work import JointWork
 from trainkit.foundations.nested import map_tensors, tensors_in
-from trainkit.foundations.torch_internals import is_view
+from trainkit.foundations.torch_internals import changes_to, is_view
 
 Slot = tuple[nn.Module, str]
 
@@ -47,6 +48,9 @@ class _Unit:
     @property
     def is_gathered(self) -> bool:
         return not self.slots or not dtensors.is_sharded(getattr(*self.slots[0]))
+
+    def changes(self) -> list[int]:
+        return [changes_to(getattr(*slot)) for slot in self.slots]
 
     def join_in(self) -> None:
         was_gathered = self.is_gathered
@@ -146,7 +150,13 @@ class ShardedModel:
         self._work.wait_for_turn(self._root.number)
         self._root.module.unshard()
         try:
+            before = self._root.changes()
             yield
+            if self._root.changes() != before:
+                raise UsageError(
+                    "A parameter was changed while the model was gathered, and under FSDP that change would be lost. "
+                    "Make it in a hook, on every rank and outside `trainer.gathered()`, or use trainer.parallel=ddp."
+                )
         finally:
             self._root.module.reshard()
 
@@ -211,7 +221,7 @@ class ShardedModel:
             unit.module.register_forward_pre_hook(_hook(partial(self._note_positions, unit)))
             # These two run before FSDP's own, which frees the block.
             unit.module.register_forward_hook(_hook(partial(self._note_writes, unit)), prepend=True)
-            unit.module.register_forward_hook(_without_views, prepend=True)
+            unit.module.register_forward_hook(torch.compiler.disable(_without_views), prepend=True)
         self.model.register_forward_pre_hook(_hook(self._enter_call), prepend=True)
         self.model.register_forward_hook(_hook(self._leave_call), always_call=True)
 
@@ -239,7 +249,6 @@ class ShardedModel:
                 self._written.append(slot)
 
 
-@torch.compiler.disable
 def _without_views(_block: nn.Module, _inputs: Any, output: Any) -> Any:
     """An in-place operation on a view would drop the hook by which FSDP gathers the block for the backward pass."""
 

@@ -118,7 +118,7 @@ class Contents:
         if badge is None or badge.run != self.ledger.run:
             raise Taken(
                 f"run.mirror: {url} is the mirror of another run, and is left as it is. "
-                "Name another place, or set run.mirror=null."
+                f"Continue that run with `trainkit resume {url}`; or name another place, or set run.mirror=null."
             )
 
 

@@ -173,5 +173,6 @@ def patience_of(config: Mapping[str, Any]) -> float:
 def explained(problem: str, folder: Path) -> str:
     return (
         f"The mirror is not up to date. {problem}\n"
-        f"The run is saved in {terminal.short_path(folder)}. Repeating the command sends what the mirror lacks."
+        f"The run is saved in {terminal.short_path(folder)}. "
+        "If only the store was at fault, repeating the command sends what the mirror lacks."
     )
