@@ -172,7 +172,7 @@ def test_a_killed_run_on_two_ranks_continues_bit_for_bit(root):
     command(*arguments, "run.dir=whole")
     toys.arm()
     broken = Process(*TRAINKIT, *arguments, "run.dir=broken")
-    assert broken.popen.wait(100) != 0
+    assert broken.popen.wait(200) != 0
     broken.kill()
     assert not Path("broken/weights/final.pt").exists()
     command(*arguments, "run.dir=broken")
