@@ -22,7 +22,7 @@ def memory(options):
     common += [f"trainer.processes={RANKS}", f"data.batch_size={RANKS}", f"trainer.steps={STEPS}"]
     common += [
         f"trainer.device={options.device}",
-        "trainer.precision=bf16",
+        "trainer.precision=fp32",
         f"+hooks.memory._target_={__name__}.Memory",
     ]
 

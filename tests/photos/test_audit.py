@@ -189,3 +189,21 @@ def test_shards_are_audited_and_excluded_and_a_changed_list_is_changed_data():
         cli("resume", run, "trainer.steps=4")
     with pytest.raises(UsageError, match="needs samples with names"):
         train("data.exclude=audit.csv")
+
+
+def test_later_commands_notice_another_list_of_exclusions(capsys):
+    make_scenes("photos")
+    shutil.copytree("photos", "others")
+    Path("out.csv").write_text("path\nred/0-1.png")
+    common = ["data=folder", "data.root=photos", "model=mlp", "data.image_size=8", "trainer.steps=1"]
+    run = train(*common, "data.exclude=out.csv")
+    train(*common, f"init_from={run}")
+    Path("out.csv").write_text("path\nblue/0-2.png")
+    cli("eval", run)
+    Path("out.csv").write_text("path\n/elsewhere/blue/0-2.png")
+    cli("eval", run, "data.root=others")
+    said = " ".join("".join(capsys.readouterr()).split())
+    assert "init_from left out the samples" in said
+    assert "leaves out other samples than in training" in said
+    with pytest.raises(UsageError, match=r"no path in out\.csv names a sample"):
+        cli("eval", run)

@@ -136,3 +136,30 @@ def test_an_audit_finds_a_slipped_comma_and_excluding_it_mends_the_scale(backbon
     assert load(run)["output"]["stds"][0] < 0.01
     weight = float(table.read_text().splitlines()[1].split(";")[2].replace(",", "."))
     assert trainkit.load(run)("photos/0.png")["weight"] == pytest.approx(weight, abs=0.003)
+
+
+def test_results_never_replace_the_table():
+    make_numbers(12)
+    run = train(*REGRESS, "trainer.steps=1")
+    for arguments in ["predict", run, "photos", "--output"], ["eval", run, "--save"]:
+        with pytest.raises(UsageError, match="may be the model's data"):
+            cli(*arguments, "photos/measured.csv")
+    with pytest.raises(UsageError, match="lists images"):
+        cli("audit", "data.root=photos/measured.csv")
+
+
+def test_init_from_matches_targets_by_name():
+    make_numbers(12)
+    first = train(*REGRESS, "trainer.steps=1")
+    second = train(
+        *REGRESS, "trainer.steps=1", "optimizer.lr=1e-12", f"init_from={first}", "data.targets=[year,weight]"
+    )
+    before, after = (list(load(run)["model"].values())[-2] for run in (first, second))
+    assert_same(after, before.flip(0), 1e-6)
+
+
+def test_ids_and_dates_are_no_targets_and_thousands_are_pointed_out(capsys):
+    make_numbers(2)
+    Path("photos/measured.csv").write_text("path;PatientID;day;w\n0.png;1;01.03.2024;1.250\n1.png;2;02.03.2024;1,5")
+    assert Regression(root="photos", val_fraction=0, image_size=4).load().info.target_names == ["w"]
+    assert "1.250 is read as 1250" in " ".join("".join(capsys.readouterr()).split())

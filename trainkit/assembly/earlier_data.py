@@ -30,6 +30,8 @@ class UsedData:
 def compare(earlier: UsedData, now: UsedData) -> None:
     if now.holds_out and _may_share_samples(earlier, now) and (leak := _leak(earlier, now)):
         terminal.warn(leak)
+    if earlier.info.excluded and not now.info.excluded and _may_share_samples(earlier, now):
+        terminal.warn("init_from left out the samples in its data.exclude, and this run takes them. Set that key too.")
     before, after = (one.info.preprocessing and one.info.preprocessing.pixel_range for one in (earlier, now))
     if isinstance(before, tuple) and isinstance(after, tuple) and before != after:
         low, high = before

@@ -48,6 +48,10 @@ def init_from(
     notes: list[str] = []
     if stored_classes and info.classes and stored_classes != info.classes:
         state, notes = _match_classes(model, state, stored_classes, info, build)
+    stored_targets = earlier.info.target_names if earlier else None
+    if stored_targets and info.target_names and stored_targets != info.target_names:
+        as_classes = dataclasses.replace(info, classes=info.target_names)  # each has a row of the head too
+        state, notes = _match_classes(model, state, stored_targets, as_classes, build)
     terminal.say("\n  ".join([f"{source}: {transfer(model, state, source).describe()}", *notes]))
     if earlier:
         earlier_data.compare(earlier, UsedData(data or {}, info))

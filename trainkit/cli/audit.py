@@ -9,7 +9,7 @@ from trainkit.cli import options
 from trainkit.foundations.lazy import importing_quickly
 
 EXAMPLES = """\
-trainkit audit data.root=~/photos --output audit.csv
+trainkit audit data.root=~/photos
 trainkit audit experiment=text_classify data.root=tickets.csv
 trainkit train experiment=probe data.root=~/photos data.exclude=audit.csv
 """

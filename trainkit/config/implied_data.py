@@ -1,5 +1,6 @@
 """Chooses the data source where the command leaves it open: for experiments that take any images, and for shards."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from trainkit.runs.folder import RunFolder
 _EXPERIMENTS = ("gan", "distill", "simclr")
 _IN_SHARDS = {"labelled_text": "labelled_text_shards", "chats": "chat_shards", "corpus": "corpus_shards"}
 _TEXT_OF_TASKS = {"text_classification": "labelled_text", "language_model": "corpus"}
+_IMAGE_NAME = re.compile(rb"\w\.(jpe?g|png|tiff?|bmp|webp|heic)\b", re.IGNORECASE)
 _STUDENTS_OWN = ("_target_", "batch_size", "drop_last", "shuffle", "balance", "repeats", "sampler", "views")
 
 
@@ -44,9 +46,20 @@ def with_experiment_to_audit(overrides: Sequence[str]) -> list[str]:
         return list(overrides)
     if not typed.keys() & {"data", "data.root"}:
         raise UsageError("Say what to audit, as in data.root=~/photos.")
-    is_a_file = local_path(typed.get("data.root", "."), "data.root").is_file()
-    is_text = typed["data"].startswith("labelled_text") if "data" in typed else is_a_file
+    root = local_path(typed.get("data.root", "."), "data.root")
+    if "data" not in typed and root.is_file() and _lists_images(root):
+        raise UsageError(
+            f"{root.name} lists images. For classes, use data=manifest data.root=FOLDER data.labels={root.name}; "
+            "for numbers, add data=regression task=regression; and for its texts, experiment=text_classify."
+        )
+    is_text = typed["data"].startswith("labelled_text") if "data" in typed else root.is_file()
     return [f"experiment={'text_classify' if is_text else 'probe'}", *overrides]
+
+
+def _lists_images(table: Path) -> bool:
+    with table.open("rb") as file:
+        lines = file.read(4096).replace(b"\0", b"").splitlines()
+    return 2 * sum(bool(_IMAGE_NAME.search(line)) for line in lines) > len(lines)
 
 
 def with_kind_of_shards(overrides: Sequence[str], replaced: object) -> list[str]:

@@ -77,9 +77,10 @@ class Data(Batching):
         classes = self.classes or self.info.classes or class_names(self.train)
         self.train, self.val, self.test = map(self._wrap, ("train", "val", "test"))
         if self.exclude:
-            vars(self).update(
-                without_excluded(self.splits(), self.exclude), exclude=None
-            )  # so that a copy is not read again
+            remaining, excluded = without_excluded(self.splits(), self.exclude)
+            vars(self).update(remaining)
+            self.info = dataclasses.replace(self.info, excluded=excluded)
+            self.exclude = None  # so that a copy does not read it again
         self.info = dataclasses.replace(self.info, classes=list(classes) if classes else None)
         if self.input is None and self.info.preprocessing:
             self.input = Images(self.info.preprocessing, self.info.input_shape)

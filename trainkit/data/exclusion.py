@@ -1,6 +1,7 @@
 """`data.exclude`: leaves out the samples that a table names. The others keep their splits and caches."""
 
 import os
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -16,8 +17,8 @@ from trainkit.foundations.paths import local_path
 _CHARACTERS_COMPARED = 40
 
 
-def without_excluded(splits: Mapping[str, object], place: str) -> dict[str, Split | None]:
-    """None for a split of which nothing is left."""
+def without_excluded(splits: Mapping[str, object], place: str) -> tuple[dict[str, Split | None], str]:
+    """The splits, with None where nothing is left, and a checksum of what was left out."""
     path = local_path(place, "data.exclude")
     texts = _read(path)
     unmatched = set(texts)
@@ -37,6 +38,11 @@ def without_excluded(splits: Mapping[str, object], place: str) -> dict[str, Spli
             raise UsageError(f"data.exclude: {path} leaves no training sample. Keep only the rows to leave out.")
         remaining[side] = part if len(part) else None
         counts[side] = len(split) - len(part)
+    if texts and unmatched == texts.keys():
+        raise UsageError(
+            f"data.exclude: no path in {path.name} names a sample, such as {min(unmatched)}. Paths start from "
+            "data.root. If those files are gone, drop data.exclude."
+        )
     terminal.say(f"Left out by {path.name}: {', '.join(f'{count:,} {side}' for side, count in counts.items())}")
     if evaluated := sum(counts.values()) - counts.get("train", 0):
         terminal.warn(
@@ -48,7 +54,7 @@ def without_excluded(splits: Mapping[str, object], place: str) -> dict[str, Spli
             f"data.exclude: {len(unmatched):,} of the {len(texts):,} paths in {path.name} name no sample: "
             f"{listing(sorted(unmatched), most=3)}. Paths start from data.root. If those files are gone, all is well."
         )
-    return remaining
+    return remaining, f"{zlib.crc32(ascii(sorted(texts.keys() - unmatched)).encode()):08x}"
 
 
 def _read(path: Path) -> dict[str, str]:

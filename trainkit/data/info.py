@@ -45,6 +45,8 @@ class DataInfo:
     """Of the numbers to predict. The next two are those of each in training."""
     target_means: list[float] | None = None
     target_stds: list[float] | None = None
+    excluded: str | None = None
+    """A checksum of the samples that `data.exclude` left out."""
 
     @property
     def counted(self) -> str:

@@ -31,6 +31,7 @@ from trainkit.runs.samples import write_collection
 from trainkit.runs.upgrade import with_values_of
 from trainkit.tasks.base import is_scalar
 from trainkit.workflows import launch, ranks
+from trainkit.workflows.data_guard import refuse_to_replace_data
 from trainkit.workflows.trained import Trained
 
 _SETTABLE = (
@@ -72,6 +73,8 @@ def _evaluate(request: EvalRequest) -> dict[str, float]:
         row_files.check_destination(request.save, "--save", (".csv", ".jsonl", ".npz"))
     trained = Trained.open(request.run, request.weights, request.trust, sections=None).on_base(request.base)
     config = _config(trained, request)
+    for used in (trained.config, config) if request.save else ():
+        refuse_to_replace_data(used, Path(str(request.save)), "--save")
     if config["trainer"]["processes"] > 1 and not process.is_launched():
         return launch.on_ranks(config["trainer"]["processes"], request)
     if process.is_launched():
@@ -130,6 +133,11 @@ def _config(trained: Trained, request: EvalRequest) -> dict[str, Any]:
     stored["eval"] = stored["eval"] | {"batch_size": used["batch_size"], "autocast": True}
     config = amend(stored, request.overrides, Application(request.config_dir)).config
     config = with_values_of(stored, config, request.overrides)  # or `data=folder` would draw another split
+    typed = {override.lstrip("+~").partition("=")[0] for override in request.overrides}
+    has_other_data = config["data"].get("root") != stored["data"].get("root")
+    if has_other_data and "data.exclude" not in typed and config["data"].get("exclude"):
+        terminal.say("The run's data.exclude is for its own data, so nothing is left out here.")
+        config["data"]["exclude"] = None
     if config["trainer"]["precision"] == "auto":
         config["trainer"]["precision"] = trained.precision_on(devices.pick(config["trainer"]["device"]))
     return config
@@ -144,6 +152,8 @@ def _trainer(trained: Trained, blueprint: Blueprint, wanted: str | None) -> tupl
         raise UsageError(f"The data has no {name} split. Choose one with --split: {', '.join(splits)}.")
     if data.info.classes and trained.info.classes and data.info.classes != trained.info.classes:
         raise UsageError("This data's classes are not those that the model was trained on, or not in that order.")
+    if data.info.excluded and data.info.excluded != trained.info.excluded:
+        terminal.warn("data.exclude leaves out other samples than in training, so the scores are not the logged ones.")
     split = splits[name]
     split = split.unaugmented() if isinstance(split, Split) else split
     info = dataclasses.replace(trained.info, preprocessing=data.info.preprocessing)

@@ -7,10 +7,9 @@ from pathlib import Path
 from trainkit.data.inputs.base import Item
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError
-from trainkit.foundations.keys import Role, keys_with
-from trainkit.foundations.sections import flatten
 from trainkit.outputs.destination import TERMINAL, Destination
 from trainkit.outputs.embeddings import Embeddings
+from trainkit.workflows.data_guard import refuse_to_replace_data
 from trainkit.workflows.predictor import Predictor
 from trainkit.workflows.trained import Trained
 
@@ -31,7 +30,7 @@ class PredictOptions:
 def predict(trained: Trained, typed: Sequence[str], options: PredictOptions) -> int:
     """Returns the exit status: 1 if some inputs could not be read, 2 if none could."""
     output = options.output or TERMINAL
-    _refuse_to_replace_training_files(trained, output)
+    refuse_to_replace_data(trained.config, output, "--output")
     terminal.say(trained.describe())
     predictor = Predictor(trained, options.device, options.batch_size)
     if options.embeddings and "embeddings" in predictor.output.options:
@@ -80,12 +79,3 @@ def _refuse_idle_options(predictor: Predictor, options: PredictOptions) -> None:
         value = getattr(options, name)
         if value is not None and value is not False and not is_followed:
             raise UsageError(f"--{name.replace('_', '-')} has no meaning for this model's predictions. Drop it.")
-
-
-def _refuse_to_replace_training_files(trained: Trained, output: Path) -> None:
-    config = flatten(trained.config)
-    paths = {key: config[key] for key in keys_with(Role.PATH) if isinstance(config.get(key), str)}
-    for key, stored in paths.items():
-        path = Path(paths.get("data.root", "."), stored)  # a table may be named from the root
-        if path.is_file() and output.is_file() and path.samefile(output):
-            raise UsageError(f"--output: {output} is the {key} that the model was trained on. Name another file.")

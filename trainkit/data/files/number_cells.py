@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from trainkit.data.files.table import Table
+from trainkit.foundations import terminal
 
 _MISSING = {"", "na", "n/a", "#n/a", "#nv", "nan", "<na>", "null", "none", "-", "–", "—"}
 _LARGEST = 1e18  # whose square float32 still holds
@@ -46,7 +47,20 @@ def read_numbers(table: Table, columns: Sequence[int], decimal: str | None) -> l
         marks = {decimal} if decimal else shown[column] or set().union(*shown.values()) or usual
         rows = zip(table.rows, options[column], strict=True)
         values.append([_value(table, line, column, cells[column], one, marks, decimal) for (line, cells), one in rows])
+        if not decimal:
+            _point_out_thousands(table, column, options[column], values[-1])
     return list(zip(*values, strict=True))
+
+
+def _point_out_thousands(table: Table, column: int, options: list[dict[str, float]], values: list[float]) -> None:
+    """One stray cell can decide that, and the mistake is a factor of 1,000."""
+    for (_, cells), possible, value in zip(table.rows, options, values, strict=True):
+        if any(abs(other) < abs(value) for other in possible.values()):
+            terminal.warn(
+                f"In {table.titles[column] or 'a column'}, {cells[column]} is read as {value:g}, as other cells have "
+                "the other decimal mark. If that is wrong, correct those cells."
+            )
+            return
 
 
 def _value(
@@ -56,9 +70,8 @@ def _value(
         return math.nan
     if not options or (decimal and decimal not in options):
         kind = f" with data.decimal={decimal}" if options else ""
-        raise table.error(
-            line, column, f"{cell!r} is not a number{kind}. Write one without a unit, or leave the cell empty."
-        )
+        fix = "Write one without a unit, leave the cell empty, or choose other columns with data.targets."
+        raise table.error(line, column, f"{cell!r} is not a number{kind}. {fix}")
     values = {value for mark, value in options.items() if mark in marks} or set(options.values())
     if len(values) > 1:
         problem = f"is {cell} {min(values, key=abs):g} or {max(values, key=abs):g}? Set data.decimal to comma or point."

@@ -26,7 +26,10 @@ from trainkit.foundations.arguments import Range
 from trainkit.foundations.errors import UsageError, listing
 
 _WITH_A_UNIT = re.compile(r"[-+]?[^\w\s#]? ?\d[\d., ]*\D{0,6}")
-_NUMBERING = re.compile(r"(.*[ _-])?id|index|n[or]\.?|#|fold|unnamed: \d+", re.IGNORECASE)
+_NUMBERING = re.compile(
+    r"(.*[ _-])?(id|n[or]\.?)|(?-i:.*[a-z](ID|Id|No|Nr))|index|row|#|fold|unnamed: \d+", re.IGNORECASE
+)
+_DATE = re.compile(r"\d\d?\.\d\d?\.(\d\d|\d{4})")
 
 
 @dataclass(kw_only=True)
@@ -155,4 +158,6 @@ def _titles_of_numbers(table: Table, rows: ImageRows) -> list[str]:
 def _holds_numbers(table: Table, column: int) -> bool:
     """Most of its cells, so that faulty ones and those with units are named, and do not make the column vanish."""
     filled = [cells[column] for _, cells in table.rows if not number_cells.is_missing(cells[column])]
+    if all(map(_DATE.fullmatch, filled)):
+        return False
     return 2 * sum(bool(number_cells.readings(cell) or _WITH_A_UNIT.fullmatch(cell)) for cell in filled) > len(filled)
