@@ -14,7 +14,6 @@ from torch.utils.data import TensorDataset
 from tests import toys
 from tests.support import QUIET, assert_same, cli, summary, train
 from trainkit import Data, Hook, Task, Trainer
-from trainkit.runs import formats
 
 
 class Meter:
@@ -184,7 +183,7 @@ def test_eval_restores_the_hooks_state_and_the_step(capsys):
 def test_a_checkpoint_is_read_once(monkeypatch):
     run = train("model=mlp", "trainer.steps=2")
     read = []
-    monkeypatch.setattr(formats, "read", lambda path, real=formats.read: read.append(path.name) or real(path))
+    monkeypatch.setattr(torch, "load", lambda path, real=torch.load, **how: read.append(path.name) or real(path, **how))
     cli("resume", run, "trainer.steps=3")
     assert read == ["step-00000002.pt"]
 
