@@ -158,6 +158,7 @@ def _serve_for_ever(connection):
 
 def _become(order):
     os.chdir(order["folder"])
+    import_module("multiprocessing.process").ORIGINAL_DIR = str(order["folder"])  # from which it finds a script
     os.environ.clear()
     os.environ.update(order["environment"])
     _show_in_proc(order["environment"])

@@ -12,7 +12,9 @@ split_column: null
 group_column: null
 encoding: null
 batch_size: 32
+classes: null
 image_size: null
+train_size: null
 crop_fraction: null
 crop_area: [1.0, 1.0]
 crop_aspect: [0.01, 100.0]

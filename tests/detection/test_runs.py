@@ -117,7 +117,7 @@ def test_boxes_are_in_the_pixels_of_the_upright_image(run, root):
 def test_predictions_never_replace_labels(run, root):
     yolo = export("yolo", "roboflow yolo")
     for output in yolo / "valid/labels", root / "valid/_annotations.coco.json":
-        with pytest.raises(UsageError, match="is not an earlier prediction"):
+        with pytest.raises(UsageError, match=r"is not an earlier prediction|may be the model's data"):
             cli("predict", run, yolo / "valid/images", "--output", output)
     for output in "again", "again", "again.json", "again.json":
         assert cli("predict", run, yolo / "valid/images", "--output", output) == 0

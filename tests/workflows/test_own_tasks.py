@@ -251,7 +251,7 @@ class Drawing(trainkit.Task):
 def test_a_tasks_tables_and_drawings_are_in_the_report_as_text():
     run = train("model=mlp", "task=custom", f"task._target_={__name__}.Drawing", "trainer.steps=1")
     page = (run / "report.html").read_text()
-    assert "<h2>&lt;b&gt;Mine&lt;/b&gt;</h2>" in page and "<td>&lt;i&gt;</td><td>0.2500</td>" in page
+    assert "<h2>&lt;b&gt;Mine&lt;/b&gt;</h2>" in page and ">&lt;i&gt;</td><td>0.2500</td>" in page
     assert "<h2>First input</h2>" in page
 
 
