@@ -10,6 +10,7 @@ from safetensors.torch import save_file
 import trainkit
 from tests.support import assert_same, cli, load, make_photos, make_scans, summary, train
 from trainkit import UsageError
+from trainkit.models import from_timm
 from trainkit.models.fpn import FPN
 from trainkit.models.from_timm import timm_model
 from trainkit.models.from_torchvision import torchvision_model
@@ -60,6 +61,21 @@ def test_offline_the_error_points_to_a_local_file(monkeypatch):
     with pytest.raises(UsageError, match=r"model\.weights=/path"):
         train("experiment=finetune", f"data.root={make_photos('photos')}")
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("name", ["mobilenetv4_conv_small_035", "test_efficientnet"])
+def test_a_backbone_takes_its_own_weights_quietly_and_refuses_others(name, caplog):
+    published = timm.create_model(name).half().state_dict()
+    torch.save(published, "own.pt")
+    backbone = from_timm.create(name, True, "own.pt", features_only=True)
+    assert torch.equal(backbone.conv_stem.weight, published["conv_stem.weight"].float())
+    assert not caplog.records
+    torch.save(timm.create_model("test_resnet").state_dict(), "other.pt")
+    with pytest.raises(UsageError, match="same architecture"):
+        from_timm.create(name, True, "other.pt", features_only=True)
+    torch.save({"conv_stem.weight": published["conv_stem.weight"]}, "part.pt")
+    with pytest.raises(UsageError, match="lacks most"):
+        from_timm.create(name, True, "part.pt", features_only=True)
 
 
 def test_pretrained_weights_bring_their_preprocessing():

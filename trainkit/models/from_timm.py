@@ -1,7 +1,9 @@
+import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from trainkit.foundations.errors import UsageError, nearest
 from trainkit.foundations.tensor_files import read_state_dict
@@ -62,6 +64,7 @@ def create(name: str, pretrained: bool, weights: str | None, **arguments: Any) -
     import timm
 
     config = _config(name)
+    logging.getLogger(timm.models.load_pretrained.__module__).addFilter(_is_not_about_the_dropped_head)
     try:
         model = timm.create_model(name, **arguments) if not (pretrained or weights) else None
         if weights:
@@ -76,12 +79,29 @@ def create(name: str, pretrained: bool, weights: str | None, **arguments: Any) -
             transfer(timm.create_model(name), state, f"model.weights={weights}")
         raise UsageError(f"Cannot build {name}: {' '.join(str(error).split())[:300]}") from None
     if model is not None:
+        if weights and not _is_mostly_from(model, state):
+            raise UsageError(f"model.weights={weights} lacks most of {name}'s tensors. Is it the same architecture?")
         return model
     if not config.has_weights:
         raise UsageError(f"timm has no weights for {name}. Set model.pretrained=false.")
     create(name, False, None, **arguments)  # so that a wrong option is not reported as a failed download
     with downloading(name):
         return timm.create_model(name, pretrained=True, **arguments)
+
+
+def _is_not_about_the_dropped_head(record: logging.LogRecord) -> bool:
+    return not record.getMessage().startswith("Unexpected keys")
+
+
+def _is_mostly_from(model: nn.Module, state: Mapping[str, Tensor]) -> bool:
+    """timm loads some families without minding missing tensors. It also renames them, so values are compared."""
+
+    def first_values(tensors: Any) -> list[float]:
+        return [tensor.flatten()[0].float().item() for tensor in tensors if tensor.ndim > 1 and tensor.numel()]
+
+    in_the_file = set(first_values(state.values()))
+    own = first_values(model.parameters())
+    return 2 * sum(value in in_the_file for value in own) >= len(own)
 
 
 def _config(name: str) -> Any:
