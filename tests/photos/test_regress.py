@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from PIL import Image
 from sklearn import metrics
 
@@ -14,6 +15,7 @@ from tests import toys
 from tests.support import assert_same, assert_same_run, cli, command, load, rows, train, write_image
 from trainkit import Interrupted, UsageError
 from trainkit.data.files.regression import Regression
+from trainkit.outputs.values import Values
 
 REGRESS = ["experiment=regress", "data.root=photos", "data.image_size=8", "data.batch_size=16", "model=mlp"]
 REGRESS += ["trainer.precision=fp32", "optimizer.groups.backbone.lr_scale=1"]
@@ -106,6 +108,21 @@ def test_scores_predictions_and_exports_have_the_tables_units(capsys):
     assert dict(zip(names, values[0], strict=True)) == pytest.approx(
         trainkit.load(run)("photos/3.png"), abs=1e-4, rel=1e-4
     )
+
+
+def test_a_large_target_does_not_hide_an_exports_error_in_a_small_one(monkeypatch):
+    make_numbers(12)
+    run = train(*REGRESS, "trainer.steps=2")
+    exported = Values.exported
+
+    def wrong_in_the_file(output, raw):
+        values = exported(output, raw)["values"]
+        return {"values": values + torch.tensor([0.005, 0.0]) * torch.compiler.is_exporting()}
+
+    monkeypatch.setattr(Values, "exported", wrong_in_the_file)
+    with pytest.raises(trainkit.TrainingError, match=r"differs from the original by 0\.005"):
+        cli("export", run, "--output", "model.pt2")
+    assert not Path("model.pt2").exists()
 
 
 def test_missing_targets_weigh_nothing_however_the_batch_is_divided_or_broken():

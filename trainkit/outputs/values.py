@@ -7,7 +7,7 @@ from torch import Tensor
 from trainkit.data.inputs.base import Prepared
 from trainkit.foundations.model_calls import scores_of
 from trainkit.metrics.base import Record
-from trainkit.outputs.base import Captioned, Scores
+from trainkit.outputs.base import Captioned, Scores, Tensors
 
 
 class Values(Scores):
@@ -40,12 +40,19 @@ class Values(Scores):
     def exported(self, raw: Any) -> Any:
         return {"values": self._in_units(raw)}
 
+    def comparable(self, expected: Tensors, found: Tensors) -> tuple[Tensors, Tensors]:
+        """A target at a time, or one with large numbers would set the tolerance for all."""
+        return self._by_target(expected), self._by_target(found)
+
     def metadata(self) -> Mapping[str, Any]:
         return {"targets": self.names, "target_means": self.means, "target_stds": self.stds, "multi_label": None}
 
     def _in_units(self, raw: Any) -> Tensor:
         scores: Tensor = scores_of(raw).float().cpu()
         return scores * torch.tensor(self.stds) + torch.tensor(self.means)
+
+    def _by_target(self, exported: Tensors) -> Tensors:
+        return dict(zip(self.names, exported["values"].unbind(1), strict=True))
 
     def _named(self, values: Tensor) -> dict[str, float]:
         """With the digits that float32 has."""
