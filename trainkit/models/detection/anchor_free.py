@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from trainkit.foundations.arguments import PositiveInt
 from trainkit.foundations.errors import UsageError
 from trainkit.models import from_timm
+from trainkit.models.depthwise import keep_slow_depthwise_in_fp32
 from trainkit.models.detection.aligned_loss import aligned_loss
 from trainkit.models.detection.base import Detector, Targets, best_candidates
 from trainkit.models.fpn import conv_block
@@ -52,6 +53,7 @@ class AnchorFree(Detector):
         arguments = {"features_only": True, "in_chans": in_channels, "out_indices": (-3, -2, -1), **sized}
         source = (False, None) if restoring else (pretrained, weights)
         backbone: Any = from_timm.create(name, *source, **arguments | (options or {}))
+        keep_slow_depthwise_in_fp32(backbone)
         self.backbone = backbone
         self._only_size = sized.get("img_size")
         if freeze_early and (pretrained or weights) and in_channels == 3:
