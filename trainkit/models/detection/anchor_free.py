@@ -3,7 +3,6 @@ import re
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainkit.foundations.arguments import PositiveInt
@@ -12,7 +11,7 @@ from trainkit.models import from_timm
 from trainkit.models.depthwise import keep_slow_depthwise_in_fp32
 from trainkit.models.detection.aligned_loss import aligned_loss
 from trainkit.models.detection.base import Detector, Targets, best_candidates
-from trainkit.models.fpn import conv_block
+from trainkit.models.pyramid import conv_block, pyramid_layers, resized, top_down
 
 _STRIDE = 8
 _FIRST_SCORE = 0.01
@@ -59,9 +58,7 @@ class AnchorFree(Detector):
         if freeze_early and (pretrained or weights) and in_channels == 3:
             _freeze_early_layers(self.backbone)
 
-        depths = backbone.feature_info.channels()
-        self.lateral = nn.ModuleList(conv_block(depth, width, 1) for depth in depths)
-        self.smooth = nn.ModuleList(conv_block(width, width, 3) for _ in depths[:-1])
+        self.lateral, self.smooth = pyramid_layers(backbone.feature_info.channels(), width)
         self.box_tower = conv_block(width, width, 3)
         self.class_tower = conv_block(width, width, 3)
         self.head = nn.ModuleDict({"boxes": nn.Conv2d(width, 4, 1), "classes": nn.Conv2d(width, num_classes, 1)})
@@ -93,14 +90,9 @@ class AnchorFree(Detector):
         levels = self.backbone(images)
         if getattr(self.backbone, "output_fmt", None) == "NHWC":
             levels = [level.permute(0, 3, 1, 2) for level in levels]
-        *finer, merged = (lateral(level) for lateral, level in zip(self.lateral, levels, strict=True))
-        for smooth, level in zip(self.smooth, reversed(finer), strict=True):
-            merged = smooth(level + _resized(merged, level.shape[-2:]))
-        return _resized(merged, [math.ceil(side / _STRIDE) for side in images.shape[-2:]])
-
-
-def _resized(features: Tensor, size: Any) -> Tensor:
-    return features if features.shape[-2:] == tuple(size) else F.interpolate(features, tuple(size), mode="bilinear")
+        merged = top_down(levels, self.lateral, self.smooth)[-1]
+        cells = tuple(math.ceil(side / _STRIDE) for side in images.shape[-2:])
+        return merged if merged.shape[-2:] == cells else resized(merged, cells)
 
 
 def _by_cell(outputs: Tensor) -> Tensor:
