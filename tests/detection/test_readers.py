@@ -113,8 +113,9 @@ def test_yolo_lines_as_people_save_them_and_polygons(line):
     assert boxes_in(load(one_image(line), val_fraction=0)) == {"a": [("0", 20, 30, 40, 50)]}
 
 
-def test_keypoints_are_not_taken_for_a_polygon():
-    write("one/data.yaml", "names: [no]\nkpt_shape: [2, 3]")
+@pytest.mark.parametrize("stated", ["kpt_shape: [2, 3]", ""])
+def test_keypoints_are_not_taken_for_a_polygon(stated):
+    write("one/data.yaml", f"names: [no]\n{stated}")
     data = load(one_image("0 0.3 0.5 0.2 0.25 0.1 0.1 2 0.9 0.9 2"), val_fraction=0)
     assert boxes_in(data) == {"a": [("no", 20, 30, 40, 50)]}
 
@@ -148,7 +149,7 @@ def test_voc_parts_polygons_and_difficult_objects():
         </object><filename>C:\\photos\\a.jpg</filename></annotation>"""
     data = load(one_image(text, "named otherwise.xml"), val_fraction=0)
     assert boxes_in(data) == {"a": [("R&D", 1, 2, 7, 9), ("person", 20, 30, 40.5, 50)]}
-    assert truths(data)["a"][1].kinds.tolist() == [Kind.OBJECT, Kind.DIFFICULT]
+    assert truths(data)["a"][1].kinds.tolist() == [Kind.DIFFICULT, Kind.OBJECT]
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

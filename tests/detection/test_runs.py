@@ -17,6 +17,7 @@ from tests.detection.making import COCO_IDS, TINY, export, scenes
 from tests.detection.test_scores import STATISTICS, pycocotools_on
 from tests.support import TRAINKIT, Process, assert_same, assert_same_run, cli, command, load, rows, summary, train
 from trainkit import UsageError
+from trainkit.data.boxes.formats import Reading, read_boxes
 
 
 @pytest.fixture(scope="module")
@@ -132,10 +133,32 @@ def test_the_onnx_file_gives_the_boxes_of_predict(run, root):
     assert float(session.get_modelmeta().custom_metadata_map["threshold"]) == model.output.threshold
     for path in sorted((root / "valid").glob("*.png"))[1:]:
         outputs = session.run(["boxes", "scores", "labels"], {"pixels": np.array(Image.open(path))[None]})
+        assert (np.diff(outputs[1][0]) <= 0).all()
         boxes, scores, labels = (output[0][outputs[1][0] > 0] for output in outputs)
         for place, box in enumerate(model(path).boxes[:3]):
             assert (box.label, box.confidence) == (model.classes[labels[place]], pytest.approx(scores[place], abs=5e-3))
             assert box.xyxy == pytest.approx(boxes[place], abs=0.2)
+
+
+def test_eval_saves_the_boxes_as_arrays_and_refuses_to_flip(run, root):
+    assert cli("eval", run, "--save", "boxes.npz") == 0
+    (row,) = predicted(run, root / "valid/v01.png")
+    saved = np.load("boxes.npz")
+    corners = saved["prediction/corners"][1] if "prediction/corners" in saved else saved["prediction/corners/1"]
+    assert corners == pytest.approx(np.array([box["xyxy"] for box in row["boxes"]]), abs=0.02)
+    assert len(saved["target/labels/0"]) == 0
+    with pytest.raises(UsageError, match=r"^--flip"):
+        cli("eval", run, "--flip")
+
+
+def test_what_predict_writes_among_the_data_does_not_disturb_training(run):
+    voc = export("voc", "cvat voc")
+    cli("predict", run, voc / "JPEGImages", "--output", voc / "boxes.jsonl", "--overlays")
+    cli("predict", run, voc / "JPEGImages", "--output", voc / "yolo", "--overlays")
+    found = read_boxes(str(voc), Reading(None, {}, {}, None, False))
+    assert (len(found.images), found.annotations.findings) == (17, {})
+    with pytest.raises(UsageError, match="or a folder for YOLO text"):
+        cli("predict", run, voc / "JPEGImages", "--output", "boxes.parquet")
 
 
 def test_excluded_images_leave_with_their_boxes(root):

@@ -65,7 +65,7 @@ class Blueprint:
 
         data = self._data_to_continue(stored) if stored else self.data()
         if data.train is None:
-            raise UsageError("There are no training samples. Check data.root, or set data.train.")
+            raise UsageError("There are no training samples. Check data.root, or with data=custom, data.train.")
         if (
             data.info.input_shape is None
             and data.info.preprocessing is None

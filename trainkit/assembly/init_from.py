@@ -118,8 +118,9 @@ def _match_classes(
             state[name] = tensor
             carried += 1
         elif state[name].shape == own[name].shape:
-            del state[name]  # it would load, with the classes in the wrong places
-    rows = rows if carried else {}
+            state[name] = own[name]  # the stored one would load, with the classes in the wrong places
+    if not carried:
+        return state, ["the head has no plain row for each class, so all classes start untrained"]
     kept = set(rows.values())
     groups = {
         "classes carried over by name": [classes[row] for row in rows],

@@ -262,7 +262,7 @@ def _check_arguments(model: object, data: object, task: object, schedule: object
         if isinstance(module, nn.Module) and any(map(nn.parameter.is_lazy, module.parameters())):
             raise UsageError(f"The {name} has lazy layers without a size yet. Call it once when you build it.")
     if isinstance(data, Data) and data.train is None:
-        raise UsageError("There are no training samples. Check data.root, or set data.train.")
+        raise UsageError("There are no training samples. Check data.root, or with data=custom, data.train.")
 
 
 def _parallel_for(device: torch.device, ranks: group.Group, settings: Settings) -> Parallel:

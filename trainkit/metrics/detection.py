@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainkit.data.boxes import geometry
-from trainkit.data.boxes.found import Found
+from trainkit.data.boxes.found import USUAL_THRESHOLD, Found
 from trainkit.data.boxes.labels import Kind
 from trainkit.data.boxes.table import Truth
 from trainkit.foundations import pulse
@@ -106,7 +106,7 @@ class MeanAveragePrecision(Metric):
 def best_threshold(images: Sequence[Scored]) -> float:
     """The confidence from which boxes give the best F1, over all classes together."""
     confidences, f1 = _f1_by_confidence(images)
-    return float(confidences[f1.argmax()]) if f1.any() else 0.5
+    return float(confidences[f1.argmax()]) if f1.any() else USUAL_THRESHOLD
 
 
 def _curves(precision: NDArray[np.float64], classes: Sequence[str], scores: Sequence[float]) -> Plot:
@@ -126,7 +126,7 @@ def _f1_curve(images: Sequence[Scored], threshold: float) -> Plot:
     steps = np.sort([*np.linspace(0, 1, 101), threshold])
     reaching = np.searchsorted(-confidences, -steps, side="right")
     points = np.stack([steps, np.append(0, f1)[reaching]], 1).round(4).tolist()
-    note = f"F1 is best from confidence {threshold:.2f}, which `predict` uses for its pictures."
+    note = f"F1 is best from confidence {threshold:.2f}, which predict uses for its pictures."
     return Plot("F1 against confidence", {"all classes": points}, "confidence threshold", "F1", note=note)
 
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from trainkit.data.boxes import predictions
 from trainkit.data.boxes.coco_ids import CocoIds
 from trainkit.data.boxes.drawing import Mark, with_boxes
-from trainkit.data.boxes.tree import PREDICTIONS_MARK
 from trainkit.data.files import decoding
 from trainkit.data.files.pixels import decode_pixels
 from trainkit.data.inputs.base import Item
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from trainkit.outputs.boxes import Boxes, Detected
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_FIELDS_OF_A_YOLO_RESULT = 6
 
 
 @contextmanager
@@ -37,6 +36,8 @@ def writing_boxes(output: "Boxes", destination: Destination) -> Iterator[Write]:
             folder = path / "overlays" if writer is _yolo else path.with_name(f"{path.stem}-overlays")
             pictures = dataclasses.replace(destination, path=folder).pictures(lambda *one: _drawn(output, *one))
             writes.append(stack.enter_context(pictures))
+            if not (folder.is_dir() and any(folder.iterdir())):  # the mark would hide a user's images from training
+                files.write_text(folder / predictions.MARK, "")
             terminal.say(f"Pictures go to {folder}, with the boxes from confidence {output.threshold:.2f}.")
 
         def write(item: Item, result: "Detected") -> None:
@@ -112,7 +113,7 @@ def _holds_coco_results(path: Path) -> bool:
 def _yolo(output: "Boxes", destination: Destination) -> Iterator[Write]:
     """A folder with `<stem>.txt` for each image, and classes.txt. The confidence is each line's sixth number."""
     folder = destination.path
-    if folder.suffix.lower() in (".txt", ".xml", ".png", ".jpg", ".xlsx", ".tsv") or folder.is_file():
+    if folder.is_file() or (folder.suffix[1:].isalpha() and not folder.is_dir()):
         raise UsageError(
             f"--output must be a .jsonl, .csv or COCO .json file, or a folder for YOLO text, not {folder}."
         )
@@ -125,10 +126,9 @@ def _yolo(output: "Boxes", destination: Destination) -> Iterator[Write]:
 
     _refuse_to_overwrite_labels(folder, [path_of(Item(source)) for source in destination.sources])
     by_number = {number: name for name, number in numbers.items()}
-    files.write_text(folder / PREDICTIONS_MARK, "")
-    files.write_text(
-        folder / "classes.txt", "".join(f"{by_number.get(n, 'unused')}\n" for n in range(max(by_number) + 1))
-    )
+    listed = (by_number.get(number, predictions.UNUSED_CLASS) for number in range(max(by_number) + 1))
+    files.write_text(folder / predictions.MARK, "")
+    files.write_text(folder / predictions.CLASS_LIST, "".join(f"{name}\n" for name in listed))
 
     def write(item: Item, result: "Detected") -> None:
         height, width = result.size
@@ -151,15 +151,10 @@ def _yolo(output: "Boxes", destination: Destination) -> Iterator[Write]:
 
 
 def _refuse_to_overwrite_labels(folder: Path, paths: list[Path]) -> None:
-    """Results that were corrected in a labelling tool have lost their confidence, and are labels too."""
-
-    def holds_results(path: Path) -> bool:
-        return all(len(line.split()) == _FIELDS_OF_A_YOLO_RESULT for line in path.read_bytes().splitlines())
-
-    if folder / "classes.txt" in paths:
+    if folder / predictions.CLASS_LIST in paths:
         raise UsageError("An image is called classes, as YOLO's list of names is. Rename it, or write a .jsonl file.")
-    if (folder / PREDICTIONS_MARK).exists():
-        in_the_way = (path for path in paths if path.exists() and not holds_results(path))
+    if (folder / predictions.MARK).exists():
+        in_the_way = (path for path in paths if path.exists() and not predictions.holds_results(path))
     else:  # the mark would hide any labels or images in it from training
         in_the_way = (path for path in folder.rglob("*") if path.is_file() and not path.name.startswith("."))
     if path := next(in_the_way, None):

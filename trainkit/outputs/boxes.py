@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from trainkit.data.boxes.drawing import Mark, with_boxes
-from trainkit.data.boxes.found import Found, in_each_image
+from trainkit.data.boxes.found import USUAL_THRESHOLD, Found, in_each_image
 from trainkit.data.inputs.base import Prepared
 from trainkit.data.inputs.traced_preprocessing import placement, sides_of
 from trainkit.data.pictures import class_colors
@@ -61,7 +61,7 @@ class Boxes(Output):
         max_boxes: int,
         min_confidence: float,
         nms_iou: float,
-        threshold: float = 0.3,
+        threshold: float = USUAL_THRESHOLD,
     ) -> None:
         self.classes = list(classes)
         self.preprocessing = preprocessing
@@ -128,7 +128,9 @@ class Boxes(Output):
         )
         boxes = ((exported["boxes"] + starts) * sides / resized).clamp_min(0).minimum(sides.float())
         has_area = (boxes[..., 2:] - boxes[..., :2]).amin(-1) > 0
-        return {**exported, "boxes": boxes, "scores": exported["scores"] * has_area}
+        scores, order = (exported["scores"] * has_area).topk(has_area.shape[1])  # those in the padding go last
+        boxes = boxes.gather(1, order[..., None].expand(-1, -1, 4))
+        return {"boxes": boxes, "scores": scores, "labels": exported["labels"].gather(1, order)}
 
     def metadata(self) -> Mapping[str, Any]:
         return {"classes": self.classes, "multi_label": None, "threshold": self.threshold}

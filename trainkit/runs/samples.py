@@ -9,10 +9,19 @@ import numpy as np
 from trainkit.foundations import files
 
 
+def _by_field(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """A column of named tuples, such as a detector's boxes, becomes one for each field."""
+    split: dict[str, Any] = {}
+    for key, column in columns.items():
+        fields = getattr(column[0], "_fields", ()) if isinstance(column, list) and column else ()
+        split |= {f"{key}/{field}": [getattr(row, field) for row in column] for field in fields} or {key: column}
+    return split
+
+
 def write_collection(path: Path, columns: Mapping[str, Any]) -> None:
     """A column whose samples differ in shape is stored as `key/0`, `key/1` and so on."""
     arrays: dict[str, Any] = {}
-    for key, column in columns.items():
+    for key, column in _by_field(columns).items():
         if not isinstance(column, list):
             arrays[key] = np.asarray(column)
             continue

@@ -191,6 +191,8 @@ class _Mirrored(nn.Module):
 
     def __init__(self, model: nn.Module, output: Output) -> None:
         super().__init__()
+        if type(output).unmirror is Output.unmirror:
+            output.unmirror(None)  # it refuses, before a task can take this wrapper for the wrong kind of model
         self.model = model
         self.output = output
 

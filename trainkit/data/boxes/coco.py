@@ -7,7 +7,7 @@ from typing import Any
 
 from trainkit.data.boxes.labels import (
     Annotations,
-    Corners,
+    Edges,
     Finding,
     Kind,
     Label,
@@ -116,7 +116,7 @@ def _label(annotation: Document, names: Mapping[str, str], place: str) -> Label:
     return Label(names[category], _corners(annotation), place, kind, area if is_stated else None)
 
 
-def _corners(annotation: Document) -> Corners:
+def _corners(annotation: Document) -> Edges:
     box, outline = annotation.get("bbox"), annotation.get("segmentation")
     if not box and outline and isinstance(outline, list):
         polygons = outline if all(isinstance(polygon, list) for polygon in outline) else [outline]

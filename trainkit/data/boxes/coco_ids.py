@@ -21,7 +21,7 @@ class CocoIds:
         """`categories` serve for the classes and images that no annotations have."""
         self._categories = categories
         self._listed: dict[Path, Ids] = {}
-        self._documents: list[Path] = []
+        self._documents: dict[Path, Path] = {}
         paths = [_absolute(source) for source in sources]
         searched = set()
         for path in paths:
@@ -32,7 +32,8 @@ class CocoIds:
         self._refuse_shared_ids(sources)
         unlisted = sum(path not in self._listed for path in paths)
         if unlisted < len(paths):
-            terminal.say(f"The ids are those of {listing(map(terminal.short_path, self._documents))}.")
+            used = dict.fromkeys(self._documents[path] for path in paths if path in self._listed)
+            terminal.say(f"The ids are those of {listing(map(terminal.short_path, used))}.")
         if unlisted:
             terminal.say(f"No COCO file nearby lists {unlisted:,} image(s), so each has its name as its id.")
 
@@ -48,11 +49,11 @@ class CocoIds:
             documents = coco.documents(root, sorted(nearby))
             tree = Tree(root) if documents else None
             for name, document in documents.items():
-                self._documents.append(root / name)
                 categories = _completed(coco.category_ids(name, document), self._categories)
                 for entry in coco.entries(name, document, "images").values():
                     if tree and (image := tree.image_called(str(entry["file_name"]), name)):
                         self._listed.setdefault(root / image, (entry["id"], categories))
+                        self._documents.setdefault(root / image, root / name)
         except UsageError as error:
             terminal.warn(f"No ids are taken from {root}: {error}")
 

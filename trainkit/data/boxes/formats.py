@@ -10,7 +10,7 @@ from typing import Literal
 from trainkit.data.boxes import coco, voc, yolo
 from trainkit.data.boxes.labels import Annotations, Finding, LabelledImage
 from trainkit.data.boxes.listed_splits import ListedSplits, listed_splits
-from trainkit.data.boxes.tree import Tree, split_of
+from trainkit.data.boxes.tree import Tree
 from trainkit.data.files.listing import Listing
 from trainkit.data.files.scanning import composed, existing_folder
 from trainkit.foundations.errors import UsageError, listing
@@ -112,12 +112,15 @@ def _listing(tree: Tree, kind: Format, found: Annotations, listed: ListedSplits)
     splits: dict[str, str | None] = {}
     for image in tree.images:
         labelled = found.images.get(image)
-        of_labels = labelled and split_of(labelled.source, with_name=kind == "coco")
-        by_folder = of_labels or split_of(image)
+        of_labels = labelled and tree.split_of(labelled.source, with_name=kind == "coco")
+        by_folder = of_labels or tree.split_of(image)
         if listed.leaves_out(image, by_folder) or not (labelled or is_background(image)):
             found.note(Finding.UNLABELLED, image)
         else:
             splits[image] = listed.of_image.get(image, by_folder)
+    for split, stated in listed.not_found.items():
+        if split in listed.names or split not in splits.values():
+            found.note(Finding.NO_SUCH_PLACE, stated)
     # By name, so that the order is the same in every layout.
     images = sorted(splits, key=lambda image: (composed(image.rpartition("/")[2]), composed(image)))
     found.images = {image: found.images.get(image) or LabelledImage("") for image in images}

@@ -12,6 +12,8 @@ from trainkit.data.boxes.geometry import Corners, Placement
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.split import Indices
 
+USUAL_THRESHOLD = 0.3
+"""The confidence from which boxes are shown, until a validation has found the best."""
 _DECIMALS = 2
 
 

@@ -7,8 +7,9 @@ from enum import Enum, IntEnum
 from typing import NamedTuple
 
 from trainkit.data.files.scanning import composed
+from trainkit.foundations.errors import UsageError
 
-Corners = tuple[float, float, float, float]
+Edges = tuple[float, float, float, float]
 """Left, top, right and bottom."""
 
 
@@ -29,6 +30,7 @@ class Finding(str, Enum):
     NO_IMAGE = "Labels without an image (left out)"
     UNLABELLED = "Images that the labels do not cover (left out)"
     IN_TWO_SPLITS = "Images listed for two splits (used for the first)"
+    NO_SUCH_PLACE = "Places of splits that are not here (ignored)"
     RESIZED = "Images of another size than stated (boxes scaled to fit)"
     TURNED = "Images labelled without their EXIF orientation (boxes turned upright)"
 
@@ -42,7 +44,7 @@ class Malformed(Exception):
 
 class Label(NamedTuple):
     name: str
-    corners: Corners
+    corners: Edges
     place: str
     """File and line, for messages."""
     kind: Kind = Kind.OBJECT
@@ -76,6 +78,14 @@ class Annotations:
     def note(self, finding: Finding, line: str) -> None:
         self.findings.setdefault(finding, []).append(line)
 
+    def add(self, image: str, labelled: LabelledImage) -> LabelledImage:
+        if image in self.images:
+            raise UsageError(
+                f"{image} has labels in both {self.images[image].source} and {labelled.source}. Remove one."
+            )
+        self.images[image] = labelled
+        return labelled
+
 
 def class_name(written: object) -> str:
     return composed(" ".join(str(written).replace("\0", "").split()))
@@ -95,7 +105,7 @@ def numbers_in(values: Iterable[object]) -> list[float]:
     return numbers
 
 
-def around(points: Sequence[float]) -> Corners:
+def around(points: Sequence[float]) -> Edges:
     """The box of a polygon that is given as x, y, x, y and so on."""
     if len(points) < 2 or len(points) % 2:
         raise Malformed(f"its polygon has {len(points)} numbers, where each point needs two")

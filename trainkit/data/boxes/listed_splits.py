@@ -18,16 +18,19 @@ class ListedSplits:
     of_image: dict[str, str] = field(default_factory=dict)
     names: set[str] = field(default_factory=set)
     """The splits that have a list."""
+    not_found: dict[str, str] = field(default_factory=dict)
+    """For a split whose stated place is not here, what is stated."""
 
     def leaves_out(self, image: str, by_folder: str | None) -> bool:
-        return image not in self.of_image and bool(self.names) and (by_folder is None or by_folder in self.names)
+        return image not in self.of_image and (by_folder or "train") in self.names
 
 
 def listed_splits(
     tree: Tree, described: tuple[str, Mapping[str, Any]], found: Annotations, encoding: str | None
 ) -> ListedSplits:
-    places = _in_description(tree, described[1]) or _usual_lists(tree)
-    listed = ListedSplits()
+    places, not_found = _in_description(tree, *described)
+    places = places or _usual_lists(tree)
+    listed = ListedSplits(not_found=not_found)
     for name in (name for name in _ORDER if name in places):
         split = "train" if name == _POOLED else name
         for place in places[name]:
@@ -38,17 +41,17 @@ def listed_splits(
     return listed
 
 
-def _in_description(tree: Tree, content: Mapping[str, Any]) -> dict[str, list[str]]:
+def _in_description(tree: Tree, file: str, content: Mapping[str, Any]) -> tuple[dict[str, list[str]], dict[str, str]]:
     places: dict[str, list[str]] = {}
-    for key in content.keys() & SPLIT_NAMES.keys():
+    not_found = {}
+    for key in sorted(content.keys() & SPLIT_NAMES.keys()):
         written = content[key] if isinstance(content[key], list) else [content[key]]
-        for path in (path for path in written if isinstance(path, str)):
-            place = tree.place_called(path)
-            # Of another computer's `train/images`, a bare `images` is not the training set.
-            has_lost_its_split = place is not None and key in path.lower() and key not in place.lower()
-            if place and not has_lost_its_split:
+        for path in (path for path in written if isinstance(path, str) and path):
+            if place := tree.place_called(f"{content.get('path', '')}/{path}", file.rpartition("/")[0]):
                 places.setdefault(SPLIT_NAMES[key], []).append(place)
-    return places
+            elif key != "test":  # Roboflow states one whether or not it has images
+                not_found[SPLIT_NAMES[key]] = f"{file}: {key}: {path}"
+    return places, not_found
 
 
 def _usual_lists(tree: Tree) -> dict[str, list[str]]:
@@ -56,8 +59,10 @@ def _usual_lists(tree: Tree) -> dict[str, list[str]]:
     places: dict[str, list[str]] = {}
     for path in tree.files(".txt"):
         folder, _, stem = path[: -len(".txt")].lower().rpartition("/")
-        is_at_a_usual_place = not folder or folder.endswith(("imagesets", "imagesets/main"))
-        if is_at_a_usual_place and (stem in SPLIT_NAMES or stem == _POOLED) and not tree.image_beside(path):
+        if (stem not in SPLIT_NAMES and stem != _POOLED) or tree.image_beside(path):
+            continue
+        is_above_the_images = all(image.lower().startswith(f"{folder}/") for image in tree.images)
+        if not folder or is_above_the_images or folder.endswith(("imagesets", "imagesets/main")):
             places.setdefault(SPLIT_NAMES.get(stem, stem), []).append(path)
     return places
 

@@ -40,7 +40,8 @@ class Boxes(FileSource):
         classes: Names for YOLO's numbers, from 0. By default, those in data.yaml, classes.txt or obj.names.
         encoding: Of the label files, such as cp1251, where it is neither Unicode nor Windows-1252.
         image_size: Side, or height and width, of the input into which evaluation fits each whole image.
-        train_size: Likewise for the training crops, which show objects at that same scale. Null takes `image_size`.
+        train_size: Likewise for the training crops, which show objects at that same scale. At most `image_size`,
+            which null takes.
         scale: A training crop is zoomed by a factor between these.
         focus: Share of the crops that are placed around a box, more often one of a rare class.
         mosaic: Share of the crops that are put together from four images.
@@ -120,7 +121,8 @@ def _report(found: BoxListing, table: BoxTable, usable: Indices) -> None:
         )
     if crowded := int((np.bincount(table.rows["file"]) > _MOST_BOXES_SCORED).sum()):
         terminal.warn(
-            f"{crowded:,} image(s) have more than {_MOST_BOXES_SCORED} boxes. To find them all, raise task.max_boxes. "
+            f"{crowded:,} image(s) have more than {_MOST_BOXES_SCORED} boxes. Raise task.max_boxes, "
+            "and cut images with several hundred into tiles. "
             f"COCO's scores count only the best {_MOST_BOXES_SCORED} of each class in an image."
         )
     background = len(np.setdiff1d(usable, table.rows["file"]))

@@ -19,7 +19,6 @@ from trainkit.data.split import Indices
 from trainkit.foundations import pulse
 from trainkit.foundations.errors import UsageError, listing
 
-_ORIENTATION_TAG = 0x0112
 _TOLERATED_OVERHANG = 1.5  # pixels; tools differ on whether they count from 0 or from 1
 _TOLERATED_STRETCH = 0.02
 _GRID = 1 / 8
@@ -119,7 +118,7 @@ def _with_corners(labels: list[Label], corners: Corners) -> list[Label]:
 
 def _orientation(path: Path, max_pixels: int) -> int:
     try:
-        return decoding.open_image(decoding.read_bytes(path), max_pixels).getexif().get(_ORIENTATION_TAG, 1)
+        return decoding.open_image(decoding.read_bytes(path), max_pixels).getexif().get(decoding.ORIENTATION_TAG, 1)
     except Exception:  # as in `decoding.upright`, damaged metadata turns nothing
         return 1
 
@@ -151,5 +150,6 @@ def _snapped(corners: Corners) -> Corners:
     return (corners / _GRID).round() * _GRID
 
 
-def _natural_order(name: str) -> list[tuple[int, str]]:
-    return [(int(part), part) if part.isdecimal() else (-1, part) for part in re.findall(r"\d{1,9}|\D+", name)]
+def _natural_order(name: str) -> tuple[list[tuple[int, str]], str]:
+    parts = re.findall(r"\d{1,9}|\D+", name.casefold())
+    return [(int(part), part) if part.isdecimal() else (-1, part) for part in parts], name

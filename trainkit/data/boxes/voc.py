@@ -6,7 +6,7 @@ from xml.parsers import expat
 
 from trainkit.data.boxes.labels import (
     Annotations,
-    Corners,
+    Edges,
     Finding,
     Kind,
     Label,
@@ -41,7 +41,7 @@ def read(tree: Tree, paths: Sequence[str], encoding: str | None) -> Annotations:
         except (expat.ExpatError, UsageError) as error:
             problem = f"{path}: {error}"
             if image:
-                found.images[image] = LabelledImage(path, problems=[problem])
+                found.add(image, LabelledImage(path, problems=[problem]))
             else:
                 found.problems.append(problem)
             continue
@@ -51,10 +51,8 @@ def read(tree: Tree, paths: Sequence[str], encoding: str | None) -> Annotations:
             image = named
         if image is None:
             found.note(Finding.NO_IMAGE, path)
-        elif image in found.images:
-            raise UsageError(f"{image} has labels in both {found.images[image].source} and {path}. Remove one.")
         else:
-            found.images[image] = _labelled(root, path)
+            found.add(image, _labelled(root, path))
     return found
 
 
@@ -88,7 +86,7 @@ def _labelled(root: Element, path: str) -> LabelledImage:
     return image
 
 
-def _corners(entry: Element) -> Corners:
+def _corners(entry: Element) -> Edges:
     """As written. The original set counts pixels from 1, but today's tools count from 0."""
     box, polygon = entry.find("bndbox"), entry.find("polygon")
     if box is None and polygon is not None:

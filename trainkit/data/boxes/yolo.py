@@ -16,14 +16,16 @@ from trainkit.data.boxes.labels import (
     class_name,
     numbers_in,
 )
+from trainkit.data.boxes.predictions import UNUSED_CLASS
 from trainkit.data.boxes.tree import Tree
-from trainkit.data.files.class_list import read_class_list
+from trainkit.data.files.class_list import read_names_by_position
+from trainkit.data.files.scanning import SPLIT_NAMES
 from trainkit.foundations import pulse
 from trainkit.foundations.errors import UsageError, in_brief
 from trainkit.foundations.text_files import read_text
 
 _CLASS_LISTS = ("classes.txt", ".names", ".labels")
-_NO_LABELS = re.compile(r"classes|labels|labelmap|readme.*|licen[cs]e|(train|val|valid|validation|trainval|test)", re.I)
+_NO_LABELS = re.compile("|".join(["classes|labels|labelmap|readme.*|licen[cs]e|trainval", *SPLIT_NAMES]), re.I)
 _LARGEST_SHARE = 2
 """A box may reach past its image, but a larger number than this is in pixels."""
 
@@ -36,7 +38,7 @@ def label_files(tree: Tree) -> list[str]:
 
     def is_orphan(path: str) -> bool:
         folder, _, name = path.rpartition("/")
-        is_among_labels = folder in folders or "labels" in folder.lower().split("/")
+        is_among_labels = folder in folders or "labels" in folder.lower().split("/") or bool(tree.split_of(path))
         return is_among_labels and not _NO_LABELS.fullmatch(name[: -len(".txt")])
 
     return [path for path in texts if path in paired or is_orphan(path)]
@@ -47,10 +49,11 @@ def description(tree: Tree, encoding: str | None, chosen: str | None) -> tuple[s
     found = {}
     paths = [chosen] if chosen else tree.files(".yaml", ".yml")
     # An archive often unpacks into a folder of its own.
-    for path in [path for path in paths if "/" not in path] or [path for path in paths if path.count("/") == 1]:
-        text = read_text(tree.root / path, encoding, "data.encoding")
+    texts = {path: read_text(tree.root / path, encoding, "data.encoding") for path in paths if path.count("/") < 2}
+    paths = [path for path, text in texts.items() if "names" in text]
+    for path in [path for path in paths if "/" not in path] or paths:
         try:
-            content = yaml.load(text, yaml.BaseLoader)  # without types, so that a class may be called `no` or `007`
+            content = yaml.load(texts[path], yaml.BaseLoader)  # without types, so a class may be called `no` or `007`
         except (yaml.YAMLError, RecursionError) as error:
             raise UsageError(f"{tree.root / path} is not valid YAML: {in_brief(error)}") from None
         if isinstance(content, dict) and "names" in content:
@@ -71,14 +74,17 @@ def class_names(tree: Tree, described: tuple[str, Mapping[str, Any]], encoding: 
         if not is_plain or not all(str(number).isdecimal() for number in by_number):
             raise UsageError(f"{path}: write `names` as a list, such as [cat, dog], or as lines like `0: cat`.")
         return {int(number): class_name(name) or str(number) for number, name in by_number.items()}
-    lists = {}
-    for path in tree.files(*_CLASS_LISTS):
-        listed = read_class_list(tree.root / path, encoding, verbatim=False)
-        lists[path] = dict(zip(listed.values or range(len(listed.names)), map(class_name, listed.names), strict=True))
-    first = next(iter(lists), "")
-    for path in (path for path in lists if lists[path] != lists[first]):
-        raise UsageError(f"{first} and {path} name other classes. Remove the wrong one, or set data.classes.")
-    return lists.get(first, {})
+    names_by_number: dict[int, str] = {}
+    paths = tree.files(*_CLASS_LISTS)
+    for path in paths:
+        for number, name in enumerate(map(class_name, read_names_by_position(tree.root / path, encoding))):
+            if names_by_number.get(number, UNUSED_CLASS) == UNUSED_CLASS:
+                names_by_number[number] = name
+            elif name not in (names_by_number[number], UNUSED_CLASS):
+                raise UsageError(
+                    f"{paths[0]} and {path} name other classes. Remove the wrong one, or set data.classes."
+                )
+    return names_by_number
 
 
 def read(
@@ -91,9 +97,7 @@ def read(
         if image is None:
             found.note(Finding.NO_IMAGE, path)
             continue
-        if image in found.images:
-            raise UsageError(f"{image} has labels in both {found.images[image].source} and {path}. Remove one.")
-        labelled = found.images[image] = LabelledImage(path)
+        labelled = found.add(image, LabelledImage(path))
         try:
             lines = read_text(tree.root / path, encoding, "data.encoding").split("\n")
         except UsageError as error:
@@ -117,8 +121,16 @@ def _fields(line: str) -> list[str]:
     return fields if len(fields) != 1 else [field.strip('"') for field in fields[0].split(",")]
 
 
+def _ends_in_keypoints(values: list[float]) -> bool:
+    """Each is x, y and a visibility of 0, 1 or 2. No polygon reaches 2."""
+    visibilities = set(values[6::3])
+    return len(values) % 3 == 1 and 2 in visibilities and visibilities <= {0, 1, 2}
+
+
 def _label(fields: list[str], names: Mapping[int, str], has_keypoints: bool, place: str) -> Label:
     number, *values = numbers_in(fields[:5] if has_keypoints else fields)
+    if _ends_in_keypoints(values):
+        values = values[:4]
     if len(values) == 5:
         raise Malformed("it has a sixth number, as predictions do; a label is `class x y width height`")
     if len(values) < 4:

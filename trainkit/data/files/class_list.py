@@ -25,10 +25,7 @@ def read_class_list(path: Path, encoding: str | None, verbatim: bool) -> ClassLi
     lines = read_text(path, encoding, "data.encoding").splitlines() if path.is_file() else []
     if verbatim:
         return ClassList([composed(line.strip()) for line in lines if line.strip()])
-    names = [name for name in map(_cleaned, lines) if name and not _is_comment(name)]
-    if len(names) == 1:
-        delimiter = next((mark for mark in ",;\t" if mark in names[0]), "\n")
-        names = [_cleaned(name) for name in names[0].split(delimiter)]
+    names = _one_by_one([name for name in map(_cleaned, lines) if name and not _is_comment(name)])
     if names[:1] == ["__ignore__"]:  # labelme's name for -1, which stands above that for 0
         names = names[1:]
     for pattern in _VALUE_FIRST, _NAME_FIRST:
@@ -37,6 +34,26 @@ def read_class_list(path: Path, encoding: str | None, verbatim: bool) -> ClassLi
         if matches and len(matches) + (has_header and _is_header(names[0])) == len(names):
             return _numbered(path, matches)
     return ClassList(names[1:] if names and _is_header(names[0]) and names[0].lower() != "label" else names)
+
+
+def read_names_by_position(path: Path, encoding: str | None) -> list[str]:
+    """YOLO's list has no header and no values: `name` and `10 euro` are classes. A line may repeat its position."""
+    lines = map(_cleaned, read_text(path, encoding, "data.encoding").splitlines())
+    names = _one_by_one([name for name in lines if name and not name.startswith("# ")])
+    for pattern in _VALUE_FIRST, _NAME_FIRST:
+        matches = [match for name in names if (match := pattern.fullmatch(name))]
+        are_distinct = len({match["name"] for match in matches}) == len(names)
+        if are_distinct and sorted(int(match["value"]) for match in matches) == list(range(len(names))):
+            return _numbered(path, matches).names
+    return names
+
+
+def _one_by_one(names: list[str]) -> list[str]:
+    """They may all stand on one line."""
+    if len(names) != 1:
+        return names
+    delimiter = next((mark for mark in ",;\t" if mark in names[0]), "\n")
+    return [_cleaned(name) for name in names[0].split(delimiter)]
 
 
 def _cleaned(line: str) -> str:

@@ -13,6 +13,7 @@ from PIL import Image, ImageOps
 
 from trainkit.foundations.errors import UsageError, require_packages
 
+ORIENTATION_TAG = 0x0112
 MAX_PIXELS = 100_000_000
 _MOST_ELONGATED = 200
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")  # never EPS, which runs a program
@@ -122,7 +123,7 @@ def mask_of_numbers(numbers: NDArray[Any]) -> Mask:
 
 def upright(image: Image.Image) -> Image.Image:
     try:
-        turned = image.getexif().get(0x0112, 1) != 1
+        turned = image.getexif().get(ORIENTATION_TAG, 1) != 1
         return (ImageOps.exif_transpose(image) or image) if turned else image
     except Exception:  # the pixels are good although the metadata is not
         return image

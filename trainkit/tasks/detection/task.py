@@ -1,17 +1,18 @@
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 from torch import Tensor
 
 from trainkit.data import pictures
-from trainkit.data.boxes.found import in_each_image
+from trainkit.data.boxes.found import USUAL_THRESHOLD, in_each_image
 from trainkit.data.info import DataInfo
 from trainkit.data.preprocessing import Preprocessing
-from trainkit.foundations.arguments import BelowOne, Fraction, PositiveInt
+from trainkit.foundations.arguments import BelowOne, Fraction, Must
 from trainkit.foundations.errors import UsageError, require_packages
 from trainkit.metrics.adapters import Metrics, as_metrics
 from trainkit.metrics.base import Metric, Record
 from trainkit.metrics.detection import match
+from trainkit.models.detection.base import CANDIDATES
 from trainkit.outputs.base import Output
 from trainkit.outputs.boxes import Boxes, kept_boxes
 from trainkit.tasks.base import StepOutput, Task
@@ -19,7 +20,7 @@ from trainkit.tasks.detection.mistakes import ScoresAndWorstImages, Shown
 
 _NEEDS_BOXES = "task=detection needs images with boxes. Choose data=boxes."
 _DRAWN_IMAGES = 3
-_DRAWN_FROM = 0.3  # the best threshold is known only once every batch is scored
+MostBoxes = Annotated[int, Must(f"a whole number from 1 to {CANDIDATES:,}", lambda count: 1 <= count <= CANDIDATES)]
 
 
 class Detection(Task):
@@ -39,7 +40,7 @@ class Detection(Task):
         self,
         classes: Sequence[str],
         preprocessing: Preprocessing | None = None,
-        max_boxes: PositiveInt = 100,
+        max_boxes: MostBoxes = 100,
         min_confidence: BelowOne = 0.001,
         nms_iou: Fraction = 0.6,
         metrics: Metrics = (),
@@ -76,7 +77,7 @@ class Detection(Task):
 
     def draw(self, record: Record) -> Mapping[str, Tensor]:
         rows = range(min(_DRAWN_IMAGES, len(record["input"])))
-        pairs = [Shown.of(record, row, self.preprocessing).marked(self.classes, _DRAWN_FROM) for row in rows]
+        pairs = [Shown.of(record, row, self.preprocessing).marked(self.classes, USUAL_THRESHOLD) for row in rows]
         captions = [("truth", "black"), ("prediction", "black")] * len(pairs)
         return {"boxes": pictures.grid([tile for pair in pairs for tile in pair], columns=2, captions=captions)}
 
@@ -84,7 +85,6 @@ class Detection(Task):
 def _checked(model: Any) -> Any:
     if not hasattr(model, "count_targets"):
         raise UsageError(
-            "task=detection needs a detector, such as model=anchor_free, torchvision_detector or hf_detector. "
-            "It cannot be evaluated with --flip."
+            "task=detection needs a detector, such as model=anchor_free, torchvision_detector or hf_detector."
         )
     return model
