@@ -146,7 +146,8 @@ def assert_same_run(one, other):
     if "shards" in last:
         assert last["shards"] == others_last["shards"]  # their checksums
     else:
-        assert_same(last["optimizer"]["state"], others_last["optimizer"]["state"])
+        for name in (name for name in last if name.partition("/")[0] == "optimizer"):
+            assert_same(last[name]["state"], others_last[name]["state"])
 
 
 def write_image(path, pixels):

@@ -14,7 +14,6 @@ data:
   batch_size: 64
 optimizer:
   lr: 1.0e-3
-  betas: [0.5, 0.99]
 schedule:
   min_factor: 0.1
 hooks:
@@ -27,6 +26,9 @@ checkpoint:
 
 # Values for one choice of a group. A generator would learn any augmentation as part of the data.
 only_with:
+  optimizer:
+    adam: &short_memory {betas: [0.5, 0.99]}
+    adamw: *short_memory
   model:
     generator: {latent: "${task.latent}"}
   data:
