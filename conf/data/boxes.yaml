@@ -8,8 +8,8 @@ batch_size: 16
 format: null
 classes: null
 encoding: null
-image_size: 448
-train_size: 224
+image_size: 512
+train_size: 256
 scale: [0.6, 1.4]
 focus: 0.7
 mosaic: 0.2

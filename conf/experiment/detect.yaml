@@ -9,7 +9,7 @@ defaults:
   - override /schedule: linear
 
 trainer:
-  epochs: 40
+  epochs: 200
   precision: auto
 data:
   color_jitter: 0.3
@@ -17,10 +17,10 @@ optimizer:
   lr: 3.0e-3
   groups:
     output_layer: {lr_scale: 3.0}
-    backbone: {lr_scale: 0.3}
+    backbone: {lr_scale: 0.2}
 schedule:
   warmup: 1epochs
 eval:
-  every: 20epochs
+  every: 25epochs
 log:
   every: 20steps

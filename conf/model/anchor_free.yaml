@@ -1,7 +1,7 @@
 _target_: anchor_free
-name: resnet18.a1_in1k
+name: mobilenetv4_conv_small.e2400_r224_in1k
 pretrained: true
 weights: null
-width: 96
+width: 64
 freeze_early: true
 options: {}

@@ -51,8 +51,8 @@ class Boxes(FileSource):
     format: Format | None = None
     classes: Sequence[str | float] | None = None
     encoding: str | None = None
-    image_size: Side | tuple[Side, Side] = 448
-    train_size: Side | tuple[Side, Side] | None = 224
+    image_size: Side | tuple[Side, Side] = 512
+    train_size: Side | tuple[Side, Side] | None = 256
     scale: Range = (0.6, 1.4)
     focus: Fraction = 0.7
     mosaic: Fraction = 0.2

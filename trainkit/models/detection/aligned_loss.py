@@ -14,7 +14,7 @@ from trainkit.models.detection.overlap import generalized_iou, iou
 _CELLS_FOR_AN_OBJECT = 10
 _SCORE_POWER = 0.5
 _OVERLAP_POWER = 4.0
-_BOX_WEIGHT = 3.0
+_BOX_WEIGHT = 6.0
 
 
 def aligned_loss(logits: Tensor, boxes: Tensor, centres: Tensor, stride: float, targets: Targets) -> dict[str, Tensor]:

@@ -40,10 +40,10 @@ class AnchorFree(Detector):
         in_channels: int = 3,
         input_shape: tuple[int, ...] | None = None,
         restoring: bool = False,
-        name: str = "resnet18.a1_in1k",
+        name: str = "mobilenetv4_conv_small.e2400_r224_in1k",
         pretrained: bool = True,
         weights: str | None = None,
-        width: PositiveInt = 96,
+        width: PositiveInt = 64,
         freeze_early: bool = True,
         options: dict[str, Any] | None = None,
     ) -> None:
@@ -105,7 +105,7 @@ def _centres(rows: int, columns: int, device: torch.device) -> Tensor:
 
 
 def _freeze_early_layers(backbone: Any) -> None:
-    """They find edges and textures in any photo, and their large maps make up a third of a step's time."""
+    """They find edges and textures in any photo, and their large maps would take much of a step's time."""
 
     def dotted(name: str) -> str:
         return re.sub(r"[._]", ".", name) + "."  # timm flattens `stages.0` to `stages_0`
