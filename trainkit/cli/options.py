@@ -39,7 +39,9 @@ def add_accept(parser: ArgumentParser) -> None:
 
 def add_trained_model(parser: ArgumentParser) -> None:
     parser.add_argument("run", type=path_or_url, metavar="RUN", help="a run folder or a weights file, or its URL")
-    parser.add_argument("--weights", metavar="NAME", help="best, best_ema, final or final_ema (default: the best)")
+    parser.add_argument(
+        "--weights", metavar="NAME", help="best, best_ema, final, final_ema or last (default: the best)"
+    )
     parser.add_argument("--base", metavar="MODEL", help="for LoRA: the folder or name that the base model has here")
     add_trust(parser)
 

@@ -9,7 +9,7 @@ from trainkit.foundations.lazy import importing_quickly
 EXAMPLES = """\
 trainkit predict runs/finetune photo.jpg more_photos/ 'archive/**/*.png' --output predictions.csv
 trainkit predict runs/probe photos/ --embeddings --output embeddings.npz
-trainkit predict runs/segment scans/ --output predicted_masks/ --overlays
+trainkit predict runs/segment new_scans/ --output predicted_masks/ --overlays
 trainkit predict runs/detect photos/ --output boxes.jsonl --overlays
 trainkit predict runs/text_classify tickets.csv --output predictions.csv
 trainkit predict runs/char_gpt 'ROMEO:' --max-tokens 500

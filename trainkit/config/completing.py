@@ -68,7 +68,8 @@ def anchor_paths(config: dict[str, Any]) -> None:
 
 def _anchor_names_of_files(config: dict[str, Any]) -> None:
     """These hold a path if there is such a file or folder, and otherwise a name, such as one on the hub."""
-    is_from_the_hub = config.get("model", {}).get("_target_") in ("hf", BUILT_IN["model"]["hf"])
+    of_the_hub = [name for short in ("hf", "hf_detector") for name in (short, BUILT_IN["model"][short])]
+    is_from_the_hub = config.get("model", {}).get("_target_") in of_the_hub
     for section, name in [("data", "tokenizer"), ("data", "chat_template"), *[("model", "name")] * is_from_the_hub]:
         holder = config.get(section, {})
         if not isinstance(holder.get(name), str) or _is_users_own(section, holder) or holder[name] in _NEVER_FILES:

@@ -96,7 +96,7 @@ def _first_value(override: Any) -> Any:
 
 
 def _is_a_standard_set(section: Mapping[str, Any]) -> bool:
-    return section["_target_"] not in ("folder", "manifest", "masks", "regression", "shards")
+    return str(BUILT_IN["data"].get(section["_target_"], section["_target_"])).startswith("trainkit.data.benchmarks.")
 
 
 def _holds_idx_files(root: Any) -> bool:

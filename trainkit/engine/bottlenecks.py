@@ -7,11 +7,11 @@ from typing import NamedTuple
 from trainkit.engine.waits import Waits
 from trainkit.foundations import terminal
 from trainkit.foundations.group import Group
+from trainkit.runs.folder import DATA_BOUND_SHARE
 
 _FEWEST_STEPS = 15
 _STEADILY = 0.8  # of the steps
 _LATE = 0.2  # of a step's time
-_MOSTLY = 0.5
 _NOTABLE_SECONDS = 0.005  # in a step; below that, there is nothing worth a user's time
 
 
@@ -63,7 +63,7 @@ def findings(ranks: Sequence[Timings]) -> dict[object, str]:
     loading = [statistics.median(timings.data) for timings in ranks]
     step = max(statistics.median(map(sum, zip(one.data, one.compute, strict=True))) for one in ranks)
     found: dict[object, str] = {}
-    if (usual := statistics.median_low(loading)) > max(_MOSTLY * step, _NOTABLE_SECONDS):
+    if (usual := statistics.median_low(loading)) > max(DATA_BOUND_SHARE * step, _NOTABLE_SECONDS):
         found["data"] = (
             f"The run mostly waits for data: {usual / step:.0%} of each step goes to loading it. "
             "More data.workers, more cores or faster storage would speed it up."

@@ -20,6 +20,8 @@ COMPOSED_RECORD = ".hydra/config.yaml"
 REFERENCES_RECORD = ".hydra/references.yaml"
 RECORDS = (COMPOSED_RECORD, REFERENCES_RECORD, ".hydra/hydra.yaml", ".hydra/overrides.yaml")
 """The files that say how a run was composed."""
+DATA_BOUND_SHARE = 0.5
+"""A run's log and its report both point out loading that takes more of the steps' time."""
 _WRITTEN_IN_PLACE = ("train.log", "sweep.log", "metrics.jsonl", "profile.json")
 _LITTER = re.compile(r"\.lock|\.mirror\.json|\.DS_Store|\..*\.partial")
 _LOCK_PATIENCE_SECONDS = 2  # a run that was just killed may take a moment to let go

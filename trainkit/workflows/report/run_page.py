@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from trainkit.foundations.default_outputs import default_output
-from trainkit.runs.folder import RunFolder, to_yaml
+from trainkit.runs.folder import DATA_BOUND_SHARE, RunFolder, to_yaml
 from trainkit.workflows.report import pages, sections
 from trainkit.workflows.report.charts import Chart, Point, chart
 
-_DATA_BOUND_SHARE = 0.3
 _TRAINING_LOSSES = {"window": "train/loss", "epoch": "train/epoch_loss"}
 
 
@@ -81,5 +80,5 @@ def _time(seconds: Mapping[str, float]) -> dict[str, Any] | None:
     return {
         "phases": phases,
         "total": sum(phases.values()),
-        "waiting": waiting if waiting > _DATA_BOUND_SHARE else None,
+        "waiting": waiting if waiting > DATA_BOUND_SHARE else None,
     }
