@@ -10,94 +10,11 @@ import sys
 from pathlib import Path
 from unittest import mock
 
-import numpy as np
-from PIL import Image
-
 import trainkit
+from tests.compatibility.recipes import OWN_MODEL, RECIPES, SHARDED, write_inputs
 from tests.compatibility.stored import PLACEHOLDER, RUN, Fixture, ranking, report_sections, runs_in
-from tests.support import assert_same_run, summary, write_image
+from tests.support import assert_same_run, command, summary
 from trainkit.foundations import terminal
-
-COMMON = "train run.dir=run trainer.device=cpu trainer.threads=1 log.every=4steps"
-SMALL = "checkpoint.keep=1 ~hooks.tensorboard"
-CNN = "model.channels=[3] model.pool_after=[1] model.grid=2 model.hidden=0"
-OWN = "tests.compatibility.components"
-
-# Every run stops in the middle of an epoch, after an evaluation, and has at least three steps to go.
-RECIPES = {
-    "digits": {
-        "command": f"""{COMMON} {CNN} trainer.epochs=3 data.batch_size=256 data.crop_padding=1 data.erase=0.2
-            task.mixup=0.2 schedule.warmup=2steps +hooks=[ema,early_stop] hooks.ema.decay=0.9
-            hooks.tensorboard.pictures=false""",
-        "stopped_at": 8,
-        "predict": ["photos/red", "--output", "labels.csv"],
-    },
-    "folder": {
-        "command": f"""{COMMON} {CNN} checkpoint.keep=1 hooks.tensorboard.pictures=false trainer.epochs=3
-            data=folder data.root=photos data.image_size=8 data.batch_size=5 data.val_fraction=0.3
-            data.color_jitter=0.2 optimizer=adamw optimizer.lr=0.02 eval.save=[prediction]""",
-        "stopped_at": 6,
-        "predict": ["photos", "--output", "labels.jsonl"],
-    },
-    # No evaluation can improve by 10, so the rate falls and the run stops early at the same steps on any CPU.
-    "table": {
-        "command": f"""{COMMON} {SMALL} {CNN} trainer.epochs=9 data=manifest data.root=photos data.labels=labels.csv
-            data.multi_label=true data.image_size=8 data.batch_size=5 data.val_fraction=0.25
-            optimizer=muon monitor.metric=val/loss
-            schedule=plateau schedule.patience=2 schedule.gamma=0.5 schedule.min_delta=10
-            +hooks=[early_stop] hooks.early_stop.patience=4 hooks.early_stop.min_delta=10""",
-        "stopped_at": 10,
-        "predict": ["photos", "--output", "labels.csv"],
-    },
-    "masks": {
-        "command": f"""{COMMON} {SMALL} trainer.epochs=4 data=masks data.root=scans data.image_size=12
-            data.resolution=16 data.batch_size=2 data.val_fraction=0.3 data.color_jitter=0.2 task=segmentation
-            model=custom model._target_={OWN}.Segmenter optimizer=adamw optimizer.lr=0.05 schedule=poly""",
-        "stopped_at": 7,
-        "predict": ["scans/images/0.png", "scans/images/1.png", "--output", "masks"],
-        "trust": True,
-    },
-    # The first steps overflow in fp16, so a run that lost its scaler's state would skip steps again.
-    "stream": {
-        "command": f"""{COMMON} {SMALL} trainer.steps=16 eval.every=4steps trainer.precision=fp16 data=custom
-            data.train._target_={OWN}.Points +data.train.count=13 +data.val._target_={OWN}.Points +data.val.count=10
-            data.batch_size=2 model=mlp model.hidden=[6] model.dropout=0.2 optimizer.lr=0.01""",
-        "stopped_at": 9,
-        "predict": [],
-        "trust": True,
-        "tolerance": 2e-3,
-    },
-    "sweep": {
-        "command": f"""{COMMON} {SMALL} -m trainer.epochs=3 data=folder data.root=photos data.image_size=4
-            data.batch_size=4 data.folds=3 data.fold=0,1,2 model=mlp model.hidden=[2] model.dropout=0.1
-            optimizer.lr=0.02""",
-        "stopped_at": 6,
-        "predict": ["photos/red", "--output", "labels.csv"],
-    },
-}
-
-
-def write_inputs(root):
-    generator = np.random.default_rng(0)
-    table = ["path,tags,group"]
-    for channel, name in enumerate(["red", "green", "blue"]):
-        for index in range(8):
-            path = root / "photos" / name / f"{index}.png"
-            pixels = generator.integers(0, 8, (*generator.integers(9, 15, 2), 3)) * 20
-            pixels[..., channel] += 80
-            write_image(path, pixels)
-            if name == "red" and index % 2:  # 12 bits in 16, so that any other scaling shows
-                Image.fromarray((pixels[..., 0] * 16).astype(np.uint16)).save(path)
-            tags = f"{name};round" if index % 3 == 0 else name
-            table.append(f"{name}/{index}.png,{tags},{name}-{index // 2}")
-    (root / "labels.csv").write_text("\n".join(table) + "\n")
-    for index in range(7):
-        height, width = generator.integers(14, 22, 2)
-        labels = np.tile((np.arange(width) // 5 + index) % 3, (height, 1))
-        pixels = np.eye(3)[labels] * 120 + generator.integers(0, 4, (height, width, 3)) * 30
-        write_image(root / "scans" / "images" / f"{index}.png", pixels)
-        write_image(root / "scans" / "masks" / f"{index}.png", np.array([0, 100, 200])[labels])
-    write_json(root / "points.json", generator.uniform(-10, 10, (4, 4)).round(2).tolist())
 
 
 def make(folder, recipe):
@@ -123,10 +40,22 @@ def make(folder, recipe):
     shutil.rmtree(unbroken)
 
 
-def store(fixture, state):
+def make_sharded(folder):
+    Path("own_model.py").write_text(OWN_MODEL)
+    for name, steps in ("short", 4), ("long", 8):
+        command(*SHARDED.split(), f"trainer.steps={steps}")
+        copy_run(folder / name)
+        shutil.rmtree(RUN)
+
+
+def copy_run(target):
     # last.pt is a hard link to the newest checkpoint, and unpacking makes it again.
-    shutil.copytree(RUN, fixture.folder / state, ignore=shutil.ignore_patterns("report.html", "last.pt"))
-    anonymise(fixture.folder / state)
+    shutil.copytree(RUN, target, ignore=shutil.ignore_patterns("report.html", "last.pt"))
+    anonymise(target)
+
+
+def store(fixture, state):
+    copy_run(fixture.folder / state)
     run = runs_in(RUN)[-1]
     expected = fixture.folder / "expected" / state
     fixture.write_predictions(run, expected)
@@ -164,6 +93,7 @@ def main(target):
         with mock.patch("socket.gethostname", return_value="host"):  # TensorBoard names its files after it
             for name, recipe in RECIPES.items():
                 make(target / name, recipe)
+        make_sharded(target / "sharded")
     finally:
         shutil.rmtree(PLACEHOLDER)
 

@@ -1,25 +1,27 @@
-"""Describes the public surface of the importable trainkit. Store it at each release:
+"""Describes the public surface of the importable trainkit. At each release, this stores it:
 
-python -m tests.compatibility.surface > tests/compatibility/surface.yaml
+python -m tests.compatibility.surface
 """
 
 import argparse
 import importlib
 import inspect
 import json
+import re
 
 import yaml
 
 import trainkit
-from tests.compatibility.stored import printed
+from tests.compatibility.stored import HERE, printed
 from tests.support import ROOT
 from trainkit.cli.help import COMMANDS
 from trainkit.foundations import registry
 from trainkit.foundations.catalog import BUILT_IN
 
-MODULES = ("trainkit", "trainkit.hooks", "trainkit.optim", "trainkit.tasks")
-BASES = ("Hook", "Metric", "Task")
-TRAINER_METHODS = ("fit", "evaluate", "on", "stop", "log", "log_image", "save_weights")
+SURFACE = HERE / "surface.yaml"
+MODULES = ("trainkit", "trainkit.hooks", "trainkit.metrics", "trainkit.optim", "trainkit.outputs", "trainkit.tasks")
+BASES = ("Hook", "Input", "Metric", "Output", "Task")
+TRAINER_METHODS = ("fit", "evaluate", "on", "stop", "log", "log_image", "save_weights", "gathered")
 GROUPS = ("data", "experiment", "hooks", "model", "optimizer", "schedule", "search", "task")
 
 
@@ -81,11 +83,19 @@ def config_keys():
     return described
 
 
+def members_of(base):
+    """Those that docs/extending.md names, and those that an earlier release stored."""
+    page = (ROOT / "docs/extending.md").read_text()
+    stored = yaml.safe_load(SURFACE.read_text())["members"].get(base, [])
+    names = [name for name in dir(getattr(trainkit, base)) if name in vars(getattr(trainkit, base)) or name in stored]
+    return [name for name in names if name in stored or re.search(rf"`{name}[`(]", page)]
+
+
 def describe():
     names = {module: list(importlib.import_module(module).__all__) for module in MODULES}
     paths = [f"{module}.{name}" for module in MODULES for name in names[module] if name != "__version__"]
     paths += [f"trainkit.Trainer.{name}" for name in TRAINER_METHODS]
-    members = {base: [name for name in vars(getattr(trainkit, base)) if not name.startswith("_")] for base in BASES}
+    members = {base: members_of(base) for base in BASES}
     for base in BASES:
         methods = [name for name in members[base] if callable(getattr(getattr(trainkit, base), name))]
         paths += [f"trainkit.{base}.{name}" for name in methods]
@@ -107,4 +117,4 @@ def describe():
 
 if __name__ == "__main__":
     plain = json.loads(json.dumps(describe()))  # or YAML would write shared lists as anchors
-    print(yaml.safe_dump(plain, sort_keys=False, default_flow_style=None, width=120), end="")
+    SURFACE.write_text(yaml.safe_dump(plain, sort_keys=False, default_flow_style=None, width=120))

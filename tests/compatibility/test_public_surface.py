@@ -9,11 +9,11 @@ import yaml
 import trainkit
 from tests import toys
 from tests.compatibility.stored import HERE, RUN, Fixture, printed
-from tests.compatibility.surface import arguments_of, find, flags_of, keys_of
+from tests.compatibility.surface import SURFACE, arguments_of, find, flags_of, keys_of
 from tests.support import QUIET
 from trainkit.foundations import registry
 
-RELEASED = yaml.safe_load((HERE / "surface.yaml").read_text())
+RELEASED = yaml.safe_load(SURFACE.read_text())
 
 # The trainer takes these as **settings, so no signature shows them.
 SETTINGS = {
@@ -45,7 +45,7 @@ SETTINGS = {
 }
 # Each under an event in which the docs say that it holds something.
 TRAINER_MEMBERS = {
-    "before_train": ["model", "task", "optimizer", "rank", "world_size", "device", "run_dir"],
+    "before_train": ["model", "task", "optimizer", "optimizers", "config", "rank", "world_size", "device", "run_dir"],
     "prepare_batch": ["batch", "split"],
     "after_step": ["step", "epoch", "total_steps", "steps_per_epoch", "indices", "skipped"],
     "after_eval_step": ["record"],
@@ -161,5 +161,5 @@ def test_components(component):
 
 def test_kinds_of_components():
     kinds = ["model", "data", "dataset", "transform", "task", "loss", "metric", "optimizer", "schedule", "hook"]
-    for kind in kinds:
+    for kind in [*kinds, "input", "output"]:
         assert callable(trainkit.register(kind, "unused"))

@@ -11,8 +11,8 @@ import torch
 from PIL import Image
 from safetensors import safe_open
 
-from tests.compatibility.stored import HERE, RUN, STATES, Fixture, ranking, report_sections, runs_in
-from tests.support import assert_same, cli, load, rows, summary
+from tests.compatibility.stored import HERE, RUN, STATES, Fixture, ranking, relocate, report_sections, runs_in
+from tests.support import assert_same, cli, command, load, rows, summary
 
 FOLDERS = sorted(path.parent for path in HERE.glob("format-*/*/fixture.json"))
 ROUNDING = 1e-4
@@ -174,3 +174,12 @@ def test_a_run_with_precise_bn_opens_and_continues_as_a_fresh_one():
     assert summary("old")["status"] == "finished"
     for name in "final", "final_ema":
         assert_same(load("old", f"weights/{name}.pt")["model"], load("fresh", f"weights/{name}.pt")["model"], 1e-4)
+
+
+@pytest.mark.parametrize("folder", sorted(HERE.glob("format-*/sharded")), ids=lambda folder: folder.parent.name)
+def test_a_sharded_run_continues_on_one_process_from_its_copy_of_the_code(folder):
+    shutil.copytree(folder / "short", RUN)
+    relocate(RUN, str(Path.cwd()))
+    command("resume", RUN, "--trust", "trainer.steps=8", "trainer.processes=1", "trainer.parallel=ddp")
+    assert_same(load(RUN, "weights/final.pt")["model"], load(folder / "long", "weights/final.pt")["model"], ROUNDING)
+    assert rows(RUN)[0] == rows(folder / "short")[0]
