@@ -200,6 +200,7 @@ def test_a_killed_run_on_two_ranks_continues_bit_for_bit(root):
     assert not Path("broken/weights/final.pt").exists()
     command(*arguments, "run.dir=broken")
     assert_same_run("broken", "whole")
+    assert json.loads(Path("whole/environment.json").read_text())["command"][1:] == [*arguments, "run.dir=whole"]
     assert Path("broken/evaluations/val.json").read_text() == Path("whole/evaluations/val.json").read_text()
 
 

@@ -40,7 +40,7 @@ def on_ranks(count: int, work: Callable[[], T]) -> T:
         order = Path(scratch) / "work.pickle"
         script = Path(scratch) / "rank.py"  # with -m or -c, Python would search the working directory first
         with files.writing(order):
-            order.write_bytes(pickle.dumps(work))
+            order.write_bytes(pickle.dumps((sys.argv, work)))
             script.write_text(import_path.as_script() + _RANK_SCRIPT)
         command = [sys.executable, "-u", str(script), str(order), str(os.getpid())]
         _Ranks().run(command, [_environment(rank, count, port) for rank in range(count)])
@@ -172,7 +172,8 @@ def run_rank(order: str, launcher: str) -> NoReturn:
 def _do_work(order: Path, launcher: int) -> None:
     process.exit_with_parent(launcher, even_if_stopped=True)
     prepare_process()
-    result: Any = pickle.loads(order.read_bytes())()
+    sys.argv, work = pickle.loads(order.read_bytes())  # so that the run records the user's command
+    result: Any = work()
     if process.rank() == 0:
         with files.atomic_path(order.with_name("result.pickle")) as temporary:
             temporary.write_bytes(pickle.dumps(result))
