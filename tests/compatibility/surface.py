@@ -86,6 +86,8 @@ def config_keys():
 def members_of(base):
     """Those that docs/extending.md names, and those that an earlier release stored."""
     page = (ROOT / "docs/extending.md").read_text()
+    if base == "Input":  # it shares names with `Output` that are public only there
+        page = page.partition("### Inputs")[2].partition("###")[0]
     stored = yaml.safe_load(SURFACE.read_text())["members"].get(base, [])
     names = [name for name in dir(getattr(trainkit, base)) if name in vars(getattr(trainkit, base)) or name in stored]
     return [name for name in names if name in stored or re.search(rf"`{name}[`(]", page)]

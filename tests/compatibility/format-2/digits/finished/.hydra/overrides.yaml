@@ -1,0 +1,17 @@
+- +hooks=[ema,early_stop]
+- run.dir='run'
+- trainer.device=cpu
+- trainer.threads=1
+- log.every=4steps
+- model.channels=[3]
+- model.pool_after=[1]
+- model.grid=2
+- model.hidden=0
+- trainer.epochs=3
+- data.batch_size=256
+- data.crop_padding=1
+- data.erase=0.2
+- task.mixup=0.2
+- schedule.warmup=2steps
+- hooks.ema.decay=0.9
+- hooks.tensorboard.pictures=false

@@ -1,0 +1,131 @@
+seed: 0
+imports: []
+init_from: null
+probe: null
+run:
+  root: /tmp/trainkit-fixtures/runs
+  name: gan
+  dir: /tmp/trainkit-fixtures/run
+  mirror: null
+trainer:
+  epochs: null
+  steps: 12
+  time_limit: null
+  timeout: null
+  device: cpu
+  processes: 1
+  parallel: null
+  shard_across: null
+  blocks: null
+  activation_checkpointing: null
+  threads: 1
+  micro_batch_size: null
+  precision: fp32
+  clip_norm: null
+  compile: false
+  compile_mode: null
+  channels_last: auto
+  sync_bn: false
+  tf32: true
+  deterministic: false
+  on_nonfinite: stop
+  max_skipped: 25
+eval:
+  every: 4steps
+  batch_size: null
+  autocast: false
+  save: []
+log:
+  every: 4steps
+checkpoint:
+  every: 500steps
+  keep: 1
+monitor:
+  metric: null
+  mode: null
+sweep:
+  jobs: auto
+  fail_fast: false
+  halving: null
+data:
+  batch_size: 5
+  workers: 0
+  drop_last: false
+  shuffle: true
+  balance: false
+  repeats: 1
+  sampler: null
+  views: null
+  exclude: null
+  val_fraction: 0.3
+  split_seed: 0
+  split_by: content
+  fold: null
+  folds: null
+  channels: 3
+  bands: null
+  pixel_range: auto
+  heic: true
+  verbatim_labels: false
+  mean: null
+  std: null
+  flip: true
+  vertical_flip: false
+  color_jitter: 0.0
+  erase: 0.0
+  transforms: []
+  skip_unreadable: false
+  max_pixels: 100000000
+  cache_dir: null
+  cache_limit_gb: 32.0
+  classes: null
+  image_size: 8
+  train_size: null
+  crop_fraction: 1.0
+  crop_area:
+  - 0.9
+  - 1.0
+  crop_aspect:
+  - 1.0
+  - 1.0
+  resolution: auto
+  _target_: folder
+  root: /tmp/trainkit-fixtures/photos
+  require_classes: false
+  cache: true
+optimizer:
+  groups: {}
+  no_decay:
+  - norm
+  - bias
+  scale_lr: null
+  base_batch_size: null
+  _target_: sgd
+  lr: 0.02
+  momentum: 0.9
+  nesterov: true
+  weight_decay: 0.0005
+schedule:
+  warmup: null
+  warmup_factor: 0.01
+  per_epoch: false
+  _target_: linear
+  min_factor: 0.1
+model:
+  _target_: generator
+  latent: 3
+  width: 2
+task:
+  _target_: gan
+  latent: 3
+  width: 2
+  gradient_penalty: 1.0
+  generator_every: 1
+hooks:
+  console:
+    _target_: console
+    verbosity: normal
+  best:
+    _target_: best
+    compare: null
+  ema: null

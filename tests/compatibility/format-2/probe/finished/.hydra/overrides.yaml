@@ -1,0 +1,14 @@
+- run.dir='run'
+- trainer.device=cpu
+- trainer.threads=1
+- log.every=4steps
+- checkpoint.keep=1
+- ~hooks.tensorboard
+- experiment=probe
+- data.root='photos'
+- model.name=./backbone
+- data.image_size=32
+- data.batch_size=5
+- data.val_fraction=0.3
+- trainer.steps=12
+- eval.every=4steps

@@ -1,0 +1,14 @@
+- run.dir='run'
+- trainer.device=cpu
+- trainer.threads=1
+- log.every=4steps
+- checkpoint.keep=1
+- ~hooks.tensorboard
+- trainer.processes=2
+- trainer.parallel=fsdp
+- schedule=constant
+- data.batch_size=32
+- model=custom
+- model._target_=own_model.Net
+- optimizer=adamw
+- trainer.steps=8

@@ -1,0 +1,17 @@
+- run.dir='run'
+- trainer.device=cpu
+- trainer.threads=1
+- log.every=4steps
+- checkpoint.keep=1
+- ~hooks.tensorboard=null
+- trainer.epochs=3
+- data=folder
+- data.root='photos'
+- data.image_size=4
+- data.batch_size=4
+- data.folds=3
+- data.fold=2
+- model=mlp
+- model.hidden=[2]
+- model.dropout=0.1
+- optimizer.lr=0.02

@@ -1,0 +1,3 @@
+# The expressions that values came from. The last line, three dots, shows that the file is whole.
+{}
+...

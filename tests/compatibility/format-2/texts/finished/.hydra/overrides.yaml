@@ -1,0 +1,15 @@
+- run.dir='run'
+- trainer.device=cpu
+- trainer.threads=1
+- log.every=4steps
+- checkpoint.keep=1
+- ~hooks.tensorboard
+- optimizer=sgd
+- optimizer.lr=0.02
+- trainer.precision=fp32
+- schedule.warmup=null
+- experiment=text_classify
+- data.root='labelled.csv'
+- model.name=./encoder
+- data.batch_size=14
+- trainer.epochs=3
