@@ -42,6 +42,7 @@ RECIPES = {
             +hooks=[early_stop] hooks.early_stop.patience=4 hooks.early_stop.min_delta=10""",
         "stopped_at": 10,
         "predict": ["photos", "--output", "labels.csv"],
+        "tolerance": 2e-3,  # Muon computes in bf16 only on a CPU that has it
     },
     "masks": {
         "command": f"""{COMMON} {SMALL} trainer.epochs=4 data=masks data.root=scans data.image_size=12
