@@ -62,7 +62,7 @@ def by_the_docs(image, size=None, resize=None, resolution=None, interpolation="b
 def test_the_traced_and_the_documented_preprocessing_give_predicts_pixels(framing):
     preprocessing = Preprocessing(3, (0.4, 0.5, 0.6), (0.2, 0.3, 0.4), **framing)
     generator = np.random.default_rng(0)
-    for height, width in [(1, 1), (24, 24), (30, 45), (301, 40), *generator.integers(8, 120, (30, 2))]:
+    for height, width in [(1, 1), (24, 24), (30, 45), (40, 30), (301, 40), *generator.integers(8, 120, (30, 2))]:
         pixels = torch.from_numpy(generator.integers(0, 256, (height, width, 3), np.uint8))
         expected = preprocessing.fit(preprocessing.reduce(pixels.permute(2, 0, 1))).int()
         traced = preprocessing.to_pixels(traced_preprocessing.preprocessed(pixels[None], preprocessing))[0]
@@ -70,6 +70,7 @@ def test_the_traced_and_the_documented_preprocessing_give_predicts_pixels(framin
         for found in traced, documented:
             differences = (found - expected).abs()
             assert differences.max() <= 2 and differences.float().mean() < 0.1
+        assert (traced != expected).float().mean() < 0.002
 
 
 def new_photos():

@@ -28,7 +28,7 @@ Runner = Callable[[Mapping[str, Tensor]], Sequence[Tensor]]
 """Runs the written file on named inputs."""
 
 _TOLERANCE = 1e-3  # relative to the largest output
-_TOLERANCE_AFTER_RESIZING = 1e-2  # a few pixels round the other way
+_TOLERANCE_AFTER_RESIZING = 1e-2  # a rare pixel may round the other way
 _FILES_CHECKED = 16
 _MOST_ONNX_BYTES = 1_900_000_000  # protobuf's limit is 2 GB, with the graph
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from trainkit.data.preprocessing import Preprocessing
 
 _CUBIC_A = -0.5  # Pillow's, which torch follows when it antialiases
+_MOST_FRACTION_BITS = 22
 
 
 def preprocessed(pixels: Tensor, preprocessing: Preprocessing) -> Tensor:
@@ -82,6 +83,8 @@ def _resampled(images: Tensor, lengths: list[Tensor], places: list[Tensor], prep
 def _weights(old_length: Any, length: Tensor, places: Tensor, interpolation: str) -> Tensor:
     """Of each old pixel in each new one. The filter widens as the image shrinks."""
     old = _as_tensor(old_length)
+    # The outermost pixels may have the largest weights, which set the precision of all.
+    places = torch.cat([torch.stack([0 * length, length - 1]), places.clamp_min(0).minimum(length - 1)])
     offsets = (2 * torch.arange(old_length) + 1) * length - (2 * places[:, None] + 1) * old
     distances = offsets.abs().float() / (2 * torch.maximum(old, length)).float()
     if interpolation == "bicubic":
@@ -90,7 +93,14 @@ def _weights(old_length: Any, length: Tensor, places: Tensor, interpolation: str
         weights = torch.where(distances < 1, near, far) * (distances < 2)
     else:
         weights = (1 - distances).clamp_min(0)
-    return weights / weights.sum(1, keepdim=True).clamp_min(1e-3)  # padding has no weights
+    return _in_fixed_point(weights / weights.sum(1, keepdim=True))[2:]
+
+
+def _in_fixed_point(weights: Tensor) -> Tensor:
+    """Rounded to 16 bits, as torch has them. Otherwise a pixel that is halfway between two values may differ."""
+    scales = torch.tensor([2.0**bits for bits in range(_MOST_FRACTION_BITS + 1)])
+    scale = (scales * (weights.amax((0, 1)) * scales + 0.5 < 2**15)).amax(0)
+    return weights.sign() * (weights.abs() * scale + 0.5).floor() / scale
 
 
 def _rounded(images: Tensor) -> Tensor:
