@@ -17,6 +17,12 @@ def slurm():
         yield cluster
 
 
+def runs_again(slurm, job):
+    """SLURM may round the time of booting anew and take the node down a second time, so each call resumes it."""
+    slurm.run("scontrol", "update", "NodeName=n02", "State=resume", check=False)
+    return slurm.job(job)["JobState"] not in ("PENDING", "COMPLETING")
+
+
 @pytest.mark.timeout(600)
 def test_two_nodes_train_one_run_and_survive_a_restart_of_one(slurm, unbroken):
     overrides = [*RUN, "checkpoint.every=4steps", *hold_at(10)]
@@ -30,7 +36,7 @@ def test_two_nodes_train_one_run_and_survive_a_restart_of_one(slurm, unbroken):
     second.power_on()
     slurm.start_node("n02", "-b")  # as after a reboot
     slurm.until(lambda: slurm.job(job)["Restarts"] == "1")
-    slurm.run("scontrol", "update", "NodeName=n02", "State=resume")
+    slurm.until(lambda: runs_again(slurm, job))
 
     assert slurm.ended(job) == ("COMPLETED", 0, 1)
     assert [path.name for path in Path("runs").iterdir()] == ["digits-mlp"]
