@@ -1,3 +1,4 @@
+import time
 from pathlib import Path
 
 import pytest
@@ -79,3 +80,15 @@ def test_a_buffer_that_is_infinite_by_design_is_kept():
     model.register_buffer("mask", torch.tensor([0, -torch.inf]))
     Trainer(model, Data(toys.points()), hooks=QUIET | {"ema": EMA()}, run_dir="run", steps=2).fit()
     assert load("run", "weights/final_ema.pt")["model"]["mask"].tolist() == [0, -torch.inf]
+
+
+def test_a_run_that_gives_up_counts_its_last_steps_in_the_total_time():
+    class SpoilSlowly(Hook):
+        def after_backward(self, trainer):
+            time.sleep(0.2)
+            trainer.model[0].bias.grad.fill_(float("inf"))
+
+    with pytest.raises(TrainingError, match="Giving up"):
+        trainer_for(None, {"spoil": SpoilSlowly()}, on_nonfinite="skip", max_skipped=4).fit()
+    seconds = summary("run")["seconds"]
+    assert seconds["total"] >= seconds["compute"] > 0.5

@@ -44,6 +44,7 @@ class Stopwatch:
     def count_step(self, samples: int, data_seconds: float, compute_seconds: float) -> None:
         self._progress.count_seconds("data", data_seconds)
         self._progress.count_seconds("compute", compute_seconds)
+        self._book_total()
         self._window_samples += samples
         self._bottlenecks.count_step(data_seconds, compute_seconds)
 
@@ -61,10 +62,8 @@ class Stopwatch:
         try:
             yield
         finally:
-            now = time.perf_counter()
-            self._progress.count_seconds(phase, now - start)
-            self._progress.count_seconds("total", now - self._booked_until)
-            self._booked_until = now
+            self._progress.count_seconds(phase, time.perf_counter() - start)
+            self._book_total()
 
     def logged_values(self) -> dict[str, float]:
         """Of the steps since the last call."""
@@ -84,6 +83,11 @@ class Stopwatch:
         }
         self._start_window()
         return values
+
+    def _book_total(self) -> None:
+        now = time.perf_counter()
+        self._progress.count_seconds("total", now - self._booked_until)
+        self._booked_until = now
 
     def _start_window(self) -> None:
         self._window_step = self._progress.step
