@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import make_photos, summary, train
+from tests.support import cli, make_photos, summary, train
 from trainkit import UsageError
 from trainkit.data.files.manifest import Manifest
 
@@ -92,3 +92,10 @@ def test_multi_label_training():
         "task.mixup=0.2",
     )
     assert summary(run)["best"]["metric"] == "val/average_precision" and summary(run)["best"]["value"] > 0.6
+
+
+def test_without_a_root_paths_start_in_the_tables_folder():
+    rows = [f"{name}/{n}.png,{name}" for name in ("red", "blue") for n in range(10)]
+    Path("photos/labels.csv").write_text("\n".join(["path,label", *rows]))
+    run = train("data=manifest", "data.labels=photos/labels.csv", "data.image_size=16", "trainer.steps=1")
+    assert cli("eval", run) == 0

@@ -29,7 +29,7 @@ class FileSource(ImageSource):
 
     def load(self) -> Data:
         self.check_options()
-        node = Node(self._group, Path(getattr(self, "root", "")).expanduser())
+        node = Node(self._group, Path(getattr(self, "root", None) or ".").expanduser())
         found = copies.agreed_listing(node, self._checked_listing)
         masks = PackedStrings(found.masks) if found.masks else None
         contents = (partial(decoding.read_bytes, found.root / name) for name in found.images)
