@@ -28,7 +28,7 @@ def make(folder, recipe):
         store(fixture, "finished")
         unbroken = RUN.rename("unbroken")
         terminal.start_afresh()
-        fixture.execute_until(fixture.stopped_at)
+        fixture.execute_until(fixture.stopped_at, *fixture.command)
         store(fixture, "interrupted")
     assert summary(runs_in(RUN)[-1])["step"] == fixture.stopped_at
 

@@ -57,13 +57,13 @@ class Fixture:
         else:
             assert cli(*arguments) == 0
 
-    def execute_until(self, step):
-        """The original command, stopped at that step (of its second trial, in a sweep)."""
+    def execute_until(self, step, *arguments):
+        """The command, stopped at that step (of its second trial, in a sweep)."""
         if self.is_sweep:
-            Process(sys.executable, "-m", interrupt.__name__, step, *self.command).ends_with(TERMINATED)
+            Process(sys.executable, "-m", interrupt.__name__, step, *arguments).ends_with(TERMINATED)
             return
         with interrupt.at_step(step), pytest.raises(trainkit.Interrupted):
-            cli(*self.command)
+            cli(*arguments)
 
     def evaluation(self, run):
         """The metrics and, where samples are files, which of them are held out."""

@@ -11,8 +11,9 @@ import torch
 from PIL import Image
 from safetensors import safe_open
 
-from tests.compatibility.stored import HERE, RUN, STATES, Fixture, ranking, relocate, report_sections, runs_in
+from tests.compatibility.stored import HERE, RUN, STATES, Fixture, printed, ranking, relocate, report_sections, runs_in
 from tests.support import assert_same, cli, command, load, rows, summary
+from trainkit import UsageError
 
 FOLDERS = sorted(path.parent for path in HERE.glob("format-*/*/fixture.json"))
 ROUNDING = 1e-4
@@ -117,15 +118,20 @@ def test_it_predicts_the_same(fixture, state):
             assert_holds(read_predictions(found / name), read_predictions(stored / name))
 
 
-def test_resume_continues_it(fixture):
+def test_resume_continues_it_after_another_interruption(fixture):
+    """What the first resume writes must still say how the run began."""
     fixture.unpack("interrupted")
     before = first_logged_lines()
+    fixture.execute_until(fixture.stopped_at + 1, "resume", RUN, *fixture.flags)
+    assert_holds(summary(runs_in(RUN)[-1]), {"status": "interrupted", "step": fixture.stopped_at + 1})
     fixture.execute("resume", RUN, *fixture.flags)
     assert_ends_as_released(fixture)
     assert_was_not_started_over(before)
 
 
-def test_its_command_continues_it(fixture):
+@pytest.mark.parametrize("kind", ["digits", "folder", "sweep"])
+def test_its_command_continues_it(kind):
+    fixture = Fixture.read(HERE / "format-2" / kind)
     fixture.unpack("interrupted")
     before = first_logged_lines()
     fixture.execute(*fixture.command)
@@ -133,15 +139,18 @@ def test_its_command_continues_it(fixture):
     assert_was_not_started_over(before)
 
 
-def test_its_command_continues_it_after_another_interruption(fixture):
-    """What the first repeat writes must still say how the run began."""
+def test_a_command_whose_defaults_have_changed_points_to_resume():
+    fixture = Fixture.read(HERE / "format-1/folder")
     fixture.unpack("interrupted")
-    before = first_logged_lines()
-    fixture.execute_until(fixture.stopped_at + 1)
-    assert_holds(summary(runs_in(RUN)[-1]), {"status": "interrupted", "step": fixture.stopped_at + 1})
-    fixture.execute(*fixture.command)
-    assert_ends_as_released(fixture)
-    assert_was_not_started_over(before)
+    with pytest.raises(UsageError, match=r"(?s)data.split_by: 'position' → 'content'.*resume \S*run`"):
+        cli(*fixture.command)
+
+
+def test_naming_the_data_again_keeps_the_split():
+    fixture = Fixture.read(HERE / "format-1/folder")
+    fixture.unpack("finished")
+    metrics = json.loads(printed("eval", RUN, "--json", "data=folder", "data.root=photos"))
+    assert_holds(metrics, expected(fixture, "finished")["eval"]["metrics"])
 
 
 def test_nothing_is_trained_once_it_has_ended(fixture):
@@ -150,10 +159,9 @@ def test_nothing_is_trained_once_it_has_ended(fixture):
 
     fixture.unpack("finished")
     before = results()
-    for arguments in fixture.command, ["resume", RUN, *fixture.flags]:
-        assert cli(*arguments) == 0
-        assert results() == before
-        assert_ends_as_released(fixture)
+    assert cli("resume", RUN, *fixture.flags) == 0
+    assert results() == before
+    assert_ends_as_released(fixture)
 
 
 @pytest.mark.parametrize("folder", sorted(HERE.glob("format-*/folder")), ids=lambda folder: folder.parent.name)

@@ -14,7 +14,6 @@ from trainkit.assembly.components import SHARED_OPTIONS
 from trainkit.config.application import BUILT_IN_CONFIGS, Application
 from trainkit.config.overrides import normalise
 from trainkit.foundations.catalog import BUILT_IN
-from trainkit.runs.upgrade import with_values_of
 
 SHIPPED = sorted(
     f"{path.parent.name}={path.stem}"
@@ -227,11 +226,3 @@ def test_a_faulty_file_is_explained(text, message):
     Path("mine.yaml").write_text(text)
     with pytest.raises(UsageError, match=message):
         config(config_dir=".", config_name="mine")
-
-
-def test_a_run_of_an_experiment_that_has_since_been_retuned_keeps_its_values():
-    released = ["trainer.epochs=10", "data.erase=0.25", "model.channels=[32,48,48,96]", "model.dropout=0.1"]
-    stored = config("experiment=fashion", *released, "eval.every=5epochs", "eval.batch_size=null")
-    assert with_values_of(stored, config("experiment=fashion"), ["experiment=fashion"]) == stored
-    typed = ["experiment=fashion", "trainer.epochs=7"]
-    assert with_values_of(stored, config(*typed), typed)["trainer"]["epochs"] == 7

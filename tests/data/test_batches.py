@@ -122,14 +122,6 @@ def test_repeats_go_to_different_ranks_as_with_timms_sampler(ranks):
         assert sorted(Counter(batch[span]).values()) == sorted(Counter(theirs).values())
 
 
-def test_interleaving_keeps_each_batchs_samples_and_seeds():
-    data = Data(toys.points(50), repeats=3, batch_size=16)
-    for step in range(8):
-        batches = [Order(data, 0, interleaves).batch(step) for interleaves in (False, True)]
-        adjacent, interleaved = (sorted(zip(*batch, strict=True)) for batch in batches)
-        assert adjacent == interleaved
-
-
 def test_every_tensor_of_a_batch_is_handed_from_the_copy_stream_to_the_compute_stream(monkeypatch):
     """Or CUDA's allocator could reuse its memory for the next copy while the step still reads it."""
 

@@ -1,7 +1,6 @@
 """Pretrained models get the inputs that their own libraries would give them."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +16,6 @@ from tests import toys
 from tests.support import assert_same_run, cli, load, make_photos, train
 from trainkit import Interrupted
 from trainkit.assembly.blueprint import Blueprint
-from trainkit.data import order
 from trainkit.data.files.folder import Folder
 from trainkit.data.info import DataInfo
 from trainkit.data.inputs.images import Images
@@ -115,27 +113,17 @@ def test_eval_predict_and_export_follow_the_weights(finetuning):
     assert (stated["size"], stated["resize"], stated["crop_mode"]) == ([36, 52], [37, 54], "squash")
 
 
-def test_a_stored_run_keeps_its_centre_square_and_its_adjacent_repeats(finetuning, monkeypatch):
-    common = [*finetuning, "data.repeats=2", "+hooks.mishap={_target_:tests.toys.Mishap,step:2}"]
-    with monkeypatch.context() as as_released:
+def test_a_run_keeps_its_framing_when_the_published_one_changes(finetuning, monkeypatch):
+    common = [*finetuning, "+hooks.mishap={_target_:tests.toys.Mishap,step:2}"]
+    with monkeypatch.context() as earlier:
         expected = from_timm.expected_input("test_resnet.r160_in1k")
         square = {key: expected[key] for key in ("crop_fraction", "interpolation", "mean", "std")} | {"image_size": 52}
-        as_released.setattr(from_timm.timm_model, "expected_input", lambda **_: square)
-        as_released.setattr(order.Order, "_interleaved", lambda _, epoch: epoch)
+        earlier.setattr(from_timm.timm_model, "expected_input", lambda **_: square)
         train(*common, "run.dir=unbroken")
         toys.arm()
         with pytest.raises(Interrupted):
             train(*common, "run.dir=broken")
-    for path in Path("broken").rglob("*.pt"):
-        content = torch.load(path)
-        content["format"] = 1
-        content["data"].pop("crops_as_published", None)
-        content["data"]["preprocessing"].pop("crop_mode", None)
-        content.get("feed", {}).clear()
-        torch.save(content, path)
 
     assert_same_run(train(*common, "run.dir=broken"), "unbroken")
     assert load("broken")["data"]["preprocessing"] == load("unbroken")["data"]["preprocessing"]
     assert load("broken")["data"]["preprocessing"]["resize"] == 55
-    last = load("broken", "checkpoints/last.pt")
-    assert not last["data"]["crops_as_published"] and not last["feed"]["interleaves_repeats"]

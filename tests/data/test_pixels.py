@@ -210,8 +210,8 @@ def test_a_scale_that_cannot_apply_is_refused():
         decode_pixels(as_tiff(np.full((4, 4), 1.1, "f4")), stored)
 
 
-def test_a_preprocessing_without_the_fields_guesses_for_each_file():
-    plain = Preprocessing(1, (0,), (1,))
+def test_per_file_guesses_a_scale_for_each_file():
+    plain = Preprocessing(1, (0,), (1,), pixel_range="per_file", bands="first")
     found = [decode_pixels(as_tiff(np.full((2, 5, 5), value, "f4")), plain).max() for value in (0.9, 1.1, 2570)]
     assert found == [230, 1, 10]
 

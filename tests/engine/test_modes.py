@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -132,20 +130,3 @@ def test_a_part_that_was_frozen_at_the_start_and_thawed_later_stays_thawed_throu
             modes_in_steps(two_part_net(), {"thaw": Thaw(), "mishap": toys.Mishap(step=step)}, run_dir="broken")
     assert modes_in_steps(two_part_net(), {"thaw": Thaw()}, run_dir="broken") == [(True, True)] * 2
     assert_same_run("broken", "unbroken")
-
-
-def test_a_format_1_run_goes_on_in_the_modes_that_it_had():
-    def with_backbone_in_eval():
-        model = two_part_net()
-        model[0].eval()
-        return model
-
-    toys.arm()
-    with pytest.raises(Interrupted):
-        modes_in_steps(two_part_net(), {"mishap": toys.Mishap(step=3)}, run_dir="run")
-    for path in Path("run/checkpoints").glob("*.pt"):
-        torch.save({key: value for key, value in torch.load(path).items() if key != "modes"} | {"format": 1}, path)
-    toys.arm()
-    with pytest.raises(Interrupted):
-        modes_in_steps(with_backbone_in_eval(), {"mishap": toys.Mishap(step=4)}, run_dir="run")
-    assert modes_in_steps(with_backbone_in_eval(), run_dir="run") == [(True, True)] * 2

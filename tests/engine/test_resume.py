@@ -160,8 +160,8 @@ def test_a_finished_run_without_checkpoints_keeps_its_weights():
 def test_a_newer_format_is_refused():
     interrupted("run", 6)
     path = max(Path("run/checkpoints").glob("step-*"))
-    torch.save(torch.load(path) | {"format": 3}, path)
-    with pytest.raises(UsageError, match=r"has format 3.*Upgrade trainkit"):
+    torch.save(torch.load(path) | {"format": 4}, path)
+    with pytest.raises(UsageError, match=r"has format 4.*Upgrade trainkit"):
         plain("run").fit()
 
 

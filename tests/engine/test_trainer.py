@@ -104,7 +104,7 @@ def test_the_default_run_reaches_97_percent_and_fills_its_folder():
     for name in "config.yaml", ".hydra/overrides.yaml", "train.log", "environment.json", "report.html", "tensorboard":
         assert (run / name).exists()
     for file in run.rglob("*.pt"):
-        assert load(run, file)["format"] == 2 and "head.weight" in load(run, file)["model"]
+        assert load(run, file)["format"] == 3 and "head.weight" in load(run, file)["model"]
 
 
 def test_events_come_in_the_documented_order():

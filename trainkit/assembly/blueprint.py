@@ -16,10 +16,8 @@ from trainkit.assembly.init_from import init_from, init_task_from
 from trainkit.assembly.plain_keys import checked_settings
 from trainkit.data.bundle import Data, Source
 from trainkit.data.custom import with_input_shape
-from trainkit.data.files.framing import as_centre_square
 from trainkit.data.info import DataInfo
 from trainkit.data.padding import padded_scores
-from trainkit.data.text.tokenizers import Tokenization
 from trainkit.engine import devices
 from trainkit.engine.hook import Hook
 from trainkit.engine.hook_set import DEFAULT_HOOKS
@@ -96,26 +94,26 @@ class Blueprint:
         trainer.session.origin = origin
         return trainer
 
-    def data(
-        self, known: DataInfo | None = None, crops_as_published: bool = True, text: Tokenization | None = None
-    ) -> Data:
+    def data(self, known: DataInfo | None = None, continued: DataInfo | None = None) -> Data:
         """`known` is a trained model's class map and preprocessing, which the data must then follow. Collective.
 
-        `text` is that of the run which is continued.
+        `continued` is that of a run which goes on. It keeps its framing and its tokenizer.
         """
         model, source = self._component("model"), self._component("data")
         facts: dict[str, Any] = {"known": known}
         if source.lacks("expected_input") and not known and any(map(model.options.get, ("pretrained", "weights"))):
             expected = getattr(model.target, "expected_input", lambda **_: None)(**model.options)
-            facts["expected_input"] = as_centre_square(expected) if expected and not crops_as_published else expected
+            facts["expected_input"] = (
+                {**expected, "continued": continued.preprocessing} if expected and continued else expected
+            )
         if source.lacks("expected_text") and not known:
+            text = continued and continued.text
             facts["expected_text"] = text or getattr(model.target, "expected_text", lambda **_: None)(**model.options)
         self._seed(1)
         built = source.build(facts)
         data = built.load_on(group.join()) if isinstance(built, Source) else built
         _expect(data, Data, "data", "trainkit.Data (for a Dataset, use data=custom)")
-        info = dataclasses.replace(data.info, crops_as_published=crops_as_published)
-        return dataclasses.replace(data, info=info, **source.shared)
+        return dataclasses.replace(data, **source.shared)
 
     def model(self, info: DataInfo, restoring: bool) -> nn.Module:
         model = self._unchecked_model(info, restoring)
@@ -176,13 +174,13 @@ class Blueprint:
 
     def _data_to_continue(self, stored: DataInfo) -> Data:
         """A run keeps the pixel range that it measured when it began, whatever the files would give now."""
-        data = self.data(crops_as_published=stored.crops_as_published, text=stored.text)
+        data = self.data(continued=stored)
         before, now = (info.preprocessing and info.preprocessing.pixel_range for info in (stored, data.info))
         is_measured = self.config["data"].get("pixel_range") == "auto" and isinstance(now, tuple)
         if before == now or not is_measured or not isinstance(before, tuple):
             return data
         pinned = Blueprint({**self.config, "data": {**self.config["data"], "pixel_range": list(before)}})
-        return pinned.data(crops_as_published=stored.crops_as_published)
+        return pinned.data(continued=stored)
 
     def _component(self, kind: str) -> Component:
         return Component.parse(kind, self.config.get(kind), kind)

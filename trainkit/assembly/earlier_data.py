@@ -7,7 +7,9 @@ from typing import Any
 from trainkit.data.info import DataInfo
 from trainkit.foundations import terminal
 
-_SPLIT_KEYS = ("split_by", "split_seed", "val_fraction", "folds", "fold", "group_column")
+DRAW_KEYS = ("split_by", "split_seed", "val_fraction", "folds", "fold")
+"""They decide which samples are held out."""
+_SPLIT_KEYS = (*DRAW_KEYS, "group_column")
 _TOO_HIGH = "Any sample that it trained on may now validate, and make the scores too high."
 _UNSEEN = "Judge the model on a val/ folder of images that it has never seen."
 

@@ -32,8 +32,6 @@ class DataInfo:
     """`grey`, `palette` or `colour`."""
     fingerprint: str | None = None
     """Identifies the files as a whole, however they were split."""
-    crops_as_published: bool = True
-    """False in a run that takes every pretrained model's input for a square from the centre."""
     has_own_val: bool = False
     """Whether validation takes the files' own split, and so holds nothing out."""
     text: Tokenization | None = None

@@ -18,13 +18,12 @@ from trainkit.foundations.seeds import Purpose, derive, permutation, spread
 class Order:
     """The global batches of a run, as a function of the seed.
 
-    With `interleaves_repeats`, a batch goes `a b c a b c` and not `a a b b c c`. Ranks and micro-batches take
+    With `data.repeats`, a batch goes `a b c a b c` and not `a a b b c c`. Ranks and micro-batches take
     consecutive samples, so they then get different samples, and not all the copies of a few.
     """
 
-    def __init__(self, data: Data, seed: int, interleaves_repeats: bool = True) -> None:
+    def __init__(self, data: Data, seed: int) -> None:
         self._data, self._seed = data, seed
-        self._interleaves = interleaves_repeats and data.repeats > 1
         self.sampler = None if data.sampler is None else Sampler(data.sampler, data.train, seed, data.shuffle)
         self._size = self.sampler.size if self.sampler else len(data.train)
         whole, rest = divmod(self._size, data.batch_size)
@@ -41,7 +40,7 @@ class Order:
         if self._current is None or self._current[0] != epoch:
             seeds = spread(derive(self._seed, Purpose.SAMPLE, epoch), np.arange(self._size))
             samples = Request(self.sampler.indices(epoch) if self.sampler else self._indices(epoch), seeds)
-            self._current = epoch, self._interleaved(samples) if self._interleaves else samples
+            self._current = epoch, self._interleaved(samples) if self._data.repeats > 1 else samples
         size = self._data.batch_size
         return self._current[1].cut(slice(position * size, (position + 1) * size))
 

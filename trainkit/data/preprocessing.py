@@ -28,9 +28,9 @@ class Preprocessing:
     resolution: int | None = None
     """An image with a longer shorter side is reduced to this before anything else."""
     interpolation: str = "bilinear"
-    pixel_range: tuple[float, float] | Literal["per_file"] | None = "per_file"
+    pixel_range: tuple[float, float] | Literal["per_file"] | None = None
     """Black and white in files that do not have 8 bits. None if training had no such file."""
-    bands: Bands = "first"
+    bands: Bands = None
     """Those that become the channels, from 1. `first` is grey or colour; so is None, which refuses further bands."""
     pad_multiple: int | None = None
     """What `padding.padded_scores` pads a segmenter's input to."""

@@ -90,18 +90,13 @@ class Modes:
     def state_dict(self) -> dict[str, Any]:
         """What hooks have changed since the first step. A resumed run gets the rest as it did before."""
         self.recover()
-        changed = {
+        return {
             kind: {name: flag for name, flag in flags.items() if flag != self._at_first_step[kind].get(name)}
             for kind, flags in self._flags().items()
         }
-        return {**self._stored, **changed}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._stored = state
-        if state.get("overrules_the_user"):
-            for root in self._roots.values():
-                self._enter_training(root, in_eval=())
-            self._remember()
 
     def _enter_training(self, root: nn.Module, in_eval: Collection[nn.Module]) -> None:
         root.train()  # a module's own `train` may keep further parts in eval mode

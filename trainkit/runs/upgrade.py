@@ -4,14 +4,14 @@ Files are upgraded each time they are read, and never rewritten for it.
 """
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from trainkit.foundations.catalog import BUILT_IN
 from trainkit.foundations.errors import UsageError
 
-FORMAT = 2
+FORMAT = 3
 """Of run folders, sweep folders, checkpoints and weights files."""
 
 Stored = dict[str, Any]
@@ -26,32 +26,18 @@ class _AddedKey(NamedTuple):
     components: tuple[str, ...]
     """The built-ins that have it."""
     earlier: Any
-    default: Any
 
 
 _FILE_SOURCES = ("folder", "manifest", "masks")
 _ADDED_KEYS = (
-    _AddedKey("data", "split_by", _FILE_SOURCES, earlier="position", default="content"),
-    _AddedKey("data", "pixel_range", _FILE_SOURCES, earlier="per_file", default="auto"),
-    _AddedKey("data", "bands", _FILE_SOURCES, earlier="first", default=None),
-    _AddedKey("data", "heic", _FILE_SOURCES, earlier=False, default=True),
-    _AddedKey("data", "verbatim_labels", _FILE_SOURCES, earlier=True, default=False),
-    _AddedKey("optimizer", "precision", ("muon",), earlier="bf16", default="auto"),
-    _AddedKey("task", "class_axis", ("supervised",), earlier=1, default=None),
+    _AddedKey("data", "split_by", _FILE_SOURCES, earlier="position"),
+    _AddedKey("data", "pixel_range", _FILE_SOURCES, earlier="per_file"),
+    _AddedKey("data", "bands", _FILE_SOURCES, earlier="first"),
+    _AddedKey("data", "heic", _FILE_SOURCES, earlier=False),
+    _AddedKey("data", "verbatim_labels", _FILE_SOURCES, earlier=True),
+    _AddedKey("optimizer", "precision", ("muon",), earlier="bf16"),
+    _AddedKey("task", "class_axis", ("supervised",), earlier=1),
 )
-
-
-_RETUNED = {
-    "experiment=fashion": {
-        ("trainer", "epochs"): (10, 7),
-        ("data", "erase"): (0.25, 0.1),
-        ("model", "channels"): ([32, 48, 48, 96], [16, 32, 32, 64]),
-        ("model", "dropout"): (0.1, 0.0),
-        ("eval", "every"): ("5epochs", None),
-        ("eval", "batch_size"): (None, 256),
-    },
-}
-"""For experiments whose values have changed since format 1: each key's earlier value, and today's."""
 
 
 def upgrade(kind: Kind, stored: Stored, source: Path, format: int | None = None) -> Stored:
@@ -59,44 +45,17 @@ def upgrade(kind: Kind, stored: Stored, source: Path, format: int | None = None)
     found = stored.get("format", 1) if format is None else format
     if not isinstance(found, int) or found > FORMAT:
         raise UsageError(f"{source} has format {found}, and this trainkit reads up to {FORMAT}. Upgrade trainkit.")
-    return stored if found == FORMAT or not stored else _FROM_FORMAT_1[kind](stored)
-
-
-def with_values_of(stored: Mapping[str, Any], config: Stored, overrides: Iterable[str] = ()) -> Stored:
-    """`config` as it applies to the stored run: a default that has changed since gives way to the run's value.
-
-    A key that `overrides` name is no default, and stays.
-    """
-    config = copy.deepcopy(config)
-    overrides = list(overrides)
-    typed = {override.lstrip("+").partition("=")[0] for override in overrides}
-    for key, section in _added_keys_in(config):
-        if f"{key.section}.{key.name}" in typed:
-            continue
-        stored_section = stored.get(key.section)
-        had_earlier = isinstance(stored_section, Mapping) and stored_section.get(key.name, key.default) == key.earlier
-        if had_earlier and section.get(key.name, key.default) == key.default:
-            section[key.name] = copy.deepcopy(key.earlier)
-    for retuned in (_RETUNED[override] for override in overrides if override in _RETUNED):
-        for (section_name, name), change in retuned.items():
-            values = stored.get(section_name, {}).get(name), config[section_name].get(name)
-            if values == change and f"{section_name}.{name}" not in typed:
-                config[section_name][name] = copy.deepcopy(change[0])
-    return config
-
-
-def _added_keys_in(config: Stored) -> Iterator[tuple[_AddedKey, Stored]]:
-    for key in _ADDED_KEYS:
-        section = config.get(key.section)
-        targets = [*key.components, *(BUILT_IN[key.section][name] for name in key.components)]
-        if isinstance(section, dict) and section.get("_target_") in targets:
-            yield key, section
+    # Format 2 needs no change: it only lacks format 3's references to the environment.
+    return _FROM_FORMAT_1[kind](stored) if found == 1 and stored else stored
 
 
 def _config(config: Stored) -> Stored:
     config = copy.deepcopy(config)
-    for key, section in _added_keys_in(config):
-        section.setdefault(key.name, copy.deepcopy(key.earlier))
+    for key in _ADDED_KEYS:
+        section = config.get(key.section)
+        targets = [*key.components, *(BUILT_IN[key.section][name] for name in key.components)]
+        if isinstance(section, dict) and section.get("_target_") in targets:
+            section.setdefault(key.name, key.earlier)
     return config
 
 
@@ -108,20 +67,20 @@ def _holder_of_a_config(stored: Stored) -> Stored:
 def _weights(stored: Stored) -> Stored:
     if "data" not in stored or "config" not in stored:
         return stored  # not a whole file; its reader says so
+    if preprocessing := stored["data"].get("preprocessing"):
+        preprocessing = {"pixel_range": "per_file", "bands": "first"} | preprocessing
+        stored = stored | {"data": stored["data"] | {"preprocessing": preprocessing}}
     added = {
         "input": _input(stored["data"], stored["config"]),
         "output": None,
         "task_parameters": list(stored["task"]),  # format 1 does not tell them from buffers
-        "hooks": None,
+        "hooks": {},
         "total_steps": stored["step"],
         "steps_per_epoch": -(-stored["step"] // stored["epoch"]) or 1,
-        "modes": {"overrules_the_user": True},  # it put every module in training mode
+        "modes": {},
     }
-    stored = stored | {"data": stored["data"] | {"crops_as_published": False}}
-    if "feed" in stored:
-        stored = stored | {"feed": stored["feed"] | {"interleaves_repeats": False}}
     if "progress" in stored:
-        stored = stored | {"progress": stored["progress"] | {"epoch": stored["epoch"], "evaluates_in_shares": False}}
+        stored = stored | {"progress": stored["progress"] | {"epoch": stored["epoch"], "evaluates_in_shares": None}}
     return added | _holder_of_a_config(stored)
 
 

@@ -1,6 +1,6 @@
 """Decides whether a job starts a run or continues one, and which changes a run can take."""
 
-import dataclasses
+import shlex
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from trainkit.config.job import Job
-from trainkit.foundations import files, slurm
+from trainkit.foundations import files, slurm, terminal
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.keys import Role, role_of
 from trainkit.foundations.sections import flatten
 from trainkit.runs.folder import DONE, RunFolder, siblings
-from trainkit.runs.upgrade import with_values_of
 
 
 class _Absent:
@@ -24,7 +23,6 @@ class _Absent:
 @dataclass(frozen=True)
 class Plan:
     job: Job
-    """With the values that a continued run keeps from an earlier release."""
     run_dir: Path | None = None
     changes: list[str] = field(default_factory=list)
     """For the user to read."""
@@ -42,7 +40,6 @@ def plan(job: Job) -> Plan:
     if not folder.is_run():
         return Plan(job, run_dir)
     stored = folder.config()
-    job = dataclasses.replace(job, config=with_values_of(stored, job.config, job.overrides))
     changes = {
         key: f"{key}: {before!r} → {after!r}"
         for key, (before, after) in differences(stored, job.config).items()
@@ -64,7 +61,8 @@ def _refuse_fixed(changes: Mapping[str, str], run_dir: Path) -> None:
         raise UsageError(
             f"{run_dir} holds a run with other settings, which cannot change: "
             f"{listing((changes[key] for key in fixed), most=3)}.\n"
-            "Use another run.dir; init_from= can carry the weights over."
+            f"To continue it with its own settings, use `{terminal.command()} resume {shlex.quote(str(run_dir))}`. "
+            "For a new run, use another run.dir; init_from= can carry the weights over."
         )
 
 
@@ -124,4 +122,4 @@ def was_made_by_this_job(folder: RunFolder, config: dict[str, Any]) -> bool:
     """Whether this SLURM job started the run, with this config."""
     if not folder.is_run() or files.read_json(folder.environment_file).get("slurm_job") != slurm.job_id():
         return False
-    return is_same_experiment(folder.config(), with_values_of(folder.config(), config))
+    return is_same_experiment(folder.config(), config)

@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from trainkit.assembly.blueprint import Blueprint
+from trainkit.assembly.earlier_data import DRAW_KEYS
 from trainkit.config.application import Application
 from trainkit.config.stored import amend
 from trainkit.data.bundle import Data
@@ -22,13 +23,12 @@ from trainkit.engine.origin import Origin
 from trainkit.engine.tally import Evaluation
 from trainkit.engine.trainer import Trainer
 from trainkit.foundations import process, row_files, terminal
-from trainkit.foundations.errors import UsageError, listing
+from trainkit.foundations.errors import UsageError
 from trainkit.foundations.model_calls import scores_of
 from trainkit.metrics.base import Record
 from trainkit.metrics.sections import Table
 from trainkit.outputs.base import Output, Scores
 from trainkit.runs.samples import write_collection
-from trainkit.runs.upgrade import with_values_of
 from trainkit.tasks.base import is_scalar
 from trainkit.workflows import launch, ranks
 from trainkit.workflows.data_guard import refuse_to_replace_data
@@ -94,7 +94,7 @@ def _measure(trained: Trained, config: Mapping[str, Any], request: EvalRequest) 
 
     saves_arrays = request.save is not None and request.save.suffix.lower() == ".npz"
     rows: list[dict[str, Any]] = []
-    with trainer.session.preparing_batches(_hook_states(trained, trainer)):
+    with trainer.session.preparing_batches(trained.content["hooks"]):
         keys = _saved_keys(trainer, model) if request.save else []
 
         def keep_rows(_: Trainer) -> None:
@@ -132,8 +132,10 @@ def _config(trained: Trained, request: EvalRequest) -> dict[str, Any]:
     stored["trainer"] = stored["trainer"] | machine | training_only
     stored["eval"] = stored["eval"] | {"batch_size": used["batch_size"], "autocast": True}
     config = amend(stored, request.overrides, Application(request.config_dir)).config
-    config = with_values_of(stored, config, request.overrides)  # or `data=folder` would draw another split
     typed = {override.lstrip("+~").partition("=")[0] for override in request.overrides}
+    for key in DRAW_KEYS:  # or `data=folder` would draw another split
+        if key in stored["data"] and key in config["data"] and f"data.{key}" not in typed:
+            config["data"][key] = stored["data"][key]
     has_other_data = config["data"].get("root") != stored["data"].get("root")
     if has_other_data and "data.exclude" not in typed and config["data"].get("exclude"):
         terminal.say("The run's data.exclude is for its own data, so nothing is left out here.")
@@ -172,18 +174,6 @@ def _trainer(trained: Trained, blueprint: Blueprint, wanted: str | None) -> tupl
     trainer.session.origin = Origin(trained.config)
     trainer.progress.go_to(trained.content)
     return trainer, name
-
-
-def _hook_states(trained: Trained, trainer: Trainer) -> Mapping[str, Any]:
-    if trained.content["hooks"] is not None:
-        return trained.content["hooks"]
-    preparing = trainer.hooks.among(trainer.events.owners("prepare_batch"))
-    if stateful := [name for name, hook in preparing.items() if type(hook).state_dict is not Hook.state_dict]:
-        terminal.warn(
-            f"This file lacks the state of the hook(s) {listing(stateful)}, so the scores may not be the logged ones. "
-            "A checkpoint has it: try --weights last."
-        )
-    return {}
 
 
 class _Mirrored(nn.Module):

@@ -27,7 +27,6 @@ class IndexedFeed(Feed):
     def __init__(self, name: str, data: Data, seed: int, device: torch.device, group: Group, workers: int) -> None:
         super().__init__(name, data, seed, device, group, workers)
         self._needs_upload = device.type != "cpu"
-        self._interleaves_repeats = True
         if name == "train" and data.views:
             self._split = Views(self._split, data.views)
         if data.workers == "auto" and self._split.is_resident:
@@ -86,11 +85,9 @@ class IndexedFeed(Feed):
             )
 
     def state_dict(self) -> dict[str, Any]:
-        return {"interleaves_repeats": self._interleaves_repeats, "sampled": self._sampled}
+        return {"sampled": self._sampled}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._interleaves_repeats = state["interleaves_repeats"]
-        self._order = self._make_order()
         if state.get("sampled") != self._sampled:
             raise UsageError(
                 "data.sampler no longer gives the samples that this run began with. Restore it, and let it depend "
@@ -106,7 +103,7 @@ class IndexedFeed(Feed):
         return self._make_order()
 
     def _make_order(self) -> Order:
-        return Order(self._data, self._seed, self._interleaves_repeats)
+        return Order(self._data, self._seed)
 
     def _dealt_out(self, indices: Indices, purpose: Purpose, batch_size: int) -> Iterator[Part]:
         seed = derive(self._seed, purpose)

@@ -24,6 +24,9 @@ class Framing:
 
     @staticmethod
     def of_pretrained(expected: Mapping[str, Any]) -> "Framing":
+        """A run that continues keeps the framing that it began with, whatever is published now."""
+        if (continued := expected.get("continued")) and continued.resize:
+            return Framing.of_trained(continued)
         size = as_size(expected.get("image_size", 224))
         fraction = expected.get("crop_fraction", 0.875)
         mode = expected.get("crop_mode", "center")
@@ -50,13 +53,3 @@ class Framing:
 
 def as_size(given: int | Sequence[int]) -> Size:
     return (given, given) if isinstance(given, int) else (given[0], given[1])
-
-
-def as_centre_square(expected: Mapping[str, Any]) -> dict[str, Any]:
-    """What a run without `DataInfo.crops_as_published` takes a pretrained model to expect."""
-    plain = {name: value for name, value in expected.items() if name not in ("crop_mode", "rounds_down")}
-    if "image_size" in plain:
-        plain["image_size"] = as_size(plain["image_size"])[1]
-    if "crop_fraction" in plain:
-        plain["crop_fraction"] = min(plain["crop_fraction"], 1.0)
-    return plain

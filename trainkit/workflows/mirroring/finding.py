@@ -15,7 +15,6 @@ from trainkit.runs.mirror import restore
 from trainkit.runs.mirror.ownership import Badge, Contents, Taken
 from trainkit.runs.mirror.store import Store
 from trainkit.runs.stored_yaml import from_yaml
-from trainkit.runs.upgrade import with_values_of
 from trainkit.workflows import continuation
 
 if TYPE_CHECKING:
@@ -41,7 +40,7 @@ def find(job: Job, patience: float) -> tuple[Path | None, Contents | None]:
         contents.refuse_unless_of(badge, url)
     assert contents.ledger is not None
     if not is_here or not named:
-        _refuse_other_settings(url, job.config, job.overrides)
+        _refuse_other_settings(url, job.config)
     elif folder and badge and not badge.follows(contents.ledger) and not restore.is_behind(folder, contents):
         _refuse_other_settings(url, RunFolder(folder).config())  # the two have gone different ways
     return folder or RunFolder.numbered(base).path, contents
@@ -83,23 +82,23 @@ def _last_to_name_it(job: Job, base: Path) -> Path | None:
         with suppress(UsageError):
             stored = RunFolder(path).config() if RunFolder(path).is_run() else {}
             names_it = stored.get("run", {}).get("mirror") == job.config["run"]["mirror"]
-            if names_it and not _changes(stored, job.config, job.overrides):
+            if names_it and not _changes(stored, job.config):
                 return path
     return None
 
 
-def _refuse_other_settings(url: str, config: dict[str, Any], overrides: list[str] | None = None) -> None:
+def _refuse_other_settings(url: str, config: dict[str, Any]) -> None:
     """Only the same command continues a mirror. Another may well have been given its URL by mistake."""
-    if changes := _changes(stored_config(url), config, overrides or []):
+    if changes := _changes(stored_config(url), config):
         raise Taken(
             f"run.mirror: {url} holds a run with other settings, and is left as it is: {listing(changes, most=3)}.\n"
             f"Name another place, or continue that run with `{terminal.command()} resume {url}`."
         )
 
 
-def _changes(stored: Mapping[str, Any], config: dict[str, Any], overrides: list[str]) -> list[str]:
+def _changes(stored: Mapping[str, Any], config: dict[str, Any]) -> list[str]:
     free = (*keys_with(Role.LENGTH), "trainer.micro_batch_size")
-    differences = continuation.differences(stored, with_values_of(stored, config, overrides))
+    differences = continuation.differences(stored, config)
     return [
         f"{key}: {before!r} → {after!r}"
         for key, (before, after) in differences.items()

@@ -22,7 +22,6 @@ from trainkit.runs.mirror.store import joined
 from trainkit.runs.pause import DROPPED, PAUSED
 from trainkit.runs.ranking import Ranking
 from trainkit.runs.sweep_folder import SweepFolder, trial_name
-from trainkit.runs.upgrade import with_values_of
 from trainkit.workflows import compare, continuation
 from trainkit.workflows.report.sweep_page import write_comparison
 from trainkit.workflows.sweep import halving, mirroring, requeue, trials, under_torchrun
@@ -178,11 +177,6 @@ def _name(folder: SweepFolder | None, jobs: list[Job], constant: set[str]) -> di
     named = {}
     for job, overrides in zip(jobs, swept, strict=True):
         key = continuation.experiment_key(job.config, keys)
-        if key not in known and recorded:
-            # A sweep keeps the defaults that it began with, so that all of its trials compare.
-            first = next(iter(recorded.values()))
-            job = dataclasses.replace(job, config=with_values_of(first["config"], job.config, job.overrides))
-            key = continuation.experiment_key(job.config, keys)
         if key not in known:
             known[key] = trial_name(next(numbers), overrides)
         named[known[key]] = job
