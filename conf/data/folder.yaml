@@ -6,4 +6,5 @@ defaults:
 _target_: folder
 root: ???
 require_classes: null
+mask_extension: null
 cache: true

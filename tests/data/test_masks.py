@@ -8,6 +8,7 @@ from torchvision.transforms import v2
 from tests.support import make_scans, write_image
 from trainkit import UsageError
 from trainkit.config.application import Application
+from trainkit.data.files.folder import Folder
 from trainkit.data.files.masks import Masks
 from trainkit.data.split import Request
 
@@ -206,3 +207,19 @@ def test_a_name_without_pixels_is_pointed_out(capsys):
     Path("scans/classes.txt").write_text("Street scenes\nsky\nroad")
     load()
     assert "No mask has a value for road" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("photo", ["jpg", "tif"])
+def test_a_namesake_in_a_class_folder_may_be_a_mask(photo):
+    def listed(**options):
+        return sorted(Folder(root="set", **options).list_files().images)
+
+    photos, masks = [f"a/1.{photo}", f"b/1.{photo}", "b/2.png"], ["a/1.png", "b/1.png"]
+    for name in photos + masks:
+        write_image(f"set/{name}", np.zeros((20, 30 if name in photos else 25)))
+    assert listed() == sorted(photos + masks)
+    write_image("set/b/1.png", np.zeros((20, 30)))
+    with pytest.raises(UsageError, match=rf"b/1\.png has the name and size of b/1\.{photo}.*data\.mask_extension=png"):
+        listed()
+    assert listed(mask_extension="png") == photos
+    assert listed(mask_extension=False) == sorted(photos + masks)

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +37,19 @@ class Mask:
     """`grey`, `palette` or `colour`."""
 
 
+class Header(NamedTuple):
+    size: tuple[int, int] = (0, 0)
+    orientation: int = 1
+
+
+def read_header(path: Path) -> Header:
+    try:
+        with Image.open(path, formats=_known_formats()) as image:
+            return Header(image.size, image.getexif().get(ORIENTATION_TAG, 1))
+    except Exception:  # decoding will say what is wrong, and damaged metadata turns nothing
+        return Header()
+
+
 def read_bytes(path: Path) -> bytes:
     try:
         return path.read_bytes()
@@ -66,11 +79,10 @@ def open_image(
     """Decode by content, whatever the file is called. The size is checked before any pixel is."""
     if Image.MAX_IMAGE_PIXELS and max_pixels > 2 * Image.MAX_IMAGE_PIXELS:
         Image.MAX_IMAGE_PIXELS = max_pixels
-    Image.init()
     try:
         if is_heic(content):
             return _open_heic(content, max_pixels)
-        image = Image.open(io.BytesIO(content), formats=[name for name in _FORMATS if name in Image.OPEN])
+        image = Image.open(io.BytesIO(content), formats=_known_formats())
         if page:
             image.seek(page)
         _check_size(*image.size, max_pixels)
@@ -127,6 +139,11 @@ def upright(image: Image.Image) -> Image.Image:
         return (ImageOps.exif_transpose(image) or image) if turned else image
     except Exception:  # the pixels are good although the metadata is not
         return image
+
+
+def _known_formats() -> list[str]:
+    Image.init()
+    return [name for name in _FORMATS if name in Image.OPEN]
 
 
 def _check_size(width: int, height: int, max_pixels: int) -> None:

@@ -1,8 +1,8 @@
-import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from typing import Literal
 
 from trainkit.data.files import mask_layouts
 from trainkit.data.files.label_checks import IF_MEANT
@@ -24,10 +24,13 @@ class Folder(LabelledImages):
     Args:
         root: The folder.
         require_classes: With false, a folder that is not sorted into classes gives images without labels.
+        mask_extension: Where names differ only in their extension, as 1.jpg and 1.png do, that of the masks,
+            which are left out; or false if all are photos.
     """
 
     root: str
     require_classes: bool | None = None
+    mask_extension: str | Literal[False] | None = None
 
     def list_files(self) -> Listing:
         scanner = Scanner(self.heic)
@@ -41,7 +44,7 @@ class Folder(LabelledImages):
             prefix = folder.relative_to(found.root).as_posix()
             images = [f"{prefix}/{image}" for image in scanner.images_under(folder)]
             if not self.verbatim_labels:
-                own_masks = _masks_among(images)
+                own_masks = mask_layouts.masks_among(found.root, images, self.mask_extension)
                 masks += sorted(own_masks)
                 images = [image for image in images if image not in own_masks]
             scanner.passed_over[f"folder {prefix} without images"] += not images
@@ -136,20 +139,6 @@ def _hold_splits(scanner: Scanner, parent: Path, classes: list[str]) -> bool:
         if images or "train" not in splits or None in splits:
             return False
     return len(classes) > 1
-
-
-def _masks_among(images: list[str]) -> set[str]:
-    """1_mask.png beside 1.png, or masks/1.png beside images/1.png."""
-    if not any("mask" in image.lower() for image in images):
-        return set()
-    stems = {image: str(PurePosixPath(image).with_suffix("")).lower() for image in images}
-    present = set(stems.values())
-    masks = set()
-    for image, stem in stems.items():
-        original = re.sub(r"[_-]mask(_\d+)?$", "", stem).replace("/masks/", "/images/")
-        if original != stem and original in present and not image.lower().endswith((".jpg", ".jpeg")):
-            masks.add(image)
-    return masks
 
 
 def _point_out_classes_one_level_down(scanner: Scanner, class_folders: list[ClassFolder]) -> None:

@@ -3,8 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import permutations
 from pathlib import Path, PurePosixPath
+from typing import Literal
 
+from trainkit.data.files.decoding import read_header
 from trainkit.data.files.scanning import SPLIT_NAMES, Scanner, composed, split_in_name
 from trainkit.foundations.errors import UsageError, listing
 
@@ -55,6 +58,36 @@ def find_pairs(scanner: Scanner, root: Path, images: Place, masks: Place) -> Ite
             continue
         for image, mask in _pair(by_image, by_mask, image_folder, mask_folder):
             yield split, image_folder / image, mask_folder / mask
+
+
+def masks_among(root: Path, images: list[str], extension: str | Literal[False] | None) -> set[str]:
+    """In a class folder: 1_mask.png beside 1.png, masks/1.png beside images/1.png, or a namesake with `extension`."""
+    by_stem: dict[str, list[str]] = {}
+    for image in images:
+        by_stem.setdefault(image.rpartition(".")[0].lower(), []).append(image)
+    masks: set[str] = set()
+    for stem, names in by_stem.items():
+        original = re.sub(r"[_-]mask(_\d+)?$", "", stem).replace("/masks/", "/images/") if "mask" in stem else stem
+        if original != stem and original in by_stem:
+            masks.update(filter(_may_be_mask, names))
+        elif len(names) > 1 and extension:
+            masks.update(name for name in names if name.lower().endswith("." + extension.lower().lstrip("*.")))
+        elif len(names) > 1 and extension is None:
+            _refuse_possible_mask(root, names)
+    return masks
+
+
+def _may_be_mask(name: str) -> bool:
+    return not name.lower().endswith((".jpg", ".jpeg"))
+
+
+def _refuse_possible_mask(root: Path, namesakes: list[str]) -> None:
+    for mask, photo in permutations(sorted(namesakes, key=lambda name: not name.lower().endswith(".png")), 2):
+        if _may_be_mask(mask) and sorted(read_header(root / mask).size) == sorted(read_header(root / photo).size):
+            raise UsageError(
+                f"{mask} has the name and size of {photo}, so it may be its mask. To leave such masks out, set "
+                f"data.mask_extension={mask.rpartition('.')[2]}. If both are photos, set data.mask_extension=false."
+            )
 
 
 def _folders(scanner: Scanner, root: Path, images: Place, masks: Place) -> Folders:
