@@ -269,7 +269,7 @@ def test_each_shard_is_indexed_once_for_any_model_and_machine(monkeypatch):
     shards(cache_dir="one", image_size=24, known=first.info, index_dir="kept")
     shards(cache_dir="another machine", index_dir="kept")
     assert len(indexed) == 6
-    next(Path("one/shard-index").glob("*.npz")).write_bytes(b"torn")
+    next(Path("one/entries").glob("index-*.entry")).write_bytes(b"torn")
     os.utime(root / "001.tar")
     assert shards(cache_dir="one").train.fingerprint() == first.train.fingerprint()
     assert 7 <= len(indexed) <= 8

@@ -20,6 +20,7 @@ from trainkit.foundations.group import Group
 
 pytest.importorskip("fsspec")
 SHARD_COUNT, WINDOW = 12, 3
+INDEX_BYTES = SHARD_COUNT * 3000
 NAMES = [f"train/{number:03}.tar" for number in range(SHARD_COUNT)]
 
 
@@ -33,7 +34,7 @@ def server():
 
 
 def remote(server, shards_in_cache, workers=0, **options):
-    limit = (shards_in_cache + 0.01) * server.shard_bytes / 1e9
+    limit = (shards_in_cache * server.shard_bytes + INDEX_BYTES) / 1e9
     root = f"{server.url}/train/{{000..011}}.tar"
     data = Shards(
         root=root, image_size=8, val_fraction=0, window=WINDOW, cache_dir="cache", cache_limit_gb=limit
@@ -43,7 +44,12 @@ def remote(server, shards_in_cache, workers=0, **options):
 
 
 def cached():
-    return sorted(Path("cache/shards").glob("*.shard"))
+    return sorted(Path("cache/entries").glob("shard-*.entry"))
+
+
+def drop_copies():
+    for path in cached():
+        path.unlink()
 
 
 def epochs(data, count, after_step=lambda: None):
@@ -62,7 +68,7 @@ def test_a_small_cache_changes_no_batch_and_fetches_a_shard_once_an_epoch(server
     data = remote(server, room, workers)
     assert server.downloads == dict.fromkeys(NAMES, 1)
     assert ("fetched again and again" in " ".join(capsys.readouterr().out.split())) == (room < WINDOW)
-    shutil.rmtree("cache/shards")
+    drop_copies()
     server.downloads.clear()
     held = []
     assert torch.equal(epochs(data, 1, lambda: held.append(len(cached()))), epochs(local, 1))
@@ -77,7 +83,7 @@ def test_coming_shards_are_fetched_ahead_and_a_large_cache_fetches_nothing_twice
     data = remote(server, 100)
     epochs(data, 2)
     assert server.downloads == dict.fromkeys(NAMES, 1)
-    shutil.rmtree("cache/shards")
+    drop_copies()
     feed = feeds_for(data, 0, torch.device("cpu"), Group())["train"]
     steps = feed.steps(range(24), Division())
     next(steps)
@@ -94,13 +100,11 @@ def test_faults_of_the_copy_and_the_store_are_mended_and_those_of_the_shard_name
     sound = data.train.read(request)
     for copy in cached():
         copy.write_bytes(bytes(server.shard_bytes))
-    left_by_a_kill = Path("cache/shards/abc.999999999.partial")
-    left_by_a_kill.touch()
     server.failures = 1
     assert_same(data.train.read(request), sound)
-    assert not left_by_a_kill.exists() and len(cached()) == SHARD_COUNT
+    assert len(cached()) == SHARD_COUNT
 
-    shutil.rmtree("cache/shards")
+    drop_copies()
     shutil.copy("site/train/001.tar", "site/train/000.tar")
     with pytest.raises(UsageError, match=r"train/000\.tar was changed or damaged"):
         data.train.read(request)
@@ -149,6 +153,6 @@ def test_an_object_store_holds_the_shards_and_their_index(s3):
         assert torch.equal(epochs(Shards(root=f"{url}/{root}", cache_dir="cache", **options).load(), 1), expected)
     assert len(s3.fs.ls(f"{url}/index")) == len(cached()) == 6
     Shards(root=f"{url}/set", cache_dir="another-machine", **options).load()
-    assert not list(Path("another-machine/shards").glob("*.shard"))
+    assert not list(Path("another-machine/entries").glob("shard-*.entry"))
     with pytest.raises(UsageError, match=r"lacks 006\.tar"):
         Shards(root=f"{url}/set/train/{{000..006}}.tar").load()

@@ -10,13 +10,13 @@ from typing import IO, Any
 
 import numpy as np
 
+from trainkit.data.cache import Cache, Entry
 from trainkit.data.files.packed import PackedStrings
 from trainkit.data.files.scanning import is_image_name
 from trainkit.data.files.store import ImageFiles
 from trainkit.data.files.survey import survey
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.shards import unpacking
-from trainkit.data.shards.cache import Cache, Copy
 from trainkit.data.shards.index import Parts, key_of
 from trainkit.data.shards.labels import label_column, label_of
 from trainkit.data.shards.locating import ShardFile
@@ -29,8 +29,8 @@ SAMPLE = np.dtype([("offset", "<u8"), ("size", "<u4"), ("checksum", "<i8"), ("he
 _USUAL_COLUMNS = ("image", "img")
 
 
-def copy_of(shard: ShardFile, size: int) -> Copy | None:
-    return None if unpacking.is_ready(shard) else Copy(key_of(shard), size, partial(unpacking.unpack, shard))
+def copy_of(shard: ShardFile, size: int) -> Entry | None:
+    return None if unpacking.is_ready(shard) else Entry(key_of(shard), size, partial(unpacking.unpack, shard))
 
 
 def open_unpacked(shard: ShardFile, cache: Cache) -> IO[bytes]:

@@ -11,19 +11,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainkit.data.bundle import Data
+from trainkit.data.cache import Cache, open_cache
 from trainkit.data.files import pixel_range
 from trainkit.data.files.image_source import Side, Undivided
 from trainkit.data.files.label_checks import check_examples
 from trainkit.data.files.labelled import LabelledSource, classes_of, encode
 from trainkit.data.files.node import Node
 from trainkit.data.preprocessing import Preprocessing
-from trainkit.data.shards.cache import Cache
 from trainkit.data.shards.image_index import ImageIndexer, copy_of, first_images
 from trainkit.data.shards.image_store import ShardImages
 from trainkit.data.shards.index import Index
 from trainkit.data.shards.labels import Labels, in_order, point_out_sorted_classes
 from trainkit.data.shards.locating import ShardFile
-from trainkit.data.shards.options import ShardOptions, open_cache
+from trainkit.data.shards.options import ShardOptions
 from trainkit.data.shards.shard_set import (
     ShardSet,
     agreed_shards,
@@ -54,7 +54,7 @@ class Shards(ShardOptions, LabelledSource):
         self.check_options()
         node = Node(self._group, Path(self.root).expanduser())
         files = agreed_shards(self.root, node)
-        cache, index_folder = open_cache(self.cache_folder, self.cache_limit_gb)
+        cache = open_cache(self.cache_dir, self.cache_limit_gb, self._group)
         self._channels = self.count_channels(first_images(files, self.image_column, cache), self.trained)
         preprocessing = self.preprocessing()
         indexer = ImageIndexer(
@@ -66,7 +66,7 @@ class Shards(ShardOptions, LabelledSource):
             cache,
             math.ceil(node.cores),
         )
-        index = Index(index_folder, self.index_dir, indexer.settings, indexer)
+        index = Index(cache, self.index_dir, indexer.settings, indexer)
         index.complete(files, node.group)
         found = _Indexed(files, index, cache, self.window)
         shards = found.shards

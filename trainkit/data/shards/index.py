@@ -1,6 +1,5 @@
 """A small file for each shard, with what reading it once has shown. Each is made once, by one rank."""
 
-import hashlib
 import io
 import json
 import zipfile
@@ -8,15 +7,17 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trainkit.data.cache import Cache, Entry, key_for
 from trainkit.data.shards.locating import ShardFile
 from trainkit.data.shards.unpacking import layout
-from trainkit.foundations import files, remote, terminal
+from trainkit.foundations import remote, terminal
 from trainkit.foundations.errors import TrainkitError
 from trainkit.foundations.group import Group
 
@@ -25,72 +26,70 @@ Parts = Mapping[str, Any]
 """Arrays and plain values, by name."""
 
 
-def key_of(shard: ShardFile, settings: object = None) -> str:
-    facts = _LAYOUT_VERSION, shard.address, shard.size, shard.version, layout(shard), settings
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:24]
+def key_of(shard: ShardFile, settings: object = None, prefix: str = "shard") -> str:
+    return key_for(prefix, _LAYOUT_VERSION, shard.address, shard.size, shard.version, layout(shard), settings)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Index:
-    folder: Path
+    cache: Cache
     shared_folder: str | None
     """A path or URL that outlasts this machine."""
     settings: object
     """Whatever `build` depends on, besides the shard."""
     build: Callable[[ShardFile], Parts]
+    size: int = 0
+    """The bytes that it takes of the cache, once it is complete."""
 
     def complete(self, shards: Sequence[ShardFile], group: Group) -> None:
         """Ranks that lack the same files divide them, and hand each other the results. Collective."""
-        lacking = {name: shard for shard in shards if not (self.folder / (name := self._name(shard))).exists()}
+        entries = list(map(self._entry, shards))
+        self._pin = self.cache.pinned(*entries)  # or the shards that pass through the cache would evict them
+        lacking = {entry.key: entry for entry in entries if not self.cache.has(entry.key)}
         turns = _dealt_out(group.gather(list(lacking)))
         rounds = max(map(len, turns))
         if rounds:
-            terminal.say(f"Indexing {sum(map(len, turns)):,} shard(s). This is done once, and kept in {self.folder}")
+            terminal.say(f"Indexing {sum(map(len, turns)):,} shard(s), once. The index is kept in {self.cache.folder}")
             if not self.shared_folder and any(shard.is_remote for shard in shards):
                 terminal.say("With data.index_dir=URL, other machines get this index and need not read every shard.")
         for turn in terminal.with_progress(range(rounds), rounds, "Indexing shards"):
             outcome: Any = {}
             try:
-                outcome = {name: self._obtain(lacking[name]) for name in turns[group.rank][turn : turn + 1]}
+                outcome = {key: self._content(lacking[key]) for key in turns[group.rank][turn : turn + 1]}
             except TrainkitError as error:
                 outcome = error
             for found in group.gather(outcome):
                 if isinstance(found, TrainkitError):
                     raise found
-                for name in found.keys() & lacking.keys():
-                    self._keep(self.folder / name, found[name])
+                for key in found.keys() & lacking.keys():
+                    self.cache.open(Entry(key, 0, partial(Path.write_bytes, data=found[key]))).close()
+        self.size = sum(self.cache.size_of(entry.key) for entry in entries)
         if self.shared_folder:
-            group.on_main(lambda: self._share_rest(shards))
+            group.on_main(lambda: self._share_rest(entries))
 
     def read(self, shard: ShardFile, *names: str) -> list[Any]:
         """A file that is damaged or was deleted is made again."""
-        with suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
-            return _unpacked(self.folder / self._name(shard), names)
-        self.discard(shard)
-        return _unpacked(io.BytesIO(self._obtain(shard)), names)
+        with np.load(io.BytesIO(self._content(self._entry(shard)))) as stored:
+            arrays: list[NDArray[Any]] = [stored[name] for name in names]
+        return [array if array.ndim else json.loads(array.item()) for array in arrays]
 
     def discard(self, shard: ShardFile) -> None:
-        (self.folder / self._name(shard)).unlink(missing_ok=True)
+        self.cache.discard(self._entry(shard).key)
 
-    def _name(self, shard: ShardFile) -> str:
-        return f"{key_of(shard, self.settings)}.npz"
+    def _entry(self, shard: ShardFile) -> Entry:
+        key = key_of(shard, self.settings, "index")
 
-    def _obtain(self, shard: ShardFile) -> bytes:
-        path = self.folder / self._name(shard)
-        with files.locked(path.with_suffix(".lock")):  # a sweep's trials start together
-            with suppress(FileNotFoundError):
-                return path.read_bytes()
-            content = self._download(path.name)
+        def write(path: Path) -> None:
+            content = self._download(_shared_name(key))
             if content is None:
                 content = _packed(self.build(shard))
-                self._upload(path.name, content)
-            self._keep(path, content)
-            return content
+                self._upload(_shared_name(key), content)
+            path.write_bytes(content)
 
-    def _keep(self, path: Path, content: bytes) -> None:
-        if not path.exists():
-            with files.atomic_path(path) as temporary:
-                temporary.write_bytes(content)
+        return Entry(key, 0, write)
+
+    def _content(self, entry: Entry) -> bytes:
+        return self.cache.mapped(entry).array.tobytes()
 
     def _download(self, name: str) -> bytes | None:
         if self.shared_folder:
@@ -108,15 +107,19 @@ class Index:
                     store.makedirs(folder, exist_ok=True)
                 store.pipe_file(f"{folder}/{name}", content)
 
-    def _share_rest(self, shards: Sequence[ShardFile]) -> None:
+    def _share_rest(self, entries: Sequence[Entry]) -> None:
         """Those that this machine had made before."""
         assert self.shared_folder
         store, folder = remote.file_system(self.shared_folder, "data.index_dir")
         with remote.reaching(self.shared_folder):
             present = {path.rpartition("/")[2] for path in store.find(folder, maxdepth=1)}
-        for shard in shards:
-            if self._name(shard) not in present:
-                self._upload(self._name(shard), self._obtain(shard))
+        for entry in entries:
+            if _shared_name(entry.key) not in present:
+                self._upload(_shared_name(entry.key), self._content(entry))
+
+
+def _shared_name(key: str) -> str:
+    return f"{key.removeprefix('index-')}.npz"
 
 
 def _dealt_out(lacking_by_rank: list[list[str]]) -> list[list[str]]:
@@ -140,9 +143,3 @@ def _packed(parts: Parts) -> bytes:
     buffer = io.BytesIO()
     np.savez(buffer, **arrays)
     return buffer.getvalue()
-
-
-def _unpacked(file: Any, names: Sequence[str]) -> list[Any]:
-    with np.load(file) as stored:
-        arrays: list[NDArray[Any]] = [stored[name] for name in names]
-    return [array if array.ndim else json.loads(array.item()) for array in arrays]

@@ -1,10 +1,7 @@
 """The options that shards have whatever they hold."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
-from trainkit.data.shards.cache import Cache
-from trainkit.foundations import files
 from trainkit.foundations.arguments import PositiveInt
 
 
@@ -20,9 +17,3 @@ class ShardOptions:
     root: str
     window: PositiveInt = 8
     index_dir: str | None = None
-
-
-def open_cache(folder: Path, limit_gb: float) -> tuple[Cache, Path]:
-    """The cache of shards, and the folder for their index."""
-    files.check_writable(folder, "data.cache_dir")
-    return Cache(folder / "shards", limit_gb * 1e9), folder / "shard-index"

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 
-from trainkit.data.shards.cache import Cache, Copy
+from trainkit.data.cache import Cache, Entry
 
 # A worker that is forked in the middle of a fetch would inherit the locks of its imports and connections, held.
 _NO_FORK = threading.Lock()
@@ -17,14 +17,15 @@ _SECONDS_FOR_FORKS = 0.05
 class Prefetcher:
     """For one pass of one rank. `copies` has those shards that cannot be read where they lie, by number."""
 
-    def __init__(self, cache: Cache, copies: Mapping[int, Copy], window: int) -> None:
+    def __init__(self, cache: Cache, copies: Mapping[int, Entry], window: int, room: float) -> None:
         self._cache = cache
         self._copies = copies
         self._window = window
+        self._room = room
         # A rank that lags, or an evaluation, needs room for one more.
-        self._room = cache.room - max((copy.size for copy in copies.values()), default=0)
+        self._room_ahead = room - max((copy.size for copy in copies.values()), default=0)
         self._expected: object = None
-        self._wanted: list[Copy] = []
+        self._wanted: list[Entry] = []
         self._pins = ExitStack()
         self._has_news = threading.Event()
         self._is_closed = False
@@ -38,8 +39,7 @@ class Prefetcher:
         self._wanted = self._fitting(self._copies_of(in_use), self._copies_of(following))
         with self._pins:  # the old ones go only once the new ones hold
             self._pins = ExitStack()
-            for copy in self._wanted:
-                self._pins.enter_context(self._cache.pinned(copy))
+            self._pins.enter_context(self._cache.pinned(*self._wanted))
         self._has_news.set()
 
     def close(self) -> None:
@@ -50,15 +50,15 @@ class Prefetcher:
         if self._copies:
             self._cache.trim()
 
-    def _copies_of(self, shards: Sequence[int]) -> list[Copy]:
+    def _copies_of(self, shards: Sequence[int]) -> list[Entry]:
         return [self._copies[shard] for shard in dict.fromkeys(shards) if shard in self._copies]
 
-    def _fitting(self, in_use: list[Copy], following: list[Copy]) -> list[Copy]:
+    def _fitting(self, in_use: list[Entry], following: list[Entry]) -> list[Entry]:
         """A cache that holds a window keeps all that is in use, which is a little more while the window moves."""
-        holds_a_window = sum(copy.size for copy in in_use[: self._window]) <= self._cache.room
+        holds_a_window = sum(copy.size for copy in in_use[: self._window]) <= self._room
         kept = {copy.key: copy for copy in in_use} if holds_a_window else {}
         for copy in in_use + following:
-            if copy.key not in kept and sum(other.size for other in kept.values()) + copy.size > self._room:
+            if copy.key not in kept and sum(other.size for other in kept.values()) + copy.size > self._room_ahead:
                 break
             kept[copy.key] = copy
         return list(kept.values())
@@ -70,7 +70,7 @@ class Prefetcher:
             if self._is_closed:
                 return
             for copy in self._wanted:
-                if self._cache.has(copy):
+                if self._cache.has(copy.key):
                     continue
                 time.sleep(_SECONDS_FOR_FORKS)
                 if self._has_news.is_set():

@@ -9,9 +9,9 @@ from typing import IO, Any, TypeVar
 import numpy as np
 
 from trainkit.data.bundle import Data
+from trainkit.data.cache import Cache, Entry
 from trainkit.data.files.node import Node
 from trainkit.data.shards import unpacking
-from trainkit.data.shards.cache import Cache, Copy
 from trainkit.data.shards.index import Index
 from trainkit.data.shards.locating import ShardFile, find_shards
 from trainkit.data.shards.prefetch import Prefetcher
@@ -32,7 +32,7 @@ class ShardSet:
     counts: Sequence[int]
     digests: Sequence[str]
     """Of each one's samples."""
-    copies: Mapping[int, Copy]
+    copies: Mapping[int, Entry]
     """By number, for those that cannot be read where they lie."""
     cache: Cache
     index: Index
@@ -43,6 +43,11 @@ class ShardSet:
     def starts(self) -> Indices:
         """The first sample of each shard, and then their total."""
         return np.cumsum([0, *self.counts])
+
+    @property
+    def room(self) -> float:
+        """What the index leaves of the cache."""
+        return self.cache.room - self.index.size
 
     def locate(self, samples: Indices) -> tuple[Indices, Indices]:
         """The shard of each, and its row there."""
@@ -81,7 +86,7 @@ class ShardSet:
             except Damaged as error:
                 fault = error
             if copy:
-                self.cache.discard(copy)
+                self.cache.discard(copy.key)
         self.index.discard(self.files[shard])
         raise UsageError(
             f"The shard {self.files[shard].address} was changed or damaged after it was indexed: {fault}. "
@@ -99,11 +104,11 @@ class _SplitInShards(Sharding):
 
     @contextmanager
     def fetching(self) -> Iterator[Callable[[Sequence[int], Sequence[int]], None]]:
-        with closing(Prefetcher(self._shards.cache, self._copies, self.window)) as prefetcher:
+        with closing(Prefetcher(self._shards.cache, self._copies, self.window, self._shards.room)) as prefetcher:
             yield prefetcher.expect
 
     def is_all_at_hand(self) -> bool:
-        return sum(copy.size for copy in self._copies.values()) <= self._shards.cache.room
+        return sum(copy.size for copy in self._copies.values()) <= self._shards.room
 
     def fingerprints(self) -> dict[str, str]:
         return {self._shards.files[number].name: self._shards.digests[number] for number in self._used}
@@ -117,7 +122,7 @@ def describe(sets: Sequence[ShardSet]) -> None:
     whole = f"Shards: {len(files):,}, with {sum(one.starts[-1] for one in sets):,} samples"
     held = f", read through a cache of {terminal.size(cache.room)} in {cache.folder}" if sizes else ""
     terminal.say(f"{whole} in {terminal.size(sum(shard.size for shard in files))}{held}")
-    if (needed := sum(sizes[-window:])) > cache.room:
+    if (needed := sum(sizes[-window:])) > sets[0].room:
         terminal.warn(
             f"A window of {min(window, len(sizes))} shard(s) takes up to {terminal.size(needed)}, which is "
             "more than the cache holds, so shards are fetched again and again. Raise data.cache_limit_gb, or "

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainkit.data.bundle import Data
-from trainkit.data.files.cache import default_folder
+from trainkit.data.cache import open_cache
 from trainkit.data.files.node import Node
 from trainkit.data.shards.index import Index
 from trainkit.data.shards.labels import point_out_sorted_classes
-from trainkit.data.shards.options import ShardOptions, open_cache
+from trainkit.data.shards.options import ShardOptions
 from trainkit.data.shards.shard_set import agreed_shards, describe, refuse_other_copies, warn_if_fetched_to_validate
 from trainkit.data.shards.text_index import CharacterIndexer, TextIndexer
 from trainkit.data.shards.text_store import ShardTokens
@@ -58,8 +58,7 @@ class TextShards(ShardOptions, TextSource):
         self._files = agreed_shards(self.root, node)
         if any(shard.split for shard in self._files):
             self._files = [dataclasses.replace(shard, split=shard.split or "train") for shard in self._files]
-        home = Path(self.cache_dir).expanduser() if self.cache_dir else default_folder()
-        self._cache_of_shards, self._index_folder = open_cache(home, self.cache_limit_gb)
+        self._cache_of_shards = open_cache(self.cache_dir, self.cache_limit_gb, self._group)
         tokenization = self.tokenization({})
         indexer = TextIndexer(self.reader(), tokenization, self._cache_of_shards)
         index = self._completed_index(indexer)
@@ -80,7 +79,7 @@ class TextShards(ShardOptions, TextSource):
         return tokenization, {split: Cached(store, store.shards.name) for split, store in stores.items()}
 
     def _completed_index(self, indexer: TextIndexer | CharacterIndexer) -> Index:
-        index = Index(self._index_folder, self.index_dir, indexer.settings, indexer)
+        index = Index(self._cache_of_shards, self.index_dir, indexer.settings, indexer)
         index.complete(self._files, self._group)
         return index
 

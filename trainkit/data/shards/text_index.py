@@ -15,7 +15,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainkit.data.shards.cache import Cache, Copy, scratch_beside
+from trainkit.data.cache import Cache, scratch_beside
+from trainkit.data.cache import Entry as Copy
 from trainkit.data.shards.index import Parts, key_of
 from trainkit.data.shards.locating import ShardFile
 from trainkit.data.shards.rows import Damaged

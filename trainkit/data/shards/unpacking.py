@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+from trainkit.data.cache import scratch_beside
 from trainkit.data.shards import parquet, tar
-from trainkit.data.shards.cache import scratch_beside
 from trainkit.data.shards.locating import ShardFile
 from trainkit.data.shards.rows import Row
 from trainkit.foundations import pulse, remote, terminal
