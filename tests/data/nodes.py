@@ -14,9 +14,9 @@ from unittest import mock
 import numpy as np
 from PIL import Image
 
-from trainkit.data.files import survey
 from trainkit.data.files.folder import Folder
 from trainkit.data.files.mapped import MappedBytes
+from trainkit.data.image import scan
 from trainkit.foundations import group
 from trainkit.foundations.errors import UsageError
 
@@ -55,7 +55,7 @@ def observed(load, before_decoding=lambda count: None):
 
         return mock.patch.object(owner, name, counted)
 
-    def examine(files, index, real=survey._examine):
+    def examine(files, index, real=scan._examine):
         before_decoding(len(decoded))
         decoded.append(index)  # threads may append to a list, but not add to a number
         return real(files, index)
@@ -64,7 +64,7 @@ def observed(load, before_decoding=lambda count: None):
         counting(Folder, "list_files", "listed"),
         counting(os, "stat", "stats", lambda path, *_: str(path).endswith(".png")),
         counting(MappedBytes, "checksum", "verified"),
-        mock.patch.object(survey, "_examine", examine),
+        mock.patch.object(scan, "_examine", examine),
     ):
         try:
             data = load()

@@ -15,7 +15,7 @@ from trainkit import Interrupted, UsageError
 from trainkit.data.files import shard
 from trainkit.data.files.folder import Folder
 from trainkit.data.files.pixels import decode_pixels
-from trainkit.data.files.store import ImageFiles
+from trainkit.data.image.store import ImageFiles
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.split import Request
 

@@ -161,12 +161,12 @@ def test_a_higher_limit_adds_the_pixels(folder, uncached):
 def test_an_error_in_one_ranks_share_is_shown_once(folder):
     Path("fault.py").write_text(
         "from trainkit import UsageError\n"
-        "from trainkit.data.files import survey\n"
-        "def examine(files, index, real=survey._examine):\n"
+        "from trainkit.data.image import scan\n"
+        "def examine(files, index, real=scan._examine):\n"
         "    if index == 300:\n"
         "        raise UsageError('this file needs another package')\n"
         "    return real(files, index)\n"
-        "survey._examine = examine\n"
+        "scan._examine = examine\n"
     )
     data = ["data=folder", f"data.root={folder / 'photos'}", "data.image_size=8", "data.cache_dir=cache"]
     output = Process(*TRAINKIT, "train", *data, "imports=[fault]", "trainer.processes=2").ends_with(2).output
@@ -179,8 +179,8 @@ def test_a_disk_that_fills_up_leaves_a_store_that_decodes(folder, uncached, monk
 
     def append(sink, content):
         written.append(content)
-        is_survey = content.startswith(b"\x93NUMPY")
-        return (is_survey or len(written) < 200) and real(sink, content)
+        is_scan = content.startswith(b"\x93NUMPY")
+        return (is_scan or len(written) < 200) and real(sink, content)
 
     monkeypatch.setattr(shard._Sink, "append", append)
     seen = observed(source(folder / "photos").load)

@@ -10,7 +10,7 @@ from trainkit.foundations.catalog import BUILT_IN
 from trainkit.foundations.credentials import redacted_text
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.keys import Role, role_of
-from trainkit.foundations.paths import local_path
+from trainkit.foundations.paths import cache_folder, local_path
 from trainkit.foundations.sections import flatten
 
 _LIBRARY_PACKAGES = ("torch.nn.", "torch.optim.", "torchvision.transforms.", "torchvision.ops.")
@@ -123,9 +123,7 @@ def _download_to_the_cache(section: dict[str, Any], source: str) -> None:
         return
     root = section.get("root")
     if not isinstance(root, str) or archives.would_download(source, local_path(root, "data.root")):
-        from trainkit.data.files.cache import default_folder
-
-        section["root"] = str(default_folder().absolute() / "datasets")
+        section["root"] = str(cache_folder().absolute() / "datasets")
         if section["root"] != root:
             terminal.say(f"{source} is not in the stored data.root. Without --trust, {section['root']} is used.")
 

@@ -15,7 +15,7 @@ from trainkit.data.files.image_source import ClassesOfFiles
 from trainkit.data.files.listing import Listing
 from trainkit.data.files.masks import rarest_class
 from trainkit.data.files.source import FileSource, undivided
-from trainkit.data.files.store import Store
+from trainkit.data.image.store import Store
 from trainkit.data.info import DataInfo
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.split import Indices
@@ -71,7 +71,7 @@ class Boxes(FileSource):
     def assemble(self, found: Listing, store: Store, readable: Indices) -> Data:
         assert isinstance(found, BoxListing)
         known = self.known.classes if self.known else None
-        table = tabulate(found, store.survey.full_sizes, readable, known, self.max_pixels)
+        table = tabulate(found, store.scan.full_sizes, readable, known, self.max_pixels)
         usable = np.setdiff1d(readable, list(table.unusable)).astype(np.int64)
         problems = [*found.annotations.problems, *map(_in_one_line, table.unusable.values())]
         self.judge_problems(problems, found.root, leaves_none=not len(usable))

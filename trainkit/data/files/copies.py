@@ -7,7 +7,7 @@ import numpy as np
 
 from trainkit.data.files.listing import Listing
 from trainkit.data.files.node import Node
-from trainkit.data.files.store import Store
+from trainkit.data.image.store import Store
 from trainkit.foundations.errors import UsageError
 
 
@@ -24,7 +24,7 @@ def agreed_listing(node: Node, list_files: Callable[[], Listing]) -> Listing:
 
 def refuse_other_contents(node: Node, store: Store) -> None:
     """Collective."""
-    own = store.survey.checksums
+    own = store.scan.checksums
     if len(set(node.group.gather(hashlib.sha256(own.tobytes()).digest()))) == 1:
         return
     differences = np.argwhere(own != node.group.from_main(own))
@@ -32,7 +32,7 @@ def refuse_other_contents(node: Node, store: Store) -> None:
     if len(differences):
         file, is_mask = differences[0].tolist()
         names = store.files.masks if is_mask and store.files.masks else store.files.images
-        problem = store.survey.problems.get(file) or f"{names[file]} has other content"
+        problem = store.scan.problems.get(file) or f"{names[file]} has other content"
     _refuse_any(node, problem)
 
 

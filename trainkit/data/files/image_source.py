@@ -6,7 +6,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -14,7 +13,6 @@ from numpy.typing import NDArray
 
 from trainkit.data.augment import Augment
 from trainkit.data.bundle import Data, Source
-from trainkit.data.files import cache as caching
 from trainkit.data.files.pixel_options import PixelOptions
 from trainkit.data.files.pixel_range import Extents, seen_in
 from trainkit.data.holdout import Holdout
@@ -127,10 +125,6 @@ class ImageSource(PixelOptions, Source):
             return self.load()
         finally:
             del self._group
-
-    @property
-    def cache_folder(self) -> Path:
-        return Path(self.cache_dir).expanduser() if self.cache_dir else caching.default_folder()
 
     def check_options(self) -> None:
         self._holdout = Holdout(self.val_fraction, self.split_seed, self.fold, self.folds)

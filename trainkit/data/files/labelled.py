@@ -15,8 +15,8 @@ from trainkit.data.files.label_checks import check_classes
 from trainkit.data.files.listing import Listing
 from trainkit.data.files.scanning import composed
 from trainkit.data.files.source import FileSource, undivided
-from trainkit.data.files.store import ImageStore, Store
 from trainkit.data.files.stored_split import RandomCrops, WholeImages
+from trainkit.data.image.store import ImageStore, Store
 from trainkit.data.info import DataInfo
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.split import Indices

@@ -6,7 +6,7 @@ import numpy as np
 
 from trainkit.data.files.label_checks import IF_MEANT
 from trainkit.data.files.mask_classes import MaskValues
-from trainkit.data.files.store import Survey
+from trainkit.data.image.store import Scan
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, listing
 
@@ -16,19 +16,19 @@ _ENOUGH_THIN_VALUES = 3
 _ENOUGH_OBJECT_COUNTS = 4
 
 
-def check_values(survey: Survey, found: MaskValues, ignored: Collection[int]) -> None:
+def check_values(scan: Scan, found: MaskValues, ignored: Collection[int]) -> None:
     """For masks whose values no one has named or mapped."""
     counted = ~np.isin(found.of_entry, list(ignored))
-    _check_thin_values(survey, found, counted)
+    _check_thin_values(scan, found, counted)
     if found.mode != "colour":
-        _check_object_numbers(survey.mask_entries[counted, 0], found.of_entry[counted])
+        _check_object_numbers(scan.mask_entries[counted, 0], found.of_entry[counted])
 
 
-def _check_thin_values(survey: Survey, found: MaskValues, counted: np.ndarray) -> None:
+def _check_thin_values(scan: Scan, found: MaskValues, counted: np.ndarray) -> None:
     """Smoothing and JPEG invent values, which lie along edges and never fill an area."""
     values, value_of = np.unique(found.of_entry[counted], return_inverse=True)
-    pixels = np.bincount(value_of, survey.mask_entries[counted, 3])
-    is_thin = np.bincount(value_of, survey.mask_solid_counts[counted]) < _SOLID_SHARE * pixels
+    pixels = np.bincount(value_of, scan.mask_entries[counted, 3])
+    is_thin = np.bincount(value_of, scan.mask_solid_counts[counted]) < _SOLID_SHARE * pixels
     # Cracks and vessels are thin too, but they are numbered from 0, or are the one value beside the background.
     is_numbered = found.mode == "palette" or (found.mode == "grey" and values[-1] <= _HIGHEST_USUAL_INDEX)
     thin = values[1:-1][is_thin[1:-1]].tolist()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainkit.data.files.store import Survey
+from trainkit.data.image.store import Scan
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, listing
 
@@ -23,12 +23,12 @@ ClassValues = dict[str, list[int]]
 class MaskValues:
     mode: str
     of_entry: NDArray[np.int64]
-    """The value of each of the survey's mask entries, in terms that all the files share."""
+    """The value of each of the scan's mask entries, in terms that all the files share."""
 
     @staticmethod
-    def found_in(survey: Survey, known_mode: str | None) -> "MaskValues":
-        files, values, colors, _ = survey.mask_entries.T
-        modes = survey.mask_modes[files]
+    def found_in(scan: Scan, known_mode: str | None) -> "MaskValues":
+        files, values, colors, _ = scan.mask_entries.T
+        modes = scan.mask_modes[files]
         is_grey, palette = bool((colors == (colors & 255) * _GREY).all()), modes == "palette"
         # Image optimisers renumber each file's palette; only the colours then mean the same everywhere.
         renumbered = len(set(zip(values[palette], colors[palette], strict=True))) > len(set(values[palette]))

@@ -15,8 +15,8 @@ from trainkit.data.files.mask_classes import ClassValues, MaskValues
 from trainkit.data.files.mask_layouts import Place, find_pairs
 from trainkit.data.files.scanning import Scanner, existing_folder
 from trainkit.data.files.source import FileSource, undivided
-from trainkit.data.files.store import Store
 from trainkit.data.files.stored_split import RandomMaskCrops, WholeMasks
+from trainkit.data.image.store import Store
 from trainkit.data.info import IGNORED, DataInfo
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.split import Indices
@@ -78,8 +78,8 @@ class Masks(FileSource):
         )
 
     def assemble(self, found: Listing, store: Store, readable: Indices) -> Data:
-        values = MaskValues.found_in(store.survey, self.known.mask_mode if self.known else None)
-        owners, _, colors, _ = store.survey.mask_entries.T
+        values = MaskValues.found_in(store.scan, self.known.mask_mode if self.known else None)
+        owners, _, colors, _ = store.scan.mask_entries.T
         classes, ignored = self._classes(found, values, store)
         numbers = {value: number for number, members in enumerate(classes.values()) for value in members}
         numbers |= dict.fromkeys(ignored, IGNORED)
@@ -132,13 +132,13 @@ class Masks(FileSource):
         if known and self.known and self.known.mask_values:
             return dict(zip(known, self.known.mask_values, strict=True)), ignored
         if not listed.names and not self.folds:  # a value that only validation has is more likely a slip than a class
-            owners = store.survey.mask_entries[:, 0]
+            owners = store.scan.mask_entries[:, 0]
             present = set(values.of_entry[[found.splits[owner] in ("train", None) for owner in owners]].tolist())
         counted = sorted(present - ignored)
         if not counted:
             return {}, ignored
         if not listed.names and not self.verbatim_labels:
-            mask_checks.check_values(store.survey, values, ignored)
+            mask_checks.check_values(store.scan, values, ignored)
         classes = mask_classes.in_order(counted, listed.names, values, listed.values)
         unused = [name for name in listed.names if name not in classes]
         if len(unused) > len(ignored) and not self.verbatim_labels:
@@ -152,7 +152,7 @@ class Masks(FileSource):
 
     def _crop(self, store: Store, files: Indices) -> tuple[int, int]:
         wanted = (self.image_size,) * 2 if isinstance(self.image_size, int) else self.image_size
-        height, width = np.minimum(wanted, np.median(store.survey.shapes[files, :2], axis=0)).astype(int).tolist()
+        height, width = np.minimum(wanted, np.median(store.scan.shapes[files, :2], axis=0)).astype(int).tolist()
         return height, width
 
 

@@ -83,4 +83,4 @@ class PixelOptions:
         for read in contents:
             with suppress(Unreadable):
                 return pixels.count_bands(read(), self.max_pixels)
-        return self.channels  # the survey will say why none can be read
+        return self.channels  # the scan will say why none can be read

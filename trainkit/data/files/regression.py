@@ -17,8 +17,8 @@ from trainkit.data.files.labelled import LabelledSource, classes_of
 from trainkit.data.files.listing import Listing
 from trainkit.data.files.scanning import existing_folder
 from trainkit.data.files.source import FileSource, undivided
-from trainkit.data.files.store import Store
 from trainkit.data.files.table import Table
+from trainkit.data.image.store import Store
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.split import Indices
 from trainkit.foundations import terminal

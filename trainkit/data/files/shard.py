@@ -1,4 +1,4 @@
-"""One file of the cache: the pixels of some consecutive images, then their survey, then a trailer."""
+"""One file of the cache: the pixels of some consecutive images, then their scan, then a trailer."""
 
 import errno
 import io
@@ -16,14 +16,14 @@ from typing import IO, Any
 import numpy as np
 
 from trainkit.data.files.mapped import MappedBytes
-from trainkit.data.files.store import Pixels, Survey
+from trainkit.data.image.store import Pixels, Scan
 from trainkit.foundations.files import PARTIAL
 
 Keep = Callable[[Pixels], None]
 _SIZES = struct.Struct("<QQI")
-"""Bytes of pixels, bytes of survey, and the checksum of the pixels."""
+"""Bytes of pixels, bytes of scan, and the checksum of the pixels."""
 _CHECKSUM = struct.Struct("<I")
-"""Of the survey and the sizes."""
+"""Of the scan and the sizes."""
 
 
 class Damaged(Exception):
@@ -32,7 +32,7 @@ class Damaged(Exception):
 
 @dataclass(frozen=True)
 class Shard:
-    survey: Survey
+    scan: Scan
     pixels: MappedBytes
     """Empty where they did not fit."""
     checksum: int
@@ -46,21 +46,21 @@ class Shard:
 
 
 def read(path: Path) -> Shard:
-    """The survey is verified, but not the pixels."""
+    """The scan is verified, but not the pixels."""
     with path.open("rb") as file:
         return _read(file, path)
 
 
-def write(path: Path, decode: Callable[[Keep | None], Survey], room: float) -> Shard:
-    """`decode` hands over the pixels. If they take more than `room` bytes, only its survey is kept."""
+def write(path: Path, decode: Callable[[Keep | None], Scan], room: float) -> Shard:
+    """`decode` hands over the pixels. If they take more than `room` bytes, only its scan is kept."""
     temporary = path.with_suffix(f".{uuid.uuid4().hex[:16]}{PARTIAL}")
     try:
         with temporary.open("xb+", buffering=0) as file:
             sink = _Sink(file, room)
-            survey = _packed(decode(sink.write if room > 0 else None))
-            if not sink.append(_ending(survey, sink)):
+            scan = _packed(decode(sink.write if room > 0 else None))
+            if not sink.append(_ending(scan, sink)):
                 sink.give_up()
-                if not sink.append(_ending(survey, sink)):
+                if not sink.append(_ending(scan, sink)):
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             os.fsync(file.fileno())
             # A run on other files may have cleared it away. It is still open, and serves this process.
@@ -71,8 +71,8 @@ def write(path: Path, decode: Callable[[Keep | None], Survey], room: float) -> S
         temporary.unlink(missing_ok=True)
 
 
-def write_without_pixels(path: Path, survey: Survey) -> Shard:
-    return write(path, lambda _: survey, room=0)
+def write_without_pixels(path: Path, scan: Scan) -> Shard:
+    return write(path, lambda _: scan, room=0)
 
 
 def _read(file: IO[bytes], path: Path) -> Shard:
@@ -82,34 +82,34 @@ def _read(file: IO[bytes], path: Path) -> Shard:
     file.seek(content_size)
     sizes = file.read(_SIZES.size)
     (expected,) = _CHECKSUM.unpack(file.read(_CHECKSUM.size))
-    pixel_bytes, survey_bytes, pixel_checksum = _SIZES.unpack(sizes)
-    if pixel_bytes + survey_bytes != content_size:
+    pixel_bytes, scan_bytes, pixel_checksum = _SIZES.unpack(sizes)
+    if pixel_bytes + scan_bytes != content_size:
         raise Damaged
     file.seek(pixel_bytes)
-    survey = file.read(survey_bytes)
-    if zlib.crc32(survey + sizes) != expected:
+    scan = file.read(scan_bytes)
+    if zlib.crc32(scan + sizes) != expected:
         raise Damaged
-    return Shard(_unpacked(survey), MappedBytes(file, path, pixel_bytes), pixel_checksum)
+    return Shard(_unpacked(scan), MappedBytes(file, path, pixel_bytes), pixel_checksum)
 
 
-def _ending(survey: bytes, sink: "_Sink") -> bytes:
-    checked = survey + _SIZES.pack(sink.size, len(survey), sink.checksum)
+def _ending(scan: bytes, sink: "_Sink") -> bytes:
+    checked = scan + _SIZES.pack(sink.size, len(scan), sink.checksum)
     return checked + _CHECKSUM.pack(zlib.crc32(checked))
 
 
-def _packed(survey: Survey) -> bytes:
-    arrays: dict[str, Any] = {**vars(survey), "problems": json.dumps(list(survey.problems.items()))}
+def _packed(scan: Scan) -> bytes:
+    arrays: dict[str, Any] = {**vars(scan), "problems": json.dumps(list(scan.problems.items()))}
     buffer = io.BytesIO()
-    for field in fields(Survey):
+    for field in fields(Scan):
         np.save(buffer, arrays[field.name])
     return buffer.getvalue()
 
 
-def _unpacked(content: bytes) -> Survey:
+def _unpacked(content: bytes) -> Scan:
     buffer = io.BytesIO(content)
-    arrays: dict[str, Any] = {field.name: np.load(buffer) for field in fields(Survey)}
+    arrays: dict[str, Any] = {field.name: np.load(buffer) for field in fields(Scan)}
     arrays["problems"] = dict(json.loads(str(arrays["problems"])))
-    return Survey(**arrays)
+    return Scan(**arrays)
 
 
 class _Sink:

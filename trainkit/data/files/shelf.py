@@ -17,8 +17,8 @@ from pathlib import Path
 from trainkit.data.files import shard as shard_files
 from trainkit.data.files.node import Node
 from trainkit.data.files.shard import Shard
-from trainkit.data.files.store import ImageFiles, Survey
-from trainkit.data.files.survey import progress_bar, survey
+from trainkit.data.image.scan import progress_bar, scan
+from trainkit.data.image.store import ImageFiles, Scan
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.files import PARTIAL, try_lock
 
@@ -56,14 +56,14 @@ class Shelf:
         self._shards: dict[int, Shard] = {}
         self.met_damage = False
 
-    def is_surveyed(self) -> bool:
+    def is_scanned(self) -> bool:
         """Decodes nothing."""
         return not self._missing(needs_pixels=False)
 
-    def survey(self) -> Survey:
+    def scan(self) -> Scan:
         """Decodes the files that no process has decoded yet, and keeps their pixels if the set seems to fit."""
         self._complete(needs_pixels=False)
-        return Survey.joined([shard.survey for shard in self._in_order()])
+        return Scan.joined([shard.scan for shard in self._in_order()])
 
     def shards_with_pixels(self, size: int) -> list[Shard]:
         """All shards, or none if the `size` bytes of their pixels do not fit."""
@@ -77,13 +77,13 @@ class Shelf:
         return []
 
     def drop_pixels(self) -> None:
-        """Gives back their space, and keeps the surveys."""
+        """Gives back their space, and keeps the scans."""
         for number in [number for number, shard in self._shards.items() if shard.pixels.size]:
             del self._shards[number]  # another rank may have been first
             if self._finds(number, needs_pixels=False) and self._shards[number].pixels.size:
                 with suppress(OSError):  # they only take room
                     self._shards[number] = shard_files.write_without_pixels(
-                        self._paths[number], self._shards[number].survey
+                        self._paths[number], self._shards[number].scan
                     )
 
     def _missing(self, needs_pixels: bool) -> list[int]:
@@ -124,7 +124,7 @@ class Shelf:
             if needs_pixels:  # their exact size is known, and fits
                 room = math.inf
             threads = math.ceil(self.node.cores)
-            decode = partial(survey, self.files, self._spans[number], threads=threads, advance=advance)
+            decode = partial(scan, self.files, self._spans[number], threads=threads, advance=advance)
             self._shards[number] = shard_files.write(path, decode, room)
             return True
 
@@ -144,7 +144,7 @@ class Shelf:
         return will_do(self._shards.get(number))
 
     def _has_pixels(self, shard: Shard) -> bool:
-        return shard.pixels.size == int(shard.survey.sizes(self.files.preprocessing.channels).sum())
+        return shard.pixels.size == int(shard.scan.sizes(self.files.preprocessing.channels).sum())
 
     def _in_order(self) -> list[Shard]:
         return [self._shards[number] for number in range(len(self._spans))]

@@ -8,14 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from trainkit.data.bundle import Data
-from trainkit.data.files import cache as caching
 from trainkit.data.files import copies, decoding
 from trainkit.data.files.image_source import ClassesOfFiles, ImageSource, Side, Undivided
 from trainkit.data.files.listing import Listing
 from trainkit.data.files.node import Node
 from trainkit.data.files.packed import PackedStrings
-from trainkit.data.files.store import ImageFiles, Store
+from trainkit.data.image import cache as caching
+from trainkit.data.image.store import ImageFiles, Store
 from trainkit.data.split import Indices
+from trainkit.foundations.paths import cache_folder
 
 
 @dataclass(kw_only=True)
@@ -38,12 +39,18 @@ class FileSource(ImageSource):
         images = PackedStrings(found.images)
         files = ImageFiles(found.root, images, masks, self.preprocessing(), self.max_pixels, self.heic, measures_range)
         identity = type(self).__name__, getattr(self, "labels", None)
-        store = caching.open_store(files, identity, self.cache_folder, self.cache * self.cache_limit_gb * 1e9, node)
+        store = caching.open_store(
+            files,
+            identity,
+            Path(self.cache_dir or cache_folder()).expanduser(),
+            self.cache * self.cache_limit_gb * 1e9,
+            node,
+        )
         copies.refuse_other_contents(node, store)
-        readable = np.setdiff1d(np.arange(len(images)), list(store.survey.problems)).astype(np.int64)
+        readable = np.setdiff1d(np.arange(len(images)), list(store.scan.problems)).astype(np.int64)
         self.judge_problems(store.problems, found.root, leaves_none=not len(readable))
-        extents = store.survey.readable_extents()
-        animated = [images[index] for index in np.flatnonzero(store.survey.animated).tolist()]
+        extents = store.scan.readable_extents()
+        animated = [images[index] for index in np.flatnonzero(store.scan.animated).tolist()]
         self.report_pixels(store.preprocessing.pixel_range, extents, animated, self.trained)
         return self.with_input(self.assemble(found, store, readable), extents, has_val="val" in found.splits)
 
@@ -66,4 +73,4 @@ def undivided(found: Listing, store: Store, readable: Indices, classes: ClassesO
     sides = {split: Side.of(split) for split in set(found.splits)}
     given = np.array([sides[split] for split in found.splits], np.int8)
     is_readable = np.isin(np.arange(len(given)), readable)
-    return Undivided(given, is_readable, store.survey.checksums[:, 0], lambda: classes, found.groups)
+    return Undivided(given, is_readable, store.scan.checksums[:, 0], lambda: classes, found.groups)

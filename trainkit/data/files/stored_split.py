@@ -11,7 +11,7 @@ from torch import Tensor
 
 from trainkit.data.augment import Augment, Use
 from trainkit.data.files.findings import findings_in
-from trainkit.data.files.store import ImageStore, Pixels, Store
+from trainkit.data.image.store import ImageStore, Pixels, Store
 from trainkit.data.info import IGNORED
 from trainkit.data.preprocessing import resize
 from trainkit.data.split import Indices, Inventory, Request, Split, checksum
@@ -122,10 +122,10 @@ class WholeMasks(StoredSplit):
     store: Store
 
     def __init__(self, store: Store, files: Indices, classes: NDArray[np.int16]) -> None:
-        """`classes` has the class of each row of the survey's mask entries."""
+        """`classes` has the class of each row of the scan's mask entries."""
         super().__init__(store, files)
         self._classes = classes
-        self._first_entry = np.searchsorted(store.survey.mask_entries[:, 0], np.arange(len(store.files.images)))
+        self._first_entry = np.searchsorted(store.scan.mask_entries[:, 0], np.arange(len(store.files.images)))
 
     def read(self, request: Request) -> Any:
         pairs = [(file, *self.store.get(file)) for file in self.files[request.indices]]
@@ -135,14 +135,14 @@ class WholeMasks(StoredSplit):
         return [self._preprocessing.normalize(image) for image in batch[0]], [mask.long() for mask in batch[1]]
 
     def fingerprint(self) -> str:
-        return checksum(self.store.survey.checksums[self.files], self._classes)
+        return checksum(self.store.scan.checksums[self.files], self._classes)
 
     def unaugmented(self) -> Split:
         return WholeMasks(self.store, self.files, self._classes)
 
     def class_counts(self, classes: int) -> list[int]:
         """In pixels."""
-        owners, _, _, pixels = self.store.survey.mask_entries.T
+        owners, _, _, pixels = self.store.scan.mask_entries.T
         own = np.isin(owners, self.files) & (self._classes >= 0)
         return np.bincount(self._classes[own], pixels[own], classes).astype(np.int64).tolist()
 

@@ -13,8 +13,8 @@ import numpy as np
 from trainkit.data.cache import Cache, Entry
 from trainkit.data.files.packed import PackedStrings
 from trainkit.data.files.scanning import is_image_name
-from trainkit.data.files.store import ImageFiles
-from trainkit.data.files.survey import survey
+from trainkit.data.image.scan import scan
+from trainkit.data.image.store import ImageFiles
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.shards import unpacking
 from trainkit.data.shards.index import Parts, key_of
@@ -84,7 +84,7 @@ class ImageIndexer:
         contents = _Contents(
             Path(), PackedStrings(names), None, self.decoding, self.max_pixels, self.reads_heic, False, file, spans
         )
-        found = survey(contents, range(len(rows)), None, self.threads, lambda _: pulse.tick())
+        found = scan(contents, range(len(rows)), None, self.threads, lambda _: pulse.tick())
         problems = dict(found.problems)
 
         declared = unpacking.class_names(shard, file) if rows else {}

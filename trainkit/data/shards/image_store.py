@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from trainkit.data.files.decoding import Unreadable
 from trainkit.data.files.pixels import decode_pixels
-from trainkit.data.files.store import ImageStore, Pixels, checksum_of
+from trainkit.data.image.store import ImageStore, Pixels, checksum_of
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.shards.rows import Damaged, Span
 from trainkit.data.shards.shard_set import ShardSet

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from trainkit.data.bundle import Data, Source
-from trainkit.data.files.cache import default_folder
 from trainkit.data.info import DataInfo
 from trainkit.data.text.cache import Entry, TokenCache, open_cache
 from trainkit.data.text.columns import MissingColumn
@@ -24,6 +23,7 @@ from trainkit.foundations.arguments import BelowOne, PositiveInt
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.group import Group
 from trainkit.foundations.hub import Repository
+from trainkit.foundations.paths import cache_folder
 
 Files = Mapping[str | None, list[Path]]
 _MOST_PROBLEMS_SHOWN = 10
@@ -124,7 +124,7 @@ class TextSource(Source):
         raise UsageError("This model brings no tokenizer. Choose model=hf, or name one with data.tokenizer=.")
 
     def cache_home(self) -> Path:
-        home = Path(self.cache_dir).expanduser() if self.cache_dir else default_folder()
+        home = Path(self.cache_dir).expanduser() if self.cache_dir else cache_folder()
         try:
             files.check_writable(home / "text", "data.cache_dir")
         except UsageError:

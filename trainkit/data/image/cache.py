@@ -14,10 +14,9 @@ from trainkit.data.files.node import Node
 from trainkit.data.files.pixel_range import SIXTEEN_BITS
 from trainkit.data.files.shard import Shard
 from trainkit.data.files.shelf import Shelf, shard_name, spans_of
-from trainkit.data.files.store import ImageFiles, Store
-from trainkit.data.files.survey import progress_bar, survey
+from trainkit.data.image.scan import progress_bar, scan
+from trainkit.data.image.store import ImageFiles, Store
 from trainkit.foundations import terminal
-from trainkit.foundations.paths import cache_folder as default_folder  # noqa: F401
 
 _LAYOUT_VERSION = 4
 
@@ -68,17 +67,17 @@ class _Cache:
             self.failure = error.strerror or str(error)
         everything = range(len(self._files.images))
         with progress_bar(len(everything)) as advance:
-            found = survey(self._files, everything, None, math.ceil(self._node.cores), advance)
+            found = scan(self._files, everything, None, math.ceil(self._node.cores), advance)
         return Store(self._files, found), []
 
     def _from(self, shelf: Shelf) -> tuple[Store, list[Shard]]:
-        store = Store(shelf.files, shelf.survey())
+        store = Store(shelf.files, shelf.scan())
         # Only now is the set's pixel range known.
         if store.files.preprocessing.pixel_range not in (None, shelf.files.preprocessing.pixel_range):
             shelf.drop_pixels()
             shelf = self._shelf(store.files, beside=shelf)
         shards = shelf.shards_with_pixels(store.size)
-        return Store(store.files, store.survey, [shard.pixels for shard in shards]), shards
+        return Store(store.files, store.scan, [shard.pixels for shard in shards]), shards
 
     def _shelf_of_training(self) -> Shelf | None:
         """Evaluation is given the pixel range that training measured, and can use training's cache."""
@@ -87,7 +86,7 @@ class _Cache:
         preprocessing = self._files.preprocessing
         stand_in = dataclasses.replace(preprocessing, pixel_range=SIXTEEN_BITS)
         shelf = self._shelf(dataclasses.replace(self._files, preprocessing=stand_in, measures_range=True))
-        if shelf.is_surveyed() and shelf.files.with_range_from(shelf.survey()).preprocessing == preprocessing:
+        if shelf.is_scanned() and shelf.files.with_range_from(shelf.scan()).preprocessing == preprocessing:
             return shelf
         return None
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from trainkit.data.files import pixel_extent
 from trainkit.data.files.decoding import Mask, Unreadable
 from trainkit.data.files.raster import Raster
-from trainkit.data.files.store import ImageFiles, Pixels, Survey
+from trainkit.data.image.store import ImageFiles, Pixels, Scan
 from trainkit.foundations import process, terminal
 
 
@@ -29,9 +29,9 @@ class _Findings:
     full_size: tuple[int, int]
 
 
-def survey(
+def scan(
     files: ImageFiles, span: range, keep: Callable[[Pixels], None] | None, threads: int, advance: Callable[[int], None]
-) -> Survey:
+) -> Scan:
     """Of the files in `span`. `keep` is given each image, and then its mask; `advance` is told of the progress."""
     count = len(span)
     shapes = np.zeros((count, 4), np.int64)
@@ -67,7 +67,7 @@ def survey(
                 keep(mask.codes)
     mask_entries = np.array(entries, np.int64).reshape(-1, 4)
     solid = np.array(solid_counts, np.int64)
-    return Survey(shapes, checksums, problems, modes, mask_entries, solid, extents, animated, full_sizes)
+    return Scan(shapes, checksums, problems, modes, mask_entries, solid, extents, animated, full_sizes)
 
 
 @contextmanager

@@ -49,12 +49,12 @@ class ImageFiles:
     max_pixels: int
     reads_heic: bool = True
     measures_range: bool = False
-    """Whether the preprocessing's pixel range is only a stand-in, until a survey has seen every file."""
+    """Whether the preprocessing's pixel range is only a stand-in, until a scan has seen every file."""
 
-    def with_range_from(self, survey: "Survey") -> "ImageFiles":
+    def with_range_from(self, scan: "Scan") -> "ImageFiles":
         if not self.measures_range:
             return self
-        measured = pixel_range.measured_range(survey.readable_extents())
+        measured = pixel_range.measured_range(scan.readable_extents())
         preprocessing = dataclasses.replace(self.preprocessing, pixel_range=measured)
         return dataclasses.replace(self, preprocessing=preprocessing, measures_range=False)
 
@@ -89,7 +89,7 @@ def checksum_of(content: bytes) -> int:
 
 
 @dataclass(frozen=True)
-class Survey:
+class Scan:
     """What decoding every file once has shown. It is kept even when the pixels are not."""
 
     shapes: NDArray[np.int64]
@@ -109,11 +109,11 @@ class Survey:
     """For each file: height and width of the upright image, before it was reduced."""
 
     @staticmethod
-    def joined(parts: Sequence["Survey"]) -> "Survey":
+    def joined(parts: Sequence["Scan"]) -> "Scan":
         """Of consecutive spans of files. Problems and mask entries number their files within the whole set."""
-        names = [field.name for field in dataclasses.fields(Survey) if field.name != "problems"]
+        names = [field.name for field in dataclasses.fields(Scan) if field.name != "problems"]
         arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
-        return Survey(problems={file: why for part in parts for file, why in part.problems.items()}, **arrays)
+        return Scan(problems={file: why for part in parts for file, why in part.problems.items()}, **arrays)
 
     def sizes(self, channels: int) -> NDArray[np.int64]:
         """For each file, the bytes of its image and mask."""
@@ -156,16 +156,16 @@ class ImageStore(ABC):
 
 
 class Store(ImageStore):
-    def __init__(self, files: ImageFiles, survey: Survey, blocks: Sequence[MappedBytes] = ()) -> None:
+    def __init__(self, files: ImageFiles, scan: Scan, blocks: Sequence[MappedBytes] = ()) -> None:
         """`blocks` hold the pixels of all the files, in order. Without them, a file is decoded when it is asked for."""
-        self.files = files.with_range_from(survey)
-        self.survey = survey
+        self.files = files.with_range_from(scan)
+        self.scan = scan
         self.blocks = [block for block in blocks if block.size]
-        self._starts = np.concatenate([[0], np.cumsum(survey.sizes(files.preprocessing.channels))])
+        self._starts = np.concatenate([[0], np.cumsum(scan.sizes(files.preprocessing.channels))])
         self._block_starts = list(itertools.accumulate((block.size for block in self.blocks), initial=0))
         self.size = int(self._starts[-1])
         self.preprocessing = self.files.preprocessing
-        self.problems = list(survey.problems.values())
+        self.problems = list(scan.problems.values())
 
     def name(self, file: int) -> str:
         return self.files.images[file]
@@ -174,10 +174,10 @@ class Store(ImageStore):
         return (self.get(file)[0] for file in files.tolist())
 
     def shapes(self, files: Indices) -> NDArray[np.int64]:
-        return self.survey.shapes[files, :2]
+        return self.scan.shapes[files, :2]
 
     def checksums(self, files: Indices) -> NDArray[np.int64]:
-        return self.survey.checksums[files]
+        return self.scan.checksums[files]
 
     def identities(self, files: Indices) -> NDArray[np.int64]:
         """Cached pixels also show copies that were saved in another lossless form."""
@@ -190,7 +190,7 @@ class Store(ImageStore):
         cached = self._cached(index)
         if cached is None:
             return self._decoded(index)
-        height, width, mask_height, mask_width = self.survey.shapes[index].tolist()
+        height, width, mask_height, mask_width = self.scan.shapes[index].tolist()
         split = len(cached) - mask_height * mask_width
         mask = cached[split:].reshape(mask_height, mask_width) if mask_height else None
         return cached[:split].reshape(height, width, -1), mask
@@ -206,7 +206,7 @@ class Store(ImageStore):
     def _decoded(self, index: int) -> tuple[Pixels, Pixels | None]:
         try:
             decoded = self.files.decode(index)
-            if decoded.checksum != self.survey.checksums[index, 0]:
+            if decoded.checksum != self.scan.checksums[index, 0]:
                 raise Unreadable(f"{self.files.images[index]}: its content is not what it was")
         except Unreadable as error:
             raise UsageError(

@@ -1,0 +1,1 @@
+"""Images, whatever they are stored in: decoding, scanning and caching."""
