@@ -1,5 +1,3 @@
-import copy
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -100,21 +98,11 @@ def test_mistaken_updates_are_refused(updates, message):
         Trainer(toys.net(), Data(toys.points()), task=mistaken(), steps=1)
 
 
-def test_a_layer_may_still_be_called_output():
-    class Headed(Task):
-        def __init__(self):
-            super().__init__()
-            self.output = nn.Linear(3, 3)
-            self.updates = 0
-
-        def train_step(self, model, batch):
-            self.updates += 1
-            return F.cross_entropy(self.output(model(batch[0])), batch[1])
-
-    task = Headed()
-    before = copy.deepcopy(task.state_dict())
-    Trainer(toys.net(), Data(toys.points()), task=task, hooks=QUIET, steps=3).fit()
-    assert task.updates == 3 and not task.output.weight.equal(before["output.weight"])
+def test_a_layer_that_a_method_hides_is_refused():
+    task = Task()
+    task.output = nn.Linear(3, 3)
+    with pytest.raises(UsageError, match=r"Task\.output hides the layer"):
+        Trainer(toys.net(), Data(toys.points()), task=task, steps=1)
 
 
 def test_a_count_of_none_in_one_step_does_not_silence_later_ones():

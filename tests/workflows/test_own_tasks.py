@@ -108,36 +108,43 @@ class ThroughTheHead(Classes):
         return task.head(model(batch))
 
 
-@pytest.mark.parametrize("declared", ["before training", "after training"])
-def test_a_head_in_the_task_is_used_once_its_output_is_declared(declared, monkeypatch, capsys):
-    def declare():
-        monkeypatch.setattr(Headed, "output", lambda self, info: ThroughTheHead(info.classes), raising=False)
-
+def test_a_head_in_the_task_is_never_left_out(monkeypatch):
     make_photos("photos")
-    if declared == "before training":
-        declare()
     run = train(*PHOTOS, "model=mlp", "task=custom", f"task._target_={__name__}.Headed", "trainer.steps=3")
-    if declared == "after training":
-        capsys.readouterr()
-        cli("predict", run, "photos", "--output", "plain.csv")
-        trainkit.load(run)
-        cli("export", run, "--output", "plain.pt2")
-        assert capsys.readouterr().out.count("define Task.output") == 3
-        declare()
-    else:
-        with pytest.raises(UsageError, match="--trust"):
-            trainkit.load(run)
+    for use in ["predict", run, "photos", "--output", "plain.csv"], ["export", run, "--output", "plain.pt2"]:
+        with pytest.raises(UsageError, match=r"head\.weight.*Define Task\.output"):
+            cli(*use, "--trust")
+    assert not list(Path().glob("plain.*"))
 
+    monkeypatch.setattr(Headed, "output", lambda self, info: ThroughTheHead(info.classes), raising=False)
+    cli("resume", run, "trainer.steps=4", "--trust")
+    run = run / "weights/final.pt"
+    with pytest.raises(UsageError, match="--trust"):
+        trainkit.load(run)
     cli("eval", run, "--save", "scored.csv", "--trust")
     cli("predict", run, "photos", "--output", "predicted.csv", "--trust")
     predicted = {row["path"]: float(row["confidence"]) for row in read_csv("predicted.csv")}
     for row in read_csv("scored.csv"):
         assert predicted[f"photos/{row['path']}"] == pytest.approx(float(row["confidence"]), abs=1e-5)
     cli("export", run, "--output", "model.pt2", "--trust")
-    images, state = torch.randn(4, 3, 16, 16), load(run, "weights/best.pt")["task"]
+    images, state = torch.randn(4, 3, 16, 16), torch.load(run)["task"]
     expected = F.linear(trainkit.load(run, trust=True).model(images), state["head.weight"], state["head.bias"])
     assert_same(torch.export.load("model.pt2").module()(images), expected, 1e-5)
-    assert "Task.output" not in capsys.readouterr().out
+
+
+class Tempered(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.temperature = nn.Parameter(torch.ones(()))
+
+    def forward(self, prediction, target):
+        return F.cross_entropy(prediction / self.temperature, target)
+
+
+def test_the_parameters_of_a_loss_are_no_part_of_a_prediction():
+    run = train("model=mlp", "task=supervised", f"+task.losses.own._target_={__name__}.Tempered", "trainer.steps=2")
+    assert load(run)["task"]["losses.own.temperature"] != 1
+    assert cli("export", run, "--output", "model.safetensors", "--trust") == 0
 
 
 def sentences(collate, *overrides):

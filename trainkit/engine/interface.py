@@ -12,13 +12,14 @@ from trainkit.data.portable import to_stored
 from trainkit.foundations.errors import UsageError
 from trainkit.outputs.base import Output
 from trainkit.runs.formats import Snapshots
-from trainkit.tasks.base import Task, has_own_output, output_of
+from trainkit.tasks.base import Task, has_own_output, output_of, refuse_hidden_layers
 
 _OBSERVED_STEPS = 8
 
 
 class Interface:
     def __init__(self, data: Data, task: Task) -> None:
+        refuse_hidden_layers(task)
         self._task = task
         self._form: forms.Form | None = None
         self.output: Output | None = output_of(task, data.info)
@@ -58,6 +59,6 @@ class Interface:
 
     def _left_out(self) -> list[str]:
         """The task's trainable parameters, unless its own output accounts for them."""
-        if self.output is not None and (self.output.ignores_the_task or has_own_output(type(self._task))):
+        if self.output is not None and (self.output.ignores_the_task or has_own_output(self._task)):
             return []
         return [name for name, parameter in self._task.named_parameters() if parameter.requires_grad]

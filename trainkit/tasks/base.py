@@ -117,18 +117,18 @@ class Task(nn.Module):
             return batch[0]
         return inputs_in(batch, TARGET_KEYS) if isinstance(batch, Mapping) else batch
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
-        # A layer called `output` would be hidden by the method. The engine asks the class, so the layer can win.
-        if name in ("output", "updates") and isinstance(value, nn.Module):
-            vars(self)[name] = value
-
 
 def output_of(task: Task, info: DataInfo) -> Output | None:
-    output = type(task).output(task, info)
+    output = task.output(info)
     if not isinstance(output, Output | None):
         raise UsageError(f"{type(task).__name__}.output must return a trainkit.Output, not {type(output).__name__}.")
     return output
+
+
+def refuse_hidden_layers(task: Task) -> None:
+    for name, _ in task.named_children():
+        if hasattr(Task, name):
+            raise UsageError(f"{type(task).__name__}: the method Task.{name} hides the layer of that name. Rename it.")
 
 
 def has_whole_batch_loss(task: Task) -> bool:
@@ -145,9 +145,9 @@ def split_samples(output: Any) -> tuple[Any, dict[str, Any]]:
     return {name: value for name, value in output.items() if name not in scalars}, scalars
 
 
-def has_own_output(task_class: Any) -> bool:
+def has_own_output(task: Task) -> bool:
     """An output inherited from a built-in task knows nothing of the layers that a subclass adds."""
-    return not getattr(task_class, "output", Task.output).__module__.startswith("trainkit.")
+    return not task.output.__module__.startswith("trainkit.")
 
 
 def inputs_in(batch: Mapping[str, Any], target_keys: Sequence[str]) -> Any:

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +15,6 @@ from trainkit.data.info import DataInfo
 from trainkit.data.inputs.base import Input
 from trainkit.data.portable import from_stored
 from trainkit.engine import devices
-from trainkit.foundations import terminal
 from trainkit.foundations.catalog import BUILT_IN
 from trainkit.foundations.errors import UsageError, in_brief, listing
 from trainkit.foundations.tensor_files import load_state
@@ -26,7 +24,7 @@ from trainkit.outputs.implied import implied_output
 from trainkit.runs import formats
 from trainkit.runs.find_weights import find_weights
 from trainkit.runs.mirror.places import shown
-from trainkit.tasks.base import Task, has_own_output, output_of
+from trainkit.tasks.base import Task
 from trainkit.workflows.code_of_weights import CodeOfWeights
 
 
@@ -100,20 +98,14 @@ class Trained:
         return task.eval()
 
     def pipeline(self) -> Pipeline:
+        self._refuse_to_leave_layers_out()
         stored = {name: self.content[name] for name in ("input", "output")}
         is_users = stored["output"] is not None and stored["output"]["_target_"] not in BUILT_IN["output"]
         if not self.is_trusted:
             require_trust({**stored, "task": self.config["task"] if is_users else None}, self.path)
         # Building the task comes first, since that imports the module which registers the output.
-        task = self.task() if is_users or self._has_gained_an_output() else None
+        task = self.task() if is_users else None
         reader = from_stored("input", stored["input"])
-        if task is not None and not is_users:
-            return Pipeline(reader, output_of(task, self.info) or implied_output(self.info), task)
-        if task is None and (left_out := self.content["task_parameters"]):
-            terminal.warn(
-                f"The task has trainable layers of its own ({listing(left_out, most=3)}), and they are left out: "
-                "these results are the model's alone. To use them, define Task.output in your task."
-            )
         output = from_stored("output", stored["output"]) if stored["output"] else implied_output(self.info)
         return Pipeline(reader, output, task)
 
@@ -122,13 +114,16 @@ class Trained:
         precision = self.evaluated_with["precision"] if device.type == self.evaluated_with["device"] else "fp32"
         return devices.precision_on(device, "auto") if precision == "bf16" and device.type == "cuda" else precision
 
-    def _has_gained_an_output(self) -> bool:
-        """A task may define its output only after training, and that must not take another run."""
-        if not self.is_trusted or (self.content["output"] and not self.content["task_parameters"]):
-            return False
-        with suppress(UsageError, ImportError):  # the model alone may be all that is installed here
-            return has_own_output(Blueprint(self.config).target("task"))
-        return False
+    def _refuse_to_leave_layers_out(self) -> None:
+        """A built-in task scores the model alone: only its losses can have parameters."""
+        target = str(self.config["task"]["_target_"])
+        is_built_in = BUILT_IN["task"].get(target, target).startswith("trainkit.")
+        if self.content["task_parameters"] and not is_built_in:
+            raise UsageError(
+                f"The task's own layers ({listing(self.content['task_parameters'], most=3)}) would be left out of "
+                "predictions. Define Task.output to say how they are used. It is stored with the weights, so then "
+                "train again, or resume for one more step and add --weights final."
+            )
 
     def _load(self, name: str, module: nn.Module, strict: bool = True) -> None:
         try:
