@@ -1,18 +1,19 @@
 """Stores runs of the importable trainkit, with their results, for later releases to be tested against.
 
-OMP_NUM_THREADS=1 python -m tests.compatibility.make_fixtures tests/compatibility/format-N
+OMP_NUM_THREADS=1 python -m tests.compatibility.make_fixtures tests/compatibility/format-N.tar.xz
 """
 
 import json
 import os
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 from unittest import mock
 
 import trainkit
 from tests.compatibility.recipes import OWN_MODEL, RECIPES, SHARDED, write_inputs
-from tests.compatibility.stored import PLACEHOLDER, RUN, Fixture, ranking, report_sections, runs_in
+from tests.compatibility.stored import PLACEHOLDER, RUN, Fixture, pack, ranking, report_sections, runs_in
 from tests.support import assert_same_run, command, summary
 from trainkit.foundations import terminal
 
@@ -82,9 +83,7 @@ def write_json(path, value):
     path.write_text(json.dumps(value, indent=2) + "\n")
 
 
-def main(target):
-    if any((target / name).exists() for name in ["inputs", *RECIPES]):
-        sys.exit(f"{target} holds fixtures. They stand for a release, and are never made again.")
+def make_all(target):
     write_inputs(target / "inputs")
     shutil.copytree(target / "inputs", PLACEHOLDER)
     os.chdir(PLACEHOLDER)
@@ -99,4 +98,9 @@ def main(target):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).absolute())
+    archive = Path(sys.argv[1]).absolute()
+    if archive.exists():
+        sys.exit(f"{archive} stands for a release, and is never made again.")
+    with tempfile.TemporaryDirectory() as folder:
+        make_all(Path(folder))
+        pack(Path(folder), archive)

@@ -1,12 +1,15 @@
 """Unpacks and uses a fixture. The script that stores the expected results and the tests share this."""
 
 import contextlib
+import functools
 import io
 import json
 import re
 import shutil
 import signal
 import sys
+import tarfile
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +25,31 @@ PLACEHOLDER = "/tmp/trainkit-fixtures"  # the working directory of every stored 
 RUN = Path("run")  # and its run.dir
 STATES = ("finished", "interrupted")
 TERMINATED = 128 + signal.SIGTERM
+
+
+_UNPACKED = tempfile.TemporaryDirectory()
+
+
+@functools.cache
+def unpacked(format):
+    """The folder with the content of that format's archive."""
+    with tarfile.open(HERE / f"{format}.tar.xz") as archive:
+        archive.extractall(Path(_UNPACKED.name, format), filter="data")
+    return Path(_UNPACKED.name, format)
+
+
+def pack(folder, target):
+    def anonymous(member):
+        return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
+
+    with tarfile.open(target, "x:xz") as archive:
+        for path in sorted(filter(Path.is_file, folder.rglob("*"))):
+            archive.add(path, path.relative_to(folder), filter=anonymous)
+
+
+def in_every_format(pattern):
+    formats = [archive.name.removesuffix(".tar.xz") for archive in HERE.glob("*.tar.xz")]
+    return sorted(path for format in formats for path in unpacked(format).glob(pattern))
 
 
 @dataclass
@@ -112,7 +140,7 @@ def relocate(folder, place):
             path.write_bytes(path.read_bytes().replace(PLACEHOLDER.encode(), place.encode()))
         elif path.suffix == ".pt":
             torch.save(_relocated(torch.load(path, weights_only=True), place), path)
-    for checkpoints in folder.rglob("checkpoints"):  # git cannot store a hard link
+    for checkpoints in folder.rglob("checkpoints"):  # it is not stored
         (checkpoints / "last.pt").hardlink_to(max(checkpoints.glob("step-*.pt")))
 
 

@@ -11,11 +11,22 @@ import torch
 from PIL import Image
 from safetensors import safe_open
 
-from tests.compatibility.stored import HERE, RUN, STATES, Fixture, printed, ranking, relocate, report_sections, runs_in
+from tests.compatibility.stored import (
+    RUN,
+    STATES,
+    Fixture,
+    in_every_format,
+    printed,
+    ranking,
+    relocate,
+    report_sections,
+    runs_in,
+    unpacked,
+)
 from tests.support import assert_same, cli, command, load, rows, summary
 from trainkit import UsageError
 
-FOLDERS = sorted(path.parent for path in HERE.glob("format-*/*/fixture.json"))
+FOLDERS = [path.parent for path in in_every_format("*/fixture.json")]
 ROUNDING = 1e-4
 in_both_states = pytest.mark.parametrize("state", STATES)
 
@@ -131,7 +142,7 @@ def test_resume_continues_it_after_another_interruption(fixture):
 
 @pytest.mark.parametrize("kind", ["digits", "folder", "sweep"])
 def test_its_command_continues_it(kind):
-    fixture = Fixture.read(HERE / "format-2" / kind)
+    fixture = Fixture.read(unpacked("format-2") / kind)
     fixture.unpack("interrupted")
     before = first_logged_lines()
     fixture.execute(*fixture.command)
@@ -140,14 +151,14 @@ def test_its_command_continues_it(kind):
 
 
 def test_a_command_whose_defaults_have_changed_points_to_resume():
-    fixture = Fixture.read(HERE / "format-1/folder")
+    fixture = Fixture.read(unpacked("format-1") / "folder")
     fixture.unpack("interrupted")
     with pytest.raises(UsageError, match=r"(?s)data.split_by: 'position' → 'content'.*resume \S*run`"):
         cli(*fixture.command)
 
 
 def test_naming_the_data_again_keeps_the_split():
-    fixture = Fixture.read(HERE / "format-1/folder")
+    fixture = Fixture.read(unpacked("format-1") / "folder")
     fixture.unpack("finished")
     metrics = json.loads(printed("eval", RUN, "--json", "data=folder", "data.root=photos"))
     assert_holds(metrics, expected(fixture, "finished")["eval"]["metrics"])
@@ -164,7 +175,7 @@ def test_nothing_is_trained_once_it_has_ended(fixture):
     assert_ends_as_released(fixture)
 
 
-@pytest.mark.parametrize("folder", sorted(HERE.glob("format-*/folder")), ids=lambda folder: folder.parent.name)
+@pytest.mark.parametrize("folder", in_every_format("folder"), ids=lambda folder: folder.parent.name)
 def test_it_exports(folder):
     Fixture.read(folder).unpack("finished")
     assert cli("export", RUN, "--output", "model.safetensors") == 0
@@ -175,7 +186,7 @@ def test_it_exports(folder):
 
 
 def test_a_run_with_precise_bn_opens_and_continues_as_a_fresh_one():
-    shutil.copytree(HERE / "format-1/digits-precise-bn/interrupted", "old")
+    shutil.copytree(unpacked("format-1") / "digits-precise-bn/interrupted", "old")
     assert cli("eval", "old") == cli("report", "old") == cli("compare", "old") == 0
     cli("resume", "old")
     cli("train", "--config-dir", "old", "run.dir=fresh")
@@ -184,7 +195,7 @@ def test_a_run_with_precise_bn_opens_and_continues_as_a_fresh_one():
         assert_same(load("old", f"weights/{name}.pt")["model"], load("fresh", f"weights/{name}.pt")["model"], 1e-4)
 
 
-@pytest.mark.parametrize("folder", sorted(HERE.glob("format-*/sharded")), ids=lambda folder: folder.parent.name)
+@pytest.mark.parametrize("folder", in_every_format("sharded"), ids=lambda folder: folder.parent.name)
 def test_a_sharded_run_continues_on_one_process_from_its_copy_of_the_code(folder):
     shutil.copytree(folder / "short", RUN)
     relocate(RUN, str(Path.cwd()))

@@ -1,3 +1,0 @@
-# The expressions that values came from. The last line, three dots, shows that the file is whole.
-{}
-...
