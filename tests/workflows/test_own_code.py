@@ -224,17 +224,19 @@ def test_a_copy_that_was_cut_off_is_replaced(go):
     assert [path.name for path in Path("run/code").iterdir()] == ["1"] and kept("run") == PROJECT
 
 
-def test_the_diff_is_of_tracked_text_and_runs_nothing(go):
-    write(".", {".env": "", "notes.md": "old\n", "blob": "\0", ".gitattributes": "* filter=own diff=own\n"})
+def test_the_diff_is_only_of_the_runs_sources_and_runs_nothing(go):
+    others = ["secrets.yaml", "not_imported.py", "staged.txt"]
+    write(".", dict.fromkeys(others, "") | {".gitattributes": "* filter=own diff=own\n"})
     git("init")
     git("add", ".")
     git("commit", "-m", "first")
-    write(".", {".env": "SECRET", "notes.md": "new\n", "blob": "\0SECRET", "untracked": "SECRET"})
+    write(".", dict.fromkeys([*others, "untracked"], "SECRET") | {"own_net.py": PROJECT["own_net.py"] + "# new\n"})
+    git("add", "staged.txt")
     for key in "filter.own.clean", "diff.own.textconv", "diff.external", "core.fsmonitor":
         git("config", key, "touch ran; cat")
     copies.keep(collected(), Path("run"))
     diff = Path("run/code/1/uncommitted.diff").read_text()
-    assert "-old\n+new\n" in diff and "SECRET" not in diff and not Path("ran").exists()
+    assert "\n+# new\n" in diff and "SECRET" not in diff and not Path("ran").exists()
     assert len(json.loads(Path("run/code/1/sources.json").read_text())["repositories"][0]["commit"]) == 40
 
 

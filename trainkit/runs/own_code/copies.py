@@ -119,10 +119,7 @@ def _git_state(sources: Sources) -> tuple[list[dict[str, Any]], dict[str, bytes]
         diff = repository.diff()
         name = None
         if diff is None:
-            terminal.warn(
-                f"The uncommitted changes in {repository.root} are not kept: git could not list them, "
-                f"or they exceed {uncommitted.MOST_BYTES // 10**6} MB."
-            )
+            terminal.warn(f"The uncommitted changes in {repository.root} are not kept: git could not list them.")
         else:
             name = f"uncommitted-{len(diffs) + 1}.diff" if diffs else "uncommitted.diff"
             diffs[name] = diff

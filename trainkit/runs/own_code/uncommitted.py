@@ -1,4 +1,4 @@
-"""The uncommitted changes of the git repositories that hold the user's code.
+"""The uncommitted changes to the user's source files. The rest of their repository may hold secrets.
 
 A repository's config can name programs that a diff would run: filters, text converters, a file monitor. So the
 diff is made in an empty repository, which borrows only the real one's objects, index and files.
@@ -11,9 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-MOST_BYTES = 5_000_000
 _SECONDS = 10
-_SECRETS = ("**/.env", "**/.env.*", "**/*.env", "**/*.pem", "**/*.key")
 _CONFIG = "[core]\nbigFileThreshold = 1m\n"  # a larger file is only named, as a binary one is
 _SHA256_CONFIG = "repositoryFormatVersion = 1\n[extensions]\nobjectFormat = sha256\n"
 _SHA256_LENGTH = 64
@@ -25,28 +23,20 @@ class Repository:
     objects: Path
     index: Path
     commit: str
+    sources: list[Path]
 
     def diff(self) -> bytes | None:
-        """Of tracked text files, against the commit. None if it is too large or too slow to make."""
+        """Of the sources, against the commit. None if git fails or is too slow."""
+        command = ["git", "--literal-pathspecs", "diff-index", "--patch", self.commit, "--"]
+        command += [str(path.relative_to(self.root)) for path in self.sources]
         with tempfile.TemporaryDirectory(prefix="trainkit-") as scratch:
-            output = Path(scratch, "diff")
-            command = ["git", "diff-index", "--patch", "--ignore-submodules=all", self.commit, "--", "."]
-            command += [f":(exclude,glob){pattern}" for pattern in _SECRETS]
             try:
                 environment = self._stand_in(Path(scratch))
-                with output.open("wb") as written:
-                    subprocess.run(
-                        command,
-                        cwd=self.root,
-                        env=environment,
-                        stdout=written,
-                        stderr=subprocess.DEVNULL,
-                        timeout=_SECONDS,
-                        check=True,
-                    )
+                return subprocess.run(
+                    command, cwd=self.root, env=environment, capture_output=True, timeout=_SECONDS, check=True
+                ).stdout
             except (OSError, subprocess.SubprocessError):
                 return None
-            return output.read_bytes() if output.stat().st_size <= MOST_BYTES else None
 
     def _stand_in(self, folder: Path) -> dict[str, str]:
         """Make the empty repository, and return the environment in which git uses it."""
@@ -65,18 +55,18 @@ class Repository:
 
 
 def repositories_of(files: Iterable[Path]) -> list[Repository]:
-    """One that is the home folder holds dotfiles rather than a project, and is left out."""
-    roots = {_root_above(folder) for folder in {path.resolve().parent for path in files}}
-    home = Path(os.path.realpath(os.path.expanduser("~")))  # noqa: PTH111 (Path.home raises where there is none)
-    found = (_repository_at(root) for root in sorted(filter(None, roots)) if root != home)
-    return list(filter(None, found))
+    sources: dict[Path, list[Path]] = {}
+    for path in sorted({path.resolve() for path in files}):
+        if root := _root_above(path.parent):
+            sources.setdefault(root, []).append(path)
+    return [found for root in sorted(sources) if (found := _repository_at(root, sources[root]))]
 
 
 def _root_above(folder: Path) -> Path | None:
     return next((place for place in (folder, *folder.parents) if os.path.lexists(place / ".git")), None)
 
 
-def _repository_at(root: Path) -> Repository | None:
+def _repository_at(root: Path, sources: list[Path]) -> Repository | None:
     """None without git, or before the first commit."""
     command = ["git", "rev-parse", "--git-path", "objects", "--git-path", "index", "HEAD"]
     try:
@@ -86,7 +76,7 @@ def _repository_at(root: Path) -> Repository | None:
         objects, index, commit = os.fsdecode(result.stdout).splitlines()
     except (OSError, subprocess.SubprocessError, ValueError):
         return None
-    return Repository(root, root / objects, root / index, commit)
+    return Repository(root, root / objects, root / index, commit, sources)
 
 
 def _without_gits_variables() -> dict[str, str]:
