@@ -17,6 +17,7 @@ from trainkit.engine.optimization import Optimization
 from trainkit.engine.parallel import Forward, Parallel
 from trainkit.engine.results import PartResult, for_the_log
 from trainkit.engine.whole_batch import WholeBatch
+from trainkit.engine.zero_loss import zero_loss
 from trainkit.foundations import pulse
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.group import Group
@@ -76,7 +77,7 @@ class Passes:
         losses, _ = split_output(scalars, optimization.origin, needs_loss=False)
         for forward in afterwards:
             forward()
-        return _without_weight(tensors_in([samples, losses]))
+        return zero_loss(tensors_in([samples, losses]))
 
     def _run(self, optimization: Optimization, number: int) -> Any:
         """What the update's step gives for the `number`th micro-batch, or after the last for the spare one."""
@@ -106,7 +107,7 @@ class Passes:
             total = loss if total is None else total + loss
             kept[name] = for_the_log(loss, self.setup.reads_at_once)
         if len(kept) < len(losses) and self.setup.parallel.is_sharded:  # every rank must go backward through all
-            nothing = _without_weight([loss for name, loss in losses.items() if name not in kept])
+            nothing = zero_loss([loss for name, loss in losses.items() if name not in kept])
             total = nothing if total is None else total + nothing
         if self.steps_done == 0 and self.is_training and total is not None and not total.requires_grad:
             raise UsageError(f"The loss from {origin} does not depend on any trainable parameter.")
@@ -149,9 +150,3 @@ class Passes:
             count_part=count_part,
             whole_loss=whole_loss,
         )
-
-
-def _without_weight(outputs: Sequence[Tensor]) -> Any:
-    """A zero whose backward pass goes where theirs would. Multiplying by zero would keep a NaN."""
-    zeros = [torch.where(torch.zeros_like(output, dtype=torch.bool), output, 0).sum() for output in outputs]
-    return torch.stack([zero.float() for zero in zeros]).sum() if zeros else None

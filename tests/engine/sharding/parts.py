@@ -103,3 +103,24 @@ class Masked(trainkit.Task):
 
     def count_targets(self, model, batch):
         return (batch[1] != 0).sum()
+
+
+class MaskedByHand(trainkit.Task):
+    """Without a target, a mean is 0 / 0 and so is its gradient. Only the loss `rare` trains `unused` and `scale`."""
+
+    def __init__(self, always=True):
+        super().__init__()
+        self.always = always
+        self.scale = nn.Parameter(torch.ones(()))
+
+    def train_step(self, model, batch):
+        scores, mask = model(batch[0]), self._is_rare(batch).float()
+        errors = (self.scale * model.unused(scores[:, :2])).square().sum(1)
+        losses = {"rare": (errors * mask).sum() / mask.sum()}
+        return {"loss": losses | ({"usual": F.cross_entropy(scores, batch[1])} if self.always else {})}
+
+    def count_targets(self, model, batch):
+        return {"rare": int(self._is_rare(batch).sum())}
+
+    def _is_rare(self, batch):
+        return batch[0][:, 0] > 1

@@ -77,9 +77,20 @@ def everything():
     }
 
 
+def masked_by_hand(always):
+    """Only two samples have a target, so whole steps have none. In those, momentum must not move their weights."""
+    points = toys.points(22)
+    points.tensors[0][:, 0] = 0.5
+    points.tensors[0][[3, 4], 0] = 1.5
+    data = Data(points, batch_size=7)
+    return {"task": parts.MaskedByHand(always), "data": data, "micro_batch_size": 2, "steps": 6, "optimizer": adamw()}
+
+
 CASES = {
     "everything": everything,
     "one_sample_at_a_time": lambda: {"micro_batch_size": 1, "task": parts.Masked()},
+    "no_targets": lambda: masked_by_hand(always=False),
+    "no_targets_for_one_loss": lambda: masked_by_hand(always=True),
     "other_seeds_and_ties": lambda: {"model": tied_across_blocks(seed=group.join().rank), "steps": 2},
     "in_place": lambda: {"model": parts.InPlace(), "steps": 2},
     "bf16": lambda: {"precision": "bf16", "steps": 2},

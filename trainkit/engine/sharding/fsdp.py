@@ -20,6 +20,7 @@ from trainkit.engine.parallel import Forward, Parallel, SharedBuffers
 from trainkit.engine.settings import Settings
 from trainkit.engine.sharding.mesh import mesh_for
 from trainkit.engine.sharding.model import ShardedModel
+from trainkit.engine.zero_loss import leaves_of
 from trainkit.foundations import dtensors, terminal
 from trainkit.foundations.errors import UsageError, in_brief, listing
 from trainkit.foundations.nested import to_cpu, to_device
@@ -86,15 +87,22 @@ class FullySharded(Parallel):
         """Each pass's gradients are scattered at once, or a rank would have to hold them whole."""
         self._all_ranks.serve()
         paths = []
+        reached: set[Tensor] = set()
+        counted: set[Tensor] = set()
         with optimization.others_frozen(), _without_cached_casts(), _explaining_stray_parameters():
             for remaining, forward in zip(reversed(range(len(forwards))), forwards, strict=True):
                 self._live.set_averaging_over_copies(remaining == 0)
                 loss = self._forward(forward)
-                paths.append(zlib.crc32(repr(self._live.reached_by(loss)).encode()))
+                leaves = leaves_of(loss, through_zeros=True)
+                counted_leaves = leaves_of(loss, through_zeros=False)
+                paths.append(zlib.crc32(repr(self._live.positions_of(leaves)).encode()))
                 self._refuse_different(paths if self._mesh.ndim > 1 else paths[-1:])
                 # FSDP averages, and the weighted losses are meant to be summed.
                 optimization.backward(None if loss is None else loss * self.group.size)
                 self._live.end_pass()
+                reached |= self._live.parameters_of(leaves)
+                counted |= self._live.parameters_of(counted_leaves)
+        self._drop_unused(optimization.parameters(), reached, counted)
         self._average([p for p in optimization.parameters() if not dtensors.is_sharded(p)])
 
     def gradient_norm(self, parameters: Sequence[nn.Parameter]) -> Tensor:
@@ -173,6 +181,14 @@ class FullySharded(Parallel):
                 f"With trainer.parallel=fsdp, the loss must depend on the same parameters {where}, and in this step "
                 f"it does not. Multiply an unused output by zero and add it to the loss, {_USE_DDP}"
             )
+
+    def _drop_unused(self, parameters: Sequence[nn.Parameter], reached: set[Tensor], counted: set[Tensor]) -> None:
+        """As under DDP, a parameter that only losses without targets reach has no gradient, and is not updated."""
+        if self.group.all_reduce_max([reached != counted])[0]:
+            is_counted = self.group.all_reduce_max([parameter in counted for parameter in parameters])
+            for parameter, counts in zip(parameters, is_counted, strict=True):
+                if parameter in reached and not counts:
+                    parameter.grad = None
 
     def _average(self, parameters: Sequence[nn.Parameter]) -> None:
         """The gradients of parameters that are whole. One that no rank has stays None."""

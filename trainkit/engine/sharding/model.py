@@ -127,19 +127,15 @@ class ShardedModel:
     def set_averaging_over_copies(self, is_on: bool) -> None:
         self._root.module.set_requires_all_reduce(is_on)
 
-    def reached_by(self, loss: Tensor | None) -> list[tuple[int, int]]:
-        """The positions of the parameters that will get a gradient."""
-        found = []
-        waiting: list[Any] = [] if loss is None else [loss.grad_fn]
-        seen = {None}
-        while waiting:
-            node = waiting.pop()
-            if node not in seen:
-                seen.add(node)
-                waiting += [earlier for earlier, _ in node.next_functions]
-                if position := self._positions.get(id(getattr(node, "variable", None))):
-                    found.append(position)
-        return sorted(found)
+    def positions_of(self, leaves: Sequence[Tensor]) -> list[tuple[int, int]]:
+        """Of the gathered parameters among them. They are the same on every rank."""
+        return sorted(self._positions[id(leaf)] for leaf in leaves if id(leaf) in self._positions)
+
+    def parameters_of(self, leaves: Sequence[Tensor]) -> set[Tensor]:
+        """With each gathered parameter replaced by the sharded one that gets its gradient. Between passes."""
+        slots = {unit.number: unit.slots for unit in (*self.blocks, self._root)}
+        sharded = {getattr(*slots[number][place]) for number, place in self.positions_of(leaves)}
+        return sharded | {leaf for leaf in leaves if id(leaf) not in self._positions}
 
     @contextmanager
     def gathered(self) -> Iterator[None]:
