@@ -41,7 +41,7 @@ class Means(dict[str, tuple[Any, Any]]):
     """A sum and a count for each name."""
 
     def add(self, name: str, mean: Any, count: Any) -> None:
-        mean = widen(mean * 1.0) if isinstance(mean, Tensor) else float(mean)
+        mean = widen(mean) if isinstance(mean, Tensor) else float(mean)
         if isinstance(count, Tensor):
             self.merge({name: (torch.where(count > 0, mean * widen(count), 0), widen(count))})
         elif count:

@@ -82,9 +82,9 @@ class SummedMetric(Metric):
 
 
 def widen(tensor: Tensor) -> Tensor:
-    """Sum floats in double precision, so that the order of the batches hardly matters."""
+    """Sum floats in double precision, so that the order of the batches hardly matters, and counts in 64 bits."""
     if not tensor.is_floating_point():
-        return tensor
+        return tensor if tensor.is_complex() else tensor.long()
     return tensor.to(torch.float32 if tensor.is_mps else torch.float64)
 
 

@@ -83,7 +83,8 @@ class WorstMasks(Metric):
     def update(self, record: Record) -> None:
         columns = record["input"], record["target"], record["prediction"], record["index"].tolist()
         for image, target, predicted, index in zip(*columns, strict=True):
-            accuracy = float((predicted == target).sum() / (target >= 0).sum())
+            right, counted = torch.stack([(predicted == target).sum(), (target >= 0).sum()]).tolist()
+            accuracy = right / counted if counted else 1.0
             is_worse = len(self.worst) < self.KEPT or accuracy < self.worst[-1][0]
             if is_worse and accuracy < 1 and pictures.are_images(image[None]):
                 small = pictures.thumbnails(image[None], self.preprocessing, longest=320)[0].cpu()

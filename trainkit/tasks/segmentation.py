@@ -12,7 +12,7 @@ from trainkit.data.preprocessing import Preprocessing
 from trainkit.foundations.arguments import NonNegative
 from trainkit.foundations.errors import UsageError
 from trainkit.metrics.adapters import Metrics, as_metrics
-from trainkit.metrics.base import Metric, Record
+from trainkit.metrics.base import Metric, Record, widen
 from trainkit.metrics.classification import IoU
 from trainkit.outputs.base import Output
 from trainkit.outputs.masks import Masks, scores_at
@@ -79,7 +79,7 @@ class Segmentation(Task):
 
     def count_targets(self, model: Any, batch: Any) -> dict[str, Tensor]:
         masks = [masks for _, masks in _same_size_batches(batch)]
-        pixels = torch.stack([self._pixel_weights(part).sum() for part in masks]).sum()
+        pixels = torch.stack([widen(self._pixel_weights(part)).sum() for part in masks]).sum()
         images = torch.cat([(part >= 0).flatten(1).any(1) for part in masks]).sum()
         return {"cross_entropy": pixels, "aux": pixels, "dice": images}
 
@@ -125,9 +125,10 @@ class Segmentation(Task):
         log_true = log_probabilities.gather(1, labels[:, None])[:, 0]
         sums = {"cross_entropy": -(log_true * self._pixel_weights(masks).flatten(1)).sum()}
         if with_dice and self.factors["dice"]:
-            empty = scores.new_zeros(scores.shape[:2])
-            overlap = empty.scatter_add(1, labels, log_true.exp() * counted)
-            actual = empty.scatter_add(1, labels, counted.to(empty.dtype))
+            # `scatter_add` takes one pixel at a time, and in fp32 it would stop counting at 2**24.
+            true = widen(log_true.exp() * counted)
+            overlap = true.new_zeros(scores.shape[:2]).scatter_add(1, labels, true).float()
+            actual = labels.new_zeros(scores.shape[:2]).scatter_add(1, labels, counted.long())
             predicted = (log_probabilities.exp() * counted[:, None]).sum(2)
             present = actual > 0
             missed = (1 - 2 * overlap / (predicted + actual).clamp_min(1)) * present
@@ -137,7 +138,7 @@ class Segmentation(Task):
     def _means(self, sums: Mapping[str, Tensor], batch: Any) -> dict[str, Tensor]:
         counts = self.count_targets(None, batch)
         return {
-            name: self.factors[name] * total / torch.where(counts[name] > 0, counts[name], 1)
+            name: self.factors[name] * total / torch.where(counts[name] > 0, counts[name], 1).float()
             for name, total in sums.items()
             if self.factors[name]
         }
