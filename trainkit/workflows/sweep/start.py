@@ -264,6 +264,19 @@ class _PluginTrial:
     is_remote: bool
 
     def __call__(self, job: Job) -> float:
+        # A launcher's process is not the one that opened the sweep, and must not make its folder again either.
+        self._leave_if_vanished()
+        try:
+            with files.holding(self.folder.path):
+                return self._score(job)
+        finally:
+            self._leave_if_vanished()
+
+    def _leave_if_vanished(self) -> None:
+        if not self.folder.is_sweep():
+            raise Interrupted(TrainingError.exit_status)  # a sweeper would pass over an exception
+
+    def _score(self, job: Job) -> float:
         with files.locked(self.folder.path / ".trials" / ".lock"):
             ((name, job),) = _name(self.folder, [job], self.constant).items()
             job = _enrol(self.folder, name, job, self.flags)
@@ -294,10 +307,13 @@ def _through_plugins(multirun: Multirun, trial: _PluginTrial) -> int:
     except Interrupted as stop:
         status = stop.exit_status
     except Exception as error:
-        if not trial.folder.trials():
-            raise
-        terminal.complain(str(error))
         status = 1
+        if trial.folder.trials():
+            terminal.complain(str(error))
+        elif trial.folder.is_sweep():
+            raise
+    if not trial.folder.is_sweep():
+        raise TrainingError(f"{trial.folder.path} was moved or deleted while in use, so nothing more can be saved.")
     if not trial.folder.trials():
         return status
     return _conclude(
