@@ -11,6 +11,7 @@ from tests import toys
 from tests.data.shards.making import make_tars
 from tests.mirror.outage import outage
 from tests.support import Process, assert_same, assert_same_run, cli, command, free_port, load, rows, torchrun, train
+from trainkit.runs.mirror.sender import Sender
 
 RUN = [
     *("data=shards", "data.image_size=8", "data.batch_size=10", "data.window=2", "data.color_jitter=0.2"),
@@ -112,3 +113,19 @@ def test_nodes_without_a_shared_disk_continue_when_one_is_replaced(tars, unbroke
     assert "Resuming from step 8" in first.stdout
     assert_same_run("store", unbroken)
     cli("eval", "store", "--weights=last", "--trust")  # which needs both nodes' shards
+
+
+def test_a_damaged_shard_is_repaired_from_the_folder(unbroken):
+    shutil.copytree(unbroken, "run")
+
+    def send():
+        sender = Sender(Path("run").absolute(), "store", keep=2)
+        assert any(sender.send(lambda _: None) for _ in range(3))
+
+    send()
+    shard, other = Path("store/checkpoints/step-00000014.shards").iterdir()
+    whole = shard.read_bytes(), other.read_bytes()
+    shard.write_bytes(whole[0][::-1])
+    other.unlink()
+    send()
+    assert (shard.read_bytes(), other.read_bytes()) == whole

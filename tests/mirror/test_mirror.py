@@ -1,5 +1,6 @@
 """`run.mirror`, on a folder and on a real S3 server."""
 
+import errno
 import json
 import os
 import shutil
@@ -17,7 +18,9 @@ from tests.mirror.acts import ACTIONS, Act
 from tests.s3 import SECRET
 from tests.support import assert_same, assert_same_run, cli, command, load, make_photos, summary, train
 from trainkit import TrainingError, UsageError
+from trainkit.runs.mirror.ownership import Ledger
 from trainkit.runs.mirror.sender import Sender
+from trainkit.runs.mirror.store import Store
 
 RUN = [
     *("model=mlp", "model.hidden=[16]", "model.dropout=0.2", "data.crop_padding=1", "+hooks=[ema]"),
@@ -34,6 +37,11 @@ def stopped(*overrides, at=7):
     ACTIONS[at] = stop
     with pytest.raises(trainkit.Interrupted):
         train(*ACTING, *overrides)
+
+
+def wait_for(path):
+    while not Path(path).exists():
+        time.sleep(0.02)
 
 
 def files_in(folder):
@@ -135,6 +143,90 @@ def test_a_damaged_checkpoint_on_either_side_is_passed_over(unbroken, capsys):
     assert_same_run("store", unbroken)
 
 
+def spoil(path):
+    """In place, and of the same size and time."""
+    before, content = Path(path).stat(), bytearray(Path(path).read_bytes())
+    start = len(content) // 2
+    content[start : start + 200] = bytes(byte ^ 1 for byte in content[start : start + 200])
+    Path(path).write_bytes(content)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def test_every_damaged_file_in_the_mirror_is_repaired(monkeypatch, capsys):
+    train(*RUN, "run.mirror=store", "run.dir=run")
+    whole = files_in("store")
+    del whole["mirror.json"]
+    needed = [name for name in whole if "superseded" in name]
+    for names in whole, needed, ["checkpoints/last.pt"]:
+        for name in names:
+            spoil(f"store/{name}")
+        train(*RUN, "run.mirror=store", "run.dir=run")
+        assert files_in("store").items() >= whole.items()
+        assert "".join(capsys.readouterr()).count("is damaged") == len(names) > 0
+
+    monkeypatch.setattr(Store, "digest", lambda _, name: pytest.fail(f"{name} is unchanged, and was read back"))
+    Sender(Path("run").absolute(), "store", keep=2).send(lambda size: pytest.fail(f"{size} bytes were sent"))
+
+
+def test_a_damaged_object_is_repaired_during_the_run(s3, unbroken):
+    url = s3.url()
+
+    def spoil_the_config(_):
+        while "config.yaml" not in (Ledger.of(Store(url)) or Ledger("", "")).stamps:
+            time.sleep(0.02)
+        s3.fs.pipe(f"{url}/config.yaml", s3.fs.cat(f"{url}/config.yaml").swapcase())
+
+    ACTIONS[4] = spoil_the_config
+    train(*ACTING, f"run.mirror={url}", "run.dir=run")
+    assert s3.fs.cat(f"{url}/config.yaml") == Path("run/config.yaml").read_bytes()
+
+
+def test_a_damaged_file_in_the_folder_never_replaces_the_mirrors():
+    train(*RUN, "run.mirror=store", "run.dir=run")
+    whole = {name: content for name, content in files_in("store").items() if name.endswith(".pt")}
+    for name in "weights/final.pt", "checkpoints/step-00000012.pt":
+        spoil(f"run/{name}")
+        train(*RUN, "run.mirror=store", "run.dir=run")
+        assert files_in("store").items() >= whole.items()
+    assert files_in("run").items() >= {name: whole[name] for name in whole if "superseded" not in name}.items()
+
+
+def test_a_restore_reports_damage_and_trains_the_lost_steps_again(unbroken, capsys):
+    ACTIONS[10] = lambda _: wait_for("store/checkpoints/step-00000009.pt")
+    train(*ACTING, "run.mirror=store", "run.dir=run")
+    shutil.rmtree("run")
+    names = "checkpoints/step-00000012.pt", "config.yaml"
+    for name in names:
+        spoil(f"store/{name}")
+    capsys.readouterr()
+    train(*ACTING, "run.mirror=store", "run.dir=run")
+    said = " ".join("".join(capsys.readouterr()).split())
+    assert all(f"store/{name} is damaged" in said for name in names) and "Resuming from step 9" in said
+    assert_same_run("run", unbroken)
+    assert all(Path("store", name).read_bytes() == Path("run", name).read_bytes() for name in names)
+
+
+@pytest.mark.parametrize("sweep", [[], ["-m", "seed=0,1"]])
+def test_only_a_disk_that_has_the_run_starts_while_the_mirror_is_away(sweep, monkeypatch):
+    def is_down():
+        raise OSError(errno.EHOSTDOWN, "Host is down")
+
+    arguments = ["train", *RUN, *sweep, f"run.mirror=watched://{Path.cwd()}/store", "trainer.timeout=5s"]
+    cli(*arguments)
+    Path("runs").rename("first-disk")
+    with monkeypatch.context() as outage:
+        outage.setattr(Watched, "on_use", is_down)
+        for place in [], ["run.dir=named"]:
+            with pytest.raises(TrainingError, match=r"Host is down\n.*nothing was started"):
+                cli(*arguments, *place)
+        assert not Path("runs").exists() and not Path("named").exists()
+        Path("first-disk").rename("runs")
+        with pytest.raises(TrainingError, match="not up to date"):
+            cli(*arguments, "trainer.steps=13")
+    assert cli(*arguments, "trainer.steps=13") == 0
+    assert max(summary(path.parent)["step"] for path in Path("store").rglob("summary.json")) == 13
+
+
 def test_another_runs_mirror_is_never_overwritten():
     stopped("run.mirror=store", "run.dir=first")
     stopped("run.dir=second")
@@ -174,8 +266,7 @@ def test_a_run_that_is_continued_elsewhere_stops_writing():
 
 def test_a_deleted_folder_does_not_empty_its_mirror(unbroken):
     def delete(_):
-        while not Path("store/checkpoints/last.pt").exists():
-            time.sleep(0.02)
+        wait_for("store/checkpoints/last.pt")
         shutil.rmtree("run", ignore_errors=True)
 
     ACTIONS[4] = delete

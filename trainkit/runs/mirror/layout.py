@@ -61,6 +61,12 @@ def checkpoint_of(shard: str) -> str:
     return f"{shard.partition('.shards/')[0]}.pt"
 
 
+def digest_in(name: str) -> str | None:
+    """A shard's name ends with the start of its SHA-256."""
+    match = re.search(r"-([0-9a-f]{8})\.safetensors$", name) if kind_of(name) is Kind.SHARD else None
+    return match[1] if match else None
+
+
 def without_unfinished_code(names: Iterable[str]) -> list[str]:
     present = set(names)
     copies = {name: re.match(r"code/\d+/", name) for name in present}

@@ -2,17 +2,20 @@
 
 import json
 import uuid
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from trainkit.foundations import files
 from trainkit.foundations.errors import UsageError
 from trainkit.runs.mirror import layout
-from trainkit.runs.mirror.store import Store
+from trainkit.runs.mirror.store import Entry, Store
 
 LEDGER = "mirror.json"
 BADGE = ".mirror.json"
+DAMAGED = "damaged"
+"""In the place of a digest, until the file has been sent again."""
 
 
 class Taken(UsageError):
@@ -28,13 +31,20 @@ class Ledger:
     """The SHA-256 of each file that is known to have arrived."""
     needs: dict[str, list[str]] = field(default_factory=dict)
     """For each checkpoint, the other files that it needs."""
+    stamps: dict[str, str] = field(default_factory=dict)
+    """The store's stamp of each file when it was last known to be whole."""
 
     @staticmethod
     def of(store: Store) -> "Ledger | None":
         with suppress(TypeError, ValueError, KeyError):
             stored = json.loads(store.read(LEDGER) or "")
-            return Ledger(str(stored["run"]), str(stored["writer"]), dict(stored["digests"]), dict(stored["needs"]))
+            tables = dict(stored["digests"]), dict(stored["needs"]), dict(stored.get("stamps", {}))
+            return Ledger(str(stored["run"]), str(stored["writer"]), *tables)
         return None
+
+    def expected(self, name: str) -> str:
+        """What the file's digest starts with. Empty while it is being replaced."""
+        return self.digests.get(name) or layout.digest_in(name) or ""
 
     def write(self, store: Store) -> None:
         store.write(LEDGER, files.to_json(asdict(self), indent=1).encode())
@@ -48,6 +58,8 @@ class Badge:
     path: str
     restored_from: str | None = None
     """The mirror's writer at that time."""
+    damaged: list[str] = field(default_factory=list)
+    """The mirror's files that were damaged then."""
 
     @staticmethod
     def new(folder: Path, run: str | None = None) -> "Badge":
@@ -62,13 +74,14 @@ class Badge:
         original = Badge._stored_in(Path(badge.path))
         if original == badge:
             return None
-        return Badge(badge.run, badge.folder, str(folder.resolve()), badge.restored_from)
+        return replace(badge, path=str(folder.resolve()))
 
     @staticmethod
     def _stored_in(folder: Path) -> "Badge | None":
         with suppress(KeyError):
             stored = files.read_json(folder / BADGE)
-            return Badge(str(stored["run"]), str(stored["folder"]), str(stored["path"]), stored["restored_from"])
+            run, own, path = (str(stored[key]) for key in ("run", "folder", "path"))
+            return Badge(run, own, path, stored["restored_from"], stored.get("damaged", []))
         return None
 
     def write(self, folder: Path) -> None:
@@ -88,13 +101,16 @@ class Contents:
     """Without the ledger, and without a sweep's trials, which are mirrors of their own."""
     trials: frozenset[str]
     ledger: Ledger | None
+    entries: Mapping[str, Entry]
 
     @staticmethod
     def of(store: Store, is_sweep: bool = False) -> "Contents":
         ledger = Ledger.of(store)
-        names = store.listing().keys() - {LEDGER}
+        entries = store.listing()
+        names = entries.keys() - {LEDGER}
         in_trials = {name for name in names if is_in_a_trial(name)} if is_sweep or "sweep.json" in names else set()
-        return Contents(frozenset(names - in_trials), frozenset(name.split("/")[0] for name in in_trials), ledger)
+        trials = frozenset(name.split("/")[0] for name in in_trials)
+        return Contents(frozenset(names - in_trials), trials, ledger, entries)
 
     @property
     def is_sweep(self) -> bool:

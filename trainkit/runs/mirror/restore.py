@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from trainkit.foundations import files, terminal
-from trainkit.foundations.errors import UsageError
+from trainkit.foundations.errors import TrainingError, UsageError
 from trainkit.foundations.remote import StoreFailed
-from trainkit.runs.folder import RunFolder
+from trainkit.runs.folder import DONE, RunFolder
 from trainkit.runs.mirror import layout
-from trainkit.runs.mirror.layout import LAST, Kind, Needs
-from trainkit.runs.mirror.ownership import BADGE, Badge, Contents
-from trainkit.runs.mirror.snapshot import Outbox, has_digest
+from trainkit.runs.mirror.layout import LAST, SUMMARY, Kind
+from trainkit.runs.mirror.ownership import BADGE, Badge, Contents, Ledger
+from trainkit.runs.mirror.snapshot import Outbox, digest_of, has_digest
 from trainkit.runs.mirror.store import Store, joined
 
 T = TypeVar("T")
@@ -25,8 +25,8 @@ _REFUSALS = (PermissionError, FileNotFoundError, FileExistsError, NotADirectoryE
 _REFUSALS_OF_BOTOCORE = ("NoCredentialsError", "PartialCredentialsError", "ParamValidationError")
 
 
-def look(url: str, patience: float, is_sweep: bool = False) -> Contents | None:
-    """Before a run starts. None, with a warning, if the store is away. One that refuses is a mistake."""
+def look(url: str, patience: float, is_run_here: bool, is_sweep: bool = False) -> Contents | None:
+    """Before a run starts. None, with a warning, if the store is away and the run can go on without it."""
 
     def probe() -> Contents:
         store = Store(url, "run.mirror")
@@ -42,6 +42,11 @@ def look(url: str, patience: float, is_sweep: bool = False) -> Contents | None:
     except StoreFailed as error:
         if _is_a_refusal(error.__cause__):
             raise UsageError(f"run.mirror: {error}\nCheck the URL, and the credentials in the environment.") from None
+        if not is_run_here:  # it would train a second run, which could never be copied to the first one's mirror
+            raise TrainingError(
+                f"run.mirror: {error}\nIt may hold checkpoints that this disk lacks, so nothing was started. "
+                "Repeat the command when it answers, or set run.mirror=null to train without it."
+            ) from None
         terminal.warn(
             f"{error}\nThe run goes on from what is on this disk, and the mirror is tried again in the background. "
             "If the mirror is further on, it is left as it is."
@@ -62,9 +67,9 @@ def is_behind(folder: Path, contents: Contents) -> bool:
 
 
 def newest_whole_step(folder: Path) -> int:
-    """Of the checkpoints that can be opened, and whose shards are all on this disk. -1 if there is none."""
+    """Of the checkpoints that are undamaged, and whose shards are all on this disk. -1 if there is none."""
     checkpoints = reversed(RunFolder(folder).numbered_checkpoints().items())
-    return next((step for step, path in checkpoints if _has_its_shards(folder, path)), -1)
+    return next((step for step, path in checkpoints if not _is_damaged(path)), -1)
 
 
 def pull(url: str, folder: Path, is_its_mirror: bool = True) -> None:
@@ -104,18 +109,28 @@ def _pull(store: Store, folder: Path, is_its_mirror: bool) -> None:
         if step > contents.step:  # the log that led up to it is about to be replaced
             (folder / LAST).unlink(missing_ok=True)
             path.unlink()
-    checkpoints = list(layout.checkpoints_among(contents.names).values())
-    count = 1
-    _download(store, contents, checkpoints[-count:], folder)
-    while count < len(checkpoints) and _is_damaged(folder / checkpoints[-count]):
-        count += 1
-        _download(store, contents, checkpoints[-count:], folder)
+    checkpoints = list(reversed(layout.checkpoints_among(contents.names).values()))
+    damaged: list[str] = []
+    for count in range(1, max(len(checkpoints), 1) + 1):
+        _download(store, contents, checkpoints[:count], folder, damaged)
+        if checkpoints and not _is_damaged(folder / checkpoints[count - 1]):
+            _pass_over(checkpoints[: count - 1], folder)
+            break
     if ledger:
-        dataclasses.replace(badge, restored_from=ledger.writer).write(folder)
+        dataclasses.replace(badge, restored_from=ledger.writer, damaged=damaged).write(folder)
 
 
-def _download(store: Store, contents: Contents, checkpoints: list[str], folder: Path) -> None:
-    """All that the folder lacks, but of the checkpoints only these."""
+def _pass_over(checkpoints: list[str], folder: Path) -> None:
+    """Set them aside. A run that had ended trains its last steps again, which also repairs its mirror."""
+    if checkpoints and (summary := files.read_json(folder / SUMMARY)).get("status") in DONE:
+        files.write_json(folder / SUMMARY, summary | {"status": "interrupted"})
+    for name in checkpoints:
+        terminal.warn(f"{name} is damaged or incomplete in the mirror, so the checkpoint before it is used.")
+        (folder / name).replace((folder / name).with_suffix(".damaged"))
+
+
+def _download(store: Store, contents: Contents, checkpoints: list[str], folder: Path, damaged: list[str]) -> None:
+    """All that the folder lacks, but of the checkpoints only these, with the last as last.pt. Adds to `damaged`."""
     digests = contents.ledger.digests if contents.ledger else {}
 
     def is_wanted(name: str) -> bool:
@@ -126,17 +141,41 @@ def _download(store: Store, contents: Contents, checkpoints: list[str], folder: 
             return name in checkpoints
         return not (name.endswith(files.PARTIAL) or Path(name).name == ".lock" or name == BADGE)
 
-    here: dict[str | None, Path] = {}
+    here: dict[str, Path] = {}
     names = layout.in_order(filter(is_wanted, layout.without_unfinished_code(contents.names)))
     for name in terminal.with_progress(names, len(names), "Downloading"):
         path, digest = folder / name, digests.get(name)
         if name == LAST and checkpoints:
             files.link(folder / checkpoints[-1], path)
-        elif digest and digest in here and path.suffix == ".pt":
+        elif digest in here and path.suffix == ".pt":
             files.link(here[digest], path)
-        elif not has_digest(path, digests, name):
-            store.download(name, path)
-        here[digest] = path
+        elif name in damaged:
+            continue
+        elif not has_digest(path, digests, name) and not _arrives_whole(store, contents.ledger, name, path):
+            terminal.warn(f"{joined(store.url, name)} is damaged: its checksum does not match.")
+            damaged.append(name)
+        elif digest:
+            here[digest] = path
+    for name in damaged:  # the newest weights are stored twice
+        if digests.get(name) in here:
+            files.link(here[digests[name]], folder / name)
+
+
+def _arrives_whole(store: Store, ledger: Ledger | None, name: str, path: Path) -> bool:
+    """A damaged file replaces none. It is kept only if its readers can tell which of its parts are damaged."""
+    arrival = path.with_name(f".{uuid.uuid4().hex[:16]}{files.PARTIAL}")
+    try:
+        store.download(name, arrival)
+        expected = ledger.expected(name) if ledger else ""
+        is_whole = digest_of(arrival).startswith(expected)
+        if not is_whole and (latest := Ledger.of(store)):
+            is_whole = latest.expected(name) != expected  # a live run has replaced it meanwhile
+        if is_whole or (path.suffix in (".pt", ".jsonl", ".log") and not path.exists()):
+            arrival.replace(path)
+            files.sync(path.parent)
+        return is_whole
+    finally:
+        arrival.unlink(missing_ok=True)
 
 
 def _is_damaged(checkpoint: Path) -> bool:
@@ -156,11 +195,6 @@ def _is_a_refusal(error: BaseException | None) -> bool:
     """Whether trying again would not help."""
     is_bad_request = isinstance(error, OSError) and error.errno in (errno.EINVAL, errno.EROFS)
     return is_bad_request or isinstance(error, _REFUSALS) or type(error).__name__ in _REFUSALS_OF_BOTOCORE
-
-
-def _has_its_shards(folder: Path, checkpoint: Path) -> bool:
-    needs = Needs.of(checkpoint)
-    return needs is not None and all((folder / name).is_file() for name in needs.shards)
 
 
 def _within(seconds: float, work: Callable[[], T], url: str) -> T:

@@ -5,15 +5,15 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
-from trainkit.foundations import files
+from trainkit.foundations import files, terminal
 from trainkit.foundations.errors import TrainingError
 from trainkit.runs.folder import RunFolder
 from trainkit.runs.mirror import layout
 from trainkit.runs.mirror.layout import LAST, SUMMARY, Kind, Needs
-from trainkit.runs.mirror.ownership import Badge, Contents, Ledger, Taken
+from trainkit.runs.mirror.ownership import DAMAGED, Badge, Contents, Ledger, Taken
 from trainkit.runs.mirror.relay import Relay
 from trainkit.runs.mirror.snapshot import Outbox, Snapshot, names_in, names_under
-from trainkit.runs.mirror.store import Store
+from trainkit.runs.mirror.store import Store, joined
 
 OnFile = Callable[[int], None]
 """Is told the size of each file that is about to travel. It may raise, to end the round."""
@@ -46,6 +46,9 @@ class Sender:
         """How far this folder had come. A checkpoint that was set aside as damaged counts too."""
         self._passed_over: set[str] = set()
         """The digests of checkpoints that are damaged, or lack a shard."""
+        self._lost: set[str] = set()
+        """What a checkpoint in the mirror lacks, and this folder has no whole copy of."""
+        self._doubted = set(self._badge.damaged)
 
     def news(self) -> list[int]:
         """Changes with anything that should not wait for the next periodic round."""
@@ -62,6 +65,7 @@ class Sender:
         ledger = self._ledger_for(contents)
         if contents.step > max(self._checkpoints(), default=-1):
             return True  # the run has gone back, and its log would not lead up to the mirror's checkpoint
+        self._verify(store, contents, ledger, on_file)
         with self._outbox.snapshot() as snapshot:
             # The summary is taken first and the logs last, so that neither contradicts the checkpoint.
             snapshot.add(SUMMARY, ledger.digests.get(SUMMARY))
@@ -82,6 +86,8 @@ class Sender:
                     return False
                 wanted += parts
             round_.send(wanted)
+            if step is not None:
+                self._lost |= round_.lacking_for(f"checkpoints/step-{step:08}.pt")
         round_.prune(self._keep, local if self.prunes_rewound_files else None)
         self._has_claimed |= round_.has_begun
         self.prunes_rewound_files = False
@@ -98,6 +104,29 @@ class Sender:
         digests = {name: digest for name, digest in found.digests.items() if name in contents.names}
         return dataclasses.replace(found, writer=self._badge.folder, digests=digests)
 
+    def _verify(self, store: Store, contents: Contents, ledger: Ledger, on_file: OnFile) -> None:
+        """Read back each file that has changed since it was sent, and mark the damaged ones to be sent again."""
+        suspects = {
+            name: contents.entries[name]
+            for name in sorted(contents.names)
+            if ledger.expected(name) not in ("", DAMAGED)
+            and (name in self._doubted or ledger.stamps.get(name) != contents.entries[name].stamp)
+        }
+        for name, entry in suspects.items():
+            on_file(entry.size)
+            is_whole = (store.digest(name) or "").startswith(ledger.expected(name))
+            found = Ledger.of(store)
+            if found is None or contents.ledger is None or found.writer != contents.ledger.writer:
+                raise _taken_over(self.url)
+            if not is_whole and found.expected(name) == ledger.expected(name):  # else its writer is replacing it
+                terminal.warn(f"{joined(self.url, name)} is damaged. A whole copy in the run's folder replaces it.")
+                ledger.digests[name] = DAMAGED
+            ledger.stamps[name] = entry.stamp
+        if suspects:
+            ledger.write(store)
+            self._has_claimed = True
+        self._doubted.clear()
+
     def _checkpoints(self) -> dict[int, str]:
         return {
             step: f"checkpoints/{path.name}" for step, path in RunFolder(self.folder).numbered_checkpoints().items()
@@ -111,7 +140,8 @@ class Sender:
             if self._keep and step not in steps[-self._keep :]:  # it would be pruned at once, and sent again
                 break
             is_last_too = age > 0 or ledger.digests.get(LAST) == ledger.digests.get(name)
-            snapshot.add(name, ledger.digests.get(name) if is_last_too else None)
+            is_complete = is_last_too and _lacking_for(name, ledger, present) <= self._lost
+            snapshot.add(name, ledger.digests.get(name) if is_complete else None)
             if name not in snapshot:
                 continue
             # Weights before `superseded`: a version is put there before it is replaced.
@@ -121,7 +151,7 @@ class Sender:
             if snapshot.digest(name) in self._passed_over:
                 if age == 0:
                     raise Incomplete(f"{name} is damaged, or no node has all of its shards.")
-            elif snapshot.digest(name) != ledger.digests.get(name) or not is_last_too:
+            elif snapshot.digest(name) != ledger.digests.get(name) or not is_complete:
                 if age == 0:
                     snapshot.alias(LAST, name)
                 return step
@@ -131,8 +161,9 @@ class Sender:
         """The checkpoint's files in the snapshot, once other nodes have sent theirs. None if it is not whole."""
         name = f"checkpoints/step-{step:08}.pt"
         needs = Needs.of(snapshot.path(name))
-        elsewhere = [shard for shard in needs.shards if shard not in snapshot] if needs else []
-        if needs is None or not round_.obtain(elsewhere, self._relay):
+        shards = needs.shards if needs else []
+        whole = [part for part in (name, *shards) if part in snapshot and (round_.has(part) or snapshot.is_whole(part))]
+        if needs is None or name not in whole or not round_.obtain(set(shards).difference(whole), self._relay):
             self._passed_over.add(snapshot.digest(name))
             return None
         for version, current in needs.kept_weights.items():
@@ -153,14 +184,21 @@ class _Round:
         self._present = set(present)
         self._on_file = on_file
         self._needs: dict[str, list[str]] = {}
+        self._sent: set[str] = set()
         self.has_begun = False
 
     def obtain(self, shards: Collection[str], relay: Relay | None) -> bool:
         """Have other nodes send these. Returns whether all are in the mirror."""
-        if relay and (missing := set(shards) - self._present):
+        if relay and (missing := [shard for shard in shards if not self.has(shard)]):
             self._begin(changing=())
-            self._present |= relay.ask(missing, self._on_file)
-        return self._present.issuperset(shards)
+            for shard in relay.ask(missing, self._on_file):
+                self._ledger.digests.pop(shard, None)
+                self._present.add(shard)
+                self._sent.add(shard)
+        return all(map(self.has, shards))
+
+    def lacking_for(self, checkpoint: str) -> set[str]:
+        return _lacking_for(checkpoint, self._ledger, self._present)
 
     def expect(self, checkpoint: str, needs: list[str]) -> None:
         """Until it has arrived, an earlier save of the same step keeps what it needs too."""
@@ -168,7 +206,7 @@ class _Round:
         self._ledger.needs[checkpoint] = sorted({*self._ledger.needs.get(checkpoint, ()), *needs})
 
     def send(self, names: Collection[str]) -> None:
-        changed = layout.in_order(name for name in set(names) if not self._has(name))
+        changed = layout.in_order(name for name in set(names) if self._is_due(name))
         if not changed:
             return
         self._begin(changed)
@@ -198,11 +236,17 @@ class _Round:
             self._begin(stale)
             self._store.remove(stale)
         if self.has_begun:
+            stamps = self._ledger.stamps | {n: e.stamp for n, e in self._store.listing().items() if n in self._sent}
+            self._ledger.stamps = {name: stamps[name] for name in stamps.keys() & self._present}
             self._write_ledger(without=stale)
 
-    def _has(self, name: str) -> bool:
+    def _is_due(self, name: str) -> bool:
+        """A damaged file never replaces the mirror's."""
+        return not self.has(name) and (name not in self._present or self._snapshot.is_whole(name))
+
+    def has(self, name: str) -> bool:
         if layout.kind_of(name) is Kind.SHARD:  # its name says what it holds
-            return name in self._present
+            return name in self._present and self._ledger.digests.get(name) != DAMAGED
         return self._snapshot.digest(name) == self._ledger.digests.get(name)
 
     def _begin(self, changing: Collection[str]) -> None:
@@ -231,6 +275,13 @@ class _Round:
             self._store.upload(path, name)
         self._ledger.digests[name] = digest
         self._present.add(name)
+        self._sent.add(name)
+
+
+def _lacking_for(checkpoint: str, ledger: Ledger, present: Collection[str]) -> set[str]:
+    return {
+        name for name in ledger.needs.get(checkpoint, ()) if name not in present or ledger.digests.get(name) == DAMAGED
+    }
 
 
 def _taken_over(url: str) -> Taken:

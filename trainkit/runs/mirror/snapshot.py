@@ -4,11 +4,13 @@ import hashlib
 import os
 import shutil
 import uuid
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from trainkit.foundations import files
+from trainkit.runs.mirror import layout
 from trainkit.runs.mirror.ownership import BADGE, LEDGER, is_in_a_trial
 
 OUTBOX = ".outbox"
@@ -49,6 +51,18 @@ class Snapshot:
         if identity not in self._digests:
             self._digests[identity] = digest_of(path)
         return self._digests[identity]
+
+    def is_whole(self, name: str) -> bool:
+        """By its own checksums, which only tensors have."""
+        if start := layout.digest_in(name):
+            return self.digest(name).startswith(start)
+        if not (name.startswith(("checkpoints/", "weights/")) and name.endswith(".pt")):
+            return True
+        try:
+            with zipfile.ZipFile(self.path(name)) as archive:
+                return archive.testzip() is None
+        except Exception:  # a damaged file can fail in any layer
+            return False
 
 
 class Outbox:

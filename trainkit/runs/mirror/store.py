@@ -1,5 +1,6 @@
 """The files under a URL, by their relative names. Each appears whole or not at all."""
 
+import hashlib
 import posixpath
 import uuid
 from collections.abc import Callable, Collection, Iterator
@@ -15,8 +16,10 @@ _ATOMIC = {"s3", "gs", "abfs"}
 
 class Entry(NamedTuple):
     size: int
+    stamp: str
+    """What the store says of the file: its size, and its ETag or times if it has any."""
     version: str
-    """Changes when the file does."""
+    """Changes when the file does, and every time if the store does not tell."""
 
 
 class Store:
@@ -49,6 +52,15 @@ class Store:
     def read(self, name: str) -> bytes | None:
         with self._reaching(), suppress(FileNotFoundError):
             return self._fs.cat_file(self._path(name))
+        return None
+
+    def digest(self, name: str) -> str | None:
+        """Reads the file back."""
+        digest = hashlib.sha256()
+        with self._reaching(), suppress(FileNotFoundError), self._fs.open(self._path(name), "rb") as file:
+            while block := file.read(1 << 24):
+                digest.update(block)
+            return digest.hexdigest()
         return None
 
     def write(self, name: str, content: bytes) -> None:
@@ -121,4 +133,4 @@ def _is_plain(name: str) -> bool:
 def _entry(info: dict[str, Any]) -> Entry:
     signs = [info.get(key) for key in ("size", "ETag", "etag", "generation", "mtime", "modify", "blob_id", "created")]
     is_telling = any(signs[1:])
-    return Entry(info.get("size") or 0, str(signs) if is_telling else uuid.uuid4().hex)
+    return Entry(info.get("size") or 0, str(signs), str(signs) if is_telling else uuid.uuid4().hex)

@@ -1,7 +1,6 @@
 """`resume URL`: which folder the run goes to, and bringing it there."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from trainkit.foundations import files, process, terminal
 from trainkit.foundations.errors import UsageError
@@ -13,9 +12,6 @@ from trainkit.runs.sweep_folder import SweepFolder
 from trainkit.workflows import ranks
 from trainkit.workflows.mirroring.finding import folder_of, holds, stored_config
 from trainkit.workflows.mirroring.nodes import helpers_of, is_apart, on_helpers
-
-if TYPE_CHECKING:
-    pass
 
 
 def fetched(url: str, named: str | None, is_its_mirror: bool) -> Path:

@@ -1,9 +1,11 @@
 """Which folder a command with `run.mirror` continues, and whether the mirror is its own."""
 
+import hashlib
+import json
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trainkit.config.job import Job
 from trainkit.foundations import terminal
@@ -12,13 +14,11 @@ from trainkit.foundations.keys import Role, keys_with, role_of
 from trainkit.foundations.paths import is_url
 from trainkit.runs.folder import RunFolder, siblings
 from trainkit.runs.mirror import restore
-from trainkit.runs.mirror.ownership import Badge, Contents, Taken
+from trainkit.runs.mirror.ownership import Badge, Contents, Ledger, Taken
 from trainkit.runs.mirror.store import Store
 from trainkit.runs.stored_yaml import from_yaml
+from trainkit.runs.sweep_folder import SweepFolder
 from trainkit.workflows import continuation
-
-if TYPE_CHECKING:
-    pass
 
 _SECONDS_AT_THE_START = 20
 
@@ -30,8 +30,11 @@ def find(job: Job, patience: float) -> tuple[Path | None, Contents | None]:
     refuse_overlap(url, Path(named or base))
     if named:
         RunFolder(Path(named)).refuse_if_foreign()
-    contents = look(url, patience)
-    folder = Path(named) if named else folder_of(contents, base) or _last_to_name_it(job, base)
+    local = Path(named) if named else _last_to_name_it(job, base)
+    # A trial's sweep has seen the mirror already, and has restored what it holds.
+    is_run_here = local is not None and (has_a_checkpoint(local) or SweepFolder(local.parent).is_sweep())
+    contents = look(url, patience, is_run_here)
+    folder = local if named else folder_of(contents, base) or local
     if contents is None or contents.is_vacant:
         return folder, contents
     is_here = folder is not None and RunFolder(folder).is_run()
@@ -46,8 +49,12 @@ def find(job: Job, patience: float) -> tuple[Path | None, Contents | None]:
     return folder or RunFolder.numbered(base).path, contents
 
 
-def look(url: str, patience: float, is_sweep: bool = False) -> Contents | None:
-    contents = restore.look(url, min(patience, _SECONDS_AT_THE_START), is_sweep)
+def has_a_checkpoint(folder: Path) -> bool:
+    return bool(RunFolder(folder).numbered_checkpoints())
+
+
+def look(url: str, patience: float, is_run_here: bool, is_sweep: bool = False) -> Contents | None:
+    contents = restore.look(url, min(patience, _SECONDS_AT_THE_START), is_run_here, is_sweep)
     if contents and contents.ledger and not contents.is_vacant and contents.is_sweep != is_sweep:
         raise Taken(f"run.mirror: {url} holds {'a single run' if is_sweep else 'a sweep'}. Name another place.")
     return contents
@@ -73,7 +80,13 @@ def holds(folder: Path, contents: Contents) -> bool:
 
 
 def stored_config(url: str) -> dict[str, Any]:
-    return from_yaml((Store(url).read("config.yaml") or b"").decode(errors="replace"), url) or {}
+    """For a damaged file, the summary's copy."""
+    store = Store(url)
+    ledger, text = Ledger.of(store), store.read("config.yaml") or b""
+    if ledger and not hashlib.sha256(text).hexdigest().startswith(ledger.expected("config.yaml")):
+        with suppress(ValueError, KeyError, TypeError):
+            return dict(json.loads(store.read("summary.json") or "")["config"])
+    return from_yaml(text.decode(errors="replace"), url) or {}
 
 
 def _last_to_name_it(job: Job, base: Path) -> Path | None:

@@ -21,9 +21,12 @@ from trainkit.workflows.mirroring.run import explained, patience_of
 def restored(url: str, named: Path | None, base: Path) -> Path | None:
     """The sweep's folder, brought up to date from its mirror. None for a new sweep without `run.dir`."""
     finding.refuse_overlap(url, named or base)
-    contents = finding.look(url, PATIENCE_SECONDS, is_sweep=True)
+    local = named or _last_to_name(url, base)
+    trials = [local / name for name in SweepFolder(local).trials()] if local else []
+    is_here = bool(trials) and all(map(finding.has_a_checkpoint, trials))
+    contents = finding.look(url, PATIENCE_SECONDS, is_here, is_sweep=True)
     if contents is None or contents.is_vacant:
-        return named or _last_to_name(url, base)
+        return local
     folder = named or finding.folder_of(contents, base)
     if contents.ledger is None or (folder and SweepFolder(folder).is_sweep()):
         contents.refuse_unless_of(Badge.of(folder) if folder else None, url)
