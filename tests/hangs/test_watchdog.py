@@ -43,6 +43,21 @@ def test_a_frozen_rank_is_named_and_the_run_can_be_resumed():
     assert "Resuming from step 4" in command("resume", "run", "--trust", "~hooks.trouble").stdout
 
 
+@pytest.mark.parametrize("frozen", [0, 1])
+def test_a_stop_signal_that_a_frozen_rank_holds_up_is_recorded_before_the_kill(frozen):
+    """The other rank is inside a collective, where its signal handler cannot run."""
+    quick = "import trainkit.engine.session as session; session._SECONDS_TO_STOP = 1\n"
+    Path("rank.py").write_text(quick + "from trainkit.cli.main import run; run()")
+    job = Process(*torchrun(2), "rank.py", *RUN, "trainer.timeout=null", trouble("stop_answering", frozen))
+    try:
+        job.until(lambda: any(member.status() == "stopped" for member in job.family()))
+        job.popen.terminate()
+        job.until(lambda: summary("run")["status"] != "running", timeout=20)
+    finally:
+        job.kill()
+    assert summary("run")["status"] == "failed" and "told to stop" in summary("run")["reason"]
+
+
 def test_a_rank_that_is_stuck_shows_its_stack_under_torchrun():
     process = Process(*torchrun(3), "-m", "trainkit", *RUN, trouble("wait_for_a_file", rank=2)).ends_with(1)
     assert "Rank 2 has made no progress" in process.stderr

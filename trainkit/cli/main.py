@@ -9,13 +9,18 @@ from typing import NoReturn
 
 from trainkit._version import __version__
 from trainkit.cli.help import COMMANDS, overview
-from trainkit.foundations import process, streams, terminal
+from trainkit.foundations import out_of_memory, process, streams, terminal
 from trainkit.foundations.errors import UsageError, suggest
 from trainkit.workflows.exits import exit_status_of
 from trainkit.workflows.launch import prepare_process
 
 _COMMANDS_WITH_RANKS = ("train", "resume", "eval", "doctor")
 """Under srun, each task runs any other command by itself."""
+_IF_OUT_OF_MEMORY = {
+    "predict": "Lower --batch-size, or choose another --device.",
+    "export": "Export on a machine with more memory, or with a smaller --input-shape.",
+}
+"""The other commands take config keys."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -66,4 +71,5 @@ def dispatch(arguments: Sequence[str]) -> int | None:
         allow_abbrev=False,
     )
     command.add_arguments(parser)
-    return command.run(parser.parse_intermixed_args(rest))
+    with out_of_memory.advising(_IF_OUT_OF_MEMORY.get(name)):
+        return command.run(parser.parse_intermixed_args(rest))

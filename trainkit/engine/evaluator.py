@@ -18,6 +18,7 @@ from trainkit.engine.progress import Progress
 from trainkit.engine.settings import Settings
 from trainkit.engine.stopping import Stopping
 from trainkit.engine.tally import Evaluation, Tally
+from trainkit.foundations import out_of_memory
 from trainkit.foundations.group import Group
 from trainkit.foundations.nested import to_cpu
 from trainkit.foundations.seeds import Purpose, derive, seed_globals
@@ -73,6 +74,7 @@ class Evaluator:
     def _fitting(self, samples: int) -> int:
         return self.settings.eval_batch_size or min(self.progress.micro_batch_size or samples, samples)
 
+    @out_of_memory.advising(out_of_memory.IN_EVALUATION)
     def _evaluate(
         self, feed: Feed, parts: Iterable[Part], models: Models, collect: Sequence[str], group: Group
     ) -> dict[str, Evaluation]:

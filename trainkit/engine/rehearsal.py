@@ -25,6 +25,7 @@ from trainkit.engine.undo import undoing_changes
 from trainkit.foundations import dtensors, terminal
 from trainkit.foundations.errors import TrainingError, UsageError, listing, suggest
 from trainkit.foundations.group import Group
+from trainkit.foundations.out_of_memory import is_out_of_memory
 from trainkit.foundations.seeds import has_drawn_since_seeding
 from trainkit.runs.monitor import TRAINING_LOSS, Monitor
 
@@ -122,7 +123,7 @@ class Rehearsal:
             _ballast = torch.empty(reserved, dtype=torch.uint8, device=self.learner.device)
             self._try_step(samples)
         except (RuntimeError, MemoryError) as error:
-            if not _is_out_of_memory(error):
+            if not is_out_of_memory(error):
                 raise
             return False
         return True
@@ -186,15 +187,9 @@ class Rehearsal:
         """Run one batch, to learn which metrics exist."""
         if "val" not in self.feeds:
             return []
-        try:
-            with self.trial():
-                live = {"val": self.learner.model}
-                result = self.evaluator.try_first_batch(self.feeds["val"], live, self.settings.eval_save)["val"]
-        except torch.OutOfMemoryError:
-            raise UsageError(
-                f"{self.evaluator.batch_size} validation samples do not fit on {self.learner.device}. "
-                "Lower eval.batch_size."
-            ) from None
+        with self.trial():
+            live = {"val": self.learner.model}
+            result = self.evaluator.try_first_batch(self.feeds["val"], live, self.settings.eval_save)["val"]
         return [f"{split}/{name}" for split in self.learner.evaluated_models("val") for name in result.scalars]
 
     def _training_names(self) -> set[str]:
@@ -202,8 +197,3 @@ class Rehearsal:
         read_in_place([result])
         statistics = [name for update in result.updates for part in update.parts for name in part.statistics]
         return {f"train/{name}" for name in (*step_values(result), *statistics)}  # also those undefined on two samples
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    says_so = "allocate memory" in str(error) or "out of memory" in str(error)  # the CPU and MPS have no type for it
-    return says_so or isinstance(error, torch.OutOfMemoryError | MemoryError)

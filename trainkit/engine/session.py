@@ -34,9 +34,10 @@ from trainkit.engine.rehearsal import Rehearsal
 from trainkit.engine.settings import Settings
 from trainkit.engine.stopping import Stopping
 from trainkit.engine.undo import are_equal
-from trainkit.foundations import terminal
-from trainkit.foundations.errors import Interrupted, PeerFailed, TrainkitError, UsageError
+from trainkit.foundations import out_of_memory, terminal
+from trainkit.foundations.errors import Interrupted, PeerFailed, TrainingError, TrainkitError, UsageError
 from trainkit.foundations.seeds import Purpose, derive, globals_preserved, seed_globals
+from trainkit.foundations.stop_timer import after_a_stop_signal
 from trainkit.foundations.watchdog import Watched
 from trainkit.runs import environment
 from trainkit.runs.claim import FolderClaim
@@ -47,6 +48,7 @@ from trainkit.runs.monitor import Monitor
 from trainkit.runs.pause import PAUSED
 
 _MOST_WARNINGS_KEPT = 50
+_SECONDS_TO_STOP = 20  # launchers kill the ranks 30 s after a stop signal
 
 
 @dataclass(kw_only=True)
@@ -117,6 +119,7 @@ class Session:
                 if not early:
                     self.monitor = self.rehearsal.run()
                 stack.enter_context(self.stopping.watching_signals())
+                stack.enter_context(after_a_stop_signal(_SECONDS_TO_STOP, self._record_late_stop))
                 self._begin(contents)
                 if early and not self.progress.finished:
                     self._fire_before_train(early)
@@ -260,15 +263,24 @@ class Session:
         if isinstance(error, UsageError) and self.claim.is_new and self.progress.step == 0:
             self.claim.discard()  # a mistake that only the first step could show
             return
-        is_explained = isinstance(error, TrainkitError)
         failed_here = not isinstance(error, PeerFailed)
         if failed_here:
-            details = f"Error: {error}" if is_explained else "".join(traceback.format_exception(error))
+            details = (
+                f"Error: {error}" if isinstance(error, TrainkitError) else "".join(traceback.format_exception(error))
+            )
             terminal.record(f"[rank {group.rank}] {details}" if group.size > 1 else details)
         if failed_here or group.rank == 0:
-            reason = str(error) if is_explained else f"{type(error).__name__}: {error}"
+            shown = out_of_memory.explained(error) if failed_here else error
+            reason = str(shown) if isinstance(shown, TrainkitError) else f"{type(error).__name__}: {error}"
             with suppress(OSError):  # the failure may be a full disk
                 self._journal.write_summary("failed", self.progress.summary() | {"reason": reason})
+
+    def _record_late_stop(self) -> None:
+        """Before a launcher kills the run. If it saves after all, that status replaces this one."""
+        if self.claim.folder and self.claim.folder.summary().get("status") == "running":
+            self._record_failure(
+                TrainingError(f"The run was told to stop, and had not saved {_SECONDS_TO_STOP} s later.")
+            )
 
     def _write_status(self, status: str, **details: Any) -> None:
         if self.parallel.group.rank == 0 and self._journal is not None and self.claim.has_begun:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from trainkit.foundations import dtensors
 from trainkit.foundations.errors import UsageError
+from trainkit.foundations.out_of_memory import is_out_of_memory
 from trainkit.foundations.paths import is_utf8
 from trainkit.foundations.torch_internals import with_module_versions
 
@@ -50,9 +51,11 @@ def read_with_metadata(path: Path, mapped: bool = False) -> TensorFile:
             return TensorFile(torch.load(path, map_location="cpu", weights_only=True, mmap=mapped), {})
     except DamagedFile:
         raise
-    except (PermissionError, MemoryError) as error:
+    except PermissionError as error:
         raise UsageError(f"Cannot read {path}: {error}") from None
     except Exception as error:  # a damaged file can fail in any layer, and none says anything of use
+        if is_out_of_memory(error):
+            raise
         if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
             raise UsageError(
                 f"{path} holds Python objects, and loading them could run code. Save `model.state_dict()` instead."

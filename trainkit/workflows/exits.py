@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from trainkit.foundations import process, srun_failure, terminal
+from trainkit.foundations import out_of_memory, process, srun_failure, terminal
 from trainkit.foundations.errors import TIME_LIMIT_STATUS, Interrupted, PeerFailed, TrainkitError
 
 _LET_RANK_0_SPEAK_SECONDS = 2
@@ -57,6 +57,7 @@ def _interrupt(number: int, _frame: FrameType | None) -> None:
 
 
 def _report(error: BaseException) -> int:
+    error = error if isinstance(error, PeerFailed) else out_of_memory.explained(error)
     group = sys.modules.get("trainkit.foundations.group")
     joined = group.joined() if group else None
     if joined and not isinstance(error, PeerFailed):

@@ -17,6 +17,7 @@ from typing import Any, NoReturn, TypeVar
 from trainkit.foundations import files, import_path, process, slurm, srun_failure, streams, terminal
 from trainkit.foundations.errors import Interrupted, PeerFailed, TrainingError, UsageError, listing
 from trainkit.foundations.lazy import importing_quickly
+from trainkit.foundations.out_of_memory import IF_KILLED
 from trainkit.workflows.exits import exit_status_of, is_stop_status
 
 T = TypeVar("T")
@@ -147,7 +148,7 @@ def _ending(statuses: Sequence[int | None], was_told_to_stop: bool) -> BaseExcep
         if status is not None and status < 0 and -status not in process.STOP_SIGNALS:
             unsaved = " Nothing new was saved." if was_told_to_stop else ""
             name = signal.Signals(-status).name
-            return TrainingError(f"Rank {rank} was killed by {name}. Was it out of memory?{unsaved}")
+            return TrainingError(f"Rank {rank} was killed by {name}. {IF_KILLED}{unsaved}")
     exits = [128 - status if status < 0 else status for status in statuses if status]
     failures = [status for status in exits if not is_stop_status(status)]
     stuck = [rank for rank, status in enumerate(statuses) if status is None]

@@ -14,6 +14,7 @@ from trainkit.assembly.plain_keys import checked_settings
 from trainkit.config.job import Job
 from trainkit.foundations import files, process, terminal
 from trainkit.foundations.errors import Interrupted, UsageError
+from trainkit.foundations.out_of_memory import IF_KILLED
 from trainkit.runs.folder import DONE, RunFolder
 from trainkit.runs.monitor import Monitor
 from trainkit.runs.pause import PAUSED
@@ -159,7 +160,7 @@ def _rehearse(job: Job, monitor_file: Path) -> None:
 
 def _cause(status: int) -> str:
     if status == -signal.SIGKILL:
-        return "It was killed (SIGKILL), as happens when memory runs out."
+        return f"It was killed (SIGKILL). {IF_KILLED}"
     return (
         f"It was killed by {signal.Signals(-status).name}."
         if status < 0
