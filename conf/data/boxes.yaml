@@ -8,6 +8,8 @@ batch_size: 16
 format: null
 classes: null
 encoding: null
+unlabelled: null
+orientation: null
 image_size: 512
 train_size: 256
 scale: [0.6, 1.4]

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.transforms import Affine2D
 from PIL import Image, ImageOps
 from pycocotools import mask as coco_mask
 
@@ -152,22 +153,78 @@ def test_voc_parts_polygons_and_difficult_objects():
     assert truths(data)["a"][1].kinds.tolist() == [Kind.DIFFICULT, Kind.OBJECT]
 
 
-@pytest.mark.parametrize("orientation", range(1, 9))
-def test_boxes_land_on_their_object_under_any_exif_orientation(orientation, capsys):
+def photo(orientation):
+    """Its stored pixels, of 90×60, and the upright ones. Each has one white box."""
     stored = np.zeros((60, 90, 3), np.uint8)
     stored[10:25, 20:70] = 255
     exif = Image.Exif()
     exif[0x0112] = orientation
     Path("one").mkdir()
     Image.fromarray(stored).save("one/a.png", exif=exif)
-    upright = ImageOps.exif_transpose(Image.open("one/a.png"))
-    expected = {"a": [("red", *upright.getbbox())]}
-    write("one/a.xml", voc_text(Scene("a", "", np.array(upright), expected["a"])))
-    assert boxes_in(load("one", val_fraction=0)) == expected
-    if orientation > 4:  # only here does the size show that a tool ignored the orientation
-        write("one/a.xml", voc_text(Scene("a", "", stored, [("red", 20, 10, 70, 25)])))
-        assert boxes_in(load("one", val_fraction=0)) == expected
-        assert "a.xml says 90×60, but a.png is 60×90" in said(capsys)
+    images = Image.fromarray(stored), ImageOps.exif_transpose(Image.open("one/a.png"))
+    return [Scene("a", "", np.array(image), [("red", *image.getbbox())]) for image in images]
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_boxes_land_on_their_object_under_any_exif_orientation(orientation):
+    def read(**options):
+        return boxes_in(load("one", val_fraction=0, **options))["a"]
+
+    stored, upright = photo(orientation)
+    write("one/a.xml", voc_text(upright))
+    assert read() == read(orientation="by_size") == upright.boxes
+    write("one/a.xml", voc_text(upright, (90, 60)))
+    assert read(orientation="upright") == upright.boxes
+    write("one/a.xml", voc_text(stored))
+    assert read(orientation="stored") == upright.boxes
+    if orientation > 4:
+        assert read(orientation="by_size") == upright.boxes
+        with pytest.raises(UsageError, match=r"a\.xml says 90×60, but a\.png is 60×90.*data\.orientation=upright"):
+            read(skip_unreadable=True)
+    write("one/a.txt", making.yolo_text(stored))
+    assert read(format="yolo", classes=["red"], orientation="stored") == upright.boxes
+
+
+@pytest.mark.parametrize("orientation", [1, 3, 6, 8])
+@pytest.mark.parametrize("shape", ["rectangle", "polygon"])
+def test_label_studio_states_the_stored_size_and_scales_only_polygons_by_it(orientation, shape):
+    _, upright = photo(orientation)
+    document = making.coco_document([upright]) | {"info": {"contributor": "Label Studio"}}
+    document["images"][0] |= {"width": 90, "height": 60}
+    if shape == "polygon":
+        left, top, right, bottom = np.array(upright.boxes[0][1:]) * ([90 / upright.width, 60 / upright.height] * 2)
+        outline = [left, top, right, top, right, bottom]
+        document["annotations"][0] |= {"segmentation": [outline], "bbox": [left, top, right - left, bottom - top]}
+    write("one/result.json", json.dumps(document))
+    assert boxes_in(load("one", val_fraction=0)) == {"a": upright.boxes}
+
+
+@pytest.mark.parametrize("degrees", [0, 30, 90, 200.5])
+@pytest.mark.parametrize("kind", ["coco", "voc"])
+def test_cvats_rotation_gives_the_box_around_the_rotated_one(kind, degrees):
+    scene = Scene("a", "", np.zeros((80, 100)), [("red", 20, 30, 70, 40)])
+    if kind == "coco":
+        document = making.coco_document([scene])
+        document["annotations"][0] |= {"segmentation": [], "attributes": {"occluded": False, "rotation": degrees}}
+        one_image(json.dumps(document), "a.json")
+    else:
+        attribute = f"<attributes><attribute><name>rotation</name><value>{degrees}</value></attribute></attributes>"
+        one_image(voc_text(scene).replace("</object>", f"{attribute}</object>"), "a.xml")
+    points = Affine2D().rotate_deg_around(45, 35, degrees).transform([(20, 30), (70, 30), (70, 40), (20, 40)])
+    assert boxes_in(load("one"))["a"][0][1:] == pytest.approx([*points.min(0), *points.max(0)], abs=0.01)
+    assert boxes_in(load("one", verbatim_labels=True)) == {"a": scene.boxes}
+
+
+@pytest.mark.parametrize("layout", ["label studio yolo", "label studio voc"])
+def test_a_set_in_which_most_images_have_no_label_file_is_refused(layout):
+    root = export("set", layout)
+    for path in [*root.glob("*/t*.txt"), *root.glob("*/t*.xml")]:
+        path.unlink()
+    write_image(root / "background/empty.png", np.zeros((40, 40, 3)))
+    with pytest.raises(UsageError, match=r"13 of the 18 images .* no label file.*data\.unlabelled=skip"):
+        load(root)
+    assert boxes_in(load(root, unlabelled="skip")).keys() == {"empty", "v01", "v02", "v03", "v04"}
+    assert len(boxes_in(load(root, unlabelled="background"))) == 18
 
 
 def test_a_stated_size_that_disagrees_is_named(capsys):

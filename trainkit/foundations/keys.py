@@ -64,6 +64,8 @@ _ROLES = {
     "data.labels": Role.PATH,
     "data.exclude": Role.PATH,
     "data.targets": Role.FIXED,
+    # Older runs hold `false`, which gives the same samples as the default wherever that is not refused.
+    "data.mask_extension": Role.MACHINERY,
     "data.workers": Role.MACHINERY,
     "data.cache": Role.MACHINERY,
     "data.cache_dir": Role.MACHINERY | Role.PATH | Role.OUTSIDE,

@@ -19,13 +19,15 @@ Kind = Literal["config", "summary", "trial", "sweep", "weights", "evaluation"]
 
 
 class _AddedKey(NamedTuple):
-    """A key that format 1 lacks, and whose default is not what format 1 did."""
+    """A setting that keeps what an earlier format did, where today's default would not."""
 
     section: str
     name: str
     components: tuple[str, ...]
     """The built-ins that have it."""
     earlier: Any
+    until: int = 1
+    """The last format that needs it."""
 
 
 _FILE_SOURCES = ("folder", "manifest", "masks")
@@ -37,6 +39,10 @@ _ADDED_KEYS = (
     _AddedKey("data", "verbatim_labels", _FILE_SOURCES, earlier=True),
     _AddedKey("optimizer", "precision", ("muon",), earlier="bf16"),
     _AddedKey("task", "class_axis", ("supervised",), earlier=1),
+    _AddedKey("data", "mask_extension", ("folder",), earlier=False, until=2),
+    _AddedKey("data", "unlabelled", ("boxes",), earlier="background", until=2),
+    _AddedKey("data", "orientation", ("boxes",), earlier="by_size", until=2),
+    _AddedKey("data", "verbatim_labels", ("boxes",), earlier=True, until=2),
 )
 
 
@@ -45,23 +51,23 @@ def upgrade(kind: Kind, stored: Stored, source: Path, format: int | None = None)
     found = stored.get("format", 1) if format is None else format
     if not isinstance(found, int) or found > FORMAT:
         raise UsageError(f"{source} has format {found}, and this trainkit reads up to {FORMAT}. Upgrade trainkit.")
-    # Format 2 needs no change: it only lacks format 3's references to the environment.
-    return _FROM_FORMAT_1[kind](stored) if found == 1 and stored else stored
+    if found == FORMAT or not stored:
+        return stored
+    if kind == "config":
+        return _config(stored, found)
+    if found == 1:
+        stored = _FROM_FORMAT_1.get(kind, dict)(stored)
+    return stored | {"config": _config(stored["config"], found)} if isinstance(stored.get("config"), dict) else stored
 
 
-def _config(config: Stored) -> Stored:
+def _config(config: Stored, format: int) -> Stored:
     config = copy.deepcopy(config)
-    for key in _ADDED_KEYS:
+    for key in (key for key in _ADDED_KEYS if format <= key.until):
         section = config.get(key.section)
         targets = [*key.components, *(BUILT_IN[key.section][name] for name in key.components)]
         if isinstance(section, dict) and section.get("_target_") in targets:
-            section.setdefault(key.name, key.earlier)
+            section[key.name] = section.get(key.name) or key.earlier
     return config
-
-
-def _holder_of_a_config(stored: Stored) -> Stored:
-    has_config = isinstance(stored.get("config"), dict)
-    return stored | {"config": _config(stored["config"])} if has_config else stored
 
 
 def _weights(stored: Stored) -> Stored:
@@ -81,7 +87,7 @@ def _weights(stored: Stored) -> Stored:
     }
     if "progress" in stored:
         stored = stored | {"progress": stored["progress"] | {"epoch": stored["epoch"], "evaluates_in_shares": None}}
-    return added | _holder_of_a_config(stored)
+    return added | stored
 
 
 def _input(data: Stored, config: Stored) -> Stored:
@@ -127,11 +133,4 @@ def _worst_masks(stored: Stored) -> Stored:
     }
 
 
-_FROM_FORMAT_1: dict[Kind, Callable[[Stored], Stored]] = {
-    "config": _config,
-    "summary": _holder_of_a_config,
-    "trial": _holder_of_a_config,
-    "sweep": dict,
-    "weights": _weights,
-    "evaluation": _evaluation,
-}
+_FROM_FORMAT_1: dict[Kind, Callable[[Stored], Stored]] = {"weights": _weights, "evaluation": _evaluation}

@@ -16,6 +16,7 @@ from trainkit.data.boxes.labels import (
     around,
     class_name,
     numbers_in,
+    rotation_in,
     stated_size,
 )
 from trainkit.data.boxes.tree import Tree
@@ -51,6 +52,8 @@ def read(tree: Tree, by_path: Mapping[str, Document]) -> Annotations:
         categories = entries(path, document, "categories", "name")
         names = {key: class_name(category["name"]) or key for key, category in categories.items()}
         images = {key: _add_image(found, tree, path, one) for key, one in entries(path, document, "images").items()}
+        info = document.get("info")
+        is_label_studios = isinstance(info, dict) and info.get("contributor") == "Label Studio"
         for position, annotation in enumerate(_listed(path, document, "annotations"), start=1):
             pulse.tick()
             place = f"{path}: annotation {annotation.get('id', f'number {position}')}"
@@ -58,8 +61,9 @@ def read(tree: Tree, by_path: Mapping[str, Document]) -> Annotations:
             if image_id not in images:
                 found.note(Finding.NO_IMAGE, f"{place} is for the image {image_id}, which the file does not list")
             elif image := images[image_id]:
+                image.is_upright = is_label_studios
                 try:
-                    image.labels.append(_label(annotation, names, place))
+                    image.labels.append(_label(annotation, names, place, is_label_studios))
                 except Malformed as error:
                     image.problems.append(f"{place}: {error}")
         found.numbers = category_ids(path, document) | found.numbers
@@ -106,14 +110,19 @@ def _add_image(found: Annotations, tree: Tree, path: str, entry: Document) -> La
     return found.images[image]
 
 
-def _label(annotation: Document, names: Mapping[str, str], place: str) -> Label:
+def _label(annotation: Document, names: Mapping[str, str], place: str, is_label_studios: bool) -> Label:
     category = str(annotation.get("category_id"))
     if category not in names:
         raise Malformed(f"its category {category} is not among the file's categories")
     kind = Kind.CROWD if annotation.get("iscrowd") in (1, "1") else Kind.OBJECT
     area = annotation.get("area")
     is_stated = isinstance(area, int | float) and area > 0
-    return Label(names[category], _corners(annotation), place, kind, area if is_stated else None)
+    label = Label(names[category], _corners(annotation), place, kind, area if is_stated else None)
+    if annotation.get("segmentation"):  # an outline has its rotation in it
+        # Label Studio multiplies a polygon by the stored sides, but a rectangle by the upright ones.
+        return label._replace(is_relative=is_label_studios)
+    attributes = annotation.get("attributes")
+    return label._replace(rotation=rotation_in(attributes.get("rotation"))) if isinstance(attributes, dict) else label
 
 
 def _corners(annotation: Document) -> Edges:

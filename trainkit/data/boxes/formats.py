@@ -16,6 +16,7 @@ from trainkit.data.files.scanning import composed, existing_folder
 from trainkit.foundations.errors import UsageError, listing
 
 Format = Literal["yolo", "coco", "voc"]
+Unlabelled = Literal["background", "skip"]
 TITLES = {"yolo": "YOLO text", "coco": "COCO JSON", "voc": "Pascal VOC XML"}
 _BACKGROUND_FOLDER = re.compile(r"(^|/)(backgrounds?|negatives?)(/|$)", re.IGNORECASE)
 _FORMAT_OF_A_FILE: dict[str, Format] = {".yaml": "yolo", ".yml": "yolo", ".json": "coco"}
@@ -37,6 +38,7 @@ class Reading:
     """For YOLO's numbers, where no file has any."""
     encoding: str | None
     heic: bool
+    unlabelled: Unlabelled | None = None
 
 
 def read_boxes(given: str, reading: Reading) -> BoxListing:
@@ -64,7 +66,7 @@ def read_boxes(given: str, reading: Reading) -> BoxListing:
         raise UsageError(f"data.classes names YOLO's numbers, but {TITLES[kind]} has the names itself. Drop it.")
     found = read[kind]
     listed = ListedSplits() if kind == "coco" else listed_splits(tree, described, found, reading.encoding)
-    return _listing(tree, kind, found, listed)
+    return _listing(tree, kind, found, listed, reading.unlabelled)
 
 
 def _root_and_file(given: str) -> tuple[Path, str | None]:
@@ -101,8 +103,10 @@ def _the_one_format(tree: Tree, read: Mapping[Format, Annotations]) -> Format:
     )
 
 
-def _listing(tree: Tree, kind: Format, found: Annotations, listed: ListedSplits) -> BoxListing:
-    labelled_folders = {image.rpartition("/")[0] for image in found.images}
+def _listing(
+    tree: Tree, kind: Format, found: Annotations, listed: ListedSplits, unlabelled: Unlabelled | None
+) -> BoxListing:
+    labelled_folders = {image.rpartition("/")[0] for image in found.images} if unlabelled != "skip" else set()
 
     def is_background(image: str) -> bool:
         """Any other folder without labels holds masks, say, or a test set. And COCO lists its background images."""
@@ -118,6 +122,14 @@ def _listing(tree: Tree, kind: Format, found: Annotations, listed: ListedSplits)
             found.note(Finding.UNLABELLED, image)
         else:
             splits[image] = listed.of_image.get(image, by_folder)
+    lacking = [image for image in splits if image not in found.images]
+    doubtful = [image for image in lacking if not _BACKGROUND_FOLDER.search(image.rpartition("/")[0])]
+    if unlabelled is None and len(doubtful) > len(splits) - len(lacking):
+        raise UsageError(
+            f"{len(doubtful):,} of the {len(splits):,} images in {tree.root} have no label file: "
+            f"{listing(doubtful, most=3)}. If they are not labelled yet, set data.unlabelled=skip. "
+            "If they show no object, set data.unlabelled=background."
+        )
     for split, stated in listed.not_found.items():
         if split in listed.names or split not in splits.values():
             found.note(Finding.NO_SUCH_PLACE, stated)

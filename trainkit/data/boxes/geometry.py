@@ -10,8 +10,8 @@ from trainkit.data.preprocessing import Preprocessing
 Corners = NDArray[np.float64]
 """A row of left, top, right and bottom for each box. The first pixel spans 0 to 1."""
 
-# By EXIF orientation: whether x and y are reversed, once the stored axes have been swapped.
-_TURNS = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)}
+# By EXIF orientation: whether the stored axes are swapped, and then whether x and y are reversed.
+_TURNS = {2: (0, 1, 0), 3: (0, 1, 1), 4: (0, 0, 1), 5: (1, 0, 0), 6: (1, 1, 0), 7: (1, 1, 1), 8: (1, 0, 1)}
 
 
 @dataclass(frozen=True)
@@ -42,13 +42,19 @@ class Placement:
         return Placement((1 / scale_x, 1 / scale_y), (-shift_x / scale_x, -shift_y / scale_y))
 
 
-def is_quarter_turn(orientation: int) -> bool:
-    return orientation in _TURNS
-
-
 def turned_upright(corners: Corners, orientation: int, width: int, height: int) -> Corners:
-    """From the stored pixels of an image with a quarter turn in its EXIF. The size is the upright one."""
-    return Placement.mirroring(width, height, *_TURNS[orientation]).moved(corners[:, [1, 0, 3, 2]])
+    """From the stored pixels of an image with that EXIF orientation. The size is the upright one."""
+    if orientation not in _TURNS:
+        return corners
+    swaps, across, down = map(bool, _TURNS[orientation])
+    return Placement.mirroring(width, height, across, down).moved(corners[:, [1, 0, 3, 2]] if swaps else corners)
+
+
+def rotated(corners: Corners, degrees: NDArray[np.float64]) -> Corners:
+    """The box around each one, once that is rotated about its centre."""
+    angles, before = np.radians(degrees)[:, None], sides(corners)
+    growth = (before * abs(np.cos(angles)) + before[:, ::-1] * abs(np.sin(angles)) - before) / 2
+    return corners + np.hstack([-growth, growth])
 
 
 def clipped(corners: Corners, left: float, top: float, right: float, bottom: float) -> Corners:

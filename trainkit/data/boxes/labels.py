@@ -32,7 +32,6 @@ class Finding(str, Enum):
     IN_TWO_SPLITS = "Images listed for two splits (used for the first)"
     NO_SUCH_PLACE = "Places of splits that are not here (ignored)"
     RESIZED = "Images of another size than stated (boxes scaled to fit)"
-    TURNED = "Images labelled without their EXIF orientation (boxes turned upright)"
 
 
 Findings = dict[Finding, list[str]]
@@ -50,6 +49,10 @@ class Label(NamedTuple):
     kind: Kind = Kind.OBJECT
     area: float | None = None
     """Where the file states it. For a polygon it is less than the box's."""
+    rotation: float = 0
+    """In degrees about its centre, as CVAT states it. `corners` are those before the rotation."""
+    is_relative: bool = False
+    """Whether corners are shares of the upright image's sides, multiplied by the stated ones."""
 
 
 @dataclass
@@ -59,6 +62,8 @@ class LabelledImage:
     labels: list[Label] = field(default_factory=list)
     stated_size: tuple[float, float] | None = None
     """Width and height."""
+    is_upright: bool = False
+    """Whether the tool is known to show images upright, whatever size it states."""
     problems: list[str] = field(default_factory=list)
     """With any, the image cannot be used: its unread objects would be learned as background."""
 
@@ -110,6 +115,14 @@ def around(points: Sequence[float]) -> Edges:
     if len(points) < 2 or len(points) % 2:
         raise Malformed(f"its polygon has {len(points)} numbers, where each point needs two")
     return min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2])
+
+
+def rotation_in(value: object) -> float:
+    """Users can define attributes too, so one that is no number is theirs."""
+    try:
+        return numbers_in([value])[0]
+    except Malformed:
+        return 0
 
 
 def stated_size(width: object, height: object) -> tuple[float, float] | None:

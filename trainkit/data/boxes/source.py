@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from trainkit.data.boxes.formats import TITLES, BoxListing, Format, Reading, read_boxes
+from trainkit.data.boxes.formats import TITLES, BoxListing, Format, Reading, Unlabelled, read_boxes
 from trainkit.data.boxes.labels import class_name
 from trainkit.data.boxes.splits import Cropping, RandomBoxCrops, WholeBoxes
-from trainkit.data.boxes.table import BoxTable, tabulate
+from trainkit.data.boxes.table import BoxTable, Orientation, tabulate
 from trainkit.data.bundle import Data
 from trainkit.data.files.framing import as_size
 from trainkit.data.files.image_source import ClassesOfFiles
@@ -39,6 +39,9 @@ class Boxes(FileSource):
         format: Needed only where the folder has labels in several.
         classes: Names for YOLO's numbers, from 0. By default, those in data.yaml, classes.txt or obj.names.
         encoding: Of the label files, such as cp1251, where it is neither Unicode nor Windows-1252.
+        unlabelled: What an image without a label file is. By default background, but refused if most have none.
+        orientation: Whether boxes were drawn on the `upright` image, or on the `stored` pixels without their EXIF
+            orientation; `by_size` goes by each stated size. By default upright, but refused where a size casts doubt.
         image_size: Side, or height and width, of the input into which evaluation fits each whole image.
         train_size: Likewise for the training crops, which show objects at that same scale. At most `image_size`,
             which null takes.
@@ -51,6 +54,8 @@ class Boxes(FileSource):
     format: Format | None = None
     classes: Sequence[str | float] | None = None
     encoding: str | None = None
+    unlabelled: Unlabelled | None = None
+    orientation: Orientation | None = None
     image_size: Side | tuple[Side, Side] = 512
     train_size: Side | tuple[Side, Side] | None = 256
     scale: Range = (0.6, 1.4)
@@ -61,7 +66,7 @@ class Boxes(FileSource):
         names = dict(enumerate(map(class_name, self.classes or ())))
         trained = self.known.class_numbers if self.known else None
         fallback = {number: name for name, number in (trained or {}).get("yolo", {}).items()}
-        return read_boxes(self.root, Reading(self.format, names, fallback, self.encoding, self.heic))
+        return read_boxes(self.root, Reading(self.format, names, fallback, self.encoding, self.heic, self.unlabelled))
 
     def preprocessing(self) -> Preprocessing:
         size = as_size(self.image_size)
@@ -71,7 +76,7 @@ class Boxes(FileSource):
     def assemble(self, found: Listing, store: Store, readable: Indices) -> Data:
         assert isinstance(found, BoxListing)
         known = self.known.classes if self.known else None
-        table = tabulate(found, store.scan.full_sizes, readable, known, self.max_pixels)
+        table = tabulate(found, store.scan.full_sizes, readable, known, self.orientation, not self.verbatim_labels)
         usable = np.setdiff1d(readable, list(table.unusable)).astype(np.int64)
         problems = [*found.annotations.problems, *map(_in_one_line, table.unusable.values())]
         self.judge_problems(problems, found.root, leaves_none=not len(usable))

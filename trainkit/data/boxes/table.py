@@ -4,8 +4,7 @@ import functools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from trainkit.data.boxes import geometry
 from trainkit.data.boxes.formats import BoxListing
 from trainkit.data.boxes.geometry import Corners
-from trainkit.data.boxes.labels import Annotations, Finding, Label, LabelledImage, Malformed
+from trainkit.data.boxes.labels import Annotations, Finding, Label, Malformed
 from trainkit.data.files import decoding
 from trainkit.data.split import Indices
 from trainkit.foundations import pulse
@@ -22,6 +21,8 @@ from trainkit.foundations.errors import UsageError, listing
 _TOLERATED_OVERHANG = 1.5  # pixels; tools differ on whether they count from 0 or from 1
 _TOLERATED_STRETCH = 0.02
 _GRID = 1 / 8
+_QUARTER_TURNS = (5, 6, 7, 8)
+Orientation = Literal["upright", "stored", "by_size"]
 ROW = np.dtype([("file", np.int64), ("label", np.int64), ("kind", np.int64), ("corners", float, 4), ("area", float)])
 
 
@@ -62,7 +63,12 @@ def for_training(truth: Truth) -> Corners:
 
 
 def tabulate(
-    found: BoxListing, sizes: NDArray[np.int64], readable: Indices, known: Sequence[str] | None, max_pixels: int
+    found: BoxListing,
+    sizes: NDArray[np.int64],
+    readable: Indices,
+    known: Sequence[str] | None,
+    orientation: Orientation | None,
+    rotates: bool,
 ) -> BoxTable:
     """`known` are a trained model's classes. What is wrong with a box is added to the listing's findings."""
     kept: list[tuple[int, Label]] = []
@@ -73,7 +79,7 @@ def tabulate(
         image = found.annotations.images[name]
         height, width = sizes[file].tolist()
         try:
-            labels = _in_pixels(found.annotations, image, found.root / name, name, width, height, max_pixels)
+            labels = _in_pixels(found, name, width, height, orientation, rotates)
         except Malformed as error:
             image.problems.append(str(error))
         if image.problems:
@@ -91,36 +97,41 @@ def tabulate(
 
 
 def _in_pixels(
-    found: Annotations, image: LabelledImage, path: Path, name: str, width: int, height: int, max_pixels: int
+    found: BoxListing, name: str, width: int, height: int, drawn_on: Orientation | None, rotates: bool
 ) -> list[Label]:
+    image = found.annotations.images[name]
     corners = np.array([label.corners for label in image.labels], float).reshape(-1, 4)
-    if found.in_fractions:
-        return _with_corners(image.labels, corners * [width, height, width, height])
+    if rotates and any(degrees := [label.rotation for label in image.labels]):
+        corners = geometry.rotated(corners, np.array(degrees))
+
     stated = image.stated_size
-    if stated in (None, (width, height)):
-        return image.labels
-    assert stated is not None
-    disagreement = f"{image.source} says {stated[0]:g}×{stated[1]:g}, but {name} is {width}×{height}"
-    if stated == (height, width) and geometry.is_quarter_turn(orientation := _orientation(path, max_pixels)):
-        found.note(Finding.TURNED, disagreement)
-        return _with_corners(image.labels, geometry.turned_upright(corners, orientation, width, height))
-    scale_x, scale_y = width / stated[0], height / stated[1]
-    if abs(scale_x / scale_y - 1) > _TOLERATED_STRETCH:
-        raise Malformed(f"{disagreement}, which is another shape; correct the size if the boxes fit the image")
-    found.note(Finding.RESIZED, disagreement)
-    resized = [label._replace(area=label.area and label.area * scale_x * scale_y) for label in image.labels]
-    return _with_corners(resized, corners * [scale_x, scale_y, scale_x, scale_y])
+    is_swapped = stated == (height, width) and width != height
+    turn = decoding.read_header(found.root / name).orientation if is_swapped or drawn_on == "stored" else 1
+    if drawn_on != "stored" and turn not in _QUARTER_TURNS:
+        turn = 1
+    elif drawn_on in (None, "upright"):
+        # The stored size says nothing of the boxes: many exporters read it from the file, whatever was shown.
+        if image.labels and not (drawn_on or image.is_upright):
+            raise UsageError(
+                f"{image.source} says {height}×{width}, but {name} is {width}×{height} with its EXIF orientation. "
+                "If the labelling tool showed it upright, set data.orientation=upright. "
+                "If it showed it on its side, set data.orientation=stored."
+            )
+        corners[[label.is_relative for label in image.labels]] *= [width / height, height / width] * 2
+        stated, turn = None, 1
 
-
-def _with_corners(labels: list[Label], corners: Corners) -> list[Label]:
-    return [label._replace(corners=tuple(row)) for label, row in zip(labels, corners.tolist(), strict=True)]
-
-
-def _orientation(path: Path, max_pixels: int) -> int:
-    try:
-        return decoding.open_image(decoding.read_bytes(path), max_pixels).getexif().get(decoding.ORIENTATION_TAG, 1)
-    except Exception:  # as in `decoding.upright`, damaged metadata turns nothing
-        return 1
+    drawn = (height, width) if turn in _QUARTER_TURNS else (width, height)
+    scale_x, scale_y = np.divide(drawn, (1, 1) if found.annotations.in_fractions else stated or drawn).tolist()
+    if stated and stated != drawn:
+        disagreement = f"{image.source} says {stated[0]:g}×{stated[1]:g}, but {name} is {drawn[0]}×{drawn[1]}"
+        if abs(scale_x / scale_y - 1) > _TOLERATED_STRETCH:
+            raise Malformed(f"{disagreement}, which is another shape; correct the size if the boxes fit the image")
+        found.annotations.note(Finding.RESIZED, disagreement)
+    corners = geometry.turned_upright(corners * [scale_x, scale_y, scale_x, scale_y], turn, width, height)
+    return [
+        label._replace(corners=(left, top, right, bottom), area=label.area and label.area * scale_x * scale_y)
+        for label, (left, top, right, bottom) in zip(image.labels, corners.tolist(), strict=True)
+    ]
 
 
 def _is_sound(label: Label, width: int, height: int, found: Annotations) -> bool:

@@ -15,6 +15,7 @@ from trainkit.data.boxes.labels import (
     around,
     class_name,
     numbers_in,
+    rotation_in,
     stated_size,
 )
 from trainkit.data.boxes.tree import Tree
@@ -77,10 +78,12 @@ def _labelled(root: Element, path: str) -> LabelledImage:
     for entry in root.findall("object"):
         place = f"{path}:{entry.get('line')}"
         is_difficult = entry.findtext("difficult", "").strip().lower() in ("1", "true")
+        kind = Kind.DIFFICULT if is_difficult else Kind.OBJECT
+        rotation = rotation_in(entry.findtext("attributes/attribute[name='rotation']/value"))
         try:
             if not (name := class_name(entry.findtext("name", ""))):
                 raise Malformed("the object has no name")
-            image.labels.append(Label(name, _corners(entry), place, Kind.DIFFICULT if is_difficult else Kind.OBJECT))
+            image.labels.append(Label(name, _corners(entry), place, kind, rotation=rotation))
         except Malformed as error:
             image.problems.append(f"{place}: {error}")
     return image
