@@ -96,7 +96,7 @@ def number_or_text(cell):
 
 
 def files_in(folder):
-    return sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return sorted(path.relative_to(folder) for path in folder.rglob("[!.]*") if path.is_file())
 
 
 @in_both_states

@@ -18,6 +18,7 @@ from tests.detection.test_scores import STATISTICS, pycocotools_on
 from tests.support import TRAINKIT, Process, assert_same, assert_same_run, cli, command, load, rows, summary, train
 from trainkit import UsageError
 from trainkit.data.boxes.formats import Reading, read_boxes
+from trainkit.workflows.export import checked_difference
 
 
 @pytest.fixture(scope="module")
@@ -118,12 +119,12 @@ def test_boxes_are_in_the_pixels_of_the_upright_image(run, root):
 def test_predictions_never_replace_labels(run, root):
     yolo = export("yolo", "roboflow yolo")
     for output in yolo / "valid/labels", root / "valid/_annotations.coco.json":
-        with pytest.raises(UsageError, match=r"is not an earlier prediction|may be the model's data"):
+        with pytest.raises(UsageError, match=r"would be lost|may be the model's data"):
             cli("predict", run, yolo / "valid/images", "--output", output)
     for output in "again", "again", "again.json", "again.json":
         assert cli("predict", run, yolo / "valid/images", "--output", output) == 0
     shutil.copy(yolo / "valid/labels/v01.txt", "again")  # as if corrected
-    with pytest.raises(UsageError, match=r"v01\.txt is not an earlier prediction"):
+    with pytest.raises(UsageError, match=r"v01\.txt would be lost"):
         cli("predict", run, yolo / "valid/images", "--output", "again")
 
 
@@ -175,6 +176,29 @@ def test_an_export_with_other_boxes_would_be_noticed(run):
     for name in expected:
         one, other = output.comparable(expected, expected | {name: expected[name] + 1})
         assert any((one[key] - other[key]).abs().max() >= 0.99 for key in one)
+
+
+@pytest.mark.parametrize("doubtful", [0, 0.05])
+@pytest.mark.parametrize(("name", "change"), [("boxes", 5), ("labels", 1), ("scores", -0.9)])
+def test_every_confident_box_of_an_export_must_match(run, name, change, doubtful):
+    output = trainkit.load(run).output
+    scores = torch.cat([torch.tensor([[0.9, 0.8]]), torch.rand(1, 98) * doubtful], dim=1)
+    right = {"boxes": torch.rand(1, 100, 4) * 60, "scores": scores, "labels": torch.full((1, 100), 200)}
+    wrong = right | {name: right[name].clone()}
+    wrong[name][0, 0] += change
+    for sides in (right, wrong), (wrong, right):
+        one, other = output.comparable(*sides)
+        with pytest.raises(trainkit.TrainingError, match="differs"):
+            [checked_difference(one[key], other[key], is_exact=False) for key in one]
+
+
+def test_eval_saves_a_csv_row_for_each_box(run):
+    cli("eval", run, "--save", "boxes.csv")
+    cli("eval", run, "--save", "boxes.jsonl")
+    images = map(json.loads, Path("boxes.jsonl").read_text().splitlines())
+    rows = csv.DictReader(Path("boxes.csv").read_text().splitlines())
+    found = [(row["path"], float(row["xmin"])) for row in rows if row["label"]]
+    assert found == [(image["path"], box["xyxy"][0]) for image in images for box in image["boxes"]] != []
 
 
 def test_the_three_formats_give_the_same_run():

@@ -122,7 +122,7 @@ def test_a_gan_on_loose_photos_draws_the_same_noise_and_predicts_from_seeds():
     assert json.loads((run / "evaluations/val_ema.json").read_text())["sections"][0]["title"] == "Samples"
 
     cli("predict", run, "2", "40-41", "--output", "samples", "--weights", "final_ema")
-    assert sorted(path.stem for path in Path("samples").iterdir()) == ["000000", "000001", "000040", "000041"]
+    assert sorted(path.stem for path in Path("samples").glob("[!.]*")) == ["000000", "000001", "000040", "000041"]
     written = torch.tensor(np.array(Image.open("samples/000041.png"))).permute(2, 0, 1)
     assert_same(written, trainkit.load(run, weights="final_ema")(41), 1)
     with pytest.raises(UsageError, match="Give a count"):

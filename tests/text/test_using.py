@@ -203,10 +203,25 @@ def test_lora_files_hold_only_what_trains_and_refuse_another_base(root):
 
     Path("base").rename("moved")
     make_decoder("base", seed=1)
-    for arguments in ["eval", run], ["resume", run, "trainer.steps=6"], ["predict", run, "hello"]:
+    for arguments in ["eval", run], ["resume", run, "trainer.steps=6"], ["predict", run, "--text=hello"]:
         with pytest.raises(UsageError, match=r"trained on .*base, with the hash \w{12}.*another model"):
             cli(*arguments)
     assert trainkit.load(run, base="moved")(TEXTS) == expected
+
+
+def test_a_mistyped_file_is_no_text(runs):
+    run = runs("classifier")
+    texts = ["a pear", "tickets.cvs", "What goes in requirements.txt"]
+    cli("predict", run, texts[0], "--text", texts[1], "--text", texts[2], "--output", "out.jsonl")
+    written = Path("out.jsonl").read_text()
+    assert [json.loads(line)["text"] for line in written.splitlines()] == texts
+    for name in "tickets.cvs", "tickets", "exports/tickets.xlsx", "new tickets.cvs", "My Documents/tickets":
+        with pytest.raises(UsageError, match=r"no file or folder .* --text"):
+            cli("predict", run, name, "--output", "out.jsonl")
+    assert Path("out.jsonl").read_text() == written
+    assert cli("predict", runs("full"), texts[2], "--max-tokens", "1") == 0
+    with pytest.raises(UsageError, match="no file or folder"):
+        cli("predict", runs("full"), "prompts.tx")
 
 
 def test_a_whole_model_needs_nothing_but_its_file(root):
@@ -243,5 +258,5 @@ def test_an_export_replaces_only_an_earlier_one(runs):
     exported(run, "AutoModelForCausalLM")
     assert not Path("out/adapter_config.json").exists()
     Path("out/notes.txt").write_text("mine")
-    with pytest.raises(UsageError, match=r"notes.txt, which is not from an export"):
+    with pytest.raises(UsageError, match=r"notes.txt would be lost"):
         exported(run, "AutoModelForCausalLM")

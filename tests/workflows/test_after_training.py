@@ -129,7 +129,8 @@ def test_predicted_masks_give_the_logged_score(segmenter):
     truth, found = (
         [np.array(Image.open(Path(folder, f"{n}.png"))) for n in range(3)] for folder in (val / "masks", "out")
     )
-    assert [mask.shape for mask in found] == [mask.shape for mask in truth] and len(os.listdir("out/overlays")) == 3  # noqa: PTH208
+    assert [mask.shape for mask in found] == [mask.shape for mask in truth]
+    assert len(list(Path("out/overlays").glob("*.jpg"))) == 3
     score = jaccard_score(
         *(np.concatenate([mask.ravel() for mask in masks]) for masks in (truth, found)), average="macro"
     )
@@ -147,7 +148,7 @@ def test_masks_overwrite_neither_each_other_nor_the_users_files(segmenter):
         "y.png",
     }
     assert cli("predict", segmenter, "in", "--output", "out") == 0
-    with pytest.raises(UsageError, match="not an earlier prediction"):
+    with pytest.raises(UsageError, match="would be lost"):
         cli("predict", segmenter, "in/a", "--output", "in/b")
 
 
@@ -167,10 +168,10 @@ def test_a_large_onnx_model_keeps_its_weights_beside_it(classifier, monkeypatch)
     runtime = pytest.importorskip("onnxruntime")
     monkeypatch.setattr("trainkit.workflows.export._MOST_ONNX_BYTES", 1000)
     Path("mine.onnx.data").write_text("mine")
-    with pytest.raises(UsageError, match="would replace"):
+    with pytest.raises(UsageError, match="would be lost"):
         cli("export", classifier, "--output", "mine.onnx")
     cli("export", classifier, "--output", "out/model.onnx")
-    assert sorted(path.name for path in Path("out").rename("moved").iterdir()) == ["model.onnx", "model.onnx.data"]
+    assert sorted(path.name for path in Path("out").rename("moved").glob("[!.]*")) == ["model.onnx", "model.onnx.data"]
     inputs = torch.randn(5, 3, 16, 16)
     scores = runtime.InferenceSession("moved/model.onnx").run(None, {"input": inputs.numpy()})[0]
     assert scores == pytest.approx(trainkit.load(classifier).model(inputs).detach().numpy(), abs=1e-3)

@@ -11,12 +11,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from PIL import Image
 
 from tests import toys
 from tests.support import ROOT, TRAINKIT, Process, assert_same, cli, command, load, make_photos, summary, train
 from trainkit import UsageError
-from trainkit.foundations.default_outputs import default_output, png_mark
 from trainkit.runs.folder import RunFolder
 
 SMALL = ["model=mlp", "trainer.steps=2", "~hooks.tensorboard"]
@@ -100,13 +98,6 @@ def test_a_sweep_outlives_its_records_and_keeps_the_users_files():
     assert summary("sweep/000_seed-0")["config"]["eval"]["every"] == "3steps"
     assert Path("sweep/report.html").read_text() == "{" and Path("sweep/report-2.html").exists()
     assert not Path("sweep/leaderboard-2.csv").exists()
-
-
-def test_a_default_output_replaces_only_trainkits_own():
-    assert default_output(Path("check.png")) == Path("check.png")
-    Image.new("L", (1, 1)).save("check.png")
-    Image.new("L", (1, 1)).save("check-2.png", pnginfo=png_mark())
-    assert default_output(Path("check.png")) == Path("check-2.png")
 
 
 def test_a_closed_terminal_and_an_ignored_hangup_end_nothing():

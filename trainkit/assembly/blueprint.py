@@ -25,11 +25,12 @@ from trainkit.engine.modes import evaluating
 from trainkit.engine.origin import Origin
 from trainkit.engine.settings import Settings
 from trainkit.engine.trainer import Trainer
-from trainkit.foundations import group, registry
+from trainkit.foundations import env_vars, group, registry
 from trainkit.foundations.arguments import signature_of
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.seeds import Purpose, derive, seed_globals
 from trainkit.models.hf.base import Pretrained
+from trainkit.models.probe import zero_untrained_rows
 from trainkit.optim.groups import OptimizerRecipe
 from trainkit.optim.schedule import Schedule
 from trainkit.tasks.base import DEFAULT_UPDATE, Task
@@ -80,7 +81,8 @@ class Blueprint:
         init_task_from(task, start, self.config["task"]["_target_"])
         if self.config.get("probe"):
             state = stored_model() if stored and stored_model else None
-            built, data = probing.probed(built, data, Settings(**self.settings), self.config["data"], state)
+            section = env_vars.filled(self.config["data"])
+            built, data = probing.probed(built, data, Settings(**self.settings), section, state)
         trainer = Trainer(
             built,
             data,
@@ -157,10 +159,13 @@ class Blueprint:
 
     def _loaded_model(self, info: DataInfo, restoring: bool) -> tuple[nn.Module, Any]:
         model = self.model(info, restoring)
+        if self.config.get("probe"):
+            zero_untrained_rows(model)
         if restoring or not self.config.get("init_from"):
             return model, None
         blank = functools.partial(self.model, restoring=True)
-        return model, init_from(model, self.config["init_from"], _with_base_of(model, info), blank, self.config["data"])
+        place = env_vars.filled(self.config["init_from"], "init_from")
+        return model, init_from(model, place, _with_base_of(model, info), blank, self.config["data"])
 
     def _unchecked_model(self, info: DataInfo, restoring: bool, hollow: bool = False) -> nn.Module:
         self._seed(2)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trainkit.data.bundle import Batching
-from trainkit.foundations import registry
+from trainkit.foundations import env_vars, registry
 from trainkit.foundations.arguments import PositiveInt, signature_of
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.sections import split_options
@@ -78,6 +78,7 @@ class Component:
     def parse(kind: str, section: Any, key: str, nested: bool = False) -> "Component":
         if not isinstance(section, Mapping) or "_target_" not in section:
             raise UsageError(f"{key} needs a _target_: a registered name or an import path.")
+        section = section if nested else env_vars.filled(section, key)
         target = registry.resolve(kind, section["_target_"], f"{key}._target_")
         given = {name: value for name, value in section.items() if name not in ("_target_", "_partial_")}
         if not nested and "_partial_" in section:

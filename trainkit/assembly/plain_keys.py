@@ -38,6 +38,8 @@ _OTHERS = {
 }
 _SECTIONS = {key.partition(".")[0] for key in (*_SETTINGS, *_OTHERS) if "." in key}
 TOP_LEVEL = {key.partition(".")[0] for key in (*_SETTINGS, *_OTHERS, *COMPONENTS, "hooks")}
+SETTING_KEYS = TOP_LEVEL - {*COMPONENTS, "hooks", "optimizers", "schedules", "init_from"}
+"""The top-level keys that describe no component."""
 
 
 def checked_settings(config: Mapping[str, Any]) -> dict[str, Any]:

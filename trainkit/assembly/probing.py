@@ -63,7 +63,8 @@ def probed(
         name: FeatureSplit(images, features[pool.rows_of(name)], inventories[name])
         for name, images in pool.splits.items()
     }
-    probe.head.measure(splits["train"].features)
+    if not stored:
+        probe.head.measure(splits["train"].features)
     return probe, dataclasses.replace(data, **splits)  # type: ignore[arg-type]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from trainkit.assembly.trackers import trackers_in, without_trackers
-from trainkit.foundations import config_limits, registry, terminal
+from trainkit.foundations import config_limits, env_vars, registry, terminal
 from trainkit.foundations.catalog import BUILT_IN
 from trainkit.foundations.credentials import redacted_text
 from trainkit.foundations.errors import UsageError, listing
@@ -21,7 +21,7 @@ _DATA_SOURCES = {target: name for name, path in BUILT_IN["data"].items() for tar
 def foreign_code(config: Mapping[str, Any], sections: Iterable[str] | None = None) -> list[str]:
     """What building these sections would import or call, beyond registered names and torch's own classes.
 
-    A tracker or a mirror counts too, as it sends the run elsewhere.
+    A tracker or a mirror counts too, as it sends the run elsewhere, and so does reading the environment.
     """
     used = config if sections is None else {name: config.get(name) for name in ("imports", *sections)}
     found = [
@@ -29,6 +29,8 @@ def foreign_code(config: Mapping[str, Any], sections: Iterable[str] | None = Non
         for key, value in flatten(used).items()
         if value and _is_outside(key) and Role.MACHINERY not in role_of(key)
     ]
+    # Whoever wrote the config chose the variable, and where its value goes. `run` is never filled in.
+    found += dict.fromkeys(env_vars.references_in({**used, "run": None}))
     if sections is None:
         found += [f"hooks.{name}" for name in trackers_in(config)]
         found += ["run.mirror"] if mirror_in(config) else []
@@ -41,8 +43,8 @@ def require_trust(config: Mapping[str, Any], source: object, sections: Iterable[
     """For all but trackers and the mirror, which only a run that continues would use."""
     if found := foreign_code(without_destinations(config), sections):
         raise UsageError(
-            f"{source} names code outside trainkit and torch, or files outside its folder: {listing(found, most=20)}.\n"
-            "Opening it would run that code, or read those files. If you trust its source, add --trust."
+            f"{source} names code outside trainkit and torch, files outside its folder, or environment variables: "
+            f"{listing(found, most=20)}.\nOpening it would run or read them. If you trust its source, add --trust."
         )
 
 

@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from trainkit.cli import options
-from trainkit.foundations.default_outputs import default_output
 from trainkit.foundations.lazy import importing_quickly
+from trainkit.foundations.output_files import default_output
 
 _OUTPUT = Path("find-lr.png")
 

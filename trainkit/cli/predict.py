@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import fields
 
 from trainkit.cli import options
+from trainkit.foundations.errors import UsageError
 from trainkit.foundations.lazy import importing_quickly
 
 EXAMPLES = """\
@@ -12,7 +13,7 @@ trainkit predict runs/probe photos/ --embeddings --output embeddings.npz
 trainkit predict runs/segment new_scans/ --output predicted_masks/ --overlays
 trainkit predict runs/detect photos/ --output boxes.jsonl --overlays
 trainkit predict runs/text_classify tickets.csv --output predictions.csv
-trainkit predict runs/char_gpt 'ROMEO:' --max-tokens 500
+trainkit predict runs/char_gpt --text 'ROMEO:' --max-tokens 500
 """
 
 
@@ -20,10 +21,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_trained_model(parser)
     parser.add_argument(
         "inputs",
-        nargs="+",
+        nargs="*",
+        default=[],
         metavar="INPUT",
-        help="image files, folders or glob patterns; texts, or files of them; for data=custom, .npy or .npz files",
+        help="image files, folders or glob patterns; files of texts; for data=custom, .npy or .npz files",
     )
+    parser.add_argument("--text", action="append", help="a text or a prompt, whatever it looks like; may be repeated")
     parser.add_argument(
         "--output",
         "-o",
@@ -43,6 +46,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    if not arguments.inputs and not arguments.text:
+        raise UsageError("Name the files or folders to predict for, or give a --text.")
     with importing_quickly():
         from trainkit.workflows.predict import PredictOptions, predict
         from trainkit.workflows.trained import Trained

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from trainkit.cli import options
 from trainkit.foundations import row_files, terminal
-from trainkit.foundations.default_outputs import default_output
+from trainkit.foundations.output_files import default_output
 from trainkit.runs.folder import RunFolder
 from trainkit.runs.ranking import Ranking
 from trainkit.runs.sweep_folder import SweepFolder

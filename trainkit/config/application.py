@@ -19,7 +19,7 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from trainkit.config import completing, key_reads, messages, own_keys, references
+from trainkit.config import completing, env_reads, key_reads, messages, own_keys, references
 from trainkit.config.job import Job
 from trainkit.config.overrides import parse
 from trainkit.config.reference_record import to_record
@@ -161,6 +161,7 @@ def to_job(config: DictConfig) -> Job:
     references.check_expansion(unresolved)
     plain: Any = OmegaConf.to_container(task_config, resolve=True, throw_on_missing=True)
     config_limits.check_config(plain, "The composed config")  # or the run could not read it back
+    plain = env_reads.with_references(task_config, plain)
     completing.anchor_paths(plain)
     records = {
         COMPOSED_RECORD: OmegaConf.to_yaml(task_config),

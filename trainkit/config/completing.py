@@ -4,6 +4,9 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from omegaconf import OmegaConf
+
+from trainkit.foundations import env_vars
 from trainkit.foundations.catalog import BUILT_IN
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.keys import Role, keys_with
@@ -25,7 +28,8 @@ def settle_length(trainer: Any, overridden: Collection[str]) -> None:
 
 def apply_only_with(config: Any, choices: Mapping[str, Any], overridden: Collection[str]) -> None:
     """`only_with.GROUP.CHOICE` holds values for GROUP that suit that choice alone. Typed ones win."""
-    by_group = config.pop("only_with", None) or {}
+    section = config.pop("only_with", None) or {}
+    by_group: Any = OmegaConf.to_container(section) if OmegaConf.is_config(section) else section
     try:
         for group, by_choice in by_group.items():
             for name, value in (by_choice.get(str(choices.get(group))) or {}).items():
@@ -48,22 +52,25 @@ def anchor_paths(config: dict[str, Any]) -> None:
         holder = config.get(section) if section else config
         if not isinstance(holder, dict) or type(holder.get(name)) not in (str, int):
             continue
-        if holder[name] == "":
+        value = env_vars.filled(str(holder[name]))
+        if env_vars.references_in(value):  # a stored path that this command may not need
+            continue
+        if value == "":
             raise UsageError(f"{key} is empty. Give a path, or leave the key out.")
-        if is_url(str(holder[name])) and _takes_a_url(key, holder):
-            refuse_credentials(holder[name], key)
+        if is_url(value) and _takes_a_url(key, holder):
+            refuse_credentials(value, key)
             continue
-        if is_url(str(holder[name])) and _is_users_own(section, holder):
+        if is_url(value) and _is_users_own(section, holder):
             continue
-        path = local_path(str(holder[name]), key)
+        path = local_path(value, key)
         if key == "data.labels" and isinstance(holder.get("root"), str):
-            beside = Path(holder["root"]) / path
+            beside = Path(env_vars.filled(holder["root"])) / path
             if beside.exists() and path.exists() and not beside.samefile(path):
                 raise UsageError(f"data.labels: there is a {path} both here and in data.root. Give the full path.")
             if beside.exists() and not path.is_absolute():
                 continue  # stays relative, and so follows data.root when that moves
         if path.exists() or key not in ("model.weights", "data.labels"):
-            holder[name] = str(path.absolute())
+            holder[name] = _anchored(holder[name], path)
 
 
 def _anchor_names_of_files(config: dict[str, Any]) -> None:
@@ -76,8 +83,15 @@ def _anchor_names_of_files(config: dict[str, Any]) -> None:
             continue
         if not holder[name]:
             raise UsageError(f"{section}.{name} is empty. Give a name or a path, or leave the key out.")
-        if (path := local_path(holder[name], f"{section}.{name}")).exists():
-            holder[name] = str(path.absolute())
+        if (path := local_path(env_vars.filled(holder[name]), f"{section}.{name}")).exists():
+            holder[name] = _anchored(holder[name], path)
+
+
+def _anchored(written: Any, path: Path) -> str:
+    """`path` is what `written` stands for."""
+    if not env_vars.references_in(written):
+        return str(path.absolute())
+    return written if path.is_absolute() else f"{Path.cwd()}/{written}"
 
 
 def _takes_a_url(key: str, section: Mapping[str, Any]) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Job:
-    """One run's resolved config, free of Hydra."""
+    """One run's resolved config, free of Hydra. The values of environment variables are left as references."""
 
     config: dict[str, Any]
     records: dict[str, str] = field(default_factory=dict)

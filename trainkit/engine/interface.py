@@ -9,6 +9,7 @@ from trainkit.data.inputs import forms
 from trainkit.data.inputs.base import Input
 from trainkit.data.inputs.tensors import Tensors
 from trainkit.data.portable import to_stored
+from trainkit.foundations import env_vars
 from trainkit.foundations.errors import UsageError
 from trainkit.outputs.base import Output
 from trainkit.runs.formats import Snapshots
@@ -52,7 +53,8 @@ class Interface:
         output = None
         if self.output is not None:
             output = to_stored("output", self.output) | dict(self.output.from_validation(scores))
-        return {"input": to_stored("input", self.input), "output": output, "task_parameters": self._left_out()}
+        ends = env_vars.unfilled({"input": to_stored("input", self.input), "output": output})
+        return ends | {"task_parameters": self._left_out()}
 
     def continue_from(self, stored: Mapping[str, Any]) -> None:
         self._form = stored["input"].get("form")

@@ -34,7 +34,7 @@ from trainkit.engine.rehearsal import Rehearsal
 from trainkit.engine.settings import Settings
 from trainkit.engine.stopping import Stopping
 from trainkit.engine.undo import are_equal
-from trainkit.foundations import out_of_memory, terminal
+from trainkit.foundations import env_vars, out_of_memory, terminal
 from trainkit.foundations.errors import Interrupted, PeerFailed, TrainingError, TrainkitError, UsageError
 from trainkit.foundations.seeds import Purpose, derive, globals_preserved, seed_globals
 from trainkit.foundations.stop_timer import after_a_stop_signal
@@ -273,7 +273,7 @@ class Session:
             shown = out_of_memory.explained(error) if failed_here else error
             reason = str(shown) if isinstance(shown, TrainkitError) else f"{type(error).__name__}: {error}"
             with suppress(OSError):  # the failure may be a full disk
-                self._journal.write_summary("failed", self.progress.summary() | {"reason": reason})
+                self._journal.write_summary("failed", self.progress.summary() | {"reason": env_vars.masked(reason)})
 
     def _record_late_stop(self) -> None:
         """Before a launcher kills the run. If it saves after all, that status replaces this one."""

@@ -23,7 +23,7 @@ from trainkit.engine.progress import Progress
 from trainkit.engine.session import Session
 from trainkit.engine.settings import Settings
 from trainkit.engine.stopping import Stopping
-from trainkit.foundations import dtensors, group, pulse
+from trainkit.foundations import dtensors, env_vars, group, pulse
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.read_only import read_only
 from trainkit.metrics.base import Record
@@ -167,7 +167,8 @@ class Trainer:
     @property
     def config(self) -> Mapping[str, Any]:
         """The run's resolved config, read-only. Empty for a trainer that was built in Python."""
-        return read_only(self.session.origin.config)
+        stored = self.session.origin.config
+        return read_only({name: one if name == "run" else env_vars.filled(one) for name, one in stored.items()})
 
     @property
     def run_dir(self) -> Path:

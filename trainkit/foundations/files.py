@@ -77,17 +77,19 @@ def _explanation(path: Path, error: OSError) -> str:
 
 
 @contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a temporary path; on success it is synced and takes the place of `path`."""
+def atomic_path(path: Path, syncs: bool = True) -> Iterator[Path]:
+    """Yield a temporary path; on success it takes the place of `path`. `syncs` makes that outlast a power cut."""
     # Short, as the real name may be as long as names get; and random, so that no link can lie in wait there.
     temporary = path.with_name(f".{uuid.uuid4().hex[:16]}{PARTIAL}")
     with writing(path):
         make_folder(path.parent)
         try:
             yield temporary
-            sync(temporary)
+            if syncs:
+                sync(temporary)
             temporary.replace(path)
-            sync(path.parent)
+            if syncs:
+                sync(path.parent)
         finally:
             temporary.unlink(missing_ok=True)
 

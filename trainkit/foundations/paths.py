@@ -7,6 +7,7 @@ from pathlib import Path
 from trainkit.foundations.errors import UsageError
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.:-]*://")
+_FOLDERS_OF_A_PATH = re.compile(r"""(?:(?<![^\s='"`(\[,])|(?<=://))/+(?:[^/\s'",]+/)*(?=[^/\s'",])""")
 _MOST_NAME_BYTES = 255
 
 
@@ -47,3 +48,8 @@ def with_ending(path: Path, ending: str) -> Path:
     while len(os.fsencode(name + ending)) > _MOST_NAME_BYTES:
         name = name[:-1]
     return path.with_name(name + ending)
+
+
+def without_folders(text: object) -> str:
+    """For what is made to be shared: each absolute path in `text` becomes `.../NAME`."""
+    return _FOLDERS_OF_A_PATH.sub(".../", str(text))

@@ -1,18 +1,19 @@
-"""Writes rows as CSV or JSON Lines, a row at a time."""
+"""Writes rows as CSV or JSON Lines, without holding them in memory."""
 
 import csv
 import json
 import re
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from trainkit.foundations import files
+from trainkit.foundations import files, output_files
 from trainkit.foundations.errors import UsageError
 
 Row = Mapping[str, Any]
-_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def check_destination(path: Path, flag: str, suffixes: tuple[str, ...] = (".csv", ".jsonl")) -> None:
@@ -21,6 +22,7 @@ def check_destination(path: Path, flag: str, suffixes: tuple[str, ...] = (".csv"
         ending = f" ending in {' or '.join(suffixes)}" if suffixes else ""
         raise UsageError(f"{flag} must name a file{ending}, not {path}.")
     files.check_writable(path.parent, flag)
+    output_files.refuse_to_replace(path, flag)
 
 
 def write_rows(path: Path, rows: Iterable[Row]) -> None:
@@ -33,30 +35,63 @@ def write_rows(path: Path, rows: Iterable[Row]) -> None:
 def writing_rows(path: Path) -> Iterator[Callable[[Row], None]]:
     """Yield a function that takes one row. The file appears at the end; with no rows, one that exists is kept."""
     with ExitStack() as stack:
-        file: IO[str] | None = None
-        columns: list[str] = []
+        write_to_file: Callable[[Row], object] | None = None
 
         def write(row: Row) -> None:
-            nonlocal file
-            if file is None:
-                temporary = stack.enter_context(files.atomic_path(path))
+            nonlocal write_to_file
+            if write_to_file is None:
+                temporary = stack.enter_context(output_files.replacing(path))
                 file = stack.enter_context(temporary.open("w", encoding="utf-8", errors="surrogateescape", newline=""))
-            if path.suffix.lower() != ".csv":
-                file.write(files.to_json(row) + "\n")
-                return
-            if not columns:
-                columns.extend(row)
-                csv.writer(file).writerow(map(_cell, columns))
-            csv.writer(file).writerow(_cell(row.get(name)) for name in columns)
+                if path.suffix.lower() == ".csv":
+                    write_to_file = stack.enter_context(_writing_csv(file, path.parent))
+                else:
+                    write_to_file = lambda row: file.write(files.to_json(row) + "\n")  # noqa: E731
+            write_to_file(row)
 
         yield write
 
 
-def _cell(value: Any) -> Any:
+@contextmanager
+def _writing_csv(file: IO[str], folder: Path) -> Iterator[Callable[[Row], None]]:
+    """The rows wait on disk until all columns are known, since a later row may hold a longer vector."""
+    endings: dict[str, dict[str, None]] = {}
+    with tempfile.TemporaryFile("w+", dir=folder) as waiting:
+
+        def write(row: Row) -> None:
+            cells = {str(name): dict(_cells(value)) for name, value in row.items()}
+            for name, own in cells.items():
+                endings.setdefault(name, {}).update(dict.fromkeys(own))
+            waiting.write(json.dumps(cells, default=str) + "\n")
+
+        yield write
+        columns = [(name, ending) for name, own in endings.items() for ending in own or [""]]
+        table = csv.writer(file)
+        table.writerow(_as_text(name + ending) for name, ending in columns)
+        waiting.seek(0)
+        for cells in map(json.loads, waiting):
+            table.writerow(cells.get(name, {}).get(ending) for name, ending in columns)
+
+
+def _cells(value: Any, ending: str = "") -> Iterator[tuple[str, Any]]:
+    """Each with the ending of its column's name. Every number gets a column of its own."""
+    if isinstance(value, Mapping | list | tuple) and _has_numbers(value):
+        for name, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _cells(item, f"{ending}_{name}")
+    elif isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
+        yield from [(ending, _as_text(";".join(value)))] if value else ()
+    elif isinstance(value, Mapping | list | tuple):
+        yield ending, json.dumps(value, ensure_ascii=False, default=str)
+    elif value is not None:
+        yield ending, _as_text(value) if isinstance(value, str) else value
+
+
+def _has_numbers(value: Any) -> bool:
+    if isinstance(value, Mapping | list | tuple):
+        return any(map(_has_numbers, value.values() if isinstance(value, Mapping) else value))
+    return isinstance(value, int | float)
+
+
+def _as_text(text: str) -> str:
     """A spreadsheet runs text that starts like a formula; behind an apostrophe it stays text."""
-    if isinstance(value, Mapping) or (isinstance(value, list) and any(isinstance(one, Mapping) for one in value)):
-        value = json.dumps(value, ensure_ascii=False, default=str)
-    if isinstance(value, list | tuple):
-        value = ";".join(map(str, value))
-    is_formula = isinstance(value, str) and (value.lstrip().startswith(tuple("=+-@")) or value.startswith(("\t", "\r")))
-    return f"'{value}" if is_formula and not _NUMBER.fullmatch(value) else value
+    is_formula = text.lstrip().startswith(tuple("=+-@")) or text.startswith(("\t", "\r"))
+    return f"'{text}" if is_formula and not _NUMBER.fullmatch(text) else text

@@ -21,7 +21,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from trainkit.foundations import process, pulse, streams
+from trainkit.foundations import env_vars, process, pulse, streams
 
 T = TypeVar("T")
 _PIPED_WIDTH = 240
@@ -59,7 +59,7 @@ def stdout_reserved(reserved: bool = True) -> Iterator[None]:
 
 
 def text(value: object, style: str = "") -> Text:
-    return Text(_UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(value)), style=style)
+    return Text(_UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], env_vars.masked(str(value))), style=style)
 
 
 def table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), left: int = 1) -> Table:
@@ -104,6 +104,7 @@ class Warnings:
         self._is_holding = True
 
     def add(self, message: str) -> None:
+        message = env_vars.masked(message)  # the summary keeps them
         if message not in self.messages:
             self.messages.append(message)
             if not self._is_holding:
@@ -143,6 +144,7 @@ def complain(message: str, label: str = "Error") -> None:
 
 def record(message: str) -> None:
     """Write to the log alone."""
+    message = env_vars.masked(message)
     if _State.log is None:
         _State.unlogged.append(message)
         return

@@ -15,7 +15,7 @@ Rows = list[tuple[str, str]]
 
 
 def start(trainer: Trainer) -> Rows:
-    config = trainer.config
+    config = trainer.session.origin.config
     schedule = {key: value for key, value in config.get("schedule", {}).items() if value}
     length = f"{trainer.total_steps:,} steps, {trainer.steps_per_epoch:,} an epoch"
     length += f" · {schedule['_target_']} schedule" if schedule else ""
@@ -69,7 +69,7 @@ def _device(trainer: Trainer) -> str:
 
 
 def _model(trainer: Trainer) -> str:
-    section = trainer.config.get("model", {})
+    section = trainer.session.origin.config.get("model", {})
     name = " ".join(str(section[key]) for key in ("_target_", "name") if key in section) or type(trainer.model).__name__
     total = sum(parameter.numel() for parameter in trainer.model.parameters())
     frozen = sum(parameter.numel() for parameter in trainer.model.parameters() if not parameter.requires_grad)

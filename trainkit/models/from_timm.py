@@ -1,5 +1,5 @@
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from trainkit.foundations.errors import UsageError, nearest
 from trainkit.foundations.tensor_files import read_state_dict
+from trainkit.models.published_head import PublishedHead
 from trainkit.models.transfer import downloading, transfer
 
 
@@ -19,6 +20,7 @@ def timm_model(
     pretrained: bool = True,
     weights: str | None = None,
     options: dict[str, Any] | None = None,
+    classes: Sequence[str] = (),
 ) -> nn.Module:
     """Any timm classifier, with a head for the data's classes.
 
@@ -31,7 +33,10 @@ def timm_model(
     sized = size_argument(name, input_shape)
     if restoring:
         pretrained, weights = False, None
-    model = create(name, pretrained, weights, num_classes=num_classes, in_chans=in_channels, **sized | (options or {}))
+    arguments = {"in_chans": in_channels, **sized, **(options or {})}
+    model = create(name, pretrained, weights, num_classes=num_classes, **arguments)
+    if pretrained or weights:
+        _match_head(model, name, weights, classes if len(classes) == num_classes else (), arguments)
     model.channels_last = True  # type: ignore[assignment]
     return model
 
@@ -87,6 +92,32 @@ def create(name: str, pretrained: bool, weights: str | None, **arguments: Any) -
     create(name, False, None, **arguments)  # so that a wrong option is not reported as a failed download
     with downloading(name):
         return timm.create_model(name, pretrained=True, **arguments)
+
+
+def _match_head(
+    model: Any, name: str, weights: str | None, classes: Sequence[str], arguments: Mapping[str, Any]
+) -> None:
+    """timm keeps the published head whenever it has the right size, and drops it otherwise."""
+    from timm.data import ImageNetInfo, infer_imagenet_subset
+
+    config = _config(name)
+    names = config.label_names or []
+    if not names and (subset := infer_imagenet_subset({"num_classes": config.num_classes})):
+        info = ImageNetInfo(subset)
+        names = [f"{synset}, {info.label_name_to_description(synset)}" for synset in info.label_names()]
+    by_name = PublishedHead(names, classes)
+    if model.num_classes == config.num_classes:
+        stored, fresh = model.state_dict(), create(name, False, None, num_classes=model.num_classes, **arguments)
+    elif not by_name.rows:
+        return
+    elif weights:
+        stored, fresh = read_state_dict(Path(weights).expanduser()), model
+        by_name = PublishedHead([""] * (config.label_offset or 0) + list(names), classes)
+    else:
+        stored, fresh = create(name, True, None, **arguments).state_dict(), model
+    layers = [config.classifier] if isinstance(config.classifier, str) else config.classifier or ()
+    head = {key: tensor for key, tensor in fresh.state_dict().items() if key.rpartition(".")[0] in layers}
+    by_name.load(model, stored, head)
 
 
 def _is_not_about_the_dropped_head(record: logging.LogRecord) -> bool:

@@ -1,5 +1,7 @@
+import functools
 import re
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,8 @@ from torch import Tensor, nn
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, nearest
 from trainkit.foundations.tensor_files import read_state_dict
-from trainkit.models.transfer import downloading, transfer
+from trainkit.models.published_head import PublishedHead
+from trainkit.models.transfer import downloading
 
 # These keep auxiliary classifiers, and a normalisation of their own, unless told otherwise.
 _INCEPTIONS = ("googlenet", "inception_v3")
@@ -25,6 +28,7 @@ def torchvision_model(
     pretrained: bool | str = False,
     weights: str | None = None,
     options: dict[str, Any] | None = None,
+    classes: Sequence[str] = (),
 ) -> nn.Module:
     """Any torchvision classifier or segmenter, with a head for the data's classes.
 
@@ -58,7 +62,9 @@ def torchvision_model(
             with downloading(name):
                 state = published.get_state_dict(progress=terminal.console().is_terminal, weights_only=True)
         source = f"model.weights={weights}" if weights else str(published)
-        terminal.say(f"{source}: {transfer(model, _with_current_names(name, state), source).describe()}")
+        wider = functools.partial(models.get_model, name, **arguments | {"num_classes": num_classes + 1})
+        by_name = PublishedHead(published.meta["categories"], classes if len(classes) == num_classes else ())
+        by_name.load_with_the_rest(model, wider, _with_current_names(name, state), source)
     if (pretrained or weights) and name in _INCEPTIONS:
         model.transform_input = in_channels == 3
     if name.startswith(("alexnet", "vgg")):

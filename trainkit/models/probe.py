@@ -20,16 +20,19 @@ class StandardisingHead(nn.Linear):
 
     def __init__(self, replaced: nn.Linear) -> None:
         super().__init__(replaced.in_features, replaced.out_features)
-        nn.init.zeros_(self.weight)
-        nn.init.zeros_(self.bias)
+        self.load_state_dict(replaced.state_dict())
         self.register_buffer("feature_mean", torch.zeros(self.in_features))
         self.register_buffer("feature_scale", torch.ones(self.in_features))
 
+    @torch.no_grad()
     def measure(self, features: Tensor) -> None:
+        """From now on the features are standardised. The scores stay the same."""
         variance, mean = torch.var_mean(features, 0, correction=0)
         self.feature_mean.copy_(mean)
         # The mean variance keeps a feature that hardly varies in training from being blown up.
         self.feature_scale.copy_((variance + variance.mean()).sqrt().clamp_min(1e-8))
+        self.bias.add_(self.weight @ self.feature_mean)
+        self.weight.mul_(self.feature_scale)
 
     def forward(self, features: Tensor) -> Tensor:
         return super().forward((features - self.feature_mean) / self.feature_scale)
@@ -56,6 +59,14 @@ class Probe(nn.Module):
 
     def forward(self, inputs: Tensor) -> Any:
         return self.head(inputs) if inputs.ndim == 2 else self.probed(inputs)
+
+
+@torch.no_grad()
+def zero_untrained_rows(model: nn.Module) -> None:
+    """A probe's classes start from zero, but for those of a published head. `init_from` may then fill in others."""
+    kept = [row for module in model.modules() for row in getattr(module, "published_rows", ())]
+    for parameter in find_head(model).parameters():
+        parameter[[row for row in range(len(parameter)) if row not in kept]] = 0
 
 
 def merged(state: Mapping[str, Tensor]) -> Mapping[str, Tensor]:

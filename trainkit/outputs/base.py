@@ -67,6 +67,10 @@ class Output(Portable):
         for row in range(count):
             yield _plain(_sample(columns, row, count))
 
+    def csv_rows(self, row: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+        """What a row of `compare` becomes in a CSV file."""
+        yield row
+
     def annotate(self, pictures: Sequence[Tensor], batch: Any) -> list[Captioned]:
         """The pictures of a training batch with its targets shown, for `check`."""
         return [(picture, "") for picture in pictures]

@@ -16,14 +16,17 @@ from trainkit.data.boxes.drawing import Mark, with_boxes
 from trainkit.data.files import decoding
 from trainkit.data.files.pixels import decode_pixels
 from trainkit.data.inputs.base import Item
-from trainkit.foundations import files, row_files, terminal
+from trainkit.foundations import files, output_files, row_files, terminal
 from trainkit.foundations.errors import UsageError
 from trainkit.outputs.destination import Destination, PictureNames, Write
 
 if TYPE_CHECKING:
     from trainkit.outputs.boxes import Boxes, Detected
 
-_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+
+def box_columns(box: Mapping[str, Any] | None) -> dict[str, Any]:
+    values = (box["label"], box["confidence"], *box["xyxy"]) if box else (None,) * 6
+    return dict(zip(("label", "confidence", "xmin", "ymin", "xmax", "ymax"), values, strict=True))
 
 
 @contextmanager
@@ -61,11 +64,7 @@ def _json_lines(_output: "Boxes", destination: Destination) -> Iterator[Write]:
 def _csv(_output: "Boxes", destination: Destination) -> Iterator[Write]:
     """A row for each box. An image without any has one empty row, so that none goes missing."""
 
-    def to_row(_item: Item, box: Any) -> Mapping[str, Any]:
-        values = (box.label, box.confidence, *box.xyxy) if box else (None,) * 6
-        return dict(zip(("label", "confidence", *_CORNERS), values, strict=True))
-
-    with destination.rows(to_row) as write_row:
+    with destination.rows(lambda _, box: box_columns(box and vars(box))) as write_row:
 
         def write(item: Item, result: "Detected") -> None:
             for box in result.boxes:
@@ -80,8 +79,6 @@ def _csv(_output: "Boxes", destination: Destination) -> Iterator[Write]:
 def _coco(output: "Boxes", destination: Destination) -> Iterator[Write]:
     path = destination.path
     row_files.check_destination(path, "--output", (".json",))
-    if path.is_file() and not _holds_coco_results(path):
-        raise UsageError(f"--output: {path} is not an earlier prediction, and would be lost. Name another file.")
     ids = CocoIds(destination.sources, _numbers(output, "coco", "yolo"))
     with ExitStack() as stack:
         file: Any = None
@@ -90,7 +87,7 @@ def _coco(output: "Boxes", destination: Destination) -> Iterator[Write]:
         def write(item: Item, result: "Detected") -> None:
             nonlocal file, separator
             if file is None:  # as with rows, a file that exists is kept if no image can be read
-                file = stack.enter_context(stack.enter_context(files.atomic_path(path)).open("w"))
+                file = stack.enter_context(stack.enter_context(output_files.replacing(path)).open("w"))
                 file.write("[")
                 stack.callback(file.write, "\n]\n")
             image_id, categories = ids.of(item.source)
@@ -102,11 +99,6 @@ def _coco(output: "Boxes", destination: Destination) -> Iterator[Write]:
                 separator = ",\n"
 
         yield write
-
-
-def _holds_coco_results(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(16).startswith((b'[\n{"image_id"', b"[\n]"))
 
 
 @contextmanager
@@ -128,7 +120,7 @@ def _yolo(output: "Boxes", destination: Destination) -> Iterator[Write]:
     by_number = {number: name for name, number in numbers.items()}
     listed = (by_number.get(number, predictions.UNUSED_CLASS) for number in range(max(by_number) + 1))
     files.write_text(folder / predictions.MARK, "")
-    files.write_text(folder / predictions.CLASS_LIST, "".join(f"{name}\n" for name in listed))
+    output_files.write_text(folder / predictions.CLASS_LIST, "".join(f"{name}\n" for name in listed))
 
     def write(item: Item, result: "Detected") -> None:
         height, width = result.size
@@ -142,10 +134,7 @@ def _yolo(output: "Boxes", destination: Destination) -> Iterator[Write]:
                 (bottom - top) / height,
             )
             lines.append(f"{numbers[box.label]} {' '.join(f'{share:.6f}' for share in shares)} {box.confidence}\n")
-        path = path_of(item)
-        with files.writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text("".join(lines))
+        output_files.write_text(path_of(item), "".join(lines), syncs=False)
 
     yield write
 
@@ -153,12 +142,10 @@ def _yolo(output: "Boxes", destination: Destination) -> Iterator[Write]:
 def _refuse_to_overwrite_labels(folder: Path, paths: list[Path]) -> None:
     if folder / predictions.CLASS_LIST in paths:
         raise UsageError("An image is called classes, as YOLO's list of names is. Rename it, or write a .jsonl file.")
-    if (folder / predictions.MARK).exists():
-        in_the_way = (path for path in paths if path.exists() and not predictions.holds_results(path))
-    else:  # the mark would hide any labels or images in it from training
-        in_the_way = (path for path in folder.rglob("*") if path.is_file() and not path.name.startswith("."))
-    if path := next(in_the_way, None):
-        raise UsageError(f"--output: {path} is not an earlier prediction. Name an empty or a new folder.")
+    if not (folder / predictions.MARK).exists():  # the mark would hide any labels or images in it from training
+        paths = [path for path in folder.rglob("*") if path.is_file() and not path.name.startswith(".")]
+    for path in [*paths, folder / predictions.CLASS_LIST]:
+        output_files.refuse_to_replace(path, "--output")
 
 
 def _numbers(output: "Boxes", *formats: str) -> Mapping[str, int]:

@@ -14,10 +14,12 @@ from trainkit.data.preprocessing import Preprocessing
 from trainkit.metrics.base import Record
 from trainkit.models.detection.suppression import suppress
 from trainkit.outputs.base import Captioned, Output, Tensors
+from trainkit.outputs.box_files import box_columns, writing_boxes
 from trainkit.outputs.destination import Destination, Writer
 
 _IGNORED_COLOR = (160, 160, 160)
 _SHARE_OF_NEAR_TIES = 0.1
+_NEAR_TIE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -86,13 +88,15 @@ class Boxes(Output):
         return results
 
     def writer(self, destination: Destination) -> Writer:
-        from trainkit.outputs.box_files import writing_boxes
-
         return writing_boxes(self, destination)
 
     def compare(self, record: Record, keys: Sequence[str]) -> Iterator[Mapping[str, Any]]:
         for found in record["prediction"]:
             yield {"boxes": [vars(box) for box in self._named(found)]}
+
+    def csv_rows(self, row: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+        for box in row["boxes"] or [None]:
+            yield {name: value for name, value in row.items() if name != "boxes"} | box_columns(box)
 
     def annotate(self, pictures: Sequence[Tensor], batch: Any) -> list[Captioned]:
         images, targets = batch[:2]
@@ -110,15 +114,31 @@ class Boxes(Output):
         return tiles
 
     def comparable(self, expected: Tensors, found: Tensors) -> tuple[Tensors, Tensors]:
-        """Pairs each box with its nearest. Rounding may settle a near tie otherwise, so the worst few are spared."""
-        rows = [torch.cat([one["boxes"], one["labels"][..., None] * 1e3], dim=2) for one in (expected, found)]
-        distances, partners = torch.cdist(rows[0], rows[1], p=1).min(2)
-        closest = distances.argsort(1)[:, : distances.shape[1] - int(_SHARE_OF_NEAR_TIES * distances.shape[1])]
-        images = torch.arange(len(closest))[:, None]
+        """Pairs each box of either side with its nearest on the other, so that a missing or an added one shows."""
+        pairs = [*self._pairs(expected, found), *((theirs, own) for own, theirs in self._pairs(found, expected))]
+        ours, theirs = (torch.cat(side) for side in zip(*pairs, strict=True))
+        # Classes are equal or not, however close their numbers are.
+        other_class = (ours[:, 5] != theirs[:, 5]).float()
         return (
-            {name: tensor[images, closest] for name, tensor in expected.items()},
-            {name: tensor[images, partners[images, closest]] for name, tensor in found.items()},
+            {"boxes": ours[:, :4], "scores": ours[:, 4], "labels": torch.zeros_like(other_class)},
+            {"boxes": theirs[:, :4], "scores": theirs[:, 4], "labels": other_class},
         )
+
+    def _pairs(self, one: Tensors, other: Tensors) -> Iterator[tuple[Tensor, Tensor]]:
+        """For each image, the boxes of `one` that must match, and their partners: corners, confidence and class."""
+        rows = (
+            torch.cat([side["boxes"], side["scores"][..., None], side["labels"][..., None] * 1e3], dim=2)
+            for side in (one, other)
+        )
+        for own, others in zip(*rows, strict=True):
+            distances, partners = torch.cdist(own, others, p=1).min(1)
+            scores = own[:, 4]
+            # Rounding decides which of several equally confident boxes take the last rows.
+            is_confident = (scores >= min(self.threshold, USUAL_THRESHOLD)) & (scores > scores.min() + _NEAR_TIE)
+            is_doubtful = ~is_confident & (scores != 0)
+            spared = (distances * is_doubtful).topk(int(_SHARE_OF_NEAR_TIES * is_doubtful.sum())).indices
+            is_checked = is_confident | is_doubtful.index_fill(0, spared, False)
+            yield own[is_checked], others[partners[is_checked]]
 
     def finished(self, exported: Tensors, raw_input: Tensors) -> Tensors:
         """In the image's own pixels, as `predict` gives them."""

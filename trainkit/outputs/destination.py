@@ -12,8 +12,7 @@ from PIL import Image
 
 from trainkit.data.inputs.base import Item
 from trainkit.data.pictures import to_pil
-from trainkit.foundations import files, row_files
-from trainkit.foundations.default_outputs import is_own, png_mark
+from trainkit.foundations import files, output_files, row_files
 from trainkit.foundations.errors import UsageError
 
 Write = Callable[[Item, Any], None]
@@ -65,15 +64,12 @@ class Destination:
             self._refuse_to_overwrite(names.of(Item(source)), to_overlay is not None)
 
         def save(picture: Any, path: Path) -> None:
-            with files.writing(path):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                image = picture if isinstance(picture, Image.Image) else to_pil(picture)
-                image.save(path, quality=90, pnginfo=png_mark())
+            image = picture if isinstance(picture, Image.Image) else to_pil(picture)
+            with output_files.replacing(path, syncs=False) as temporary:
+                image.save(temporary, "PNG" if path.suffix == ".png" else "JPEG", quality=90)
 
         def write(item: Item, result: Any) -> None:
             name = names.of(item)
-            if item.row is not None:
-                self._refuse_to_overwrite(name, to_overlay is not None)
             save(to_picture(item, result), self.path / name)
             if to_overlay:
                 save(to_overlay(item, result), self._overlay(name))
@@ -84,13 +80,8 @@ class Destination:
         return self.path / "overlays" / name.with_suffix(".jpg")
 
     def _refuse_to_overwrite(self, name: Path, with_overlay: bool) -> None:
-        """An overlay counts as an earlier prediction if its picture does."""
-        picture = self.path / name
-        for path in [picture, self._overlay(name)] if with_overlay else [picture]:
-            if path.exists() and not is_own(picture):
-                raise UsageError(
-                    f"--output: {path} is not an earlier prediction, and would be lost. Name another folder."
-                )
+        for path in [self.path / name, self._overlay(name)] if with_overlay else [self.path / name]:
+            output_files.refuse_to_replace(path, "--output")
 
 
 def _beside(columns: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str, Any]:

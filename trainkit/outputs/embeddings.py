@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from trainkit.data.inputs.base import Item, Prepared
-from trainkit.foundations import files, row_files
+from trainkit.foundations import output_files, row_files
 from trainkit.foundations.heads import features_of
 from trainkit.outputs.base import Output
 from trainkit.outputs.destination import Destination, Write
@@ -38,5 +38,5 @@ class Embeddings(Output):
             del columns["rows"]
         if columns["paths"]:
             arrays: dict[str, Any] = {name: np.array(column) for name, column in columns.items()}
-            with files.atomic_path(destination.path) as temporary, temporary.open("wb") as file:
+            with output_files.replacing(destination.path) as temporary, temporary.open("wb") as file:
                 np.savez(file, **arrays)

@@ -14,8 +14,7 @@ from trainkit.data import pictures
 from trainkit.data.split import UNREADABLE, Split
 from trainkit.engine import devices
 from trainkit.engine.trainer import Trainer
-from trainkit.foundations import files, row_files, terminal
-from trainkit.foundations.default_outputs import png_mark
+from trainkit.foundations import output_files, row_files, terminal
 from trainkit.foundations.errors import TrainingError, UsageError, listing
 from trainkit.foundations.intervals import Interval
 from trainkit.hooks import overview
@@ -83,8 +82,8 @@ def _draw_batch(trainer: Trainer, path: Path) -> list[tuple[str, Any]]:
     tiles = (interface.output or implied_output(trainer.data.info)).annotate(plain, batch)
     captions = [(caption, "black") for _, caption in tiles] if any(caption for _, caption in tiles) else []
     sheet = pictures.grid([tile for tile, _ in tiles], columns=6, captions=captions)
-    with files.atomic_path(path) as temporary:
-        pictures.to_pil(sheet).save(temporary, "PNG", pnginfo=png_mark())
+    with output_files.replacing(path) as temporary:
+        pictures.to_pil(sheet).save(temporary, "PNG")
     return [("Augmented batch", path)]
 
 

@@ -22,7 +22,7 @@ from trainkit.engine.hook_set import DEFAULT_HOOKS
 from trainkit.engine.origin import Origin
 from trainkit.engine.tally import Evaluation
 from trainkit.engine.trainer import Trainer
-from trainkit.foundations import process, row_files, terminal
+from trainkit.foundations import output_files, process, row_files, terminal
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.model_calls import scores_of
 from trainkit.metrics.base import Record
@@ -108,7 +108,10 @@ def _measure(trained: Trained, config: Mapping[str, Any], request: EvalRequest) 
     rows = sorted((row for part in trainer.group.gather(rows) for row in part), key=lambda row: row["index"])
     if request.save and trainer.rank == 0:
         if saves_arrays:
-            write_collection(request.save, result.columns)
+            with output_files.replacing(request.save) as temporary:
+                write_collection(temporary, result.columns)
+        elif request.save.suffix.lower() == ".csv":
+            row_files.write_rows(request.save, (flat for row in rows for flat in output.csv_rows(row)))
         else:
             row_files.write_rows(request.save, rows)
         terminal.say(f"Each sample's result is in {request.save}")

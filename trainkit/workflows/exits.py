@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from trainkit.foundations import out_of_memory, process, srun_failure, terminal
+from trainkit.foundations import env_vars, out_of_memory, process, srun_failure, terminal
 from trainkit.foundations.errors import TIME_LIMIT_STATUS, Interrupted, PeerFailed, TrainkitError
 
 _LET_RANK_0_SPEAK_SECONDS = 2
@@ -91,7 +91,7 @@ def _report_and_end_step(error: BaseException, has_joined: bool) -> int:
 def _show(error: BaseException, has_joined: bool) -> int:
     if not isinstance(error, TrainkitError):
         where = f"Rank {process.rank()} failed:\n" if has_joined else ""
-        print(where + "".join(traceback.format_exception(error)), end="", file=sys.stderr, flush=True)
+        print(where + env_vars.masked("".join(traceback.format_exception(error))), end="", file=sys.stderr, flush=True)
         return 1
     terminal.complain(str(error))
     return error.exit_status

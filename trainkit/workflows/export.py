@@ -18,9 +18,9 @@ from trainkit._version import __version__
 from trainkit.data.inputs.base import Example, Input, named_tensors
 from trainkit.data.inputs.tensors import Tensors
 from trainkit.engine import devices
-from trainkit.foundations import files, row_files, tensor_files, terminal
+from trainkit.foundations import env_vars, files, output_files, row_files, tensor_files, terminal
 from trainkit.foundations.errors import TrainingError, UsageError, in_brief, require_packages
-from trainkit.foundations.paths import with_ending
+from trainkit.foundations.paths import with_ending, without_folders
 from trainkit.workflows.traced import Traced, TracedWithPreprocessing
 from trainkit.workflows.trained import Trained
 
@@ -55,13 +55,12 @@ def export(
     pipeline = trained.pipeline()
     facts = {
         "trainkit": __version__,
-        "model": trained.config["model"],
+        "model": json.loads(without_folders(json.dumps(trained.config["model"]))),
         "classes": trained.info.classes,
         "multi_label": trained.info.multi_label,
         "input_shape": input_shape or trained.info.input_shape,
         "with_preprocessing": with_preprocessing or None,
-        **pipeline.input.metadata(),
-        **pipeline.output.metadata(),
+        **env_vars.unfilled({**pipeline.input.metadata(), **pipeline.output.metadata()}),
     }
     metadata = {name: json.dumps(value) for name, value in facts.items() if value is not None}
 
@@ -75,7 +74,8 @@ def export(
     devices.set_layout(model, torch.contiguous_format)
     if with_preprocessing:
         example = pipeline.input.raw_example()
-        sources = _sources_to_check_on(pipeline.input, check_on, trained.config["data"], output)
+        data = env_vars.filled(trained.config["data"]) if trained.is_trusted else trained.config["data"]
+        sources = _sources_to_check_on(pipeline.input, check_on, data, output)
         from_raw = TracedWithPreprocessing(model, pipeline.task, pipeline.output, pipeline.input, example, sources)
         difference = _write_checked(_WRITERS[kind], from_raw, output, metadata)
         _say_written(
@@ -144,10 +144,8 @@ def _staged(output: Path) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix=".", suffix=files.PARTIAL, dir=output.parent) as folder:
             yield Path(folder, output.name)
             has_weights = Path(folder, weights.name).exists()
-            if has_weights and os.path.lexists(weights) and not output.exists():
-                raise UsageError(f"--output: the weights would replace {weights}. Name another file.")
             for path in [weights, output] if has_weights else [output]:
-                with files.atomic_path(path) as temporary:
+                with output_files.replacing(path) as temporary:
                     Path(folder, path.name).replace(temporary)
     if has_weights:
         terminal.say(f"ONNX files hold at most 2 GB, so the weights are in {weights}. Keep the two together.")
@@ -186,8 +184,9 @@ def _write_onnx(traced: Traced, path: Path, metadata: dict[str, str]) -> Runner:
         verbose=False,
     )
     program.model.metadata_props.update(metadata)
-    for node in program.model.graph:
-        node.metadata_props.clear()  # stack traces, with this machine's paths
+    for graph in program.model.graph, *program.model.functions.values():
+        for node in graph.all_nodes():
+            node.metadata_props.clear()  # stack traces, with this machine's paths
     size = sum(value.const_value.nbytes for value in program.model.graph.initializers.values())
     weights = _weights_beside(path).name if size > _MOST_ONNX_BYTES else None
     onnx_ir.save(program.model, path, format="protobuf", external_data=weights)
@@ -203,7 +202,11 @@ def _write_onnx(traced: Traced, path: Path, metadata: dict[str, str]) -> Runner:
 def _write_pt2(traced: Traced, path: Path, metadata: dict[str, str]) -> Runner:
     by_keyword = traced.takes_keywords
     content = io.BytesIO()  # torch's writer aborts the process if a write fails
-    torch.export.save(traced.program(by_keyword), content, extra_files=metadata)
+    program = traced.program(by_keyword)
+    for part in program.graph_module.modules():
+        for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
+            node.meta.pop("stack_trace", None)  # it has this machine's paths
+    torch.export.save(program, content, extra_files=metadata)
     path.write_bytes(content.getbuffer())
     content.close()
     module = torch.export.load(io.BytesIO(path.read_bytes())).module()
@@ -221,7 +224,7 @@ _WRITERS = {"onnx": _write_onnx, "pt2": _write_pt2}
 def _write_safetensors(state: Mapping[str, Tensor], output: Path, metadata: dict[str, str]) -> None:
     from safetensors.torch import save
 
-    with files.atomic_path(output) as path:
+    with output_files.replacing(output) as path:
         # The library's own writer takes only UTF-8 paths, and hides why a write failed.
         separate = {name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in state.items()}
         path.write_bytes(save(separate, metadata))

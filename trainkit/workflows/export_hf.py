@@ -8,9 +8,8 @@ from typing import Any
 
 import torch
 
-from trainkit._version import __version__
 from trainkit.data.text.tokenizers import Subwords
-from trainkit.foundations import files, terminal
+from trainkit.foundations import files, output_files, terminal
 from trainkit.foundations.errors import UsageError
 from trainkit.models.hf.base import Pretrained
 from trainkit.models.hf.images import ImageClassifier, save_processor
@@ -18,12 +17,9 @@ from trainkit.outputs.generation import Generated
 from trainkit.workflows.export import checked_difference
 from trainkit.workflows.trained import Trained
 
-_RECORD = "trainkit.json"
-"""Lists the files of an export, which a later one may then replace."""
-
 
 def export_hf(trained: Trained, folder: Path, as_adapter: bool) -> None:
-    earlier = _earlier_export(folder)
+    _earlier_export(folder)
     terminal.say(trained.describe())
     model = trained.model()
     if not isinstance(model, Pretrained):
@@ -49,10 +45,8 @@ def export_hf(trained: Trained, folder: Path, as_adapter: bool) -> None:
                 found = model.reloaded(staged, as_adapter)(**batch, **getattr(model, "options", {})).logits
             real = batch["attention_mask"].bool() if expected.ndim == 3 else ...
             difference = checked_difference(expected[real], found[real])
-            names = sorted(path.name for path in staged.iterdir())
-            files.write_json(staged / _RECORD, {"trainkit": __version__, "files": names})
             size = sum(path.stat().st_size for path in staged.iterdir())
-            _put_in_place(staged, folder, earlier)
+            _put_in_place(staged, folder)
     loader = "peft" if as_adapter else f"transformers.{model.auto_class}"
     checked = f"loaded it with {loader}: outputs differ by at most {difference:.1e}"
     terminal.say(f"Wrote {folder} ({terminal.size(size)}) and {checked}.")
@@ -79,22 +73,19 @@ def _write(trained: Trained, model: Pretrained, output: Any, folder: Path, as_ad
 
 
 def _earlier_export(folder: Path) -> list[Path]:
-    """The files that are in the way. Anything but an earlier export is refused."""
+    """The files that are in the way. Anything but an earlier, unchanged export is refused."""
     if os.path.lexists(folder) and not folder.is_dir():
         raise UsageError(f"--output must name a folder, and {folder} is a file.")
     files.check_writable(folder, "--output")
-    present = sorted(folder.iterdir()) if folder.is_dir() else []
-    own = {_RECORD, *files.read_json(folder / _RECORD).get("files", ())}
-    if foreign := [path.name for path in present if path.name not in own]:
-        raise UsageError(f"--output: {folder} holds {foreign[0]}, which is not from an export. Name another folder.")
+    present = sorted(path for path in folder.glob("*") if path.name != output_files.RECORD)
+    for path in present:
+        output_files.refuse_to_replace(path, "--output")
     return present
 
 
-def _put_in_place(staged: Path, folder: Path, earlier: list[Path]) -> None:
-    if not folder.is_dir():
-        staged.rename(folder)
-        return
-    for path in sorted(earlier, key=lambda path: path.name == _RECORD):
+def _put_in_place(staged: Path, folder: Path) -> None:
+    for path in _earlier_export(folder):
         path.unlink()
-    for path in sorted(staged.iterdir(), key=lambda path: path.name != _RECORD):
-        shutil.move(path, folder / path.name)
+    for path in sorted(staged.iterdir()):
+        with output_files.replacing(folder / path.name) as temporary:
+            shutil.move(path, temporary)

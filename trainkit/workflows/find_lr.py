@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from trainkit.config.job import Job
-from trainkit.foundations import files, row_files, terminal
-from trainkit.foundations.default_outputs import PNG_MARK
+from trainkit.foundations import output_files, row_files, terminal
 from trainkit.foundations.errors import TrainingError, UsageError
 from trainkit.workflows import dry_run
 
@@ -68,6 +67,5 @@ def _plot(rates: list[float], losses: list[float], suggestion: float, output: Pa
         axes.set_ylim(min(losses) - 0.1 * drop, losses[0] + 0.5 * drop)
     axes.grid(alpha=0.3)
     axes.legend()
-    kind = output.suffix[1:].lower()
-    with files.atomic_path(output) as temporary:
-        figure.savefig(temporary, format=kind, dpi=120, metadata=PNG_MARK if kind == "png" else None)
+    with output_files.replacing(output) as temporary:
+        figure.savefig(temporary, format=output.suffix[1:].lower(), dpi=120)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainkit.data.inputs.base import Item
+from trainkit.data.inputs.texts import Texts
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError
 from trainkit.outputs.destination import TERMINAL, Destination
@@ -25,6 +26,7 @@ class PredictOptions:
     max_tokens: int | None = None
     temperature: float | None = None
     seed: int | None = None
+    text: Sequence[str] | None = None
 
 
 def predict(trained: Trained, typed: Sequence[str], options: PredictOptions) -> int:
@@ -38,7 +40,7 @@ def predict(trained: Trained, typed: Sequence[str], options: PredictOptions) -> 
     _refuse_idle_options(predictor, options)
     changes = {name: getattr(options, name, None) for name in predictor.output.adjustable}
     predictor = predictor.adjusted({name: value for name, value in changes.items() if value is not None})
-    sources = predictor.input.find(typed, skip=output)
+    sources = [*(predictor.input.find(typed, skip=output) if typed else ()), *(options.text or ())]
     destination = Destination(output, sources, options.top_k, options.overlays)
 
     failures: list[str] = []
@@ -74,6 +76,7 @@ def _refuse_idle_options(predictor: Predictor, options: PredictOptions) -> None:
     applies = {
         name: name in followed for name in ("top_k", "overlays", "embeddings", "max_tokens", "temperature", "seed")
     }
+    applies["text"] = isinstance(predictor.input, Texts)
     applies["batch_size"] = predictor.input.takes_batches
     for name, is_followed in applies.items():
         value = getattr(options, name)

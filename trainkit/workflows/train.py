@@ -143,7 +143,8 @@ def _leave_as_it_is(folder: RunFolder) -> None:
 
 
 def _command(trainer: "Trainer", name: str, sections: list[str] | None = None) -> str:
-    config = trainer.config if name == "resume" else without_destinations(trainer.config)
+    stored = trainer.session.origin.config
+    config = stored if name == "resume" else without_destinations(stored)
     trust = " --trust" if foreign_code(config, sections) else ""
     return f"{terminal.command()} {name} {shlex.quote(terminal.short_path(trainer.run_dir))}{trust}"
 

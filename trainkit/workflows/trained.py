@@ -15,6 +15,7 @@ from trainkit.data.info import DataInfo
 from trainkit.data.inputs.base import Input
 from trainkit.data.portable import from_stored
 from trainkit.engine import devices
+from trainkit.foundations import env_vars
 from trainkit.foundations.catalog import BUILT_IN
 from trainkit.foundations.errors import UsageError, in_brief, listing
 from trainkit.foundations.tensor_files import load_state
@@ -103,6 +104,7 @@ class Trained:
         is_users = stored["output"] is not None and stored["output"]["_target_"] not in BUILT_IN["output"]
         if not self.is_trusted:
             require_trust({**stored, "task": self.config["task"] if is_users else None}, self.path)
+        stored = env_vars.filled(stored, str(self.path))
         # Building the task comes first, since that imports the module which registers the output.
         task = self.task() if is_users else None
         reader = from_stored("input", stored["input"])

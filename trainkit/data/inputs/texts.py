@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +24,9 @@ from trainkit.foundations.errors import UsageError
 from trainkit.foundations.text_files import read_lines
 
 RowReader = Callable[[Mapping[str, Any]], Any]
+_BARE_NAME = re.compile(r"[\w./~*-]+")
+_SIGN_OF_A_PATH = re.compile(r"/|\.\w")
+"""Counts only with `--output`: a prompt whose answer is printed may well mention a file."""
 
 
 class Texts(Input):
@@ -45,7 +50,7 @@ class Texts(Input):
         self._cut_off = 0
 
     def find(self, typed: Sequence[str], skip: Path) -> Sequence[Any]:
-        """What names no file is taken for a text, unless it looks like a file's name."""
+        """What could be the name of a file must be one. Anything else is a text."""
         found: list[str | Path] = []
         for word in typed:
             if os.path.isdir(word):  # noqa: PTH112 (never raises, however long the text)
@@ -54,8 +59,8 @@ class Texts(Input):
                 if not _is_source(Path(word), skip) and Path(word).suffix.lower() in SUFFIXES:
                     raise UsageError(f"--output would replace the input {word}. Name another file.")
                 found.append(Path(word))
-            elif word.lower().endswith(SUFFIXES) or (word.endswith("/") and " " not in word):
-                raise UsageError(f"There is no file or folder {word}.")
+            elif _BARE_NAME.fullmatch(word) or (skip != Path("-") and _SIGN_OF_A_PATH.search(word)):
+                raise UsageError(f"There is no file or folder {word}. For a text, write --text {shlex.quote(word)}.")
             else:
                 found.append(word)
         return found

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from trainkit.engine.hook import Hook
 from trainkit.engine.trainer import Trainer
-from trainkit.foundations import files, process, terminal
+from trainkit.foundations import env_vars, files, process, terminal
 from trainkit.foundations.credentials import redacted
 from trainkit.foundations.errors import TIME_LIMIT_STATUS, Interrupted, UsageError
 from trainkit.foundations.intervals import Interval
@@ -147,7 +147,7 @@ class Tracker(Hook, ABC):
     def _receipt(self, folder: RunFolder) -> dict[str, Any]:
         """Says that the whole run was delivered, and where."""
         sent = {"step": folder.summary().get("step"), "pictures": self._pictures, "weights": self._weights}
-        return sent | redacted(self._options(folder))
+        return sent | redacted(env_vars.unfilled(self._options(folder)))
 
     def _receipt_file(self, folder: RunFolder) -> Path:
         return folder.path / TRACKING_FOLDER / f"{self.name}-delivered.json"

@@ -1,6 +1,8 @@
 """torchvision's detectors, without their own resizing and normalisation, which the data has done."""
 
+import functools
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,8 @@ from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, suggest
 from trainkit.foundations.tensor_files import read_state_dict
 from trainkit.models.detection.base import CANDIDATES, Detector, Targets, best_candidates, counted
-from trainkit.models.transfer import downloading, transfer
+from trainkit.models.published_head import PublishedHead
+from trainkit.models.transfer import downloading
 
 DEFAULT_NAME = "fcos_resnet50_fpn"
 _COCO_ROWS = 91
@@ -29,8 +32,9 @@ def torchvision_detector(
     pretrained: bool = True,
     weights: str | None = None,
     options: dict[str, Any] | None = None,
+    classes: Sequence[str] = (),
 ) -> nn.Module:
-    """FCOS, RetinaNet, SSD or Faster R-CNN from torchvision, with a new head for the data's classes.
+    """FCOS, RetinaNet, SSD or Faster R-CNN from torchvision, with a head for the data's classes.
 
     Args:
         name: torchvision's name for the model.
@@ -45,16 +49,20 @@ def torchvision_detector(
         raise UsageError("model=torchvision_detector takes colour images. Set data.channels=3.")
     for option in (option for option in options or {} if option.removeprefix("box_") in _SET_ELSEWHERE):
         raise UsageError(f"model.options.{option} has no effect. The data's and the task's keys set this.")
-    network = _built(name, num_classes + wrapper.background_rows, options or {})
+    rows = num_classes + wrapper.background_rows
+    network = _built(name, rows, options or {})
     if (pretrained or weights) and not restoring:
+        published = models.get_model_weights(name)["DEFAULT"]
         if weights:
             state = read_state_dict(Path(weights).expanduser())
         else:
             with downloading(name):
-                published = models.get_model_weights(name)["DEFAULT"]
                 state = published.get_state_dict(progress=terminal.console().is_terminal, weights_only=True)
         source = f"model.weights={weights}" if weights else f"COCO weights of {name}"
-        terminal.say(f"{source}: {transfer(network, _with_current_names(name, state), source).describe()}")
+        wider = functools.partial(_built, name, rows + 1, options or {})
+        names = ["__background__"] * wrapper.background_rows + list(classes)
+        by_name = PublishedHead(published.meta["categories"], names if len(names) == rows else ())
+        by_name.load_with_the_rest(network, wider, _with_current_names(name, state), source)
     if (pretrained or weights) and not name.startswith("ssd") and not name.endswith("_v2"):  # as they were published
         _freeze_batch_norm(network.backbone, epsilon=0.0 if name in _TRAINED_WITHOUT_EPSILON else 1e-5)
     return wrapper(network)

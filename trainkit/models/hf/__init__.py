@@ -1,11 +1,13 @@
 """`model=hf`: a Hugging Face model, with the head that the data asks for."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import torch
 from torch import nn
 
+from trainkit.foundations import env_vars
 from trainkit.foundations.arguments import BelowOne, Count, Must, Positive
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.hub import Repository
@@ -72,7 +74,7 @@ def hf_model(
     else:
         settings = kind.settings(tokenization.tokenizer, classes, multi_label)
     # A run goes on with the commit that it began with, wherever the branch has moved.
-    commit = base.get("revision") if base and base.get("name") == name else None
+    commit = base.get("revision") if base and base.get("name") in (name, env_vars.unfilled(name)) else None
     repository = Repository(name, commit or revision, trust_remote_code)
     if base and not trust_remote_code:
         config = loading.stored_config(base["config"])
@@ -83,7 +85,9 @@ def hf_model(
     dtype = torch.bfloat16 if frozen_precision == "bf16" else torch.float32
     # No checkpoint holds LoRA's base. But a hollow model gets all its values from rank 0.
     if not hollow and (adapters or (pretrained and not restoring)):
-        loaded = loading.with_weights(repository, kind.auto_class, config, dtype)
+        load = functools.partial(loading.with_weights, repository, kind.auto_class, dtype=dtype)
+        has_new_head = kind is not CausalLM and not restoring
+        loaded = loading.with_head_by_name(load, kind.auto_class, config) if has_new_head else load(config)
     else:
         loaded = loading.without_weights(repository, kind.auto_class, config, dtype)
     model: Pretrained = kind(loaded, base) if tokenization is None else kind(loaded, tokenization.tokenizer, base)

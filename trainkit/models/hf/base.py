@@ -1,12 +1,13 @@
 """What trainkit adds to any transformers model: a record of where it came from, and adapters."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from trainkit.foundations import terminal
+from trainkit.foundations import env_vars, terminal
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.hub import Repository, quietly
 from trainkit.models.hf import loading
@@ -28,7 +29,7 @@ class Pretrained(nn.Module):
         self._fresh = loaded.fresh
         self._repository = loaded.repository
         inner = [name for name in loaded.fresh if name.startswith(f"{self.network.base_model_prefix}.")]
-        if unexpected := [name for name in inner if "pooler" not in name]:
+        if unexpected := [name for name in inner if "pooler" not in name and name not in loaded.resized]:
             terminal.warn(f"The published weights lack {listing(unexpected, most=3)}, which start untrained.")
 
     def own_its_weights(self) -> None:
@@ -40,7 +41,7 @@ class Pretrained(nn.Module):
         """Record which weights the adapters are for, or refuse others than those recorded."""
         repository = self._repository
         found = loading.identity_of(repository)
-        stored = {"name": repository.name, **found, "fresh": self._fresh, **self.base_model}
+        stored = {"name": env_vars.unfilled(repository.name), **found, "fresh": self._fresh, **self.base_model}
         if stored["sha256"] != found["sha256"]:
             revision = f" at revision {stored['revision']}" if stored["revision"] else ""
             raise UsageError(
@@ -60,7 +61,8 @@ class Pretrained(nn.Module):
         """For transformers, or with `as_adapter` for peft. Merging changes this model."""
         if as_adapter:
             config = self.network.active_peft_config
-            config.base_model_name_or_path = self.base_model["name"]
+            name = self.base_model["name"]
+            config.base_model_name_or_path = os.path.relpath(name) if Path(name).is_absolute() else name
             config.revision = self.base_model["revision"]
         elif self.has_adapters:
             self.network = self.network.float().merge_and_unload()
@@ -69,6 +71,7 @@ class Pretrained(nn.Module):
             self.network.save_pretrained(folder, **{"save_embedding_layers": False} if as_adapter else {})
             if as_adapter:
                 self.network.config.save_pretrained(folder)  # it has the names of the classes
+                (folder / "README.md").unlink(missing_ok=True)  # a blank model card, with the base's local path
 
     def reloaded(self, folder: Path, as_adapter: bool) -> Any:
         """What a user of the saved folder gets."""

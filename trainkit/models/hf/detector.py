@@ -1,6 +1,7 @@
 """`model=hf_detector`: a model of `AutoModelForObjectDetection`, with a head for the data's classes."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ def hf_detector(
     pretrained: bool = True,
     options: dict[str, Any] | None = None,
 ) -> nn.Module:
-    """A Hugging Face detector, such as DETR, RT-DETR or YOLOS, with a new head for the data's classes.
+    """A Hugging Face detector, such as DETR, RT-DETR or YOLOS, with a head for the data's classes.
 
     Args:
         name: Its name on the hub, or its folder.
@@ -48,7 +49,7 @@ def hf_detector(
     else:
         config = loading.published_config(repository, options or {}, labels)
     if pretrained and not restoring:
-        loaded = _with_weights(repository, config)
+        loaded = loading.with_head_by_name(partial(_with_weights, repository), HfDetector.auto_class, config)
     else:
         loaded = loading.without_weights(repository, HfDetector.auto_class, config, torch.float32)
     model = HfDetector(loaded, base)
@@ -60,10 +61,12 @@ def _with_weights(repository: Repository, config: Any) -> loading.Loaded:
     """Unlike a text model, a detector may have layers with a row for each class deep inside."""
     options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True}
     network, report = repository.load(HfDetector.auto_class, config=config, **options)
-    for name in sorted(name for name, *_ in report["mismatched_keys"]):
+    resized = sorted(name for name, *_ in report["mismatched_keys"])
+    for name in resized:
         if not any(layer in name for layer in _CLASS_LAYERS):
             raise UsageError(f"model.options change the size of {name}. Drop them, or set model.pretrained=false.")
-    return loading.Loaded(network, repository, sorted(report["missing_keys"] & dict(network.named_parameters()).keys()))
+    fresh = {*report["missing_keys"], *resized} & dict(network.named_parameters()).keys()
+    return loading.Loaded(network, repository, sorted(fresh), resized)
 
 
 def expected_input(name: str = DEFAULT_NAME, revision: str | None = None, **_others: Any) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """Builds a transformers model: from its published files, or from the config that a run has stored."""
 
+import copy
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ import torch
 from trainkit.foundations import files, pulse
 from trainkit.foundations.errors import UsageError, in_brief, require_packages, suggest
 from trainkit.foundations.hub import Repository, quietly
+from trainkit.models import class_rows
+from trainkit.models.published_head import PublishedHead
 
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # in transformers' order of preference
 _CHUNK_BYTES = 1 << 24
@@ -21,6 +24,8 @@ class Loaded(NamedTuple):
     repository: Repository
     fresh: list[str]
     """The parameters that the published weights lack, such as a new head's."""
+    resized: Collection[str] = ()
+    """Those of `fresh` that the published weights have, but for other classes."""
 
 
 def published_config(repository: Repository, options: Mapping[str, Any], settings: Mapping[str, Any]) -> Any:
@@ -70,7 +75,45 @@ def with_weights(repository: Repository, auto_class: str, config: Any, dtype: to
     if inner := sorted(name for name in resized if name.startswith(f"{network.base_model_prefix}.")):
         raise UsageError(f"model.options change the size of {inner[0]}. Drop them, or set model.pretrained=false.")
     fresh = {*report["missing_keys"], *resized} & dict(network.named_parameters()).keys()
-    return Loaded(network, repository, sorted(fresh))
+    return Loaded(network, repository, sorted(fresh), resized)
+
+
+def with_head_by_name(load: Callable[[Any], Loaded], auto_class: str, config: Any) -> Loaded:
+    """transformers keeps the published head whenever it has the right size, and drops it otherwise."""
+    loaded = load(config)
+    network, repository = loaded.network, loaded.repository
+    published, classes = (_labels(one) for one in (repository.load("AutoConfig"), config))
+
+    def for_classes(count: int) -> Any:
+        other = copy.deepcopy(config)
+        other.problem_type = None
+        other.num_labels = count
+        return other
+
+    by_name = PublishedHead(published, classes)
+    if loaded.resized and not by_name.rows:
+        return loaded
+    one_more = for_classes(len(classes) + 1)
+    with torch.device("meta"), torch.random.fork_rng(devices=[]):
+        shapes = without_weights(repository, auto_class, one_more, torch.float32).network
+    unpublished = {*loaded.fresh} - {*loaded.resized}
+    head = [name for name in class_rows.that_differ(network, shapes) if name not in unpublished]
+    if not head:
+        return loaded
+    stored = own = network.state_dict()
+    with torch.random.fork_rng(devices=[]):
+        if loaded.resized:
+            stored = load(for_classes(len(published))).network.state_dict()
+            fresh = {name: own[name] for name in head}
+        else:  # a head of another size starts as the architecture would have it
+            wider = load(one_more).network.state_dict()
+            fresh = {name: wider[name][-len(own[name]) :] for name in head}
+    by_name.load(network, stored, fresh)
+    return loaded if published == classes else loaded._replace(fresh=sorted({*loaded.fresh, *head}), resized=head)
+
+
+def _labels(config: Any) -> list[str]:
+    return [str(config.id2label.get(row, "")) for row in range(config.num_labels)]
 
 
 def without_weights(repository: Repository, auto_class: str, config: Any, dtype: torch.dtype) -> Loaded:

@@ -31,7 +31,8 @@ class TextClassifier(_TextModel):
     peft_task = "SEQ_CLS"
 
     def __init__(self, loaded: loading.Loaded, tokenizer: Any, base: Mapping[str, Any] | None) -> None:
-        super().__init__(_with_new_pooler(loaded) if loaded.fresh else loaded, tokenizer, base)
+        has_new_head = loaded.fresh and not base and not hasattr(loaded.network, "published_rows")
+        super().__init__(_with_new_pooler(loaded) if has_new_head else loaded, tokenizer, base)
 
     @staticmethod
     def settings(tokenizer: Any, classes: Sequence[str] | None, multi_label: bool) -> dict[str, Any]:

@@ -1,8 +1,6 @@
 """From a job to the table of findings and their page."""
 
-import csv
 import dataclasses
-import os
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -17,8 +15,7 @@ from trainkit.assembly.extraction import Extractor, inventory_of
 from trainkit.config.job import Job
 from trainkit.data.features.pool import Pool
 from trainkit.engine.settings import Settings
-from trainkit.foundations import files, process, row_files, terminal
-from trainkit.foundations.default_outputs import default_output
+from trainkit.foundations import env_vars, output_files, process, row_files, terminal
 from trainkit.foundations.errors import UsageError
 from trainkit.metrics.sections import as_data_url
 from trainkit.workflows import code_of_job
@@ -38,7 +35,7 @@ Row = Mapping[str, Any]
 def audit(job: Job, output: Path) -> None:
     if process.world_size() > 1:
         raise UsageError("This command works on one process. Run it without torchrun.")
-    _refuse_to_replace(output, job.config["data"].get("exclude"))
+    _refuse_to_replace(output, env_vars.filled(job.config["data"].get("exclude")))
     with code_of_job.in_use(job):
         subject, auditor = _examined(job.config)
     findings = auditor.findings()
@@ -46,8 +43,8 @@ def audit(job: Job, output: Path) -> None:
     if rows:
         row_files.write_rows(output, rows)
     else:
-        files.write_text(output, ",".join(_COLUMNS) + "\r\n")
-    page = _write_page(default_output(output.with_suffix(".html")), output, subject, findings, rows)
+        output_files.write_text(output, ",".join(_COLUMNS) + "\r\n")
+    page = _write_page(output_files.default_output(output.with_suffix(".html")), output, subject, findings, rows)
     _summarise(subject, rows, output, page)
 
 
@@ -67,7 +64,7 @@ def _examined(config: Mapping[str, Any]) -> tuple[Subject, Auditor]:
     has_targets = data.info.classes or data.info.target_names
     model = blueprint.starting_model(data.info if has_targets else dataclasses.replace(data.info, classes=["0", "1"]))
     subject = (Texts if data.info.text else Images)(pool, data.info)
-    features = subject.features(Extractor(model, Settings(**blueprint.settings), config["data"]))
+    features = subject.features(Extractor(model, Settings(**blueprint.settings), env_vars.filled(config["data"])))
     contents = pool.joined(lambda _, split: inventory_of(split).contents)
     targets = pool.joined(lambda _, split: inventory_of(split).targets)
     return subject, Auditor(
@@ -76,15 +73,9 @@ def _examined(config: Mapping[str, Any]) -> tuple[Subject, Auditor]:
 
 
 def _refuse_to_replace(output: Path, excluded: str | None) -> None:
-    row_files.check_destination(output, "--output", (".csv",))
-    if not os.path.lexists(output):
-        return
-    if excluded and Path(excluded).exists() and output.samefile(excluded):
+    if excluded and output.exists() and Path(excluded).exists() and output.samefile(excluded):
         raise UsageError(f"--output: {output} is this command's data.exclude. Name another file.")
-    with output.open(errors="replace", newline="") as file:
-        titles = next(csv.reader([file.readline(1000)]), [])
-    if tuple(titles[: len(_COLUMNS)]) != _COLUMNS:
-        raise UsageError(f"--output: {output} is not as an audit wrote it, and would be lost. Name another file.")
+    row_files.check_destination(output, "--output", (".csv",))
 
 
 def _row(finding: Finding, subject: Subject, auditor: Auditor) -> Row:

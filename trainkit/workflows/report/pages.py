@@ -3,7 +3,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from trainkit.foundations import files, terminal
+from trainkit.foundations import output_files, terminal
+from trainkit.foundations.paths import without_folders
 from trainkit.runs.folder import RunFolder
 from trainkit.runs.journal import read_rows
 from trainkit.workflows.report import charts
@@ -16,13 +17,17 @@ def template(name: str) -> Any:
 
     loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"number": terminal.number, "duration": terminal.duration}
+    environment.filters |= {
+        "number": terminal.number,
+        "duration": terminal.duration,
+        "without_folders": without_folders,
+    }
     environment.globals["plot"] = charts
     return environment.get_template(name)
 
 
 def write_page(path: Path, layout: str, **values: Any) -> Path:
-    files.write_text(path, template(layout).render(values))
+    output_files.write_text(path, template(layout).render(values))
     return path
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from trainkit.foundations.default_outputs import default_output
+from trainkit.foundations.output_files import default_output
 from trainkit.runs.folder import DATA_BOUND_SHARE, RunFolder, to_yaml
 from trainkit.workflows.report import pages, sections
 from trainkit.workflows.report.charts import Chart, Point, chart

@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from trainkit.foundations.paths import without_folders
 from trainkit.runs.folder import RunFolder
 from trainkit.runs.ranking import Ranking, Run, metrics_at_pause
 from trainkit.workflows.report import pages
@@ -40,7 +41,7 @@ def write_comparison(ranking: Ranking, path: Path) -> Path:
 
 
 def _label(run: Run) -> str:
-    return f"{run.name} ({run.status})" if run.is_cut_short else run.name
+    return without_folders(f"{run.name} ({run.status})" if run.is_cut_short else run.name)
 
 
 def _curves(run: Run, names: list[str]) -> dict[str, list[Point]]:
@@ -73,7 +74,7 @@ def _against(ranking: Ranking, key: str) -> Chart | None:
         labels = sorted(set(map(str, settings)))
         places, ticks = (
             [labels.index(str(setting)) for setting in settings],
-            {n: label[-14:] for n, label in enumerate(labels)},
+            {n: without_folders(label)[-14:] for n, label in enumerate(labels)},
         )
     dots: dict[str, list[Point]] = {kind: [] for kind in _DOT_COLORS}
     for kind, place, (_, value) in zip(kinds, places, pairs, strict=True):

@@ -14,8 +14,8 @@ from trainkit.assembly.trust import foreign_code
 from trainkit.config.job import Job
 from trainkit.config.multirun import Multirun
 from trainkit.foundations import files, process, row_files, slurm, terminal
-from trainkit.foundations.default_outputs import default_output
 from trainkit.foundations.errors import Interrupted, TrainingError, UsageError, listing
+from trainkit.foundations.output_files import default_output
 from trainkit.foundations.paths import with_ending
 from trainkit.runs.folder import DONE, RunFolder, siblings
 from trainkit.runs.mirror.store import joined
