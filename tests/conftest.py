@@ -13,7 +13,39 @@ for name in [name for name in os.environ if name.startswith("SLURM_")]:
     del os.environ[name]  # the tests may run in a job themselves
 forget_other_stores()
 
-SLOW = tuple(f"tests/{name}" for name in ("clusters", "devices", "hangs", "mirror", "hooks/trackers", "engine"))
+LONGEST = ("clusters", "devices", "hangs", "mirror", "hooks/trackers", "engine")
+# What `scripts/test --quick` runs, less the tests that start processes. All others are marked slow.
+CORE = (
+    "assembly",
+    "cli",
+    "compatibility/test_public_surface",
+    "config/test_config",
+    "config/test_references",
+    "config/test_shipped_choices",
+    "data/test_batches",
+    "data/test_folder",
+    "data/test_manifest",
+    "data/test_masks",
+    "data/test_sampler",
+    "data/test_stable_split",
+    "detection/test_scores",
+    "engine/test_modes",
+    "engine/test_non_finite",
+    "engine/test_resume",
+    "engine/test_trainer",
+    "engine/test_trials",
+    "engine/test_updates",
+    "engine/test_whole_batch",
+    "foundations",
+    "hooks/test_hooks",
+    "metrics",
+    "optim",
+    "tasks",
+    "workflows/test_continuation",
+    "workflows/test_never_silent",
+)
+SLOW_IN_CORE = ("config/test_config.py::test_every_shipped_config",)
+STARTS_PROCESSES = {"command", "Process", "torchrun", "s3"}
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
@@ -48,9 +80,19 @@ def s3(s3_server, monkeypatch):
     return s3_server.start()
 
 
+def is_in(item, places):
+    return item.nodeid.removeprefix("tests/").startswith(places)
+
+
+def pytest_itemcollected(item):
+    starts_processes = STARTS_PROCESSES & {*item.function.__code__.co_names, *item.fixturenames}
+    if starts_processes or is_in(item, SLOW_IN_CORE) or not is_in(item, CORE):
+        item.add_marker("slow")
+
+
 def pytest_collection_modifyitems(items):
-    """xdist hands out whole files in this order. A slow one at the end would leave the other worker idle."""
-    items.sort(key=lambda item: not item.nodeid.startswith(SLOW))
+    """xdist hands out whole files in this order. A long one at the end would leave the other worker idle."""
+    items.sort(key=lambda item: not is_in(item, LONGEST))
 
 
 def pytest_runtest_setup(item):
