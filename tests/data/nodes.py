@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import sys
+import tempfile
 import time
 from collections import Counter
 from pathlib import Path
@@ -14,13 +15,14 @@ from unittest import mock
 import numpy as np
 from PIL import Image
 
+from trainkit.data import cache as caching
 from trainkit.data.files.folder import Folder
-from trainkit.data.files.mapped import MappedBytes
 from trainkit.data.image import scan
+from trainkit.data.image.cache import ImageCache
 from trainkit.foundations import group
 from trainkit.foundations.errors import UsageError
 
-FILES, SHARDS = 512, 8
+FILES, BLOCKS = 512, 8
 HOME = Path.cwd()
 ON_EACH_NODE = "/proc/self/cwd/photos"
 """One path, which leads to another folder from another working directory."""
@@ -34,6 +36,10 @@ def make_set(root, kind="u1"):
         Image.fromarray(values if kind == "u1" else values * 10).save(path)
 
 
+def pixel_files(folder="cache"):
+    return sorted(Path(folder).rglob("*-pixels-*.entry"))
+
+
 def pixels_of(data):
     store = data.train.store
     digest = hashlib.sha256(json.dumps(data.identity()).encode())
@@ -44,7 +50,7 @@ def pixels_of(data):
 
 def observed(load, before_decoding=lambda count: None):
     counts = Counter(listed=0, stats=0, decoded=0, verified=0)
-    decoded = []
+    decoded, sampling = [], []
 
     def counting(owner, name, key, counts_for=lambda *_: True):
         real = getattr(owner, name)
@@ -56,14 +62,23 @@ def observed(load, before_decoding=lambda count: None):
         return mock.patch.object(owner, name, counted)
 
     def examine(files, index, real=scan._examine):
-        before_decoding(len(decoded))
-        decoded.append(index)  # threads may append to a list, but not add to a number
+        if not sampling:
+            before_decoding(len(decoded))
+            decoded.append(index)  # threads may append to a list, but not add to a number
         return real(files, index)
 
+    def sample(images, real=ImageCache._sample):
+        sampling.append(True)
+        try:
+            return real(images)
+        finally:
+            sampling.clear()
+
     with (
+        mock.patch.object(ImageCache, "_sample", sample),
         counting(Folder, "list_files", "listed"),
         counting(os, "stat", "stats", lambda path, *_: str(path).endswith(".png")),
-        counting(MappedBytes, "checksum", "verified"),
+        counting(caching, "_checksum", "verified", lambda file: "-pixels-" in file.name),
         mock.patch.object(scan, "_examine", examine),
     ):
         try:
@@ -87,6 +102,7 @@ def meeting(name, me, count):
 def as_ranks():
     """Four ranks: one node, or two nodes of two."""
     ranks = group.join()
+    tempfile.tempdir = str(HOME)
     node = ranks.rank // 2
     seen = {}
 
@@ -102,7 +118,7 @@ def as_ranks():
         start(f"{name}, warm", cache, **options)
 
     def zero_some_pixels():
-        with next((HOME / "one").rglob("pixels.bin")).open("r+b") as file:
+        with pixel_files(HOME / "one")[0].open("r+b") as file:
             file.write(bytes(50))
 
     cold_and_warm("one node", "one", nodes=1)
@@ -113,7 +129,7 @@ def as_ranks():
     copies = {"cwd": f"node{node}", "root": ON_EACH_NODE}
     cold_and_warm("copies, shared cache", "for-copies", **copies)
     cold_and_warm("16 bits", "deep", root="deep-photos")
-    cold_and_warm("too large", "small", cache_limit_gb=130e-6)
+    cold_and_warm("too large", "small", cache_limit_gb=200e-6)
     start("one node cannot write", "photos/class0/000.png" if node else "writable")
 
     second = HOME / "node1" / "photos"
@@ -134,7 +150,7 @@ def as_ranks():
 
 
 def as_trial(me, killed_after):
-    """One of two processes that know nothing of each other. The first is killed in the middle of a shard."""
+    """One of two processes that know nothing of each other. The first is killed in the middle of a block."""
     wait = meeting("trials", me, 2)
 
     def before_decoding(decoded):

@@ -1,6 +1,4 @@
 import io
-import pickle
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +10,8 @@ from torchvision import transforms
 from tests import toys
 from tests.support import SHARED, assert_same, assert_same_run, make_photos, needs_shared, train, write_image
 from trainkit import Interrupted, UsageError
-from trainkit.data.files import shard
 from trainkit.data.files.folder import Folder
 from trainkit.data.files.pixels import decode_pixels
-from trainkit.data.image.store import ImageFiles
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.split import Request
 
@@ -120,31 +116,6 @@ def test_unreadable_and_oversized_images_are_named(capsys):
     assert "Skipping 2" in capsys.readouterr().out
 
 
-def test_the_cache_changes_nothing_but_speed(monkeypatch, capsys):
-    make_photos("photos")
-    cached, plain, too_large = load(), load(cache=False), load(cache_limit_gb=1e-6, cache_dir="other")
-    assert cached.train.store.blocks and not plain.train.store.blocks and not too_large.train.store.blocks
-    assert "decoded each epoch" in capsys.readouterr().out
-    assert_same(everything_in(cached.train), everything_in(plain.train))
-    assert len(pickle.dumps(cached.train)) < cached.train.store.size / 4
-    monkeypatch.setattr(ImageFiles, "decode", None)
-    assert_same(everything_in(load().train), everything_in(pickle.loads(pickle.dumps(cached.train))))
-
-
-def test_the_cache_follows_the_files_and_survives_a_kill(monkeypatch):
-    make_photos("photos")
-    first = load(cache_dir="cache").identity()
-    write_image("photos/red/0.png", np.zeros((30, 30, 3)))
-    with monkeypatch.context() as patch:
-        patch.setattr(shard._Sink, "write", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
-        with pytest.raises(KeyboardInterrupt):
-            load(cache_dir="cache")
-    changed = load(cache_dir="cache")
-    assert changed.identity() != first and len(list(Path("cache").rglob("pixels.bin"))) == 1
-    assert load(str(shutil.copytree("photos", "moved"))).identity() == changed.identity()
-    assert_same(everything_in(changed.train), everything_in(load(cache=False).train))
-
-
 def test_a_run_with_every_augmentation_resumes_exactly_with_other_workers():
     common = [
         "data=folder",
@@ -163,24 +134,3 @@ def test_a_run_with_every_augmentation_resumes_exactly_with_other_workers():
     with pytest.raises(Interrupted):
         train(*common, "run.dir=broken")
     assert_same_run(train(*common, "run.dir=broken", "data.workers=2", "data.cache=false"), "unbroken")
-
-
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda content: content[:20] + bytes([content[20] ^ 1]) + content[21:],
-        lambda content: content[:-200] + bytes([content[-200] ^ 1]) + content[-199:],
-        lambda content: content[:-30] + bytes(30),
-        lambda content: content[: len(content) // 2],
-        lambda content: b"",
-    ],
-)
-def test_a_damaged_cache_is_rebuilt(damage, capsys):
-    make_photos("photos")
-    expected = everything_in(load(cache_dir="cache").train)
-    path = next(Path("cache").rglob("pixels.bin"))
-    path.write_bytes(damage(path.read_bytes()))
-    assert_same(everything_in(load(cache_dir="cache").train), expected)
-    assert capsys.readouterr().out.count("is damaged") == 1
-    assert load(cache_dir="cache").train.store.blocks
-    assert "is damaged" not in capsys.readouterr().out

@@ -10,13 +10,13 @@ from pathlib import Path
 import pytest
 
 from tests.data import nodes
-from tests.data.nodes import FILES, SHARDS, make_set, observed, pixels_of
+from tests.data.nodes import BLOCKS, FILES, make_set, observed, pixel_files, pixels_of
 from tests.support import TRAINKIT, Process, torchrun
-from trainkit.data.files import shard
 from trainkit.data.files.folder import Folder
+from trainkit.data.image.cache import ImageCache
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="a node's own copy is imitated through /proc")
-PER_SHARD = FILES // SHARDS
+PER_BLOCK = FILES // BLOCKS
 
 
 def source(root="photos", **options):
@@ -69,16 +69,16 @@ def test_a_node_scans_once_and_its_ranks_share_the_work(seen, uncached, layout, 
     cold, warm = seen[f"{layout}, cold"], seen[f"{layout}, warm"]
     for start in cold, warm:
         assert total(start, "listed") == node_count
-        assert [rank["stats"] for rank in start] == [FILES * node_count / 4] * 4
         assert {(rank["pixels"], rank["cached"]) for rank in start} == {(uncached["photos"], True)}
     assert total(cold, "decoded") == FILES * decodings
-    assert min(rank["decoded"] for rank in cold) >= PER_SHARD
+    assert min(rank["decoded"] for rank in cold) >= PER_BLOCK
     assert total(warm, "decoded") == 0
-    assert [rank["verified"] for rank in warm] == [SHARDS * node_count / 4] * 4
+    assert [rank["stats"] for rank in warm] == [FILES * node_count / 4] * 4
+    assert [rank["verified"] for rank in warm] == [BLOCKS * node_count / 4] * 4
 
 
 def test_only_the_damaged_part_is_decoded_again(seen, uncached, ranks):
-    assert total(seen["damaged"], "decoded") == PER_SHARD
+    assert total(seen["damaged"], "decoded") == PER_BLOCK
     assert {rank["pixels"] for rank in seen["damaged"]} == {uncached["photos"]}
     assert ranks.output.count("is damaged, so") == 1
 
@@ -87,18 +87,18 @@ def test_the_pixel_range_is_that_of_all_ranks_files(seen, uncached, folder):
     cold, warm = seen["16 bits, cold"], seen["16 bits, warm"]
     assert {(rank["pixels"], rank["cached"]) for rank in cold + warm} == {(uncached["deep-photos"], True)}
     assert (total(cold, "decoded"), total(warm, "decoded")) == (2 * FILES, 0)
-    assert sum(path.read_bytes()[:6] != b"\x93NUMPY" for path in (folder / "deep").rglob("pixels.bin")) == SHARDS
+    assert len(pixel_files(folder / "deep")) == BLOCKS
 
 
 def test_a_set_just_above_the_limit_gives_its_space_back(seen, uncached, folder):
     cold, warm = seen["too large, cold"], seen["too large, warm"]
     assert {(rank["pixels"], rank["cached"]) for rank in cold + warm} == {(uncached["photos"], False)}
     assert (total(cold, "decoded"), total(warm, "decoded")) == (FILES, 0)
-    assert [path.read_bytes()[:6] for path in (folder / "small").rglob("pixels.bin")] == [b"\x93NUMPY"] * SHARDS
+    assert not pixel_files(folder / "small")
 
 
-def test_a_node_without_a_cache_goes_on_and_is_reported(seen, uncached, ranks):
-    assert [rank["cached"] for rank in seen["one node cannot write"]] == [True, True, False, False]
+def test_a_node_that_cannot_write_uses_a_temporary_folder_and_is_reported(seen, uncached, ranks):
+    assert total(seen["one node cannot write"], "decoded") == 2 * FILES
     assert {rank["pixels"] for rank in seen["one node cannot write"]} == {uncached["photos"]}
     assert ranks.output.count("Cannot keep a cache") == 1
 
@@ -123,26 +123,29 @@ def test_a_script_may_load_on_one_rank_only(seen, uncached):
 
 def test_a_trial_finishes_the_work_of_one_that_was_killed(folder, uncached):
     Path("photos").symlink_to(folder / "photos")
-    killed, other = (Process(sys.executable, "-m", nodes.__name__, me, 2 * PER_SHARD + 30) for me in (0, 1))
+    killed, other = (Process(sys.executable, "-m", nodes.__name__, me, 2 * PER_BLOCK + 30) for me in (0, 1))
     try:
         killed.ends_with(-signal.SIGKILL, timeout=60)
-        assert len(list(Path("cache").rglob("pixels.bin"))) == 2
+        assert len(pixel_files()) == 2
         Path("go on").touch()
         other.ends_with(0, timeout=60)
     finally:
         other.kill()
     seen = json.loads(Path("seen.json").read_text())
-    assert (seen["decoded"], seen["pixels"]) == (FILES - 2 * PER_SHARD, uncached["photos"])
+    assert (seen["decoded"], seen["pixels"]) == (FILES - 2 * PER_BLOCK, uncached["photos"])
     assert not list(Path("cache").rglob("*.partial"))
 
 
-def test_a_changed_file_costs_one_shard_and_spares_a_running_job(folder, uncached):
+def test_a_changed_file_is_decoded_alone_and_spares_a_running_job(folder, uncached):
     shutil.copytree(folder / "photos", "photos")
     running = source().load()
     shutil.copy("photos/class0/000.png", "photos/class0/002.png")
-    assert observed(source().load)["decoded"] == PER_SHARD
-    assert len(list(Path("cache").rglob("pixels.bin"))) == SHARDS
+    assert observed(source().load)["decoded"] == 1
+    assert len(pixel_files()) == BLOCKS + 1
     assert pixels_of(running) == uncached["photos"]
+    del running
+    assert observed(source().load)["decoded"] == 0
+    assert len(pixel_files()) == BLOCKS
 
 
 def test_a_spawned_worker_decodes_what_has_left_the_cache(folder, uncached):
@@ -173,16 +176,11 @@ def test_an_error_in_one_ranks_share_is_shown_once(folder):
     assert output.count("needs another package") == 1 and "Traceback" not in output
 
 
-def test_a_disk_that_fills_up_leaves_a_store_that_decodes(folder, uncached, monkeypatch):
-    real = shard._Sink.append
-    written = []
+def test_a_disk_that_fills_up_leaves_a_store_that_decodes(folder, uncached, monkeypatch, capsys):
+    def write_pixels(images, name, path, real=ImageCache._write_pixels):
+        return real(images, name, Path("/dev/full") if len(pixel_files()) == 3 else path)
 
-    def append(sink, content):
-        written.append(content)
-        is_scan = content.startswith(b"\x93NUMPY")
-        return (is_scan or len(written) < 200) and real(sink, content)
-
-    monkeypatch.setattr(shard._Sink, "append", append)
+    monkeypatch.setattr(ImageCache, "_write_pixels", write_pixels)
     seen = observed(source(folder / "photos").load)
     assert (seen["cached"], seen["pixels"]) == (False, uncached["photos"])
-    assert [path.read_bytes()[:6] for path in Path("cache").rglob("pixels.bin")] == [b"\x93NUMPY"] * SHARDS
+    assert not pixel_files() and "No space left" in "".join(capsys.readouterr())

@@ -14,8 +14,6 @@ from tests import toys
 from tests.photos.making import make_backbone, make_scenes
 from tests.support import TRAINKIT, Process, assert_same, assert_same_run, cli, command, load, rows, train
 from trainkit import UsageError
-from trainkit.data.features.cache import FeatureCache
-from trainkit.foundations import files
 from trainkit.foundations.heads import features_of
 
 SHORT = ["trainer.steps=30", "data.batch_size=8", "data.image_size=24"]
@@ -56,44 +54,19 @@ def test_features_are_computed_once_for_each_content(probe, capsys):
         assert computed(capsys) == 42
 
 
-def test_a_damaged_or_unwritable_cache_changes_nothing(probe, capsys):
+def test_a_damaged_or_unwritable_cache_changes_nothing(probe, capsys, monkeypatch):
     first = train(*probe)
-    (chunk,) = Path("cache/features").glob("*/*.npz")
+    (chunk,) = Path("cache/entries").glob("features-*.entry")
     content = bytearray(chunk.read_bytes())
     content[len(content) // 2] ^= 1
     chunk.write_bytes(content)
     assert_same_run(train(*probe), first)
     assert computed(capsys) == 36
-    shutil.rmtree("cache/features")
-    Path("cache/features").touch()
+    monkeypatch.setattr("tempfile.tempdir", str(Path.cwd()))
+    shutil.rmtree("cache")
+    Path("cache").touch()
     assert_same_run(train(*probe), first)
-    assert "Cannot keep features" in "".join(capsys.readouterr())
-
-
-def test_a_chunk_that_another_process_holds_is_left_to_it(monkeypatch):
-    contents = np.arange(300)[::-1].copy()
-    asked = []
-
-    def features(record):
-        def compute(rows):
-            record.append(rows[0])
-            return contents[rows, None].astype(np.float32)
-
-        return FeatureCache(Path("features"), np.ones(1, np.float32), 0).features(contents, compute)
-
-    def busy_at_first(path):
-        if not asked:
-            asked.append(path)
-            return None
-        if path == asked[0]:  # by now the other has finished
-            monkeypatch.setattr(files, "try_lock", lock)
-            features(others)
-        return lock(path)
-
-    own, others, lock = [], [], files.try_lock
-    monkeypatch.setattr(files, "try_lock", busy_at_first)
-    assert features(own)[:, 0].tolist() == contents.tolist()
-    assert (own, others) == ([128, 256], [0])
+    assert "Cannot keep a cache" in "".join(capsys.readouterr())
 
 
 def test_the_head_is_scikit_learns_logistic_regression(probe):

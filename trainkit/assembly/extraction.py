@@ -3,13 +3,13 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from trainkit.data.cache import DEFAULT_LIMIT_GB, Cache, key_for, open_cache
 from trainkit.data.features.cache import FeatureCache, Features
 from trainkit.data.features.pool import Pool
 from trainkit.data.features.split import inputs_of
@@ -18,7 +18,7 @@ from trainkit.data.split import Indices, Inventory, Split
 from trainkit.engine import backend_flags, devices
 from trainkit.engine.modes import evaluating
 from trainkit.engine.settings import Settings
-from trainkit.foundations import paths, pulse, terminal
+from trainkit.foundations import pulse, terminal
 from trainkit.foundations.errors import TrainingError, UsageError
 from trainkit.foundations.heads import features_of, find_head
 from trainkit.foundations.nested import to_device
@@ -66,7 +66,8 @@ class Extractor:
             devices.set_layout(self.model, torch.channels_last)
         with backend_flags.configured(self._device, self.settings), evaluating(self.model):
             is_exact = self._precision == "fp32" and self._device.type == "cpu"
-            cache = FeatureCache(self._folder(reading), self._run(fixed_input)[0], 1e-4 if is_exact else 5e-2)
+            signature, tolerance = self._run(fixed_input)[0], 1e-4 if is_exact else 5e-2
+            cache = FeatureCache(self._cache(), self._key(reading), signature, tolerance)
             features = cache.features(contents, compute)
         self.model.cpu()
         devices.set_layout(self.model, torch.contiguous_format)
@@ -84,16 +85,18 @@ class Extractor:
             )
         return features.numpy()
 
-    def _folder(self, reading: object) -> Path | None:
-        if self.data_section.get("cache") is False:
-            return None
+    def _key(self, reading: object) -> str:
         digest = hashlib.sha256(ascii((_LAYOUT_VERSION, reading, self._precision, self._device.type)).encode())
         of_the_head = {id(tensor) for tensor in find_head(self.model).state_dict(keep_vars=True).values()}
         for tensor in self.model.state_dict(keep_vars=True).values():
             if id(tensor) not in of_the_head:
                 digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
-        home = Path(self.data_section.get("cache_dir") or paths.cache_folder()).expanduser()
-        return home / "features" / digest.hexdigest()[:20]
+        return key_for("features", digest.hexdigest())
+
+    def _cache(self) -> Cache | None:
+        if self.data_section.get("cache") is False:
+            return None
+        return open_cache(self.data_section.get("cache_dir"), self.data_section.get("cache_limit_gb", DEFAULT_LIMIT_GB))
 
 
 def inventory_of(split: object) -> Inventory:

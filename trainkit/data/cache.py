@@ -10,6 +10,7 @@ import mmap
 import os
 import re
 import shutil
+import socket
 import tempfile
 import time
 import uuid
@@ -24,17 +25,21 @@ from typing import IO, Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from trainkit.data.old_caches import remove_old_caches
 from trainkit.foundations import files, paths, pulse, terminal
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.group import Group
 
 T = TypeVar("T")
+Files = dict[str, os.stat_result]
+"""Those of one key, by ending."""
 DEFAULT_LIMIT_GB = 32.0
 _SHARE_OF_FREE_DISK = 0.5
 _SHARE_BETWEEN_TRIMS = 0.001  # listing the folder for each of many small entries would take quadratic time
 _POLL_SECONDS = 0.02
+_ABANDONED_SECONDS = 3600
 _ROOM = "trainkit-room.lock"
-_OWN_FILE = re.compile(r"([a-z]+-[\w-]*[0-9a-f]{24})\.(entry|crc|lock|pin|\d+\.partial.*)")
+_OWN_FILE = re.compile(r"([a-z]+-[\w-]*[0-9a-f]{24})\.(entry|crc|lock|pin|\d+\.\w+\.partial.*)")
 """No other file is ever counted or removed."""
 
 
@@ -62,6 +67,7 @@ def open_cache(cache_dir: str | None, limit_gb: float, group: Group | None = Non
     home = Path(cache_dir).expanduser() if cache_dir else paths.cache_folder()
     warning = None
     try:
+        remove_old_caches(home)
         cache = Cache(home / "entries", limit_gb * 1e9)
     except OSError as error:
         problem = f"Cannot keep a cache in {home} ({(error.__cause__ or error).args[-1]})"
@@ -136,7 +142,7 @@ class Pin:
 class Cache:
     def __init__(self, folder: Path, byte_limit: float) -> None:
         self.folder = folder.absolute()
-        self.met_damage = False
+        self._met_damage = False
         self._allowance = 0.0
         with self._lock(_ROOM):
             free = shutil.disk_usage(folder).free + sum(_taken(found) for found in self._files().values())
@@ -206,6 +212,22 @@ class Cache:
         with self._lock(_ROOM), files.writing(self.folder):
             return Pin(self.folder, [entry.key for entry in entries])
 
+    def room_for(self, keys: Collection[str]) -> float:
+        """What live runs leave of the limit, apart from those entries."""
+        with self._lock(_ROOM):
+            listed = self._files()
+            pinned = self._pinned_keys(listed)
+            others = [key for key in listed if key not in keys and (key in pinned or _is_mapped(self._path(key)))]
+            return self.room - sum(_taken(listed[key]) for key in others)
+
+    def report(self, group: Group, failure: OSError | None) -> None:
+        """Shows what any rank has met, since only the first one prints. Collective."""
+        met = group.gather((self._met_damage, failure and str(failure)))
+        if any(is_damaged for is_damaged, _ in met):
+            self._note_damage()
+        for reason in {reason for _, reason in met if reason}:
+            terminal.warn(f"Going on without the cache. {reason}")
+
     def has(self, key: str) -> bool:
         return self._path(key).exists()
 
@@ -228,7 +250,7 @@ class Cache:
         """Evicts the least recently used entries down to the limit, as far as they are not in use."""
         with self._lock(_ROOM):
             listed = self._files()
-            pinned = {key for name in listed if name.startswith("pin-") for key in self._keys_in_pin(name)}
+            pinned = self._pinned_keys(listed)
             for key in [key for key, found in listed.items() if found.keys() != {"entry", "crc"}]:
                 if not key.startswith("pin-"):
                     self._clear_leftovers(key, listed[key])
@@ -254,7 +276,7 @@ class Cache:
 
     def _write(self, entry: Entry) -> None:
         path = self._path(entry.key)
-        partial = path.with_suffix(f".{entry.size}{files.PARTIAL}")  # the name reserves the room
+        partial = path.with_suffix(f".{entry.size}.{_host()}{files.PARTIAL}")  # the name reserves the room
         try:
             partial.write_bytes(b"")
             self._spend(entry.size)
@@ -279,33 +301,43 @@ class Cache:
             return found
         if _is_at(file, found.path):  # or else another process has already dealt with it
             self.discard(key)
-            if not self.met_damage:
-                terminal.say(f"The cache in {self.folder} is damaged, so part of it is built again.")
-            self.met_damage = True
+            self._note_damage()
         return None
 
-    def _keys_in_pin(self, name: str) -> list[str]:
-        path = self.folder / f"{name}.pin"
-        with suppress(FileNotFoundError):
-            if _is_mapped(path):
-                return path.read_text().split()
-            path.unlink()
-        return []
+    def _note_damage(self) -> None:
+        if not self._met_damage:
+            terminal.say(f"The cache in {self.folder} is damaged, so part of it is built again.")
+        self._met_damage = True
 
-    def _clear_leftovers(self, key: str, found: dict[str, os.stat_result]) -> None:
+    def _pinned_keys(self, listed: dict[str, Files]) -> set[str]:
+        """Takes the pins of dead processes off the disk and the list."""
+        keys = set()
+        for name in [name for name, found in listed.items() if "pin" in found]:
+            path = self.folder / f"{name}.pin"
+            with suppress(FileNotFoundError):
+                if _is_mapped(path):
+                    keys.update(path.read_text().split())
+                else:
+                    del listed[name]
+                    path.unlink()
+        return keys
+
+    def _clear_leftovers(self, key: str, found: Files) -> None:
         """What a kill or `discard` has left of an entry that no process is writing."""
         with self._lock(f"{key}.lock", waits=False) as is_idle:
             kept = {"lock", "entry", "crc"} if self.has(key) else {"lock", "entry"}
             for ending in found.keys() - kept if is_idle else ():
-                (self.folder / f"{key}.{ending}").unlink(missing_ok=True)
-                del found[ending]
+                # Some shared file systems show a lock only on its own machine.
+                is_elsewhere = files.PARTIAL in ending and _host() not in ending
+                if not is_elsewhere or found[ending].st_mtime < time.time() - _ABANDONED_SECONDS:
+                    (self.folder / f"{key}.{ending}").unlink(missing_ok=True)
+                    del found[ending]
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{key}.entry"
 
-    def _files(self) -> dict[str, dict[str, os.stat_result]]:
-        """By key and ending."""
-        listed: dict[str, dict[str, os.stat_result]] = defaultdict(dict)
+    def _files(self) -> dict[str, Files]:
+        listed: dict[str, Files] = defaultdict(dict)
         for file in list(os.scandir(self.folder)):
             if match := _OWN_FILE.fullmatch(file.name):
                 with suppress(FileNotFoundError):
@@ -331,7 +363,7 @@ class Cache:
             yield is_held
 
 
-def _taken(found: dict[str, os.stat_result]) -> int:
+def _taken(found: Files) -> int:
     """By the files of one key. An unfinished one counts as the size in its name, at least."""
     return sum(
         max(status.st_size, int(ending.partition(".")[0]) if ending.endswith(files.PARTIAL) else 0)
@@ -375,6 +407,10 @@ def _is_at(file: IO[bytes], path: Path) -> bool:
     with suppress(FileNotFoundError):
         return os.path.samestat(os.fstat(file.fileno()), path.stat())
     return False
+
+
+def _host() -> str:
+    return f"{zlib.crc32(socket.gethostname().encode()):08x}"
 
 
 def _touch(path: Path) -> None:

@@ -86,7 +86,7 @@ class ImageSource(PixelOptions, Source):
         transforms: torchvision v2 transforms, as `_target_`s, for each uint8 training crop.
         skip_unreadable: Leave out files that cannot be decoded, instead of stopping.
         cache_dir: Where the cache is. By default $TRAINKIT_CACHE, or ~/.cache/trainkit.
-        cache_limit_gb: The most that it may take. It never takes more than half of the free disk.
+        cache_limit_gb: The most that it may take, for all data sets together.
     """
 
     expected_input: Mapping[str, Any] | None = None

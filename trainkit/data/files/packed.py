@@ -1,5 +1,6 @@
+import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -18,6 +19,9 @@ class PackedStrings:
 
     def __len__(self) -> int:
         return len(self._ends) - 1
+
+    def encoded(self) -> Iterator[bytes]:
+        return (self._buffer[start:end] for start, end in itertools.pairwise(self._ends.tolist()))
 
     def __getitem__(self, index: int) -> str:
         if not 0 <= index < len(self):

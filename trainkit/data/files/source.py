@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from trainkit.data.bundle import Data
+from trainkit.data.cache import open_cache
 from trainkit.data.files import copies, decoding
 from trainkit.data.files.image_source import ClassesOfFiles, ImageSource, Side, Undivided
 from trainkit.data.files.listing import Listing
 from trainkit.data.files.node import Node
 from trainkit.data.files.packed import PackedStrings
-from trainkit.data.image import cache as caching
+from trainkit.data.image.cache import open_store
 from trainkit.data.image.store import ImageFiles, Store
 from trainkit.data.split import Indices
-from trainkit.foundations.paths import cache_folder
 
 
 @dataclass(kw_only=True)
@@ -39,13 +39,8 @@ class FileSource(ImageSource):
         images = PackedStrings(found.images)
         files = ImageFiles(found.root, images, masks, self.preprocessing(), self.max_pixels, self.heic, measures_range)
         identity = type(self).__name__, getattr(self, "labels", None)
-        store = caching.open_store(
-            files,
-            identity,
-            Path(self.cache_dir or cache_folder()).expanduser(),
-            self.cache * self.cache_limit_gb * 1e9,
-            node,
-        )
+        cache = open_cache(self.cache_dir, self.cache_limit_gb, self._group)
+        store = open_store(files, identity, cache, self.cache, node)
         copies.refuse_other_contents(node, store)
         readable = np.setdiff1d(np.arange(len(images)), list(store.scan.problems)).astype(np.int64)
         self.judge_problems(store.problems, found.root, leaves_none=not len(readable))

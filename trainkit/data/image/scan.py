@@ -3,7 +3,7 @@
 import itertools
 import zlib
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,10 @@ from trainkit.data.files import pixel_extent
 from trainkit.data.files.decoding import Mask, Unreadable
 from trainkit.data.files.raster import Raster
 from trainkit.data.image.store import ImageFiles, Pixels, Scan
-from trainkit.foundations import process, terminal
+from trainkit.foundations import process, pulse, terminal
+
+Keep = Callable[[int, Pixels], None]
+"""Takes a file's index with its image, and then with its mask."""
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,10 @@ class _Findings:
 
 
 def scan(
-    files: ImageFiles, span: range, keep: Callable[[Pixels], None] | None, threads: int, advance: Callable[[int], None]
+    files: ImageFiles, indices: Sequence[int], keep: Keep | None, threads: int, advance: Callable[[int], None]
 ) -> Scan:
-    """Of the files in `span`. `keep` is given each image, and then its mask; `advance` is told of the progress."""
-    count = len(span)
+    """It has a row for each of `indices`. `advance` is told of the progress."""
+    count = len(indices)
     shapes = np.zeros((count, 4), np.int64)
     full_sizes = np.zeros((count, 2), np.int64)
     checksums = np.zeros((count, 2), np.int64)
@@ -43,11 +46,11 @@ def scan(
     problems = {}
     entries = []
     solid_counts = []
-    results = process.map_in_threads(lambda index: _examine(files, index), span, threads)
-    for row, (index, found) in enumerate(zip(span, results, strict=True)):
+    results = process.map_in_threads(lambda index: _examine(files, index), indices, threads)
+    for row, (index, found) in enumerate(zip(indices, results, strict=True)):
         advance(1)
         if isinstance(found, Unreadable):
-            problems[index] = str(found)
+            problems[row] = str(found)
             continue
         shapes[row, :2] = found.image.shape[:2]
         full_sizes[row] = found.full_size
@@ -56,15 +59,15 @@ def scan(
         if found.extent:
             extents[row] = found.extent
         if keep:
-            keep(found.image)
+            keep(index, found.image)
         if mask := found.mask:
             shapes[row, 2:] = mask.codes.shape
             modes[row] = mask.mode
             checksums[row, 1] = zlib.crc32(mask.codes.tobytes(), zlib.crc32(str(mask.values).encode()))
-            entries += [(index, *entry) for entry in zip(mask.values, mask.colors, mask.counts, strict=True)]
+            entries += [(row, *entry) for entry in zip(mask.values, mask.colors, mask.counts, strict=True)]
             solid_counts += found.solid_counts
             if keep:
-                keep(mask.codes)
+                keep(index, mask.codes)
     mask_entries = np.array(entries, np.int64).reshape(-1, 4)
     solid = np.array(solid_counts, np.int64)
     return Scan(shapes, checksums, problems, modes, mask_entries, solid, extents, animated, full_sizes)
@@ -76,6 +79,7 @@ def progress_bar(count: int) -> Iterator[Callable[[int], None]]:
     with closing(_ticks(count)) as ticks:
 
         def advance(files: int) -> None:
+            pulse.tick()
             deque(itertools.islice(ticks, files), maxlen=0)
 
         yield advance

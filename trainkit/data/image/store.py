@@ -1,24 +1,24 @@
 """A set of image files, and their masks, decoded on demand or read from the cache."""
 
-import bisect
 import dataclasses
 import hashlib
 import itertools
+import json
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
 
+from trainkit.data.cache import Mapped, Pin
 from trainkit.data.files import decoding, pixel_range, pixels
 from trainkit.data.files.decoding import Mask, Unreadable
-from trainkit.data.files.mapped import MappedBytes
 from trainkit.data.files.packed import PackedStrings
 from trainkit.data.files.raster import Raster
 from trainkit.data.preprocessing import Preprocessing
@@ -110,10 +110,39 @@ class Scan:
 
     @staticmethod
     def joined(parts: Sequence["Scan"]) -> "Scan":
-        """Of consecutive spans of files. Problems and mask entries number their files within the whole set."""
-        names = [field.name for field in dataclasses.fields(Scan) if field.name != "problems"]
-        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
-        return Scan(problems={file: why for part in parts for file, why in part.problems.items()}, **arrays)
+        """The rows of one after another."""
+        starts = list(itertools.accumulate((len(part.shapes) for part in parts[:-1]), initial=0))
+        problems = {at + row: why for at, part in zip(starts, parts, strict=True) for row, why in part.problems.items()}
+        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in Scan._arrays()}
+        arrays["mask_entries"][:, 0] += np.repeat(starts, [len(part.mask_entries) for part in parts])
+        return Scan(problems=problems, **arrays)
+
+    def take(self, rows: Indices) -> "Scan":
+        places = np.full(len(self.shapes), -1)
+        places[rows] = np.arange(len(rows))
+        owners = places[self.mask_entries[:, 0]]
+        kept = np.argsort(owners, kind="stable")[(owners < 0).sum() :]
+        return Scan(
+            problems=dict(sorted((int(places[row]), why) for row, why in self.problems.items() if places[row] >= 0)),
+            mask_modes=self.mask_modes[rows] if len(self.mask_modes) else self.mask_modes,
+            mask_entries=np.column_stack([owners[kept], self.mask_entries[kept, 1:]]),
+            mask_solid_counts=self.mask_solid_counts[kept],
+            **{name: getattr(self, name)[rows] for name in Scan._arrays() if not name.startswith("mask_")},
+        )
+
+    def save(self, file: IO[bytes]) -> None:
+        for name in Scan._arrays():
+            np.save(file, getattr(self, name))
+        file.write(json.dumps(list(self.problems.items())).encode())
+
+    @staticmethod
+    def load(file: IO[bytes]) -> "Scan":
+        arrays = {name: np.load(file) for name in Scan._arrays()}
+        return Scan(problems=dict(json.load(file)), **arrays)
+
+    @staticmethod
+    def _arrays() -> list[str]:
+        return [field.name for field in dataclasses.fields(Scan) if field.name != "problems"]
 
     def sizes(self, channels: int) -> NDArray[np.int64]:
         """For each file, the bytes of its image and mask."""
@@ -156,14 +185,25 @@ class ImageStore(ABC):
 
 
 class Store(ImageStore):
-    def __init__(self, files: ImageFiles, scan: Scan, blocks: Sequence[MappedBytes] = ()) -> None:
-        """`blocks` hold the pixels of all the files, in order. Without them, a file is decoded when it is asked for."""
+    def __init__(
+        self,
+        files: ImageFiles,
+        scan: Scan,
+        blocks: Sequence[Mapped] = (),
+        members: Sequence[Indices] = (),
+        pin: Pin | None = None,
+    ) -> None:
+        """Each of `blocks` has the pixels of its `members`. Without them, a file is decoded when it is asked for."""
         self.files = files.with_range_from(scan)
         self.scan = scan
-        self.blocks = [block for block in blocks if block.size]
-        self._starts = np.concatenate([[0], np.cumsum(scan.sizes(files.preprocessing.channels))])
-        self._block_starts = list(itertools.accumulate((block.size for block in self.blocks), initial=0))
-        self.size = int(self._starts[-1])
+        self.blocks = blocks
+        self._pin = pin
+        sizes = scan.sizes(files.preprocessing.channels)
+        self.size = int(sizes.sum())
+        self._places = np.zeros((len(sizes) if blocks else 0, 2), np.int64)
+        for number, indices in enumerate(members if blocks else ()):
+            self._places[indices, 0] = number
+            self._places[indices, 1] = np.cumsum(sizes[indices]) - sizes[indices]
         self.preprocessing = self.files.preprocessing
         self.problems = list(scan.problems.values())
 
@@ -187,21 +227,13 @@ class Store(ImageStore):
 
     def get(self, index: int) -> tuple[Pixels, Pixels | None]:
         """The image and its mask's codes. They may be read-only."""
-        cached = self._cached(index)
-        if cached is None:
+        number, start = self._places[index].tolist() if self.blocks else (0, 0)
+        if not self.blocks or self.blocks[number].is_lost:
             return self._decoded(index)
         height, width, mask_height, mask_width = self.scan.shapes[index].tolist()
-        split = len(cached) - mask_height * mask_width
-        mask = cached[split:].reshape(mask_height, mask_width) if mask_height else None
-        return cached[:split].reshape(height, width, -1), mask
-
-    def _cached(self, index: int) -> Pixels | None:
-        if not self.blocks:
-            return None
-        start, stop = self._starts[index : index + 2].tolist()
-        number = bisect.bisect_right(self._block_starts, start) - 1
-        array, offset = self.blocks[number].array, self._block_starts[number]
-        return None if array is None else array[start - offset : stop - offset]
+        cached, split = self.blocks[number].array, start + height * width * self.preprocessing.channels
+        mask = cached[split : split + mask_height * mask_width].reshape(mask_height, -1) if mask_height else None
+        return cached[start:split].reshape(height, width, -1), mask
 
     def _decoded(self, index: int) -> tuple[Pixels, Pixels | None]:
         try:
