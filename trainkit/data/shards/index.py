@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,9 +69,11 @@ class Index:
 
     def read(self, shard: ShardFile, *names: str) -> list[Any]:
         """A file that is damaged or was deleted is made again."""
-        with np.load(io.BytesIO(self._content(self._entry(shard)))) as stored:
-            arrays: list[NDArray[Any]] = [stored[name] for name in names]
-        return [array if array.ndim else json.loads(array.item()) for array in arrays]
+        entry = self._entry(shard)
+        # The zip format verifies just the parts that are read, which is faster than the cache's checksum.
+        with self.cache.open(entry) as file, suppress(Exception):  # zipfile and NumPy raise many kinds
+            return _unpacked(file, names)
+        return _unpacked(io.BytesIO(self._content(entry)), names)
 
     def discard(self, shard: ShardFile) -> None:
         self.cache.discard(self._entry(shard).key)
@@ -143,3 +145,9 @@ def _packed(parts: Parts) -> bytes:
     buffer = io.BytesIO()
     np.savez(buffer, **arrays)
     return buffer.getvalue()
+
+
+def _unpacked(file: IO[bytes], names: Sequence[str]) -> list[Any]:
+    with np.load(file) as stored:
+        arrays: list[NDArray[Any]] = [stored[name] for name in names]
+    return [array if array.ndim else json.loads(array.item()) for array in arrays]
