@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from tests.support import SHARED, make_photos, make_scans, needs_shared, train
@@ -19,8 +20,6 @@ from trainkit.data.files.masks import Masks
 from trainkit.data.files.pixels import decode_pixels
 from trainkit.data.info import DataInfo
 from trainkit.data.preprocessing import Preprocessing
-
-tifffile = pytest.importorskip("tifffile")
 
 # Stored 96 wide and 64 high, red on the left and blue on the right, to be shown a quarter turn clockwise.
 HEIC = base64.b64decode(
@@ -76,7 +75,7 @@ def without(monkeypatch, module):
 def test_every_layout_of_tiff_gives_its_values(kind):
     low = -100 if kind[0] != "u" else 3_000_000_000 * (kind == "u4")
     layouts = [(1, "minisblack"), (2, "minisblack"), (3, "minisblack"), (3, "rgb"), (4, "rgb"), (7, "minisblack")]
-    storage = itertools.product(layouts, "<>", [None, "zlib"], ["contig", "separate", "pages"], [None, (16, 16)])
+    storage = itertools.product(layouts, "<>", [None, "lzw"], ["contig", "separate", "pages"], [None, (16, 16)])
     for (bands, photometric), order, compression, planes, tile in storage:
         if planes == "pages" and photometric == "rgb":
             continue
@@ -299,12 +298,12 @@ def test_heic_is_read_upright_or_passed_over(monkeypatch):
         load(skip_unreadable=True, cache_dir="cold")
 
 
-def test_tifffile_is_needed_only_where_pillow_falls_short(monkeypatch):
-    without(monkeypatch, "tifffile")
-    scaled = preprocessing(3, (0, 255))
-    assert (decode_pixels(as_tiff(np.full((5, 5, 3), 9, "u2"), photometric="rgb"), scaled) == 9).all()
-    with pytest.raises(UsageError, match="pip install tifffile"):
-        decode_pixels(as_tiff(np.full((5, 5, 3), 9, "f4"), photometric="rgb"), scaled)
+@pytest.mark.parametrize("compression", ["tiff_lzw", "jpeg"])
+@pytest.mark.parametrize("mode", ["L", "RGB", "YCbCr", "CMYK"])
+def test_an_ordinary_tiff_looks_as_pillow_shows_it(mode, compression):
+    noise = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)
+    Image.fromarray(noise).convert(mode).save("a.tif", compression=compression)
+    assert (decode_pixels(Path("a.tif").read_bytes(), preprocessing()) == Image.open("a.tif").convert("RGB")).all()
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from trainkit.data.files.decoding import TURNS
 from trainkit.data.preprocessing import Preprocessing
 
 Corners = NDArray[np.float64]
 """A row of left, top, right and bottom for each box. The first pixel spans 0 to 1."""
-
-# By EXIF orientation: whether the stored axes are swapped, and then whether x and y are reversed.
-_TURNS = {2: (0, 1, 0), 3: (0, 1, 1), 4: (0, 0, 1), 5: (1, 0, 0), 6: (1, 1, 0), 7: (1, 1, 1), 8: (1, 0, 1)}
 
 
 @dataclass(frozen=True)
@@ -44,9 +42,9 @@ class Placement:
 
 def turned_upright(corners: Corners, orientation: int, width: int, height: int) -> Corners:
     """From the stored pixels of an image with that EXIF orientation. The size is the upright one."""
-    if orientation not in _TURNS:
+    if orientation not in TURNS:
         return corners
-    swaps, across, down = map(bool, _TURNS[orientation])
+    swaps, across, down = map(bool, TURNS[orientation])
     return Placement.mirroring(width, height, across, down).moved(corners[:, [1, 0, 3, 2]] if swaps else corners)
 
 

@@ -2,18 +2,18 @@
 
 import io
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from trainkit.foundations.errors import UsageError, require_packages
 
-ORIENTATION_TAG = 0x0112
+TURNS = {2: (0, 1, 0), 3: (0, 1, 1), 4: (0, 0, 1), 5: (1, 0, 0), 6: (1, 1, 0), 7: (1, 1, 1), 8: (1, 0, 1)}
+"""By EXIF orientation: whether the stored axes are swapped, and then whether x and y are reversed."""
 MAX_PIXELS = 100_000_000
 _MOST_ELONGATED = 200
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")  # never EPS, which runs a program
@@ -45,8 +45,8 @@ class Header(NamedTuple):
 def read_header(path: Path) -> Header:
     try:
         with Image.open(path, formats=_known_formats()) as image:
-            return Header(image.size, image.getexif().get(ORIENTATION_TAG, 1))
-    except Exception:  # decoding will say what is wrong, and damaged metadata turns nothing
+            return Header(image.size, orientation_of(image))
+    except Exception:  # decoding will say what is wrong
         return Header()
 
 
@@ -70,12 +70,7 @@ def is_deep(image: Image.Image) -> bool:
     return image.mode.startswith(("I", "F"))
 
 
-def open_image(
-    content: bytes,
-    max_pixels: int = MAX_PIXELS,
-    page: int = 0,
-    before_loading: Callable[[Image.Image], None] | None = None,
-) -> Image.Image:
+def open_image(content: bytes, max_pixels: int = MAX_PIXELS, page: int = 0) -> Image.Image:
     """Decode by content, whatever the file is called. The size is checked before any pixel is."""
     if Image.MAX_IMAGE_PIXELS and max_pixels > 2 * Image.MAX_IMAGE_PIXELS:
         Image.MAX_IMAGE_PIXELS = max_pixels
@@ -85,9 +80,7 @@ def open_image(
         image = Image.open(io.BytesIO(content), formats=_known_formats())
         if page:
             image.seek(page)
-        _check_size(*image.size, max_pixels)
-        if before_loading:
-            before_loading(image)
+        check_size(*image.size, max_pixels)
         image.load()
     except UsageError:
         raise
@@ -133,11 +126,17 @@ def mask_of_numbers(numbers: NDArray[Any]) -> Mask:
     return Mask(codes, values, [min(max(value, 0), 255) * 0x010101 for value in values], counts, "grey")
 
 
+def orientation_of(image: Image.Image) -> int:
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation, 1)
+    except Exception:  # the pixels are good although the metadata is not
+        return 1
+
+
 def upright(image: Image.Image) -> Image.Image:
     try:
-        turned = image.getexif().get(ORIENTATION_TAG, 1) != 1
-        return (ImageOps.exif_transpose(image) or image) if turned else image
-    except Exception:  # the pixels are good although the metadata is not
+        return (ImageOps.exif_transpose(image) or image) if orientation_of(image) != 1 else image
+    except Exception:  # likewise
         return image
 
 
@@ -146,7 +145,7 @@ def _known_formats() -> list[str]:
     return [name for name in _FORMATS if name in Image.OPEN]
 
 
-def _check_size(width: int, height: int, max_pixels: int) -> None:
+def check_size(width: int, height: int, max_pixels: int) -> None:
     if width * height > max_pixels:
         raise too_large(max_pixels)
     if max(width, height) > _MOST_ELONGATED * min(width, height):
@@ -158,7 +157,7 @@ def _open_heic(content: bytes, max_pixels: int) -> Image.Image:
     import pi_heif
 
     file = pi_heif.open_heif(io.BytesIO(content))
-    _check_size(file.size[0], file.size[1], max_pixels)
+    check_size(file.size[0], file.size[1], max_pixels)
     # It comes upright, so its EXIF orientation is left behind.
     return Image.frombytes(file.mode, file.size, file.data, "raw", file.mode, file.stride)
 

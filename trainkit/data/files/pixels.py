@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,16 +31,14 @@ def read_picture(source: bytes | Image.Image, preprocessing: Preprocessing, max_
     if isinstance(source, Image.Image) and not scales_each_file:
         source = _file_behind(source) or source
     pages = tiff.pages_in(source) if isinstance(source, bytes) else []
-    if bands is None:
-        _refuse_further_bands(pages)
-    if isinstance(source, bytes) and not scales_each_file:
-        if pages:
-            found = tiff.read(source, pages[:1] if bands == "first" else pages, max_pixels)
-            if bands is None:
-                _refuse_band_marked_as_alpha(found)
-            return select_bands(found, preprocessing)
-        if raster.has_deep_colour(source):
-            return select_bands(raster.from_deep_colour(source, max_pixels), preprocessing)
+    if bands is None and (len(pages) > 1 or not all(map(tiff.is_grey_or_colour, pages))):
+        count = f"{len(pages)} pages" if len(pages) > 1 else f"{pages[0].samplesperpixel} bands"
+        raise Unreadable(f"it has {count}; {_CHOOSE_BANDS}")
+    if isinstance(source, bytes) and not scales_each_file and (pages or raster.has_deep_colour(source)):
+        found = _read_raster(source, pages[:1] if bands == "first" else pages, max_pixels)
+        if pages and bands is None:
+            _refuse_band_marked_as_alpha(found)
+        return select_bands(found, preprocessing)
     image = decoding.open_image(source, max_pixels) if isinstance(source, bytes) else source
     if scales_each_file or (_means_grey_or_colour(bands) and not decoding.is_deep(image)):
         return image
@@ -84,20 +83,24 @@ def select_bands(found: Raster, preprocessing: Preprocessing) -> Raster:
 
 
 def count_bands(content: bytes, max_pixels: int) -> int:
-    if pages := tiff.pages_in(content):
-        return tiff.read(content, pages, max_pixels).values.shape[2]
-    if raster.has_deep_colour(content):
-        return raster.from_deep_colour(content, max_pixels).values.shape[2]
-    return raster.from_image(decoding.open_image(content, max_pixels)).values.shape[2]
+    return _read_raster(content, tiff.pages_in(content), max_pixels).values.shape[2]
 
 
 def decode_mask(content: bytes, bands: Bands, max_pixels: int) -> Mask:
     pages = [] if bands == "first" else tiff.pages_in(content)
-    if len(pages) > 1 or (pages and not pages[0].is_grey_or_colour):
+    if len(pages) > 1 or not all(map(tiff.is_grey_or_colour, pages)):
         raise Unreadable("it has several pages or bands; save a mask as one band, with a value for each class")
-    if pages and pages[0].bands == 1 and (pages[0].bits > 8 or not pages[0].suits_pillow):
+    if pages and pages[0].samplesperpixel == 1 and pages[0].bitspersample > 8:
         return decoding.mask_of_numbers(tiff.read(content, pages, max_pixels).values[..., 0])
     return decoding.to_mask(decoding.open_image(content, max_pixels))
+
+
+def _read_raster(content: bytes, pages: list[Any], max_pixels: int) -> Raster:
+    if pages:
+        return tiff.read(content, pages, max_pixels)
+    if raster.has_deep_colour(content):
+        return raster.from_deep_colour(content, max_pixels)
+    return raster.from_image(decoding.open_image(content, max_pixels))
 
 
 def _scaled_alone(image: Image.Image) -> Image.Image:
@@ -119,13 +122,6 @@ def _file_behind(image: Image.Image) -> bytes | None:
     if name and image.format in ("TIFF", "PNG") and getattr(image, "tile", None) and image.tell() == 0:
         return decoding.read_bytes(Path(name))
     return None
-
-
-def _refuse_further_bands(pages: list[tiff.Page]) -> None:
-    if len(pages) > 1:
-        raise Unreadable(f"it has {len(pages)} pages; {_CHOOSE_BANDS}")
-    if pages and not pages[0].is_grey_or_colour:
-        raise Unreadable(f"it has {pages[0].bands} bands; {_CHOOSE_BANDS}")
 
 
 def _refuse_band_marked_as_alpha(found: Raster) -> None:

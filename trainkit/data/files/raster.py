@@ -1,5 +1,6 @@
 """An image's values as its file holds them, before they are brought to 8 bits."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ from PIL import Image
 
 from trainkit.data.files import decoding
 
-_OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
+logging.getLogger("imagecodecs").setLevel(logging.ERROR)  # libpng warns of harmless things
 
 
 @dataclass(frozen=True)
@@ -48,25 +49,18 @@ def from_image(image: Image.Image) -> Raster:
     return Raster(values[..., None])
 
 
-def from_deep_colour(content: bytes, max_pixels: int, page: int = 0) -> Raster:
-    """Pillow keeps only the high byte of 16-bit colour. Told the other byte order, it keeps the low one."""
-    high = decoding.upright(decoding.open_image(content, max_pixels, page))
-    low = decoding.upright(decoding.open_image(content, max_pixels, page, _ask_for_low_bytes))
-    high_bytes = np.asarray(high).astype(np.uint16)
-    if content.startswith(b"\x89PNG") and content[25] == 4:  # grey and alpha, whose four bytes all came in `low`
-        values = high_bytes[..., [0, 3]] << 8 | np.asarray(low)[..., [1, 3]]
-        return Raster(values, ends_with_alpha=True, is_deep_colour=True)
-    values = high_bytes << 8 | np.asarray(low)
-    if transparent := high.info.get("transparency"):
-        alpha = np.where((values == transparent).all(2), 0, 65535).astype(np.uint16)
-        values = np.dstack([values, alpha])
-    return Raster(values, ends_with_alpha=values.shape[2] == 4, is_deep_colour=True)
+def from_deep_colour(content: bytes, max_pixels: int) -> Raster:
+    """Pillow would keep only the high bytes."""
+    import imagecodecs
+
+    orientation = decoding.orientation_of(decoding.open_image(content, max_pixels))
+    try:
+        values = upright(imagecodecs.png_decode(content), orientation)
+    except imagecodecs.PngError as error:
+        raise decoding.Unreadable(f"it is damaged ({error})") from None
+    return Raster(values, ends_with_alpha=values.shape[2] in (2, 4), is_deep_colour=True)
 
 
-def _ask_for_low_bytes(image: Any) -> None:
-    def swapped(layout: str) -> str:
-        return "RGBA" if layout == "LA;16B" else layout[:-1] + _OTHER_BYTE_ORDER[layout[-1]]
-
-    for number, tile in enumerate(image.tile):
-        arguments = swapped(tile.args) if isinstance(tile.args, str) else (swapped(tile.args[0]), *tile.args[1:])
-        image.tile[number] = tile._replace(args=arguments)
+def upright(values: NDArray[Any], orientation: int) -> NDArray[Any]:
+    swaps, across, down = decoding.TURNS.get(orientation, (False, False, False))
+    return (values.swapaxes(0, 1) if swaps else values)[:: -1 if down else 1, :: -1 if across else 1]
