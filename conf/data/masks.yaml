@@ -10,6 +10,7 @@ masks: null
 encoding: null
 classes: null
 ignore_index: null
+keep_void: false
 values: null
 image_size: 256
 scale: [0.7, 1.4]

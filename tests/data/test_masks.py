@@ -11,6 +11,7 @@ from trainkit.config.application import Application
 from trainkit.data.files.folder import Folder
 from trainkit.data.files.masks import Masks
 from trainkit.data.split import Request
+from trainkit.runs.upgrade import upgrade
 
 
 def load(**options):
@@ -28,7 +29,12 @@ def batch_of(split):
         ((0, 255), None, {}, ["0", "255"], [[0], [255]]),
         ((0, 255), "ground\nroad", {}, ["ground", "road"], [[0], [255]]),
         ((0, 2, 255), "a\nb\nc", {"ignore_index": 255}, ["a", "c"], [[0], [2]]),
-        ((0, 2, 255), "a\nb\nc", {}, ["a", "c", "255"], [[0], [2], [255]]),
+        ((0, 2, 255), "a\nb\nc", {}, ["a", "c"], [[0], [2]]),
+        ((0, 2, 255), "a\nb\nc", {"keep_void": True}, ["a", "c", "255"], [[0], [2], [255]]),
+        ((0, 1, 255), "0 a\n1 b\n255 c", {}, ["a", "b", "c"], [[0], [1], [255]]),
+        ((0, 1, 2, 255), None, {"ignore_index": 0}, ["1", "2"], [[1], [2]]),
+        ((0, 128, 255), None, {}, ["0", "128", "255"], [[0], [128], [255]]),
+        (((0, 0, 0), (0, 0, 255), (224, 224, 192)), None, {}, ["#000000", "#0000ff"], [[0], [255]]),
         ((1, 2, 3), "a\nb\nc", {}, ["a", "b", "c"], [[1], [2], [3]]),
         (
             (0, 100, 200, 7),
@@ -49,10 +55,46 @@ def test_values_become_classes(values, names, options, classes, members):
     assert (info.classes, info.mask_values) == (classes, members)
 
 
-def test_a_likely_void_value_is_kept_and_pointed_out(capsys):
+def test_a_void_value_counts_for_nothing_in_training_and_evaluation(capsys):
     make_scans("scans", (0, 1, 255))
-    assert len(load().info.classes) == 3
-    assert "data.ignore_index=255" in capsys.readouterr().out
+    trained = load()
+    assert "0, 1; ignored: 255" in capsys.readouterr().out
+    for split in trained.val, load(known=trained.info).val:
+        for index, mask in enumerate(batch_of(split)[1]):
+            original = np.array(Image.open("scans/" + split.name(index).replace("images", "masks")))
+            assert ((mask.numpy() < 0) == (original == 255)).all()
+
+
+@pytest.mark.parametrize(
+    ("values", "names"),
+    [((0, 15, 255), None), ((0, 1, 255), ["a", "b", "c"]), ((0, 1, 3), ["a", "b"]), ((0, 1, 2), ["a", "b", "Void"])],
+)
+def test_a_value_that_may_be_void_is_refused(values, names):
+    make_scans("scans", values)
+    with pytest.raises(UsageError, match=rf"data\.ignore_index={values[-1]}.*data\.keep_void=true"):
+        load(classes=names)
+    assert len(load(classes=names, keep_void=True).info.classes) == 3
+    assert len(load(classes=names, ignore_index=values[-1]).info.classes) == 2
+
+
+def test_names_are_not_matched_to_colours_by_guessing():
+    make_scans("scans", ((0, 0, 255), (255, 0, 0)))
+    Path("scans/classes.txt").write_text("car\nsky")
+    with pytest.raises(UsageError, match=r"which of the colours #0000ff, #ff0000.*data\.values"):
+        load()
+    info = load(values={"#ff0000": "car", "#0000ff": "sky"}).info
+    assert (info.classes, info.mask_values) == (["car", "sky"], [[0xFF0000], [0x0000FF]])
+
+
+@pytest.mark.parametrize(
+    ("values", "classes"), [((0, 1, 255), ["a", "b", "255"]), (((0, 0, 255), (255, 0, 0)), ["a", "b"])]
+)
+def test_a_released_config_keeps_its_classes(values, classes):
+    make_scans("scans", values)
+    stored = {"data": {"_target_": "masks", "classes": ["a", "b"], "values": None, "ignore_index": None}}
+    options = upgrade("config", stored, Path("run"), format=2)["data"]
+    del options["_target_"]
+    assert load(**options).info.classes == classes
 
 
 @pytest.mark.parametrize("renumbered", [False, True])

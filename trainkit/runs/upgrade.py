@@ -40,6 +40,8 @@ _ADDED_KEYS = (
     _AddedKey("optimizer", "precision", ("muon",), earlier="bf16"),
     _AddedKey("task", "class_axis", ("supervised",), earlier=1),
     _AddedKey("data", "mask_extension", ("folder",), earlier=False, until=2),
+    _AddedKey("data", "keep_void", ("masks",), earlier=True, until=2),
+    _AddedKey("data", "values", ("masks",), earlier="sorted", until=2),
     _AddedKey("data", "unlabelled", ("boxes",), earlier="background", until=2),
     _AddedKey("data", "orientation", ("boxes",), earlier="by_size", until=2),
     _AddedKey("data", "verbatim_labels", ("boxes",), earlier=True, until=2),

@@ -1,7 +1,7 @@
-"""From the values found in masks to classes. No value is dropped or merged unless the user asks."""
+"""From the values found in masks to classes. Only a void value is dropped unless the user asks, and none merged."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainkit.data.image.store import Scan
-from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, listing
 
 _GREY = 0x010101
 _VOID_NAMES = ("void", "unlabeled", "unlabelled", "ignore")
-_VOID_VALUES = (255, 65535, -1, 0xE0E0C0)  # the last is Pascal VOC's outline colour
-_SUSPICIOUSLY_MANY = 64
+_VOID_NUMBERS = (-1, 65535, 255)
+_VOID_COLOUR = 0xE0E0C0  # Pascal VOC's outlines
+_VOID_VALUES = (*_VOID_NUMBERS, _VOID_COLOUR)
 ClassValues = dict[str, list[int]]
 
 
@@ -102,24 +102,31 @@ def in_order(
     classes = {named.get(value, found.show(value)): [value] for value in values}
     if len(classes) < len(values):
         raise UsageError("Two mask values have the same class name. To merge them, use data.values.")
-    _point_out_oddities(classes, bool(names) and last not in named, found)
     return classes
 
 
-def _point_out_oddities(classes: ClassValues, last_is_unnamed: bool, found: MaskValues) -> None:
-    *others, last = values = [value for (value,) in classes.values()]
-    stands_apart = last in _VOID_VALUES and len(others) > 1 and (found.mode == "colour" or max(others) < last / 2 - 1)
+def void_values(present: Collection[int], named: Collection[int], found: MaskValues) -> set[int]:
+    """The usual void values that are clearly no class: the others have names, or are numbered 0, 1, 2 and so on."""
+    rest = set(present)
+    for value in (_VOID_COLOUR,) if found.mode == "colour" else _VOID_NUMBERS:
+        others = rest - {value}
+        if value in named or len(others) < 2:  # the two values of a binary mask are classes
+            continue
+        is_numbered = min(others) >= 0 and max(others) < 2 * len(others) and not 0 < value <= max(others) + 1
+        if named or is_numbered or found.mode == "colour":
+            rest = others
+    return set(present) - rest
+
+
+def refuse_possible_void(classes: ClassValues, names: Sequence[str], found: MaskValues) -> None:
+    values = [value for (value,) in classes.values()]
+    doubtful = values[-1:] if names else []
+    if len(values) > 2 and found.mode != "colour":
+        doubtful += [value for value in values if value < 0 or (value in _VOID_NUMBERS and values[-2] < value / 2 - 1)]
     for name, (value,) in classes.items():
-        if name.lower() in _VOID_NAMES or value < 0 or (value == last and (stands_apart or last_is_unnamed)):
-            override = (
-                f"data.ignore_index={value}" if found.mode != "colour" else f"'data.ignore_index={found.show(value)}'"
+        if name.lower() in _VOID_NAMES or (name not in names and value in doubtful):
+            shown = found.show(value)
+            raise UsageError(
+                f"The mask value {shown} ({name if name in names else 'without a name'}) may mark unlabelled pixels. "
+                f"To leave them out, set 'data.ignore_index={shown}'. To train on them, set data.keep_void=true."
             )
-            terminal.warn(
-                f"The mask value {found.show(value)} looks like a void label, but is trained as a class. "
-                f"To leave those pixels out, add {override}"
-            )
-    if len(values) > _SUSPICIOUSLY_MANY:
-        terminal.warn(
-            f"The masks have {len(values)} values. If they have smoothed edges, group them, as in "
-            "'data.values={0-127:background,128-255:object}'."
-        )

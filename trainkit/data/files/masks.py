@@ -2,7 +2,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -39,7 +39,9 @@ class Masks(FileSource):
         encoding: Of classes.txt, such as cp1251, where it is neither Unicode nor Windows-1252.
         classes: Names for the values. By default, the lines of classes.txt in `root`.
         ignore_index: A mask value, or several, whose pixels count for nothing.
+        keep_void: Train on a void value, such as 255 beside 0, 1 and 2, as a class. By default it is ignored.
         values: Maps each value, range (1-255) or colour ('#ff0000') to a class, or to null to ignore it.
+            `sorted` says that the class names are in the order of their colours' hex codes.
         image_size: Side, or height and width, of the training crops; less if most images are smaller.
         scale: A training crop is zoomed by a factor between these.
         resolution: Larger images are reduced to this shorter side; null keeps every pixel.
@@ -53,7 +55,8 @@ class Masks(FileSource):
     encoding: str | None = None
     classes: Sequence[str | float] | None = None
     ignore_index: int | str | Sequence[int | str] | None = None
-    values: Mapping[Any, Any] | None = None
+    keep_void: bool = False
+    values: Mapping[Any, Any] | Literal["sorted"] | None = None
     image_size: PositiveInt | tuple[PositiveInt, PositiveInt] = 256
     scale: Range = (0.7, 1.4)
     resolution: PositiveInt | None = 384
@@ -124,25 +127,41 @@ class Masks(FileSource):
         ignored = {value for value in present if any(value in span for span in spans)}
         known = self.known.classes if self.known else None
         listed = self._class_list(found.root)
-        if self.values:
+        if isinstance(self.values, Mapping) and self.values:
             # A number means the class of that name if data.classes has it, and otherwise a position.
             mapping = {key: str(to) if to in (self.classes or ()) else to for key, to in self.values.items()}
             classes, nulls = mask_classes.from_mapping(mapping, listed.names, values)
             return {name: classes.get(name, []) for name in known or classes}, ignored | nulls
+        finds_void = not (self.keep_void or self.verbatim_labels)
+        labelled = present - ignored
         if known and self.known and self.known.mask_values:
-            return dict(zip(known, self.known.mask_values, strict=True)), ignored
+            named = [value for members in self.known.mask_values for value in members]
+            void = mask_classes.void_values(labelled, named, values) if finds_void else set()
+            return dict(zip(known, self.known.mask_values, strict=True)), ignored | void
         if not listed.names and not self.folds:  # a value that only validation has is more likely a slip than a class
             owners = store.scan.mask_entries[:, 0]
             present = set(values.of_entry[[found.splits[owner] in ("train", None) for owner in owners]].tolist())
         counted = sorted(present - ignored)
         if not counted:
             return {}, ignored
+        if listed.names and values.mode == "colour" and self.values != "sorted":
+            raise UsageError(
+                f"Nothing says which of the colours {listing(map(values.show, counted), most=20)} has which class "
+                f"name. Map each one, as in 'data.values={{0x{counted[0]:06x}:NAME,…}}'."
+            )
         if not listed.names and not self.verbatim_labels:
             mask_checks.check_values(store.scan, values, ignored)
         classes = mask_classes.in_order(counted, listed.names, values, listed.values)
         unused = [name for name in listed.names if name not in classes]
         if len(unused) > len(ignored) and not self.verbatim_labels:
             terminal.warn(f"No mask has a value for {listing(unused)}. Check that each name stands by its value below.")
+        if not finds_void:
+            return classes, ignored
+        if len(listed.names) != len(classes) or listed.names[-1] in classes:  # or the spare name may be that value's
+            named = [value for name, (value,) in classes.items() if name in listed.names]
+            ignored |= mask_classes.void_values(labelled, named, values)
+        classes = {name: members for name, members in classes.items() if members[0] not in ignored}
+        mask_classes.refuse_possible_void(classes, listed.names, values)
         return classes, ignored
 
     def _class_list(self, root: Path) -> ClassList:
