@@ -43,7 +43,7 @@ class Index:
 
     def complete(self, shards: Sequence[ShardFile], group: Group) -> None:
         """Ranks that lack the same files divide them, and hand each other the results. Collective."""
-        entries = list(map(self._entry, shards))
+        entries = list({entry.key: entry for entry in map(self._entry, shards)}.values())  # links share a key
         self._pin = self.cache.pinned(*entries)  # or the shards that pass through the cache would evict them
         lacking = {entry.key: entry for entry in entries if not self.cache.has(entry.key)}
         turns = _dealt_out(group.gather(list(lacking)))
