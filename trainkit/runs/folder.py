@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from trainkit.foundations import config_limits, files
+from trainkit.foundations import config_limits, files, output_files
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.paths import local_path, with_ending
 from trainkit.runs import links, recovery
@@ -22,7 +22,7 @@ RECORDS = (COMPOSED_RECORD, REFERENCES_RECORD, ".hydra/hydra.yaml", ".hydra/over
 """The files that say how a run was composed."""
 DATA_BOUND_SHARE = 0.5
 """A run's log and its report both point out loading that takes more of the steps' time."""
-_WRITTEN_IN_PLACE = ("train.log", "sweep.log", "metrics.jsonl", "profile.json")
+_WRITTEN_IN_PLACE = ("train.log", "sweep.log", "metrics.jsonl", "profile.json", output_files.RECORD)
 _LITTER = re.compile(r"\.lock|\.mirror\.json|\.DS_Store|\..*\.partial")
 _LOCK_PATIENCE_SECONDS = 2  # a run that was just killed may take a moment to let go
 
