@@ -6,6 +6,7 @@ defaults:
 _target_: labelled_text
 batch_size: 32
 text_column: null
+pair: true
 label_column: null
 classes: null
 multi_label: null

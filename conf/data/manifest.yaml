@@ -4,7 +4,7 @@ defaults:
   - _self_
 
 _target_: manifest
-labels: labels.csv
+labels: null
 root: null
 path_column: null
 label_column: null
@@ -13,4 +13,5 @@ group_column: null
 multi_label: null
 label_separator: null
 encoding: null
+sheet: null
 cache: true

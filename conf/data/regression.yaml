@@ -11,6 +11,7 @@ path_column: null
 split_column: null
 group_column: null
 encoding: null
+sheet: null
 batch_size: 32
 classes: null
 image_size: null

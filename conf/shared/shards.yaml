@@ -1,4 +1,4 @@
 # Options of shards, whatever they hold.
 window: 8
+full_shuffle: true
 index_dir: null
-cache_limit_gb: 32.0

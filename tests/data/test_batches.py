@@ -19,9 +19,9 @@ from trainkit import Data
 from trainkit.data.augment import Augment, jitter
 from trainkit.data.feeds import feeds_for
 from trainkit.data.files.stored_split import crop_boxes
-from trainkit.data.holdout import Holdout
 from trainkit.data.order import Division, Order
 from trainkit.data.preprocessing import Preprocessing
+from trainkit.data.splits import Holdout
 from trainkit.foundations.group import Group
 from trainkit.foundations.seeds import spread
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch.utils.data import TensorDataset
 
@@ -50,7 +50,7 @@ def folder_data(*folders, **options):
     delimiter=st.sampled_from(",;\t| "),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     line_end=st.sampled_from(["\n", "\r\n", "\r"]),
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be"]),
     title=st.sampled_from(["", "My image list\n\n"]),
     has_header=st.booleans(),
     label_first=st.booleans(),
@@ -58,6 +58,7 @@ def folder_data(*folders, **options):
 def test_what_the_csv_module_writes_is_read_back(
     labels, delimiter, quoting, line_end, encoding, title, has_header, label_first
 ):
+    assume(has_header or not label_first or "," not in labels[0])  # `x,x;1.png` has two readings
     rows = [[f"photo {number}.png", label] for number, label in enumerate(labels)]
     for name, _ in rows:
         Path(name).touch()
@@ -66,7 +67,7 @@ def test_what_the_csv_module_writes_is_read_back(
     writer.writerows(row[::-1] if label_first else row for row in [["path", "label"]] * has_header + rows)
     Path("labels.csv").write_bytes((title + text.getvalue()).encode(encoding))
     found = Manifest(multi_label=False).list_files()
-    assert [[image, label] for image, (label,) in zip(found.images, found.labels, strict=True)] == rows
+    assert [[image, label] for image, (label,) in zip(found.images, found.table["label"], strict=True)] == rows
 
 
 @pytest.mark.parametrize(
@@ -82,13 +83,13 @@ def test_columns_between_spaces(text):
     write_table(["a"])
     Path("photos/labels.csv").write_text(text)
     found = Manifest(root="photos").list_files()
-    assert (found.images, found.labels) == (["all/0.png", "all/1.png"], [("0",), ("1",)])
+    assert (found.images, found.table["label"]) == (["all/0.png", "all/1.png"], [["0"], ["1"]])
 
 
 @given(st.lists(WORDS, max_size=4, unique=True), st.sampled_from([repr, json.dumps, tuple, np.array]))
 def test_lists_as_programs_write_them(labels, write):
     write_table([str(write(labels))], rows=1)
-    assert Manifest(root="photos", multi_label=True).list_files().labels == [tuple(sorted(labels))]
+    assert Manifest(root="photos", multi_label=True).list_files().table["label"] == [sorted(labels)]
 
 
 @pytest.mark.parametrize(
@@ -133,6 +134,11 @@ def test_ordinary_names_pass_without_a_word(cells, capsys):
         (["cat", "#N/A"], {}, "row 3, column label: #N/A is an error"),
         (["0", "1", "1.0"], {}, r"'1' \(.*\) and '1\.0' .* two spellings"),
         (["sea lion", "sea_lion"], {}, "two spellings"),
+        (["billing", "billing."], {}, "two spellings"),
+        (["0", "０"], {}, "two spellings"),
+        (["Café", "café"], {}, r"'Café' \(.*labels.csv, row 2\) and 'café' \(.*row 3\)"),
+        (["cat", "nan"], {}, r"'nan' \(.*row 3\) is a missing value"),
+        (["B-PER O", "O B-LOC"], {}, "tags for single words.*experiment=ner"),
         ([f"id{number}" for number in range(24)], {}, "24 classes for 24 images"),
         (["train", "test"], {}, "look like splits"),
     ],
@@ -151,15 +157,14 @@ def test_what_is_not_a_class_is_refused_unless_it_is_meant(cells, options, messa
         (["cat", "cats"], "may be one class in two spellings"),
         (["café", "cafe"], "may be one class in two spellings"),
         (["7", "007"], "may be one class in two spellings"),
-        (["0", "０"], "may be one class in two spellings"),
         (["1200", "1.200E+03"], "may be one class in two spellings"),
         (["cat", "<b>cat</b>"], "has formatting codes"),
-        (["cat", "nan"], "looks like a missing value"),
+        (["cat", "NA"], "looks like a missing value"),
         ([str(number / 7) for number in range(14)], "14 classes for 24 images"),
     ],
 )
 def test_what_may_not_be_a_class_is_kept_and_pointed_out(cells, message, capsys):
-    assert table_classes(cells) == sorted(cells)
+    assert sorted(table_classes(cells)) == sorted(cells)
     assert message in capsys.readouterr().out
 
 
@@ -249,9 +254,9 @@ def test_masks_are_not_taken_for_photos(capsys):
 
 def labels_of(cells, **options):
     write_table(cells)
-    found = Manifest(root="photos", multi_label=True, **options).list_files()
-    labels = dict(zip(found.images, found.labels, strict=True))
-    return [list(labels[f"all/{row}.png"]) for row in range(len(cells))]
+    data = Manifest(root="photos", multi_label=True, image_size=16, val_fraction=0, **options).load()
+    targets = {data.train.name(n): flags for n, flags in enumerate(data.train.targets)}
+    return [sorted(np.array(data.info.classes)[targets[f"all/{row}.png"]]) for row in range(len(cells))]
 
 
 @pytest.mark.parametrize(
@@ -291,7 +296,7 @@ def test_intervals_are_not_lists():
 
 
 def test_class_numbers_are_not_flags():
-    assert labels_of(["[0, 1]", str([np.int64(1)]), "[0, 0, 1]"]) == [["0", "1"], ["1"], ["0", "1"]]
+    assert labels_of(["[0, 1]", str([np.int64(1)]), "[2, 0]"]) == [["0", "1"], ["1"], ["0", "2"]]
 
 
 @pytest.mark.parametrize(

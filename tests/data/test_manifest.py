@@ -17,7 +17,7 @@ def photos(in_own_folder):
 def listed(content, **options):
     Path("photos/labels.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
     found = Manifest(root="photos", **options).list_files()
-    return list(zip(found.images, found.labels, found.splits, strict=True))
+    return list(zip(found.images, map(tuple, found.table["label"]), found.splits, strict=True))
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,6 @@ def listed(content, **options):
         CLEAN.replace(",", "\t").encode("utf-16"),
         CLEAN.encode("utf-16-le"),
         CLEAN.encode("utf-8-sig"),
-        CLEAN.encode("cp1252"),
         CLEAN.replace("\n", "\r\n,,\r\n"),
         "My photos, 2024,,\n\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
@@ -50,11 +49,10 @@ def test_tables_as_spreadsheets_save_them(content):
     [
         ("red/0.png,NA,train", r"row 6, column label: red/0\.png is 007 in row 2"),
         ("red/0.png,007,val", "row 6, column path: .* another split"),
-        ("red/4.png,Café,train", "row 6, column label: 'Café' differs only in case"),
         ("red/4.png,a;b,train", "row 6, column label: is 'a;b' one label or several"),
         ("red/4.png,,train", "row 6, column label: the label is empty"),
         ("red/4.png,a,trian", "row 6, column split: 'trian' is not"),
-        ("red/4.png,a,b,train", "row 6, column 4: there are more cells"),
+        ("red/4.png,a,b,train", "row 6: there are more cells"),
         ("red/44.png,a,train", "row 6, column path: there is no file"),
     ],
 )

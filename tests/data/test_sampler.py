@@ -88,7 +88,7 @@ def test_a_mistake_is_named(sampler, message):
 @pytest.mark.parametrize("weights", [["1,250", "0.5"], ["1.250", "0,5"], ["1,250", "2"], ["", "1"], ["nan", "1"]])
 def test_a_weight_that_is_not_plainly_a_number_is_refused(weights):
     Path("weights.csv").write_text(f"path;weight\na.png;{weights[0]}\nb.png;{weights[1]}\n")
-    with pytest.raises(UsageError, match=r"row 2, column weight: .* is not a weight"):
+    with pytest.raises(UsageError, match=r"column weight.*(thousands separator|from 0 up)"):
         Order(Data(toys.points(2), sampler="weights.csv"), 0)
 
 

@@ -11,8 +11,7 @@ from tests.support import make_photos, make_scans, write_image
 from trainkit import UsageError
 from trainkit.data.files.folder import Folder
 from trainkit.data.files.masks import Masks
-from trainkit.data.holdout import Holdout
-from trainkit.data.stable_holdout import choose_by_content
+from trainkit.data.splits import Holdout, choose_by_content
 
 SEEDS = st.integers(0, 2**32)
 FRACTIONS = st.builds(Holdout, st.floats(0.1, 0.5), SEEDS)

@@ -28,29 +28,20 @@ def test_utf_16_needs_no_byte_order_mark(text, encoding):
     assert read(f"path,label\n{text}".encode(encoding)) == f"path,label\n{text}"
 
 
-@settings(max_examples=300)
-@given(WESTERN)
-def test_windows_1252_reads_the_same_however_short(text):
-    assert read(f"é {text}".encode("cp1252")) == f"é {text}"
-
-
-def test_a_guess_is_shown_and_a_key_corrects_it(capsys):
-    content = "1.png,кошка\n".encode("cp1251")
-    read(content, None, "data.encoding")
-    assert "Windows-1252 (cp1252). If 'êîøêà' is wrong, name its encoding" in capsys.readouterr().out
-    assert read(content, "windows-1251", "data.encoding") == "1.png,кошка\n"
-    assert read("кошка".encode()) == "кошка"
-    assert not capsys.readouterr().out
+@pytest.mark.parametrize(("text", "encoding"), [("1.png,кошка\n", "cp1251"), ("café\n", "cp1252"), ("ねこ", "cp932")])
+def test_other_encodings_are_refused_until_they_are_named(text, encoding):
+    with pytest.raises(UsageError, match=r"is not text in Unicode.*data\.encoding=cp1252"):
+        read(text.encode(encoding), None, "data.encoding")
+    assert read(text.encode(encoding), encoding, "data.encoding") == text
 
 
 @pytest.mark.parametrize(
     ("content", "encoding", "message"),
     [
-        ("ねこ、いぬ".encode("cp932"), None, "not a text file in a known encoding.*data.encoding="),
-        (b"caf\xe9", "utf-8", "not a text file in utf-8"),
-        (b"cat", "klingon", "data.encoding: 'klingon' is not an encoding"),
-        (b"cat\0\ndog", None, "not a text file"),
-        (bytes(64), None, "not a text file"),
+        (b"caf\xe9", "utf-8", "not text in utf-8"),
+        (b"cat", "klingon", "'klingon' is not an encoding"),
+        (b"cat\0\ndog", None, "not text"),
+        (bytes(64), None, "not text"),
     ],
 )
 def test_what_cannot_be_read_is_refused(content, encoding, message):

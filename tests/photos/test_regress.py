@@ -82,7 +82,7 @@ def test_a_doubtful_number_is_named(cells, options, message):
 def test_scores_predictions_and_exports_have_the_tables_units(capsys):
     make_numbers()
     run = train(*REGRESS, "trainer.steps=80", "data.val_fraction=0.4", "eval.every=null", "checkpoint.every=null")
-    assert "Targets: weight, year; not used: id, remark" in capsys.readouterr().out
+    assert "targets from weight, year. Not used: id, remark." in capsys.readouterr().out
     logged = rows(run)[-1]
     cli("eval", run, "--save", "val.csv")
     cli("predict", run, "photos", "--output", "all.csv")
@@ -159,7 +159,7 @@ def test_results_never_replace_the_table():
     make_numbers(12)
     run = train(*REGRESS, "trainer.steps=1")
     for arguments in ["predict", run, "photos", "--output"], ["eval", run, "--save"]:
-        with pytest.raises(UsageError, match="may be the model's data"):
+        with pytest.raises(UsageError, match="may be the model's data|would be lost"):
             cli(*arguments, "photos/measured.csv")
     with pytest.raises(UsageError, match="lists images"):
         cli("audit", "data.root=photos/measured.csv")

@@ -66,7 +66,6 @@ FORMS = {
     "other titles": lambda: write_csv("a.csv", ROWS, (" Sentence", "Category ")),
     "byte order mark": lambda: encoded(write_csv("a.csv", ROWS), "utf-8-sig"),
     "utf-16": lambda: encoded(write_csv("a.tsv", ROWS, delimiter="\t"), "utf-16"),
-    "windows-1252": lambda: encoded(write_csv("a.csv", ROWS), "cp1252"),
     "jsonl": lambda: write_jsonl("a.jsonl", OBJECTS),
     "json array": lambda: as_array("a.json", OBJECTS),
     "parquet": lambda: as_parquet("a.parquet", OBJECTS),
@@ -81,8 +80,8 @@ def test_every_form_gives_the_same_samples(form):
 def test_keys_name_unusual_columns():
     path = write_csv("a.csv", [("Hi", "there", "x"), ("So", "", "y")], ("subject", "words", "queue"))
     with pytest.raises(UsageError, match=r"set data.text_column to one of its columns \(subject, words, queue\)"):
-        load(path)
-    data = load(path, text_column=["subject", "words"], label_column="queue")
+        load(path, label_column="queue")
+    data = load(path, text_column=["subject", "words"], label_column="queue", pair=False)
     assert contents(data) == [("Hi\n\nthere", "x"), ("So", "y")]
 
 
@@ -123,10 +122,9 @@ def test_several_labels(make, options):
     assert contents(load(make(), **options)) == [("x", ["a", "b"]), ("y", ["b"]), ("z", [])]
 
 
-@pytest.mark.parametrize("flags", [[[1, 0], [0, 1]], [[1, 0], [0, 0]]])
-def test_two_flags_are_not_taken_for_class_numbers(flags):
-    with pytest.raises(UsageError, match="Two flags cannot be told"):
-        load(write_jsonl("a.jsonl", [{"text": "x", "labels": one} for one in flags]))
+def test_rows_of_two_flags_are_not_class_numbers():
+    path = write_jsonl("a.jsonl", [{"text": text, "labels": flags} for text, flags in [("x", [1, 0]), ("y", [0, 1])]])
+    assert contents(load(path)) == [("x", ["0"]), ("y", ["1"])]
 
 
 def test_a_split_column_counts_before_the_files_name():
@@ -134,7 +132,7 @@ def test_a_split_column_counts_before_the_files_name():
     write_csv("set/train.csv", rows, ("text", "label", "split"))
     assert contents(load("set"), "test") == [("z", "a")]
     write_csv("set/test.csv", [("w", "b")])
-    with pytest.raises(UsageError, match=r"train.csv, line 4 is of the test split, which other files hold"):
+    with pytest.raises(UsageError, match=r"train.csv, row 4 is of the test split, which other files hold"):
         load("set")
 
 
@@ -151,9 +149,11 @@ def test_a_books_title_names_no_split():
         Corpus(root="books").load()
 
 
-def test_bad_rows_are_named_by_file_and_line(capsys):
+def test_bad_rows_are_named_by_file_and_row(capsys):
     Path("a.csv").write_text('text,label\n"two\nlines",a\n,b\nfine,b\nno label,\none, too many,a\n')
-    with pytest.raises(UsageError, match=r"(?s)3 row.*a.csv, line 4: the text is empty.*line 6: the label.*line 7"):
+    with pytest.raises(
+        UsageError, match=r"(?s)3 row.*a.csv, row 3: the text is empty.*row 5, column label: the.*row 6"
+    ):
         load("a.csv")
     assert contents(load("a.csv", skip_unreadable=True)) == [("two\nlines", "a"), ("fine", "b")]
     assert "Skipping 3 bad row(s)" in said(capsys)
@@ -166,7 +166,7 @@ def test_bad_rows_are_named_by_file_and_line(capsys):
 def test_a_class_that_training_lacks_is_named():
     write_csv("set/train.csv", [("x", "cards"), ("y", "loans")])
     write_csv("set/val.csv", [("z", "cards"), ("w", "loan")])
-    with pytest.raises(UsageError, match=r"val.csv, line 3 is of the class 'loan'.*Did you mean 'loans'"):
+    with pytest.raises(UsageError, match=r"val.csv, row 3 is of the class 'loan'.*Did you mean 'loans'"):
         load("set")
 
 
@@ -187,8 +187,8 @@ def test_the_cache_is_used_until_the_file_changes_or_it_is_damaged(monkeypatch):
 
     write_csv(path, ROWS[::-1])
     assert contents(load(path, cache_dir="cache")) == ROWS[::-1]
-    (tokens,) = Path("cache").glob("text/*/tokens")
-    tokens.write_bytes(tokens.read_bytes()[::-1])
+    for tokens in Path("cache").rglob("text-*.entry"):
+        tokens.write_bytes(tokens.read_bytes()[::-1])
     assert contents(load(path, cache_dir="cache")) == ROWS[::-1]
 
 
@@ -213,7 +213,7 @@ def test_documents_and_prompts_begin_as_the_tokenizer_begins_them(root):
     data = Corpus(root=str(path), tokenizer=f"{root}/encoder", val_fraction=0).load()
     decode = data.info.text.tokenizer.decode
     assert decode(whole(data.splits()["train"])["input"]["input_ids"][0].tolist()) == "[CLS]a pear[SEP][CLS]a saw"
-    assert decode(data.input.tokens("a")) == "[CLS]a"
+    assert decode(data.input.encode(["a"])) == "[CLS]a"
 
 
 def test_check_shows_lengths_cuts_and_duplicates(root, capsys):
@@ -223,4 +223,4 @@ def test_check_shows_lengths_cuts_and_duplicates(root, capsys):
     cli("check", *recipe(root, "text_classify"), "data.root=set", "data.max_length=12")
     shown = said(capsys)
     assert re.search(r"median \d+, 95% up to \d+, longest \d+; \d+ sample\(s\) are cut off", shown)
-    assert "train.csv, line 6 (train) = val.csv, line 5 (val)" in shown
+    assert "train.csv, row 6 (train) = val.csv, row 5 (val)" in shown

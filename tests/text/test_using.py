@@ -127,7 +127,7 @@ def test_answers_in_a_batch_are_those_of_transformers_and_stop(runs):
 
 def test_a_long_prompt_harms_no_other(runs, capsys):
     model = trainkit.load(runs("lora"))
-    tokens = len(model.input.tokens(model.input.given("~")))
+    tokens = len(model.input.encode(model.input.given("~")))
     Path("prompts.txt").write_text("\n".join(["a pear", "~" * (255 - tokens), "~" * 300]))
     assert cli("predict", runs("lora"), "prompts.txt", "--output", "out.jsonl") == 1
     assert re.search(r"filled the model's context.*prompts.txt, line 3: the prompt has", said(capsys))

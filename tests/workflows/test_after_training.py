@@ -32,8 +32,8 @@ def classifier(tmp_path_factory):
 @pytest.fixture(scope="module")
 def segmenter(tmp_path_factory):
     root = tmp_path_factory.mktemp("segmenter")
-    make_scans(root / "data/train", (0, 7, 255))
-    make_scans(root / "data/val", (0, 7, 255), count=3, seed=1)
+    make_scans(root / "data/train", (0, 7, 200))
+    make_scans(root / "data/val", (0, 7, 200), count=3, seed=1)
     data = ["data=masks", f"data.root={root}/data", "data.resolution=20", "task=segmentation"]
     return train(
         *data,

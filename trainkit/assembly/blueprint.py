@@ -99,15 +99,12 @@ class Blueprint:
     def data(self, known: DataInfo | None = None, continued: DataInfo | None = None) -> Data:
         """`known` is a trained model's class map and preprocessing, which the data must then follow. Collective.
 
-        `continued` is that of a run which goes on. It keeps its framing and its tokenizer.
+        `continued` is that of a run which goes on. It keeps its classes, its framing and its tokenizer.
         """
         model, source = self._component("model"), self._component("data")
-        facts: dict[str, Any] = {"known": known}
+        facts: dict[str, Any] = {"known": known, "continued": continued}
         if source.lacks("expected_input") and not known and any(map(model.options.get, ("pretrained", "weights"))):
-            expected = getattr(model.target, "expected_input", lambda **_: None)(**model.options)
-            facts["expected_input"] = (
-                {**expected, "continued": continued.preprocessing} if expected and continued else expected
-            )
+            facts["expected_input"] = getattr(model.target, "expected_input", lambda **_: None)(**model.options)
         if source.lacks("expected_text") and not known:
             text = continued and continued.text
             facts["expected_text"] = text or getattr(model.target, "expected_text", lambda **_: None)(**model.options)

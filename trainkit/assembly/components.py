@@ -40,7 +40,7 @@ SUPPLIED: dict[str, tuple[str, ...]] = {
     "hook": FROM_THE_DATA,
     "loss": FROM_THE_DATA,
     "metric": FROM_THE_DATA,
-    "data": ("expected_input", "expected_text", "known"),
+    "data": ("expected_input", "expected_text", "known", "continued"),
     "optimizer": ("params", "model"),
     "schedule": ("optimizer",),
 }

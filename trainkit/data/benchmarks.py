@@ -10,10 +10,10 @@ from trainkit.data import archives
 from trainkit.data.archives import Archive, Labelled
 from trainkit.data.augment import Augment
 from trainkit.data.bundle import Data
-from trainkit.data.holdout import Holdout
 from trainkit.data.in_memory import InMemoryImages
 from trainkit.data.info import DataInfo
 from trainkit.data.preprocessing import Preprocessing
+from trainkit.data.splits import Holdout
 from trainkit.foundations.arguments import BelowOne, Count, Fraction, PositiveInt
 
 _GARMENTS = [
@@ -118,7 +118,7 @@ def _to_data(archive: Archive, val_fraction: float, augment: Augment, image_size
 
     train, val, test = archive.train, archive.test, None
     if val_fraction:
-        held = Holdout(val_fraction).choose(labels.astype(np.int64))
+        held = Holdout(val_fraction).by_position(labels.astype(np.int64))
         train, val, test = (images[~held], labels[~held]), (images[held], labels[held]), archive.test
     info = DataInfo(archive.classes, input_shape=(channels, *size), preprocessing=preprocessing)
     return Data(split(train, augment), split(val), split(test), info=info)

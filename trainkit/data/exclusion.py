@@ -1,14 +1,16 @@
 """`data.exclude`: leaves out the samples that a table names. The others keep their splits and caches."""
 
 import os
+import re
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
-from trainkit.data.files.scanning import composed
-from trainkit.data.files.table import clean_cell, read_prose_table, simplified
+from trainkit.data.readers.formats import open_table
+from trainkit.data.readers.rows import ReadOptions
+from trainkit.data.spelling import clean_cell, composed, simplified
 from trainkit.data.split import Split
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, listing
@@ -61,24 +63,25 @@ def _read(path: Path) -> dict[str, str]:
     """For each sample's name, the text that the table has beside it, if any."""
     if not path.is_file():
         raise UsageError(f"data.exclude: there is no file {path}.")
-    table = read_prose_table(path, lambda cells: "path" in map(simplified, cells), allows_no_rows=True)
-    names, texts = (table.column("data.exclude", None, (title,)) for title in ("path", "text"))
-    if names is None:
-        raise UsageError(f"data.exclude: {path} has no column `path`. Add that header, as `trainkit audit` writes it.")
-    rows = [[*cells, *[""] * len(table.titles)] for _, cells in table.rows]
-    return {_spelling(cells[names]): "" if texts is None else cells[texts] for cells in rows if cells[names].strip()}
+    with open_table(path, ReadOptions(lambda cells: "path" in map(simplified, cells), encoding_key=None)) as rows:
+        names, texts = (rows.find("data.exclude", None, (name,)) for name in ("path", "text"))
+        if names is None:
+            raise UsageError(f"data.exclude: {path} has no column `path`. Add that header, as `trainkit audit` does.")
+        listed = [(str(row.cells.get(names, "")), str(row.cells.get(texts, "")) if texts else "") for row in rows]
+    return {_spelling(name): text for name, text in listed if name.strip()}
 
 
 def _spelling(name: str) -> str:
     """One for all the ways of writing it. An apostrophe in front keeps a spreadsheet from running it."""
-    return os.path.normpath(composed(clean_cell(name)).removeprefix("'").replace("\\", "/"))
+    name = re.sub(r", row (\d+)$", r", line \1", clean_cell(name))
+    return os.path.normpath(name.removeprefix("'").replace("\\", "/"))
 
 
 def _refuse_moved_row(path: Path, name: str, listed: str, found: str | None) -> None:
-    """A text is named by its line, and every line moves when one above it is removed."""
+    """A text is named by its row, and every row moves when one above it is removed."""
     starts = {simplified(composed(text))[:_CHARACTERS_COMPARED] for text in (listed, found or "")}
     if listed and found is not None and len(starts) > 1:
         raise UsageError(
             f"data.exclude: {path} has {listed[:60]!r} for {name}, which now holds {found[:60]!r}. "
-            "Lines have moved since the audit: run it again."
+            "Rows have moved since the audit: run it again."
         )

@@ -86,7 +86,7 @@ class WindowedOrder(Order):
         """Whether the user's sampler sets the order, wherever its samples lie."""
 
     def batch(self, steps_done: int) -> Request:
-        if self.is_dictated:
+        if self.is_dictated or self._sharding.full_shuffle:
             return super().batch(steps_done)
         epoch, step = divmod(steps_done, self.steps_per_epoch)
         repeats = self._data.repeats
@@ -100,6 +100,8 @@ class WindowedOrder(Order):
         """The shards that are in use from step `first` up to `end`, and up to a window of those that follow."""
         if self.is_dictated:
             return [], []
+        if self._sharding.full_shuffle:
+            return np.flatnonzero(np.diff(self._sharding.bounds)).tolist(), []
         in_use: list[int] = []
         for epoch in range(first // self.steps_per_epoch, (end - 1) // self.steps_per_epoch + 1):
             walk, offset = self._walk(epoch), epoch * self.steps_per_epoch

@@ -1,7 +1,6 @@
 """`data.sampler`: the samples of each epoch, from weights or from the user's function."""
 
 import inspect
-import re
 from pathlib import Path
 from typing import Any
 
@@ -9,20 +8,21 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from trainkit.data.files.scanning import composed
-from trainkit.data.files.table import read_table, simplified
+from trainkit.data.columns.base import has_name
+from trainkit.data.columns.image import PATH_NAMES
+from trainkit.data.columns.values import Values
+from trainkit.data.readers.formats import open_table
+from trainkit.data.readers.rows import BadRow, ReadOptions
+from trainkit.data.spelling import clean_cell, composed
 from trainkit.data.split import Indices, Split, checksum
+from trainkit.data.table import TypedRows
 from trainkit.foundations.arguments import signature_of
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.paths import local_path
 from trainkit.foundations.seeds import Purpose, derive, globals_preserved, permutation, seed_globals
 
-_PATH_TITLES = ("path", "file", "filename", "filepath", "image")
-_WEIGHT_TITLES = ("weight", "weights")
+_WEIGHT_NAMES = ("weight", "weights")
 _MOST_WEIGHT_LEVELS = 100
-_NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
-"""It may be 1250 or 1.25."""
 
 
 class Sampler:
@@ -121,33 +121,26 @@ def _read_weights(path: Path, split: Split) -> NDArray[Any]:
 
 def _weights_by_name(path: Path, split: Split) -> NDArray[Any]:
     """The table may list held-out files too, since the user cannot know which those are."""
-    table = read_table(
-        path,
-        is_header=lambda cells: any(simplified(cell) in _WEIGHT_TITLES for cell in cells),
-        is_data=lambda _: False,
-        wanted_header="`path,weight`. Add one.",
-    )
-    names = table.column("data.sampler", None, _PATH_TITLES)
-    numbers = table.column("data.sampler", None, _WEIGHT_TITLES)
-    if names is None or numbers is None:
-        raise UsageError(f"data.sampler: {path} needs the columns path and weight. It has {listing(table.titles)}.")
-    weights: dict[str, float] = {}
-    mark = _decimal_mark([cells[numbers] for _, cells in table.rows])
-    for line, cells in table.rows:
-        text = cells[numbers].translate(str.maketrans(",.", ".,")) if mark == "," else cells[numbers]
-        if not _NUMBER.fullmatch(text):
-            problem = "is not a weight. Give a number from 0 up, without a thousands separator."
-            raise table.error(line, numbers, f"{cells[numbers]!r} {problem}")
-        name = cells[names].replace("\\", "/").removeprefix("./")
-        weight = float(text)
-        if weights.setdefault(name, weight) != weight:
-            raise table.error(line, names, f"{name} has another weight further up. Keep one.")
+    with open_table(path, ReadOptions(_has_weights, is_data=lambda _: False, encoding_key=None)) as rows:
+        names, numbers = (rows.find("data.sampler", None, usual) for usual in (PATH_NAMES, _WEIGHT_NAMES))
+        if names is None or numbers is None:
+            raise UsageError(f"data.sampler: {path} needs the columns path and weight. It has {listing(rows.header)}.")
+        column = Values(numbers, key="data.sampler", settles_the_mark="Write it without a thousands separator.")
+        typed = TypedRows(rows, {"weight": column})
+        if doubt := typed.bindings["weight"].warning:
+            raise UsageError(f"{path}: {doubt} Write weights without a thousands separator.")
+        weights: dict[str, float] = {}
+        for row, values, problem, _ in typed:
+            if problem or not (weight := values["weight"][0]) >= 0:
+                raise UsageError(typed.describe(row, problem or BadRow("a weight is a number from 0 up.", numbers)))
+            name = clean_cell(str(row.cells[names])).replace("\\", "/").removeprefix("./")
+            if weights.setdefault(name, weight) != weight:
+                raise UsageError(f"{rows.place(row, names)}: {name} has another weight further up. Keep one.")
     samples = [composed(split.name(index)) for index in range(len(split))]
     if absent := [name for name in samples if name not in weights]:
         raise UsageError(f"data.sampler: {path} has no weight for {listing(absent, most=3)}. Paths start in data.root.")
     return np.array([weights[name] for name in samples])
 
 
-def _decimal_mark(cells: list[str]) -> str:
-    """A comma only where some cell leaves no doubt about it."""
-    return "," if any("," in cell and "." not in cell and not _GROUPED.fullmatch(cell) for cell in cells) else "."
+def _has_weights(header: list[str]) -> bool:
+    return has_name(header, None, _WEIGHT_NAMES)

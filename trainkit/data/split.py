@@ -51,6 +51,8 @@ class Sharding(ABC):
     """Shard `n` holds the samples from `bounds[n]` up to `bounds[n + 1]`."""
     window: int
     """How many shards are shuffled together."""
+    full_shuffle = False
+    """Whether samples come in the order of a split without shards. One window then holds them all."""
 
     @abstractmethod
     def fetching(self) -> AbstractContextManager[Callable[[Sequence[int], Sequence[int]], None]]:
@@ -111,6 +113,10 @@ class Split(ABC):
     def subset(self, indices: Indices) -> "Split":
         """Only these samples, for `data.exclude`."""
         raise UsageError("data.exclude needs samples with names: image files, or rows of text. Drop it.")
+
+    def cells(self, indices: Indices) -> list[dict[str, Any]]:
+        """For samples that came from a table: the user's own columns. It may read the whole table again."""
+        return [{} for _ in indices]
 
     def text(self, index: int) -> str | None:
         """For a sample that is named by its line: what stands there."""

@@ -56,6 +56,8 @@ _ROLES = {
     "data.pixel_range": Role.FIXED,
     "data.bands": Role.FIXED,
     "data.window": Role.FIXED,
+    "data.full_shuffle": Role.FIXED,
+    "data.pair": Role.FIXED,
     "data.index_dir": Role.MACHINERY | Role.PATH | Role.OUTSIDE,
     "data.tokenizer": Role.FIXED,
     "data.max_length": Role.FIXED,

@@ -11,8 +11,9 @@ import re
 import shlex
 import shutil
 import sys
+import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TypeVar
@@ -24,6 +25,7 @@ from rich.text import Text
 from trainkit.foundations import env_vars, process, pulse, streams
 
 T = TypeVar("T")
+_SECONDS_BETWEEN_PROGRESS_LINES = 15
 _PIPED_WIDTH = 240
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -181,22 +183,33 @@ def show_python_logging() -> None:
     logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[Handler()])
 
 
-def with_progress(items: Iterable[T], total: int | None, label: str) -> Iterator[T]:
-    """Yield `items`, under a progress bar if there is a terminal to show it."""
-    items = _ticking(items)
+def with_progress(
+    items: Iterable[T], total: int | None, label: str, size: Callable[[T], int] = lambda _: 1
+) -> Iterator[T]:
+    """Yield `items`, under a progress bar if there is a terminal. Logs get a line now and then."""
+    with _bar(label, total) as show:
+        done, due = 0, time.monotonic() + _SECONDS_BETWEEN_PROGRESS_LINES
+        for item in items:
+            pulse.tick()
+            yield item
+            done += size(item)
+            if show:
+                show(done)
+            if time.monotonic() > due:
+                due = time.monotonic() + _SECONDS_BETWEEN_PROGRESS_LINES
+                (record if show else say)(f"{label}: {done:,}" + (f" of {total:,}" if total else ""))
+
+
+@contextmanager
+def _bar(label: str, total: int | None) -> Iterator[Callable[[int], None] | None]:
     if process.rank() != 0 or not console().is_terminal:
-        yield from items
+        yield None
         return
     from rich.progress import MofNCompleteColumn, Progress
 
     with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console(), transient=True) as bar:
-        yield from bar.track(items, total=total, description=label)
-
-
-def _ticking(items: Iterable[T]) -> Iterator[T]:
-    for item in items:
-        pulse.tick()
-        yield item
+        task = bar.add_task(label, total=total)
+        yield lambda done: bar.update(task, completed=done)
 
 
 def command() -> str:

@@ -31,6 +31,7 @@ class _AddedKey(NamedTuple):
 
 
 _FILE_SOURCES = ("folder", "manifest", "masks")
+_TEXT_SHARDS = ("labelled_text_shards", "chat_shards", "corpus_shards")
 _ADDED_KEYS = (
     _AddedKey("data", "split_by", _FILE_SOURCES, earlier="position"),
     _AddedKey("data", "pixel_range", _FILE_SOURCES, earlier="per_file"),
@@ -44,7 +45,10 @@ _ADDED_KEYS = (
     _AddedKey("data", "values", ("masks",), earlier="sorted", until=2),
     _AddedKey("data", "unlabelled", ("boxes",), earlier="background", until=2),
     _AddedKey("data", "orientation", ("boxes",), earlier="by_size", until=2),
-    _AddedKey("data", "verbatim_labels", ("boxes",), earlier=True, until=2),
+    _AddedKey("data", "verbatim_labels", ("boxes", "shards"), earlier=True, until=2),
+    _AddedKey("data", "full_shuffle", ("shards", *_TEXT_SHARDS), earlier=False, until=2),
+    _AddedKey("data", "pair", ("labelled_text", "labelled_text_shards"), earlier=False, until=2),
+    _AddedKey("data", "max_row_length", ("labelled_text", "chats", "corpus", *_TEXT_SHARDS), earlier=10**9, until=2),
 )
 
 

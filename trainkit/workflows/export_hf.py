@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from trainkit.data.text.samples import TYPE_IDS
 from trainkit.data.text.tokenizers import Subwords
 from trainkit.foundations import files, output_files, terminal
 from trainkit.foundations.errors import UsageError
@@ -33,6 +34,8 @@ def export_hf(trained: Trained, folder: Path, as_adapter: bool) -> None:
         model.float()  # merged into bf16 weights, a small update would round away
     batch = pipeline.input.example().batch
     batch = {"pixel_values": batch} if isinstance(model, ImageClassifier) else batch
+    if not getattr(model, "takes_type_ids", False):
+        batch.pop(TYPE_IDS, None)
     with torch.no_grad():
         expected = model(**batch)
 
@@ -40,7 +43,7 @@ def export_hf(trained: Trained, folder: Path, as_adapter: bool) -> None:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".", suffix=files.PARTIAL, dir=folder.parent) as scratch:
             staged = Path(scratch, "model")
-            _write(trained, model, pipeline.output, staged, as_adapter)
+            _write(trained, model, pipeline.output, staged, as_adapter, list(batch))
             with torch.no_grad():
                 found = model.reloaded(staged, as_adapter)(**batch, **getattr(model, "options", {})).logits
             real = batch["attention_mask"].bool() if expected.ndim == 3 else ...
@@ -54,7 +57,7 @@ def export_hf(trained: Trained, folder: Path, as_adapter: bool) -> None:
         terminal.say(f"Begin each chat with the system message of training, which the folder lacks: {system}")
 
 
-def _write(trained: Trained, model: Pretrained, output: Any, folder: Path, as_adapter: bool) -> None:
+def _write(trained: Trained, model: Pretrained, output: Any, folder: Path, as_adapter: bool, inputs: list[str]) -> None:
     text = trained.info.text
     if text and not isinstance(text.tokenizer, Subwords):
         raise UsageError("transformers has no tokenizer for this run's characters. Choose another --format.")
@@ -69,6 +72,7 @@ def _write(trained: Trained, model: Pretrained, output: Any, folder: Path, as_ad
         tokenizer = text.tokenizer.for_transformers
         if not isinstance(output, Generated):  # so that `truncation=True` cuts a text where training did
             tokenizer.model_max_length = text.max_length
+        tokenizer.model_input_names = tokenizer.init_kwargs["model_input_names"] = inputs
         tokenizer.save_pretrained(folder)
 
 

@@ -136,7 +136,7 @@ def test_a_hugging_face_repository(capsys):
         [2, 0, 1, 0],
         "plain/validation-00000-of-00001.parquet#0",
     )
-    assert "Passed over the test shards" in (text := said(capsys)) and "unsupervised" in text
+    assert "Passed over the test split" in (text := said(capsys)) and "unsupervised" in text
     Path("repo/other").symlink_to("plain")
     with pytest.raises(UsageError, match="several data sets: other, plain"):
         shards("repo")
@@ -187,7 +187,7 @@ def test_bad_samples_are_named_or_skipped_and_check_lists_them(capsys):
     write_tar("tars/val/0.tar", [("copy.png", png(4, 1)), ("copy.cls", "2")])
     with pytest.raises(UsageError) as refusal:
         shards()
-    for line in "torn.png: it is damaged", "lonely: it has no image", "bare.png: it has no label", "odd.png: its .json":
+    for line in "torn.png: it is damaged", "lonely: it has no image", "bare.png: it has no label", "odd: its .json":
         assert f"train/002.tar#{line}" in str(refusal.value)
     assert len(shards(skip_unreadable=True).train) == 17
     with pytest.raises(UsageError, match="would stop"):

@@ -139,8 +139,8 @@ def test_bad_rows_and_damaged_or_changed_shards_are_named(capsys):
     with pytest.raises(UsageError) as refusal:
         labelled()
     for line in (
-        "#c: the text is not text in UTF-8",
-        "#d: the label is empty",
+        "#c: the txt is not text in Unicode",
+        "#d, column cls: the label is empty",
         "#e: its .json",
         "1.parquet: the shard is",
     ):

@@ -12,7 +12,8 @@ from trainkit.data.boxes.labels import Annotations, Finding, LabelledImage
 from trainkit.data.boxes.listed_splits import ListedSplits, listed_splits
 from trainkit.data.boxes.tree import Tree
 from trainkit.data.files.listing import Listing
-from trainkit.data.files.scanning import composed, existing_folder
+from trainkit.data.files.scanning import existing_folder
+from trainkit.data.spelling import composed
 from trainkit.foundations.errors import UsageError, listing
 
 Format = Literal["yolo", "coco", "voc"]
@@ -138,4 +139,5 @@ def _listing(
     found.images = {image: found.images.get(image) or LabelledImage("") for image in images}
     # By these, nodes see whether they have the same labels.
     digests: list[tuple[str, ...]] = [(str(zlib.crc32(ascii(one.labels).encode())),) for one in found.images.values()]
-    return BoxListing(tree.root, images, [splits[image] for image in images], digests, format=kind, annotations=found)
+    table = Listing.of(tree.root, image=images, split=[splits[image] for image in images], label=digests).table
+    return BoxListing(tree.root, table, format=kind, annotations=found)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 from typing import NamedTuple
 
-from trainkit.data.files.scanning import composed
+from trainkit.data.spelling import composed
 from trainkit.foundations.errors import UsageError
 
 Edges = tuple[float, float, float, float]

@@ -6,7 +6,7 @@ from typing import Any
 
 from trainkit.data.boxes.labels import Annotations, Finding
 from trainkit.data.boxes.tree import Tree
-from trainkit.data.files.scanning import SPLIT_NAMES
+from trainkit.data.splits import SPLIT_NAMES
 from trainkit.foundations.text_files import read_text
 
 _POOLED = "trainval"

@@ -11,7 +11,6 @@ from trainkit.data.boxes.splits import Cropping, RandomBoxCrops, WholeBoxes
 from trainkit.data.boxes.table import BoxTable, Orientation, tabulate
 from trainkit.data.bundle import Data
 from trainkit.data.files.framing import as_size
-from trainkit.data.files.image_source import ClassesOfFiles
 from trainkit.data.files.listing import Listing
 from trainkit.data.files.masks import rarest_class
 from trainkit.data.files.source import FileSource, undivided
@@ -19,6 +18,7 @@ from trainkit.data.image.store import Store
 from trainkit.data.info import DataInfo
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.split import Indices
+from trainkit.data.splits import Membership
 from trainkit.foundations import terminal
 from trainkit.foundations.arguments import Fraction, Must, Range
 from trainkit.foundations.errors import UsageError, listing
@@ -84,7 +84,7 @@ class Boxes(FileSource):
 
         owners, labels = table.rows["file"], table.rows["label"]
         memberships = np.unique(np.stack([owners, labels], 1), axis=0)
-        of_files = ClassesOfFiles(table.classes, memberships, rarest_class(owners, labels, len(found.images)))
+        of_files = Membership(table.classes, memberships, rarest_class(owners, labels, len(found.images)))
         files, fingerprint = self.divide(undivided(found, store, usable, of_files))
         findings = found.annotations.findings
         splits: dict[str, Any] = {name: WholeBoxes(store, chosen, table, findings) for name, chosen in files.items()}

@@ -5,8 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from trainkit.data.files.scanning import composed
-from trainkit.data.files.table import clean_cell
+from trainkit.data.spelling import clean_cell, composed
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.text_files import read_text
 

@@ -42,7 +42,7 @@ def _difference(own: Listing, agreed: Listing) -> str | None:
         if there - here:
             return f"{min(there - here)} is missing"
         return f"there is also {min(here - there)}" if here - there else "the files are paired otherwise"
-    if (own.splits, own.labels, own.groups) != (agreed.splits, agreed.labels, agreed.groups):
+    if not own.has_the_cells_of(agreed):
         return "the labels, splits or groups differ"
     return None
 

@@ -1,16 +1,22 @@
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from trainkit.data.bundle import Data
 from trainkit.data.files import mask_layouts
-from trainkit.data.files.label_checks import IF_MEANT
 from trainkit.data.files.labelled import LabelledImages
 from trainkit.data.files.listing import Listing
-from trainkit.data.files.scanning import SPLIT_NAMES, Scanner, composed, existing_folder, split_in_name
+from trainkit.data.files.scanning import Scanner, existing_folder
+from trainkit.data.label_checks import IF_MEANT
+from trainkit.data.shards.images import Shards
+from trainkit.data.shards.locating import is_shard_name
+from trainkit.data.spelling import composed
+from trainkit.data.splits import SPLIT_NAMES, split_in_name
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, listing
+from trainkit.foundations.paths import is_url
 
 ClassFolder = tuple[str | None, str, Path]
 """Split, class and folder."""
@@ -22,7 +28,7 @@ class Folder(LabelledImages):
     """Images in a folder for each class, with or without train, val and test folders above or below them.
 
     Args:
-        root: The folder.
+        root: The folder. It may also hold shards, or be their URL, such as hf://datasets/NAME.
         require_classes: With false, a folder that is not sorted into classes gives images without labels.
         mask_extension: Where names differ only in their extension, as 1.jpg and 1.png do, that of the masks,
             which are left out; or false if all are photos.
@@ -32,32 +38,40 @@ class Folder(LabelledImages):
     require_classes: bool | None = None
     mask_extension: str | Literal[False] | None = None
 
+    def load(self) -> Data:
+        """Hugging Face keeps a set of images in shards, on its hub and on disk."""
+        if not (is_url(self.root) or _holds_only_shards(Path(self.root).expanduser())):
+            return super().load()
+        shared = {field.name for field in fields(self)} & {field.name for field in fields(Shards)}
+        return Shards(**{name: getattr(self, name) for name in shared}).load_on(self._group)
+
     def list_files(self) -> Listing:
         scanner = Scanner(self.heic)
-        found = Listing(existing_folder(self.root, "data.root"))
-        class_folders = list(self._class_folders(scanner, found.root))
+        root = existing_folder(self.root, "data.root")
+        class_folders = list(self._class_folders(scanner, root))
         has_classes = len({name for _, name, _ in class_folders}) > 1 and not scanner.passed_over[_LOOSE]
         if self.require_classes is False and not has_classes:
-            return self._unlabelled(found)
+            return self._unlabelled(root)
         masks: list[str] = []
+        found: dict[str, list[Any]] = {"image": [], "split": [], "label": []}
         for split, name, folder in class_folders:
-            prefix = folder.relative_to(found.root).as_posix()
+            prefix = folder.relative_to(root).as_posix()
             images = [f"{prefix}/{image}" for image in scanner.images_under(folder)]
             if not self.verbatim_labels:
-                own_masks = mask_layouts.masks_among(found.root, images, self.mask_extension)
+                own_masks = mask_layouts.masks_among(root, images, self.mask_extension)
                 masks += sorted(own_masks)
                 images = [image for image in images if image not in own_masks]
             scanner.passed_over[f"folder {prefix} without images"] += not images
-            found.images += images
-            found.splits += [split] * len(images)
-            found.labels += [(composed(name),)] * len(images)
+            found["image"] += images
+            found["split"] += [split] * len(images)
+            found["label"] += [(composed(name),)] * len(images)
         scanner.report()
-        if not found.images:
+        if not found["image"]:
             raise UsageError(
-                f"data.root: {found.root} has no class folders with images, such as cat/1.jpg and dog/1.jpg. "
+                f"data.root: {root} has no class folders with images, such as cat/1.jpg and dog/1.jpg. "
                 "For images whose labels are in a table, use data=manifest."
             )
-        self._refuse_segmentation_set(found)
+        self._refuse_segmentation_set(root, {name.lower() for (name,) in set(found["label"])})
         if masks:
             terminal.warn(
                 f"{len(masks):,} file(s) look like the masks of other images, and are left out: "
@@ -65,20 +79,19 @@ class Folder(LabelledImages):
             )
         if not self.verbatim_labels and not self.classes:
             _point_out_classes_one_level_down(scanner, class_folders)
-        return found
+        return Listing.of(root, **found)
 
-    def _unlabelled(self, found: Listing) -> Listing:
+    def _unlabelled(self, root: Path) -> Listing:
+        found: dict[str, list[Any]] = {"image": [], "split": []}
         scanner = Scanner(self.heic)
-        for split, folder in scanner.splits_in(found.root).items():
-            images = [(folder / image).relative_to(found.root).as_posix() for image in scanner.images_under(folder)]
-            found.images += images
-            found.splits += [split] * len(images)
-        found.labels = [()] * len(found.images)
-        found.has_classes = False
+        for split, folder in scanner.splits_in(root).items():
+            images = [(folder / image).relative_to(root).as_posix() for image in scanner.images_under(folder)]
+            found["image"] += images
+            found["split"] += [split] * len(images)
         scanner.report()
-        if not found.images:
-            raise UsageError(f"data.root: {found.root} has no images.")
-        return found
+        if not found["image"]:
+            raise UsageError(f"data.root: {root} has no images.")
+        return Listing.of(root, **found)
 
     def _class_folders(self, scanner: Scanner, root: Path) -> Iterator[ClassFolder]:
         for split, folder in self._split_folders(scanner, root).items():
@@ -104,11 +117,18 @@ class Folder(LabelledImages):
             return splits
         return scanner.splits_in(root)
 
-    def _refuse_segmentation_set(self, found: Listing) -> None:
-        names = {labels[0].lower() for labels in found.labels}
+    def _refuse_segmentation_set(self, root: Path, names: set[str]) -> None:
         has_both = names & set(mask_layouts.IMAGE_FOLDERS) and names & set(mask_layouts.MASK_FOLDERS)
         if names == {"images", "masks"} or (has_both and not self.verbatim_labels and not self.classes):
-            raise UsageError(f"{found.root} holds images and masks, not classes. Use experiment=segment.")
+            raise UsageError(f"{root} holds images and masks, not classes. Use experiment=segment.")
+
+
+def _holds_only_shards(root: Path) -> bool:
+    if not root.is_dir():
+        return is_shard_name(root.name)
+    if any(Scanner().images_under(root)):
+        return False
+    return any(is_shard_name(path.name) for path in root.rglob("*"))
 
 
 def _splits_with_longer_names(scanner: Scanner, root: Path) -> dict[str | None, Path]:

@@ -24,9 +24,6 @@ class Framing:
 
     @staticmethod
     def of_pretrained(expected: Mapping[str, Any]) -> "Framing":
-        """A run that continues keeps the framing that it began with, whatever is published now."""
-        if (continued := expected.get("continued")) and continued.resize:
-            return Framing.of_trained(continued)
         size = as_size(expected.get("image_size", 224))
         fraction = expected.get("crop_fraction", 0.875)
         mode = expected.get("crop_mode", "center")

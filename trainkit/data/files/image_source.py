@@ -1,68 +1,26 @@
-"""What every source of image files has in common: its options, and dividing the images into splits."""
+"""What every source of image files has in common: its options."""
 
 import dataclasses
-import itertools
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Any, Literal
-
-import numpy as np
-from numpy.typing import NDArray
 
 from trainkit.data.augment import Augment
 from trainkit.data.bundle import Data, Source
 from trainkit.data.files.pixel_options import PixelOptions
 from trainkit.data.files.pixel_range import Extents, seen_in
-from trainkit.data.holdout import Holdout
 from trainkit.data.info import DataInfo
 from trainkit.data.inputs.images import Images
 from trainkit.data.preprocessing import Preprocessing
-from trainkit.data.split import Indices, checksum
-from trainkit.data.stable_holdout import choose_by_content
+from trainkit.data.split import Indices
+from trainkit.data.splits import Holdout, Undivided, divide
 from trainkit.foundations import terminal
 from trainkit.foundations.arguments import BelowOne, Count, Fraction, Positive, PositiveInt
-from trainkit.foundations.errors import UsageError, listing
+from trainkit.foundations.errors import UsageError
 from trainkit.foundations.group import Group
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-_ENOUGH_FOR_AN_EVEN_SPLIT = 50
-
-
-class Side(IntEnum):
-    """A split as a number, of which millions take little room."""
-
-    NONE = 0
-    TRAIN = 1
-    VAL = 2
-    TEST = 3
-
-    @staticmethod
-    def of(split: str | None) -> "Side":
-        return Side[split.upper()] if split else Side.NONE
-
-
-@dataclass(frozen=True)
-class ClassesOfFiles:
-    names: list[str]
-    memberships: Indices
-    """A row of (file, class) for each class that a file has."""
-    strata: Indices
-    """For each file, one number that stands for its rarest class."""
-
-
-@dataclass(frozen=True)
-class Undivided:
-    """What decides each file's split."""
-
-    given: NDArray[np.int8]
-    """The `Side` that it came with."""
-    is_readable: NDArray[np.bool_]
-    checksums: NDArray[np.int64]
-    classes: Callable[[], ClassesOfFiles]
-    """Asked only where files are held out, since it is large."""
-    groups: Sequence[str] = ()
 
 
 @dataclass(kw_only=True)
@@ -91,6 +49,7 @@ class ImageSource(PixelOptions, Source):
 
     expected_input: Mapping[str, Any] | None = None
     known: DataInfo | None = None
+    continued: DataInfo | None = None
 
     val_fraction: BelowOne = 0.2
     split_seed: Count = 0
@@ -127,7 +86,7 @@ class ImageSource(PixelOptions, Source):
             del self._group
 
     def check_options(self) -> None:
-        self._holdout = Holdout(self.val_fraction, self.split_seed, self.fold, self.folds)
+        self._holdout = Holdout(self.val_fraction, self.split_seed, self.fold, self.folds, self.split_by)
         if not all(map(callable, self.transforms)):
             raise UsageError("data.transforms: write each as {_target_: torchvision.transforms.v2.NAME}.")
 
@@ -163,22 +122,7 @@ class ImageSource(PixelOptions, Source):
         return Augment(0, self.flip, self.vertical_flip, self.color_jitter, self.erase)
 
     def divide(self, images: Undivided) -> tuple[dict[str, Indices], str]:
-        """The files of each split, and the fingerprint of the whole set."""
-        fingerprint = checksum(np.sort(images.checksums[images.is_readable]))
-        sides = np.where(images.given == Side.NONE, Side.TRAIN, images.given).astype(np.int8)
-        sides[~images.is_readable] = Side.NONE
-        if self.known and self.known.fingerprint != fingerprint and (images.given == Side.NONE).all():
-            terminal.warn(
-                f"These files differ from the run's and have no splits, so all {images.is_readable.sum():,} are "
-                "evaluated. If the model was trained on some of them, the scores are too high."
-            )
-            sides[images.is_readable] = Side.VAL
-        elif self.folds or Side.VAL not in sides:
-            is_pooled = images.is_readable & (sides != Side.TEST)
-            if is_pooled.any():
-                sides[is_pooled] = np.where(self._held_out(images, is_pooled), Side.VAL, Side.TRAIN)
-        used = (side for side in (Side.TRAIN, Side.VAL, Side.TEST) if side in sides)
-        return {side.name.lower(): np.flatnonzero(sides == side) for side in used}, fingerprint
+        return divide(images, self._holdout, self.known)
 
     def judge_problems(self, problems: Sequence[str], root: object, leaves_none: bool) -> None:
         """Stops at the files that cannot be used, or says that they are skipped."""
@@ -196,30 +140,3 @@ class ImageSource(PixelOptions, Source):
         data.input = Images(data.info.preprocessing, data.info.input_shape, self.max_pixels, seen_in(extents))
         data.info = dataclasses.replace(data.info, has_own_val=has_val and not self.folds)
         return data
-
-    def _held_out(self, images: Undivided, is_pooled: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        classes = images.classes()
-        groups = list(itertools.compress(images.groups, is_pooled))
-        if self.split_by == "position":
-            return self._holdout.choose(classes.strata[is_pooled], np.array(groups) if groups else None)
-        memberships = classes.memberships
-        if not is_pooled.all():
-            memberships = memberships[is_pooled[memberships[:, 0]]]
-            memberships[:, 0] = np.cumsum(is_pooled)[memberships[:, 0]] - 1
-        held = choose_by_content(self._holdout, images.checksums[is_pooled], memberships, groups)
-        if not self.known and (self.folds or self.val_fraction):
-            files, numbers = memberships.T
-            unvalidated = np.setdiff1d(np.flatnonzero(np.bincount(numbers)), numbers[held[files]])
-            absent = [classes.names[number] for number in unvalidated]
-            _point_out_uneven_split(held, 1 / self.folds if self.folds else self.val_fraction, absent)
-        return held
-
-
-def _point_out_uneven_split(held: NDArray[np.bool_], wanted_share: float, absent_classes: list[str]) -> None:
-    fix = "Another data.split_seed, or data.split_by=position, gives another split."
-    if not held.any():
-        terminal.warn("Nothing is held out for validation, as no class has an image or a group to spare.")
-    elif len(held) >= _ENOUGH_FOR_AN_EVEN_SPLIT and not wanted_share / 3 <= held.mean() <= wanted_share * 2:
-        terminal.warn(f"{held.mean():.0%} of the images are held out, where {wanted_share:.0%} were asked for. {fix}")
-    elif absent_classes:
-        terminal.say(f"No validation image is of the class {listing(absent_classes)}. {fix}")

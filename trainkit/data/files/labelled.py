@@ -9,20 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainkit.data.bundle import Data
+from trainkit.data.columns.class_label import ClassLabel
 from trainkit.data.files.framing import Framing, Size, as_size
-from trainkit.data.files.image_source import ClassesOfFiles, ImageSource, Undivided
-from trainkit.data.files.label_checks import check_classes
+from trainkit.data.files.image_source import ImageSource
 from trainkit.data.files.listing import Listing
-from trainkit.data.files.scanning import composed
 from trainkit.data.files.source import FileSource, undivided
 from trainkit.data.files.stored_split import RandomCrops, WholeImages
 from trainkit.data.image.store import ImageStore, Store
 from trainkit.data.info import DataInfo
+from trainkit.data.labels import Encoded, Flags, LabelEncoder, Labels, point_out_untrained
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.split import Indices
-from trainkit.foundations import terminal
+from trainkit.data.splits import TRAIN, VAL, Membership, Undivided
 from trainkit.foundations.arguments import Must, PositiveInt, Range
-from trainkit.foundations.errors import UsageError, listing, nearest
+from trainkit.foundations.errors import UsageError
 
 _HEADROOM = 1.25  # so that a random crop is seldom enlarged much
 
@@ -56,7 +56,10 @@ class LabelledSource(ImageSource):
         stored = self.trained
         if stored and stored.resize is None and not self.image_size:
             return stored  # a model from another source, which stretches its inputs
-        framing = Framing.of_trained(stored) if stored else Framing.of_pretrained(self.expected_input or {})
+        # A run that continues keeps the framing that it began with, whatever is published now.
+        begun = self.continued.preprocessing if self.continued and self.expected_input else None
+        earlier = stored or (begun if begun and begun.resize else None)
+        framing = Framing.of_trained(earlier) if earlier else Framing.of_pretrained(self.expected_input or {})
         size = as_size(self.image_size or framing.size)
         resize = framing.resize_for(size, self.crop_fraction)
         if self.resolution != "auto":
@@ -69,25 +72,20 @@ class LabelledSource(ImageSource):
             self.normalisation(), size=size, resize=resize, crop_mode=framing.mode, resolution=resolution
         )
 
-    def class_names(self, trained: Sequence[str], multi_label: bool, root: object) -> list[str]:
-        """`trained` has the labels of the images that may train, in order."""
-        if self.known and self.known.classes:
-            return self.known.classes
-        classes = [composed(str(name)) for name in self.classes or trained]
-        if len(set(classes)) < len(classes):
-            raise UsageError("data.classes names a class twice.")
-        if len(classes) < (1 if multi_label else 2):
-            raise UsageError(
-                f"The training images in {root} have {len(classes)} class(es): {listing(classes) or 'none'}. "
-                "Training needs at least two. Is data.root the right folder?"
-            )
-        return classes
+    def encode(
+        self,
+        labels: Labels,
+        is_usable: Flags,
+        given: NDArray[np.int8],
+        place: Callable[[int], str],
+        declared: Sequence[str],
+    ) -> Encoded:
+        """`given` has the split that each sample came with."""
+        encoder = LabelEncoder(self.label_type(), self.classes, self.known, self.continued, place, "images", declared)
+        return encoder.encode(labels, is_usable, given <= (VAL if self.folds else TRAIN))
 
-    def may_train(self, split: str | None) -> bool:
-        return split in ("train", None) or (split == "val" and bool(self.folds))
-
-    def checks_labels(self) -> bool:
-        return not (self.verbatim_labels or self.classes or self.known)
+    def label_type(self) -> ClassLabel:
+        return ClassLabel(multi_label=False, verbatim=self.verbatim_labels)
 
     def labelled_data(self, store: ImageStore, images: Undivided, classes: list[str], targets: NDArray[Any]) -> Data:
         files, fingerprint = self.divide(images)
@@ -106,10 +104,8 @@ class LabelledSource(ImageSource):
                 self.transforms,
                 self.augment(),
             )
-            counts = splits["train"].class_counts(len(classes))
-            if classes and 0 in counts and not self.known:
-                absent = (name for name, count in zip(classes, counts, strict=True) if not count)
-                terminal.warn(f"No training image is of the class {listing(absent)}.")
+            if classes and not self.known:
+                point_out_untrained(classes, splits["train"].class_counts(len(classes)))
         shape = (preprocessing.channels, *preprocessing.size)
         info = DataInfo(classes or None, None, targets.ndim > 1, shape, preprocessing, fingerprint=fingerprint)
         return Data(splits.get("train"), splits.get("val"), splits.get("test"), info=info)
@@ -128,53 +124,18 @@ class LabelledSource(ImageSource):
 @dataclass(kw_only=True)
 class LabelledImages(LabelledSource, FileSource):
     def check_listing(self, found: Listing) -> None:
-        if self.checks_labels():
-            check_classes(found.images, found.labels, found.multi_label)
+        self._classes: list[str] = []
+        self._targets = np.zeros(len(found.table), np.int64)
+        if "label" in found.table:
+            labels = Labels.of(found.table["label"])
+            if None in labels.distinct:
+                raise UsageError(
+                    f"{found.place(labels.numbers.tolist().index(labels.distinct.index(None)))} has no label."
+                )
+            everything = np.ones(len(found.table), bool)
+            self._classes, targets = self.encode(labels, everything, found.given, found.place, found.declared_classes)
+            self._targets = targets[labels.numbers]
 
     def assemble(self, found: Listing, store: Store, readable: Indices) -> Data:
-        classes, targets = [], np.zeros(len(found.images), np.int64)
-        if found.has_classes:
-            labelled = zip(found.labels, found.splits, strict=True)
-            trained = {name for labels, split in labelled if self.may_train(split) for name in labels}
-            classes = self.class_names(sorted(trained), found.multi_label, found.root)
-            targets = encode(found.labels, found.images.__getitem__, classes, found.multi_label)
-        return self.labelled_data(
-            store, undivided(found, store, readable, classes_of(classes, targets)), classes, targets
-        )
-
-
-def encode(
-    labels: Sequence[Sequence[str]], image_name: Callable[[int], str], classes: list[str], multi_label: bool
-) -> NDArray[Any]:
-    """A class number for each image, or a row of flags."""
-    numbers = {name: number for number, name in enumerate(classes)}
-    for image, names in enumerate(labels):
-        for name in names:
-            if name not in numbers:
-                guess = f" Did you mean {match!r}?" if (match := nearest(name, classes)) else ""
-                raise UsageError(
-                    f"{image_name(image)} is of the class {name!r}, which is not among the training classes "
-                    f"({listing(classes)}).{guess} Rename or remove it."
-                )
-    if not multi_label:
-        return np.array([numbers[names[0]] for names in labels], np.int64)
-    targets = np.zeros((len(labels), len(classes)), bool)
-    for row, names in zip(targets, labels, strict=True):
-        row[[numbers[name] for name in names]] = True
-    return targets
-
-
-def classes_of(classes: list[str], targets: NDArray[Any]) -> ClassesOfFiles:
-    return ClassesOfFiles(classes or ["unlabelled"], _memberships(targets), _strata(targets))
-
-
-def _memberships(targets: NDArray[Any]) -> Indices:
-    return np.stack([np.arange(len(targets)), targets], 1) if targets.ndim == 1 else np.argwhere(targets)
-
-
-def _strata(targets: NDArray[Any]) -> Indices:
-    """An image with several labels is stratified by its rarest."""
-    if targets.ndim == 1:
-        return targets
-    by_rarity = np.argsort(targets.sum(0), kind="stable")
-    return np.where(targets.any(1), targets[:, by_rarity].argmax(1), targets.shape[1])
+        images = undivided(found, store, readable, Membership.of(self._classes, self._targets))
+        return self.labelled_data(store, images, self._classes, self._targets)

@@ -4,9 +4,9 @@ from collections.abc import Collection
 
 import numpy as np
 
-from trainkit.data.files.label_checks import IF_MEANT
 from trainkit.data.files.mask_classes import MaskValues
 from trainkit.data.image.store import Scan
+from trainkit.data.label_checks import IF_MEANT
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, listing
 

@@ -8,7 +8,9 @@ from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from trainkit.data.files.decoding import read_header
-from trainkit.data.files.scanning import SPLIT_NAMES, Scanner, composed, split_in_name
+from trainkit.data.files.scanning import Scanner
+from trainkit.data.spelling import composed
+from trainkit.data.splits import SPLIT_NAMES, split_in_name
 from trainkit.foundations.errors import UsageError, listing
 
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "img_dir", "jpegimages")

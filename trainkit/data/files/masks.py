@@ -9,7 +9,6 @@ import numpy as np
 from trainkit.data.bundle import Data
 from trainkit.data.files import mask_checks, mask_classes
 from trainkit.data.files.class_list import ClassList, read_class_list
-from trainkit.data.files.image_source import ClassesOfFiles
 from trainkit.data.files.listing import Listing
 from trainkit.data.files.mask_classes import ClassValues, MaskValues
 from trainkit.data.files.mask_layouts import Place, find_pairs
@@ -20,6 +19,7 @@ from trainkit.data.image.store import Store
 from trainkit.data.info import IGNORED, DataInfo
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.split import Indices
+from trainkit.data.splits import Membership
 from trainkit.foundations import terminal
 from trainkit.foundations.arguments import PositiveInt, Range
 from trainkit.foundations.errors import UsageError, listing
@@ -63,16 +63,15 @@ class Masks(FileSource):
     pad_multiple: PositiveInt | None = None
 
     def list_files(self) -> Listing:
-        scanner, found = Scanner(self.heic), Listing(existing_folder(self.root, "data.root"))
+        scanner, root = Scanner(self.heic), existing_folder(self.root, "data.root")
         places = Place.parse(self.images, "data.images"), Place.parse(self.masks, "data.masks")
-        for split, image, mask in find_pairs(scanner, found.root, *places):
-            found.images.append(image.relative_to(found.root).as_posix())
-            found.masks.append(mask.relative_to(found.root).as_posix())
-            found.splits.append(split)
+        pairs = list(find_pairs(scanner, root, *places))
         scanner.report()
-        if not found.images:
-            raise UsageError(f"data.root: {found.root} has no images with masks, such as images/1.jpg and masks/1.png.")
-        return found
+        if not pairs:
+            raise UsageError(f"data.root: {root} has no images with masks, such as images/1.jpg and masks/1.png.")
+        splits, *paths = zip(*pairs, strict=True)
+        images, masks = ([path.relative_to(root).as_posix() for path in column] for column in paths)
+        return Listing.of(root, image=images, mask=masks, split=splits)
 
     def preprocessing(self) -> Preprocessing:
         pad_multiple = self.pad_multiple or self.defaults().get("pad_multiple")
@@ -101,7 +100,7 @@ class Masks(FileSource):
 
         of_entry = np.array([numbers[value] for value in values.of_entry.tolist()], np.int16)
         memberships = np.stack([owners, of_entry], 1)[of_entry >= 0]
-        of_files = ClassesOfFiles(list(classes), memberships, rarest_class(owners, of_entry, len(found.images)))
+        of_files = Membership(list(classes), memberships, rarest_class(owners, of_entry, len(found.images)))
         files, fingerprint = self.divide(undivided(found, store, readable, of_files))
         splits: dict[str, Any] = {name: WholeMasks(store, chosen, of_entry) for name, chosen in files.items()}
         crop = self._crop(store, files.get("train", readable))

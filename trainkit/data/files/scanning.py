@@ -1,12 +1,12 @@
 """Finds image files and split folders, and counts what it passes over."""
 
 import os
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from trainkit.data.spelling import composed
+from trainkit.data.splits import SPLIT_NAMES
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError
 
@@ -27,30 +27,11 @@ EXTENSIONS = (
     ".avif",
     *_HEIC_EXTENSIONS,
 )
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 _SYSTEM_NAMES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__")
 
 
 def is_image_name(name: str) -> bool:
     return name.lower().endswith(EXTENSIONS)
-
-
-def split_in_name(name: str) -> tuple[str, str] | None:
-    """The split that a name such as seg_train, TestSet or train2017 holds, and the rest of the name."""
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_A-Za-z]+", name)]
-    splits = [word for word in words if word in SPLIT_NAMES]
-    if len(splits) != 1:
-        return None
-    return SPLIT_NAMES[splits[0]], "_".join(word for word in words if word != splits[0])
-
-
-def composed(name: str) -> str:
-    """macOS spells an accented letter in two code points, and most other systems in one."""
-    return unicodedata.normalize("NFC", name)
 
 
 def existing_folder(path: str, key: str) -> Path:

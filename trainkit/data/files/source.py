@@ -10,13 +10,14 @@ import numpy as np
 from trainkit.data.bundle import Data
 from trainkit.data.cache import open_cache
 from trainkit.data.files import copies, decoding
-from trainkit.data.files.image_source import ClassesOfFiles, ImageSource, Side, Undivided
+from trainkit.data.files.image_source import ImageSource
 from trainkit.data.files.listing import Listing
 from trainkit.data.files.node import Node
 from trainkit.data.files.packed import PackedStrings
 from trainkit.data.image.cache import open_store
 from trainkit.data.image.store import ImageFiles, Store
 from trainkit.data.split import Indices
+from trainkit.data.splits import Membership, Undivided
 
 
 @dataclass(kw_only=True)
@@ -31,7 +32,8 @@ class FileSource(ImageSource):
     def load(self) -> Data:
         self.check_options()
         node = Node(self._group, Path(getattr(self, "root", None) or ".").expanduser())
-        found = copies.agreed_listing(node, self._checked_listing)
+        found = copies.agreed_listing(node, self.list_files)
+        self.check_listing(found)
         masks = PackedStrings(found.masks) if found.masks else None
         contents = (partial(decoding.read_bytes, found.root / name) for name in found.images)
         self._channels = self.count_channels(contents, self.trained)
@@ -47,7 +49,10 @@ class FileSource(ImageSource):
         extents = store.scan.readable_extents()
         animated = [images[index] for index in np.flatnonzero(store.scan.animated).tolist()]
         self.report_pixels(store.preprocessing.pixel_range, extents, animated, self.trained)
-        return self.with_input(self.assemble(found, store, readable), extents, has_val="val" in found.splits)
+        data = self.assemble(found, store, readable)
+        for split in data.splits().values():
+            split.rows = found.rows  # type: ignore[union-attr]
+        return self.with_input(data, extents, has_val="val" in found.splits)
 
     @abstractmethod
     def list_files(self) -> Listing: ...
@@ -58,14 +63,8 @@ class FileSource(ImageSource):
     @abstractmethod
     def assemble(self, found: Listing, store: Store, readable: Indices) -> Data: ...
 
-    def _checked_listing(self) -> Listing:
-        found = self.list_files()
-        self.check_listing(found)
-        return found
 
-
-def undivided(found: Listing, store: Store, readable: Indices, classes: ClassesOfFiles) -> Undivided:
-    sides = {split: Side.of(split) for split in set(found.splits)}
-    given = np.array([sides[split] for split in found.splits], np.int8)
-    is_readable = np.isin(np.arange(len(given)), readable)
-    return Undivided(given, is_readable, store.scan.checksums[:, 0], lambda: classes, found.groups)
+def undivided(found: Listing, store: Store, readable: Indices, classes: Membership | None) -> Undivided:
+    is_readable = np.isin(np.arange(len(found.table)), readable)
+    groups = found.table.get("group")
+    return Undivided(found.given, is_readable, store.scan.checksums[:, 0], classes and (lambda: classes), groups)

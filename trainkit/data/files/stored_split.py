@@ -1,7 +1,7 @@
 """Splits over a store. Crops are resampled on the CPU, as uint8; the rest happens by batch on the device."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,9 @@ _CROP_ATTEMPTS = 10
 
 
 class StoredSplit(Split):
+    rows: Callable[[Indices], list[dict[str, Any]]] | None = None
+    """Gives the user's columns for some of the store's images."""
+
     def __init__(self, store: ImageStore, files: Indices) -> None:
         self.store, self.files = store, files
         self.sharding = store.sharding(files)
@@ -32,6 +35,9 @@ class StoredSplit(Split):
 
     def name(self, index: int) -> str:
         return self.store.name(int(self.files[index]))
+
+    def cells(self, indices: Indices) -> list[dict[str, Any]]:
+        return self.rows(self.files[indices]) if self.rows else super().cells(indices)
 
     def subset(self, indices: Indices) -> Any:
         part = copy.copy(self)
@@ -73,7 +79,9 @@ class WholeImages(StoredSplit):
         )
 
     def unaugmented(self) -> Split:
-        return WholeImages(self.store, self.files, self._every_target)
+        whole = WholeImages(self.store, self.files, self._every_target)
+        whole.rows = self.rows
+        return whole
 
     def subset(self, indices: Indices) -> Any:
         part = super().subset(indices)

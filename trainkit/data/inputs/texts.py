@@ -5,37 +5,42 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from trainkit.data.columns.base import Column, Names, as_list, as_text
+from trainkit.data.columns.messages import Chat, Messages, messages_in
+from trainkit.data.columns.text import HEADING_NAMES, TEXT_NAMES, Text, joined, texts_in
 from trainkit.data.inputs.base import Example, Input, Item, Prepared
-from trainkit.data.text import columns as titles
+from trainkit.data.readers.formats import PLAIN, TABLES, open_table
+from trainkit.data.readers.in_memory import MemoryRows, is_table
+from trainkit.data.readers.plain_text import Lines
+from trainkit.data.readers.rows import BadRow, MissingColumn, ReadOptions, Rows
+from trainkit.data.spelling import simplified
+from trainkit.data.table import TypedRow, TypedRows
 from trainkit.data.text.chat_template import ChatTemplate
-from trainkit.data.text.columns import Columns, Titles
-from trainkit.data.text.layout import files_under
-from trainkit.data.text.messages import Chat, ChatColumns, messages_in
-from trainkit.data.text.rows import PLAIN, SUFFIXES, BadRow, Rows, open_rows, place_of
 from trainkit.data.text.samples import padded
-from trainkit.data.text.tokenizers import Characters, Subwords, Tokenization, UnknownCharacter
+from trainkit.data.text.tokenizers import Characters, Subwords, Tokenization, UnknownCharacter, Whole
 from trainkit.foundations import terminal
-from trainkit.foundations.errors import UsageError
-from trainkit.foundations.text_files import read_lines
+from trainkit.foundations.errors import UsageError, listing
 
-RowReader = Callable[[Mapping[str, Any]], Any]
 _BARE_NAME = re.compile(r"[\w./~*-]+")
 _SIGN_OF_A_PATH = re.compile(r"/|\.\w")
 """Counts only with `--output`: a prompt whose answer is printed may well mention a file."""
+SUFFIXES = (*TABLES, *PLAIN)
 
 
 class Texts(Input):
-    """For a classifier. A string is a text, and a `Path` a file of them. An item's value is its tokens.
+    """For a classifier. A string is a text; a `Path`, a dict or a DataFrame holds rows of them.
 
     Args:
         text: The run's tokenizer, and where it cuts a text off.
         column: Of a table, as in training.
         encoding: Of files, as in training.
+        pair: Whether the two columns reach the tokenizer as a pair.
     """
 
     usage = "texts.csv"
@@ -43,9 +48,12 @@ class Texts(Input):
     title = "text"
     """Of the column in which the results repeat a string or a line."""
 
-    def __init__(self, text: Tokenization, column: Titles = None, encoding: str | None = None) -> None:
+    def __init__(
+        self, text: Tokenization, column: Names = None, encoding: str | None = None, pair: bool = False
+    ) -> None:
         self.text = text
-        self._column = column
+        self.pair = pair
+        self._columns = as_list(column)
         self._encoding = encoding
         self._cut_off = 0
 
@@ -67,41 +75,41 @@ class Texts(Input):
 
     def read(self, sources: Sequence[Any]) -> Iterator[Item]:
         self._cut_off = 0
-        tables = {source: self._open(source) for source in sources if _is_table(source)}
-        # A CSV file's columns are those of its first row, so every item gets them all.
-        blank = dict.fromkeys(title for source in sources for title in self._titles_of(source, tables))
-        for source in sources:
-            if _is_table(source):
-                yield from self._rows(tables[source], blank)
-            elif isinstance(source, Path):
-                yield from self._lines(source, blank)
-            else:
-                yield self._item(f"{source!r:.60}", None, blank | {self.title: source}, self.given, source)
+        with ExitStack() as stack:
+            opened = [(source, stack.enter_context(self._open(source))) for source in sources]
+            # A CSV file's columns are those of its first row, so every item gets them all.
+            blank = dict.fromkeys(name for _, rows in opened for name in self._columns_of(rows))
+            for source, rows in opened:
+                if rows is None:
+                    name = f"{source!r:.60}"
+                    yield self._item(Item(name, columns=blank | {self.title: source}), name, self.given, source)
+                elif isinstance(rows, Lines):
+                    yield from self._lines(rows, blank)
+                else:
+                    yield from self._rows(rows, blank)
         if self._cut_off:
             terminal.warn(
                 f"{self._cut_off:,} text(s) were cut off after {self.text.max_length} tokens, as in training."
             )
 
     def prepare(self, items: Sequence[Item]) -> Prepared:
-        return Prepared(padded([item.value for item in items], self.text.tokenizer.pad_id), items)
+        return Prepared(self._padded([item.value for item in items]), items)
 
     def is_one(self, given: Any) -> bool:
-        return isinstance(given, str | Path) or not isinstance(given, Iterable)
+        return isinstance(given, str | Path) or is_table(given) or not isinstance(given, Iterable)
 
     def example(self) -> Example:
         generator = torch.Generator().manual_seed(0)
         tokenizer = self.text.tokenizer
 
-        def row(length: int) -> list[int]:
+        def row(length: int) -> Whole:
             """Some models need the tokenizer's added tokens, and no others. Those lie at the vocabulary's ends."""
             ids = torch.randint(tokenizer.vocab_size // 4, tokenizer.vocab_size * 3 // 4 + 1, [20], generator=generator)
-            return tokenizer.encode_whole([tokenizer.decode(ids.tolist())], min(length, self.text.max_length))[0][0]
+            texts = [tokenizer.decode(ids.tolist())] * (1 + self.pair)
+            return tokenizer.encode_whole([texts], min(length + 3 * self.pair, self.text.max_length))[0]
 
-        def batch(*lengths: int) -> dict[str, torch.Tensor]:
-            return padded(list(map(row, lengths)), tokenizer.pad_id)
-
-        free_axes = {name: {1: "length"} for name in ("input_ids", "attention_mask")}
-        return Example(batch(7, 5), free_axes, others=[batch(12, 4, 9), batch(6)])
+        first, *others = (self._padded(list(map(row, lengths))) for lengths in ((7, 5), (12, 4, 9), (6,)))
+        return Example(first, {name: {1: "length"} for name in first}, others)
 
     def metadata(self) -> Mapping[str, Any]:
         tokenizer = self.text.tokenizer
@@ -111,116 +119,137 @@ class Texts(Input):
         assert isinstance(tokenizer, Subwords)
         return described | {"tokenizer": json.loads(tokenizer.as_json()), "chat_template": tokenizer.chat_template}
 
-    def is_header(self, cells: list[str]) -> bool:
-        return titles.has_title(cells, self._column, titles.TEXT_TITLES, titles.SPARE_TEXT_TITLES, (self.title,))
-
-    def row_reader(self, columns: Columns) -> RowReader:
-        usual = titles.TEXT_TITLES, titles.SPARE_TEXT_TITLES, (self.title,)
-        trained_on = self._column if titles.has_title(columns.rows.titles, self._column) else None
-        if not titles.has_title(columns.rows.titles, trained_on, *usual):
-            raise no_such_column(columns.rows, self._column or self.title)
-        found = columns.require("data.text_column", trained_on, *usual)
-        return lambda values: titles.text_in(values, found)
+    def column_types(self) -> list[Column]:
+        """The ways to find the input in a table: as in training, and else by the usual names."""
+        usual = Text(usual=(*TEXT_NAMES, (self.title,)))
+        if not self.pair:
+            return [Text(self._columns), usual] if self._columns else [usual]
+        return [Text(self._columns), Text(self._columns[1]), usual] if self._has_a_heading else [Text(self._columns)]
 
     def given(self, source: Any) -> Any:
-        """What `tokens` takes, from a line or from what a caller passed."""
-        return titles.text_in({self.title: source}, [self.title])
+        """A line, or what a caller passed, as a value of those types."""
+        if self.pair and not self._has_a_heading:
+            raise BadRow(f"this model takes two texts. Give a table with the columns {listing(self._columns)}.")
+        return texts_in({self.title: source}, [self.title])
 
-    def tokens(self, content: Any) -> list[int]:
-        ((ids, length),) = self.text.tokenizer.encode_whole([content], self.text.max_length)
-        self._cut_off += length > len(ids)
-        return ids
+    def encode(self, value: Any) -> Any:
+        """From such a value to an item's."""
+        texts = ["", *value][-2:] if self.pair else [joined(value)]
+        (whole,) = self.text.tokenizer.encode_whole([texts], self.text.max_length)
+        self._cut_off += whole.length > len(whole.ids)
+        return whole
 
-    def _open(self, path: Path) -> Rows:
-        return open_rows(path, self.is_header, self._encoding)
+    @property
+    def _has_a_heading(self) -> bool:
+        """Whether the first of the pair is a subject, which a text may lack."""
+        return simplified(str(self._columns[0])) in HEADING_NAMES
 
-    def _titles_of(self, source: Any, tables: Mapping[Path, Rows]) -> Iterable[str]:
-        if _is_table(source):
-            return dict.fromkeys(title for row in tables[source] for title in row.values)
-        return ["line", self.title] if isinstance(source, Path) else [self.title]
+    def _padded(self, texts: Sequence[Whole]) -> dict[str, torch.Tensor]:
+        type_ids = [text.type_ids for text in texts] if self.pair else None
+        return padded([text.ids for text in texts], self.text.tokenizer.pad_id, type_ids)
+
+    def _open(self, source: Any) -> AbstractContextManager[Rows | None]:
+        if not isinstance(source, Path):
+            return nullcontext(MemoryRows(source) if is_table(source) else None)
+        types = self.column_types()
+        options = ReadOptions(lambda cells: any(one.is_in(cells) for one in types), None, self._encoding, "--encoding")
+        is_plain = source.suffix.lower() in (*PLAIN, "")
+        return nullcontext(Lines(source, str(source), options)) if is_plain else open_table(source, options)
+
+    def _columns_of(self, rows: Rows | None) -> list[str]:
+        return [self.title] if rows is None else ["line", self.title] if isinstance(rows, Lines) else rows.columns
+
+    def _lines(self, rows: Lines, blank: dict[str, Any]) -> Iterator[Item]:
+        for row in rows:
+            columns = blank | {"line": row.number, self.title: row.cells["text"]}
+            yield self._item(
+                Item(rows.name, row=row.number, columns=columns), rows.place(row), self.given, row.cells["text"]
+            )
 
     def _rows(self, rows: Rows, blank: dict[str, Any]) -> Iterator[Item]:
-        read = self.row_reader(Columns(rows))
-        for row in rows:
-            if row.problem:
-                yield Item(place_of(rows.path, row.number), problem=row.problem)
-            else:
-                yield self._item(str(rows.path), row.number, {**blank, **row.values}, read, row.values)
+        is_one_row = isinstance(rows, MemoryRows) and rows.is_one_row
+        for typed in self._typed(rows):
+            item = Item(rows.name, row=None if is_one_row else typed.row.number, columns={**blank, **typed.row.cells})
+            yield self._item(item, rows.place(typed.row), _input_of, typed)
 
-    def _lines(self, path: Path, blank: dict[str, Any]) -> Iterator[Item]:
-        for number, line in enumerate(read_lines(path, self._encoding), start=1):
-            if (text := line.removesuffix("\n")).strip():
-                yield self._item(str(path), number, blank | {"line": number, self.title: text}, self.given, text)
+    def _typed(self, rows: Rows) -> TypedRows:
+        for column in self.column_types():
+            with suppress(MissingColumn):
+                return TypedRows(rows, {"input": column})
+        raise UsageError(
+            f"{rows.name} has no column {' and '.join(map(str, self._columns or [self.title]))}. Name it so in the "
+            "header. For a text on each line, give the file the ending .txt."
+        )
 
-    def _item(self, source: str, row: int | None, columns: dict[str, Any], read: RowReader, given: Any) -> Item:
+    def _item(self, item: Item, place: str, read: Callable[[Any], Any], given: Any) -> Item:
         try:
-            return Item(source, self.tokens(read(given)), row, columns=columns)
+            return Item(item.source, self.encode(read(given)), item.row, columns=item.columns)
         except (BadRow, UnknownCharacter) as problem:
-            return Item(source if row is None else place_of(source, row), problem=str(problem))
+            return Item(place, problem=str(problem), columns=item.columns)
 
 
 class Prompts(Texts):
-    """Beginnings for a language model to continue."""
+    """Beginnings for a language model to continue. An item's value is its tokens."""
 
     usage = "'A PROMPT'"
     title = "prompt"
 
-    def given(self, source: Any) -> str:
-        return titles.as_text(source, self.title)
+    def prepare(self, items: Sequence[Item]) -> Prepared:
+        return Prepared(padded([item.value for item in items], self.text.tokenizer.pad_id), items)
 
-    def tokens(self, content: str) -> list[int]:
+    def given(self, source: Any) -> Any:
+        return [as_text(source, self.title)]
+
+    def encode(self, value: Any) -> list[int]:
         """An empty prompt starts where a document does."""
         tokenizer = self.text.tokenizer
-        ids = tokenizer.opening + tokenizer.encode([content])[0]
+        ids = tokenizer.opening + tokenizer.encode([value[0] if len(value) == 1 else joined(value)])[0]
         if not ids:
             return tokenizer.encode(["\n"])[0] if tokenizer.end_id is None else [tokenizer.end_id]
         return _within_context(ids, self.text)
 
 
-class ChatPrompts(Texts):
+class ChatPrompts(Prompts):
     """A user's message, or a chat so far, for the assistant to answer. A chat's closing answer is left out."""
 
     usage = "'A QUESTION'"
-    title = "prompt"
 
     def __init__(
         self,
         text: Tokenization,
         messages_column: str | None = None,
-        prompt_column: Titles = None,
+        prompt_column: Names = None,
         system: str | None = None,
         encoding: str | None = None,
     ) -> None:
-        super().__init__(text, encoding=encoding)
+        super().__init__(text, messages_column or prompt_column or "prompt or messages", encoding)
         self.system = system
         assert isinstance(text.tokenizer, Subwords)
         self._template = ChatTemplate(text.tokenizer)
-        self._as_trained = ChatColumns(messages_column, prompt_column, None, system)
-        self._usual = ChatColumns(system=system)
+        self._as_trained = Messages(messages_column, prompt_column, None, system, needs_answer=False)
+        self._usual = Messages(system=system, needs_answer=False)
 
     def is_one(self, given: Any) -> bool:
         is_a_chat = isinstance(given, list) and bool(given) and isinstance(given[0], Mapping)
-        return is_a_chat or super().is_one(given)
+        return (is_a_chat and bool(given[0].keys() & {"role", "from"})) or super().is_one(given)
 
-    def is_header(self, cells: list[str]) -> bool:
-        return any(one.is_header(cells, needs_answer=False) for one in (self._as_trained, self._usual))
+    def column_types(self) -> list[Column]:
+        return [self._as_trained, self._usual]
 
-    def row_reader(self, columns: Columns) -> RowReader:
-        named = self._as_trained.messages or self._as_trained.prompt
-        try:
-            chosen = self._as_trained if titles.has_title(columns.rows.titles, named) else self._usual
-            return chosen.reader(columns, needs_answer=False)
-        except titles.MissingColumn:
-            raise no_such_column(columns.rows, named or "prompt or messages") from None
-
-    def given(self, source: Any) -> Chat:
+    def given(self, source: Any) -> str:
         messages = source if isinstance(source, list) else [{"role": "user", "content": source}]
-        return self._usual.chat(messages_in(messages))
+        return json.dumps(self._usual.chat(messages_in(messages)), default=str)
 
-    def tokens(self, content: Chat) -> list[int]:
-        is_answered = content.messages[-1]["role"] == "assistant"
-        asked = Chat(content.messages[:-1], content.tools) if is_answered else content
+    def encode(self, value: Any) -> list[int]:
+        chat = Chat.from_json(value)
+        asked = Chat(chat.messages[:-1], chat.tools) if chat.messages[-1]["role"] == "assistant" else chat
         return _within_context(self._template.prompt(asked), self.text)
+
+
+def _input_of(typed: TypedRow) -> Any:
+    if typed.problem:
+        raise typed.problem
+    return typed.values["input"]
 
 
 def _within_context(prompt: list[int], text: Tokenization) -> list[int]:
@@ -229,15 +258,11 @@ def _within_context(prompt: list[int], text: Tokenization) -> list[int]:
     return prompt
 
 
-def no_such_column(rows: Rows, wanted: Titles) -> UsageError:
-    return UsageError(
-        f"{rows.path} has no column {' and '.join(titles.as_list(wanted))}. Name it so in the header. "
-        "For a text on each line, give the file the ending .txt."
-    )
+def files_under(folder: Path) -> list[Path]:
+    def is_hidden(path: Path) -> bool:
+        return any(part.startswith((".", "~$", "__MACOSX")) for part in path.relative_to(folder).parts)
 
-
-def _is_table(source: Any) -> bool:
-    return isinstance(source, Path) and source.suffix.lower() not in (*PLAIN, "")
+    return sorted(path for path in folder.rglob("*") if path.is_file() and not is_hidden(path))
 
 
 def _is_source(path: Path, skip: Path) -> bool:

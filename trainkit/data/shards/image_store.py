@@ -11,7 +11,7 @@ from trainkit.data.files.decoding import Unreadable
 from trainkit.data.files.pixels import decode_pixels
 from trainkit.data.image.store import ImageStore, Pixels, checksum_of
 from trainkit.data.preprocessing import Preprocessing
-from trainkit.data.shards.rows import Damaged, Span
+from trainkit.data.readers.rows import Blob, Damaged
 from trainkit.data.shards.shard_set import ShardSet
 from trainkit.data.split import Indices, Sharding
 
@@ -54,7 +54,7 @@ class ShardImages(ImageStore):
 
     def _content(self, file: IO[bytes], shard: int, row: int) -> bytes:
         offset, size, checksum, _, _ = self._samples[shard][row].tolist()
-        content = Span(offset, size).read(file)
+        content = Blob(file, offset, size).read()
         if checksum_of(content) != checksum:
             raise Damaged(f"{self.name(self.shards.starts[shard] + row)} is not what it was")
         return content

@@ -12,17 +12,17 @@ from numpy.typing import NDArray
 
 from trainkit.data.bundle import Data
 from trainkit.data.cache import Cache, open_cache
+from trainkit.data.columns.class_label import LABEL_NAMES, ClassLabel
 from trainkit.data.files import pixel_range
-from trainkit.data.files.image_source import Side, Undivided
-from trainkit.data.files.label_checks import check_examples
-from trainkit.data.files.labelled import LabelledSource, classes_of, encode
+from trainkit.data.files.labelled import LabelledSource
 from trainkit.data.files.node import Node
+from trainkit.data.labels import Labels, labels_in
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.shards.image_index import ImageIndexer, copy_of, first_images
 from trainkit.data.shards.image_store import ShardImages
 from trainkit.data.shards.index import Index
-from trainkit.data.shards.labels import Labels, in_order, point_out_sorted_classes
 from trainkit.data.shards.locating import ShardFile
+from trainkit.data.shards.mixing import point_out_sorted_classes
 from trainkit.data.shards.options import ShardOptions
 from trainkit.data.shards.shard_set import (
     ShardSet,
@@ -31,7 +31,8 @@ from trainkit.data.shards.shard_set import (
     refuse_other_copies,
     warn_if_fetched_to_validate,
 )
-from trainkit.data.split import Indices
+from trainkit.data.splits import Membership, Undivided, split_numbers
+from trainkit.data.table import ColumnUse
 from trainkit.foundations import pulse, terminal
 from trainkit.foundations.errors import UsageError, listing
 
@@ -59,7 +60,7 @@ class Shards(ShardOptions, LabelledSource):
         preprocessing = self.preprocessing()
         indexer = ImageIndexer(
             self.image_column,
-            self.label_column,
+            self.label_type(),
             _decoding_of(preprocessing),
             self.max_pixels,
             self.heic,
@@ -68,7 +69,7 @@ class Shards(ShardOptions, LabelledSource):
         )
         index = Index(cache, self.index_dir, indexer.settings, indexer)
         index.complete(files, node.group)
-        found = _Indexed(files, index, cache, self.window)
+        found = _Indexed(files, index, cache, self)
         shards = found.shards
         refuse_other_copies(shards.fingerprints(), node)
         describe([shards])
@@ -85,26 +86,38 @@ class Shards(ShardOptions, LabelledSource):
             point_out_sorted_classes(data.train.targets, data.train.sharding.bounds, self.window)
         return self.with_input(data, extents, has_val)
 
+    def label_type(self) -> ClassLabel:
+        return ClassLabel(
+            self.label_column, verbatim=self.verbatim_labels, required=False, usual=(("cls",), *LABEL_NAMES)
+        )
+
     def _refuse_other_content(self, found: "_Indexed") -> None:
-        if not any(facts["has_images"] or facts["damage"] for facts in found.facts):
+        if not len(found.labels.numbers) and not any("is_damaged" in facts for facts in found.facts):
             where = f" in the column {self.image_column}" if self.image_column else ""
             raise UsageError(
                 f"The shards in {self.root} have no images{where}. Their columns are {found.columns()}. "
                 "Set data.image_column, or for text choose an experiment such as text_classify, sft or char_gpt."
             )
+        use = ColumnUse()
+        for facts in (facts for facts in found.facts if "use" in facts):
+            use.add(ColumnUse(**facts["use"]))
+        terminal.say(str(use))
 
     def _assemble(self, found: "_Indexed", store: ShardImages) -> Data:
-        shards = found.shards
-        given = np.repeat(np.array([Side.of(shard.split) for shard in shards.files], np.int8), shards.counts)
+        shards, labels = found.shards, found.labels
+        given = np.repeat(split_numbers(shard.split for shard in shards.files), shards.counts)
         is_usable, store.problems = found.readable()
-        names, multi_label = found.labels.names(self.classes)
-        has_classes = any(names)
-        if has_classes:
-            has_label = np.array([label is not None for label in names])[found.label_numbers]
-            store.problems += _leave_out_unlabelled(is_usable, has_label, given, shards)
+        if has_classes := any(labels.distinct):
+            store.problems += [
+                f"{shards.name(one)}: it has no label" for one in labels.leave_out_unlabelled(is_usable, given)
+            ]
         self.judge_problems(store.problems, self.root, leaves_none=not is_usable.any())
         if has_classes:
-            classes, targets = self._targets(found, names, multi_label, is_usable, given)
+            declared = list(dict.fromkeys(name for facts in found.facts for name in facts.get("classes", ())))
+            classes, of_labels = self.encode(labels, is_usable, given, shards.name, declared)
+            targets = of_labels.astype(bool if of_labels.ndim > 1 else np.min_scalar_type(-len(classes)))[
+                labels.numbers
+            ]
         elif self.require_classes is False:
             classes, targets = [], np.zeros(len(given), np.int8)
         else:
@@ -112,58 +125,27 @@ class Shards(ShardOptions, LabelledSource):
                 f"The images in {self.root} have no labels. Their columns are {found.columns()}. "
                 "Name one as data.label_column, or put a file such as 1.cls beside 1.jpg."
             )
-        images = Undivided(given, is_usable, store.every_checksum(), lambda: classes_of(classes, targets))
+        images = Undivided(given, is_usable, store.every_checksum(), lambda: Membership.of(classes, targets))
         return self.labelled_data(store, images, classes, targets)
-
-    def _targets(
-        self,
-        found: "_Indexed",
-        names: list[list[str] | None],
-        multi_label: bool,
-        is_usable: NDArray[np.bool_],
-        given: NDArray[np.int8],
-    ) -> tuple[list[str], NDArray[Any]]:
-        """The classes, and each sample's target. Labels are few, so all work is done on them."""
-        trains = np.array([self.may_train(split) for split in (None, "train", "val", "test")])[given]
-        used = np.flatnonzero(np.bincount(found.label_numbers[is_usable]))
-        trained = np.flatnonzero(np.bincount(found.label_numbers[is_usable & trains]))
-        labels = [names[number] or [] for number in used]
-
-        def example(label: int) -> str:
-            return found.shards.name(found.labels.examples[used[label]])
-
-        declared = list(dict.fromkeys(name for facts in found.facts for name in facts["classes"] or ()))
-        if self.checks_labels() and not declared:
-            first_with = {name: number for number, label in reversed(list(enumerate(labels))) for name in label}
-            examples = {name: example(number) for name, number in reversed(first_with.items())}
-            check_examples(examples, int(is_usable.sum()), multi_label, "images")
-        trained_names = in_order({name for number in trained for name in names[number] or ()})
-        classes = self.class_names(declared or trained_names, multi_label, self.root)
-        encoded = encode(labels, example, classes, multi_label)
-        table = np.zeros((len(names), *encoded.shape[1:]), bool if multi_label else np.min_scalar_type(-len(classes)))
-        table[used] = encoded
-        return classes, table[found.label_numbers]
 
 
 class _Indexed:
     """The index of every shard, read into memory."""
 
-    def __init__(self, files: Sequence[ShardFile], index: Index, cache: Cache, window: int) -> None:
+    def __init__(self, files: Sequence[ShardFile], index: Index, cache: Cache, options: ShardOptions) -> None:
         self.samples: list[NDArray[Any]] = []
         self.facts: list[dict[str, Any]] = []
-        self.labels = Labels()
         self._deep_extents = []
-        label_numbers = []
-        count = 0
+        labels = []
         for shard in files:
             pulse.tick()
             samples, own_numbers, extents, facts = index.read(shard, "samples", "labels", "extents", "facts")
-            label_numbers.append(self.labels.add(facts.pop("labels"), own_numbers, count))
+            labels.append(labels_in(facts, own_numbers))
+            del facts["labels"]
             self.samples.append(samples)
             self.facts.append(facts)
             self._deep_extents.append(extents)
-            count += len(samples)
-        self.label_numbers = np.concatenate(label_numbers)
+        self.labels = Labels.joined(labels)
         copies = (copy_of(shard, facts["size"]) for shard, facts in zip(files, self.facts, strict=True))
         self.shards = ShardSet(
             files,
@@ -172,16 +154,16 @@ class _Indexed:
             copies={number: copy for number, copy in enumerate(copies) if copy},
             cache=cache,
             index=index,
-            window=window,
+            window=options.window,
+            full_shuffle=options.full_shuffle,
         )
 
     def readable(self) -> tuple[NDArray[np.bool_], list[str]]:
         """Which samples are, and a line for each sample or shard that is not."""
-        is_readable = np.ones(len(self.label_numbers), bool)
+        is_readable = np.ones(len(self.labels.numbers), bool)
         lines = []
         for shard, start, facts in zip(self.shards.files, self.shards.starts, self.facts, strict=False):
-            if facts["damage"]:
-                lines.append(f"{shard.name}: the shard is damaged ({facts['damage']})")
+            lines += facts["bad_rows"]
             for row, problem in facts["problems"]:
                 is_readable[start + row] = False
                 lines.append(f"{shard.name}#{problem}")
@@ -190,7 +172,7 @@ class _Indexed:
     def extents(self) -> pixel_range.Extents:
         """Those of 8-bit images are blank, and it only matters whether they are the majority."""
         deep = np.concatenate(self._deep_extents)
-        readable = len(self.label_numbers) - sum(len(facts["problems"]) for facts in self.facts)
+        readable = len(self.labels.numbers) - sum(len(facts["problems"]) for facts in self.facts)
         return np.concatenate([deep, np.zeros(min(readable - len(deep), len(deep) + 1), deep.dtype)])
 
     def animated(self) -> list[str]:
@@ -198,23 +180,13 @@ class _Indexed:
         return [f"{shard.name}#{name}" for shard, facts in named for name in facts["animated"]]
 
     def columns(self) -> str:
-        return listing(dict.fromkeys(column for facts in self.facts for column in facts["columns"]), most=12) or "none"
+        return (
+            listing(dict.fromkeys(column for facts in self.facts for column in facts.get("columns", ())), most=12)
+            or "none"
+        )
 
 
 def _decoding_of(preprocessing: Preprocessing) -> Preprocessing:
     """Only what decides whether an image can be read, so that one index serves every model."""
     scale: Any = "per_file" if preprocessing.pixel_range == "per_file" else pixel_range.SIXTEEN_BITS
     return Preprocessing(preprocessing.channels, (), (), pixel_range=scale, bands=preprocessing.bands)
-
-
-def _leave_out_unlabelled(
-    is_usable: NDArray[np.bool_], has_label: NDArray[np.bool_], given: NDArray[np.int8], shards: ShardSet
-) -> list[str]:
-    """Returns a line for each such sample, except in a test set whose labels are all hidden."""
-    is_test = given == Side.TEST
-    if is_test.any() and not has_label[is_test].any():
-        terminal.say("Passed over the test shards, which have no labels.")
-        is_usable &= ~is_test
-    unlabelled: Indices = np.flatnonzero(is_usable & ~has_label)
-    is_usable[unlabelled] = False
-    return [f"{shards.name(sample)}: it has no label" for sample in unlabelled.tolist()]

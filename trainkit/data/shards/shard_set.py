@@ -11,11 +11,11 @@ import numpy as np
 from trainkit.data.bundle import Data
 from trainkit.data.cache import Cache, Entry
 from trainkit.data.files.node import Node
+from trainkit.data.readers.rows import Damaged
 from trainkit.data.shards import unpacking
 from trainkit.data.shards.index import Index
 from trainkit.data.shards.locating import ShardFile, find_shards
 from trainkit.data.shards.prefetch import Prefetcher
-from trainkit.data.shards.rows import Damaged
 from trainkit.data.split import Indices, Sharding
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError
@@ -37,6 +37,7 @@ class ShardSet:
     cache: Cache
     index: Index
     window: int
+    full_shuffle: bool
     _names: dict[int, list[str]] = field(default_factory=dict)
 
     @functools.cached_property
@@ -87,8 +88,11 @@ class ShardSet:
                 fault = error
             if copy:
                 self.cache.discard(copy.key)
+        raise self.changed(shard, fault)
+
+    def changed(self, shard: int, fault: object) -> UsageError:
         self.index.discard(self.files[shard])
-        raise UsageError(
+        return UsageError(
             f"The shard {self.files[shard].address} was changed or damaged after it was indexed: {fault}. "
             "Restore it, and resume."
         )
@@ -101,6 +105,7 @@ class _SplitInShards(Sharding):
         self._copies = {number: shards.copies[number] for number in self._used if number in shards.copies}
         self.bounds = bounds
         self.window = shards.window
+        self.full_shuffle = shards.full_shuffle and len(self._used) <= self.window
 
     @contextmanager
     def fetching(self) -> Iterator[Callable[[Sequence[int], Sequence[int]], None]]:

@@ -2,13 +2,16 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+import pyarrow
+
 from trainkit.data.cache import scratch_beside
-from trainkit.data.shards import parquet, tar
+from trainkit.data.readers import columnar, tar
+from trainkit.data.readers.rows import ReadOptions, Rows
 from trainkit.data.shards.locating import ShardFile
-from trainkit.data.shards.rows import Row
 from trainkit.foundations import pulse, remote, terminal
 from trainkit.foundations.errors import UsageError
 
@@ -23,41 +26,60 @@ def is_ready(shard: ShardFile) -> bool:
 
 def layout(shard: ShardFile) -> str:
     """What the unpacked form depends on, besides the shard."""
-    return parquet.layout() if shard.is_parquet else "tar"
+    return f"arrow {pyarrow.__version__}" if shard.is_parquet else "tar"
 
 
 def unpack(shard: ShardFile, destination: Path) -> None:
     """Raises `Damaged`."""
-    convert = parquet.unpack if shard.is_parquet else tar.decompress
-    if not shard.is_remote:
-        open_in_place(shard).close()  # for its message
-        convert(Path(shard.address), destination)
-    elif shard.is_parquet or shard.is_compressed:
-        packed = scratch_beside(destination)
-        try:
-            _download(shard, packed)
-            convert(packed, destination)
-        finally:
-            packed.unlink(missing_ok=True)
+    if shard.is_parquet:
+        with fetched(shard, scratch_beside(destination)) as packed:
+            columnar.parquet_to_arrow(packed, destination)
+    elif shard.is_compressed:
+        with _downloaded(shard, scratch_beside(destination, "packed")) as packed:
+            tar.decompress(packed, destination)
     else:
         _download(shard, destination)
+
+
+@contextmanager
+def fetched(file: ShardFile, scratch: Path) -> Iterator[Path]:
+    """A local file that a reader can open. It is `scratch`, and is not kept, if a copy is needed."""
+    if not file.is_compressed:
+        with _downloaded(file, scratch) as path:
+            yield path
+        return
+    try:
+        unpack(file, scratch)
+        yield scratch
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def _downloaded(file: ShardFile, scratch: Path) -> Iterator[Path]:
+    if not file.is_remote:
+        open_in_place(file).close()  # for its message
+        yield Path(file.address)
+        return
+    try:
+        _download(file, scratch)
+        yield scratch
+    finally:
+        scratch.unlink(missing_ok=True)
 
 
 def open_in_place(shard: ShardFile) -> IO[bytes]:
     try:
         return Path(shard.address).open("rb")
     except OSError as error:
-        raise UsageError(f"Cannot read the shard {shard.address}: {error.strerror}. Restore it.") from None
+        raise UsageError(f"Cannot read {shard.address}: {error.strerror}. Restore it.") from None
 
 
-def rows(shard: ShardFile, unpacked: IO[bytes]) -> Iterator[Row]:
+def rows(shard: ShardFile, unpacked: IO[bytes]) -> Rows:
     """Raises `Damaged`."""
-    return parquet.rows(unpacked) if shard.is_parquet else tar.rows(unpacked)
-
-
-def class_names(shard: ShardFile, unpacked: IO[bytes]) -> dict[str, list[str]]:
-    """By column, where the shard says what its class numbers mean."""
-    return parquet.class_names(unpacked) if shard.is_parquet else {}
+    found = (tar.TarRows if shard.is_tar else columnar.ArrowRows)(unpacked, shard.name, ReadOptions())
+    found.numbers_are_keys = True
+    return found
 
 
 def _download(shard: ShardFile, destination: Path) -> None:
@@ -89,6 +111,10 @@ def _download_once(shard: ShardFile, destination: Path) -> None:
                 raise
             cause = "is gone" if isinstance(error, FileNotFoundError) else "may not be read"
             raise UsageError(f"The shard {shard.address} {cause}. Restore it.") from None
+        except Exception as error:
+            if getattr(getattr(error, "response", None), "status_code", None) in (401, 403):  # waiting will not help
+                raise UsageError(f"{shard.address} may not be read. Ask for access, and log in.") from None
+            raise
         size = destination.stat().st_size
         if shard.size and size != shard.size:
             if (now := store.size(path)) == shard.size:

@@ -11,8 +11,8 @@ import functools
 import os
 from typing import Any
 
-from trainkit.data.text.messages import Chat
-from trainkit.data.text.rows import BadRow
+from trainkit.data.columns.messages import Chat
+from trainkit.data.readers.rows import BadRow
 from trainkit.data.text.tokenizers import Subwords
 from trainkit.foundations.errors import UsageError, in_brief
 

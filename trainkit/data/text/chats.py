@@ -2,23 +2,22 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from trainkit.data.bundle import Data
+from trainkit.data.columns.base import Names
+from trainkit.data.columns.messages import Chat, Messages
 from trainkit.data.info import DataInfo
 from trainkit.data.inputs.texts import ChatPrompts
+from trainkit.data.shards.locating import ShardFile
+from trainkit.data.table import SampleTable, Schema
 from trainkit.data.text.chat_template import PLAIN_TEMPLATE, ChatTemplate
-from trainkit.data.text.columns import Columns, Titles
-from trainkit.data.text.encoder import Encoder, Parsed, Parser
-from trainkit.data.text.messages import Chat, ChatColumns
-from trainkit.data.text.reading import Reader
-from trainkit.data.text.row_source import RowSource, fingerprint_of
+from trainkit.data.text.encoder import Encoder
+from trainkit.data.text.row_source import AllRows, RowSource
 from trainkit.data.text.samples import Sample
-from trainkit.data.text.source import Files
-from trainkit.data.text.splits import Cached
+from trainkit.data.text.source import Stores
 from trainkit.data.text.tokenizers import Subwords, Tokenization, Tokenizer
 from trainkit.foundations import terminal
 from trainkit.foundations.arguments import PositiveInt
@@ -28,36 +27,31 @@ from trainkit.foundations.text_files import read_text
 
 @dataclass(frozen=True)
 class ChatEncoder(Encoder):
-    columns: ChatColumns
+    messages: Messages
 
-    def is_header(self, cells: list[str]) -> bool:
-        return self.columns.is_header(cells)
+    @property
+    def schema(self) -> Schema:
+        return {"messages": self.messages}
 
-    def parser(self, columns: Columns) -> Parser:
-        read = self.columns.reader(columns)
-
-        def parse(values: Mapping[str, Any]) -> Parsed:
-            chat = read(values)
+    def tokenise(self, table: SampleTable, tokenization: Tokenization) -> list[Sample]:
+        assert isinstance(tokenization.tokenizer, Subwords)
+        template, most = ChatTemplate(tokenization.tokenizer), tokenization.max_length
+        samples = []
+        for chat in map(Chat.from_json, table["messages"]):
+            ids, loss_mask = template.encode(chat)
             # Several answers to one prompt must not be divided between training and validation.
             asked = [message["content"] for message in chat.messages if message["role"] != "assistant"]
-            return Parsed(chat, json.dumps(asked))
-
-        return parse
-
-    def tokenise(self, contents: Sequence[Chat], tokenization: Tokenization) -> list[Sample]:
-        assert isinstance(tokenization.tokenizer, Subwords)
-        most = tokenization.max_length
-        encoded = map(ChatTemplate(tokenization.tokenizer).encode, contents)
-        return [Sample(ids[:most], len(ids), scored[:most]) for ids, scored in encoded]
+            samples.append(Sample(ids[:most], len(ids), loss_mask[:most], identity=json.dumps(asked)))
+        return samples
 
 
 @dataclass(kw_only=True)
 class Chats(RowSource):
-    """Conversations as `messages`, or prompt and answer columns, in CSV, TSV, JSON Lines or Parquet.
+    """Conversations as `messages`, or prompt and answer columns, in CSV, Excel, JSON Lines or Parquet.
 
     Args:
         max_length: Chats are cut off after this many tokens. By default 2,048, or fewer if the model takes no more.
-        messages_column: Holds a list of messages. By default, the one with a title such as messages or conversations.
+        messages_column: Holds a list of messages. By default, the one with a name such as messages or conversations.
         prompt_column: By default, prompt, instruction or the like, then any input or context. A list is joined.
         answer_column: By default, answer, completion, response or the like.
         system: A system message for the chats that have none, also in `predict`.
@@ -66,7 +60,7 @@ class Chats(RowSource):
 
     max_length: PositiveInt | None = None
     messages_column: str | None = None
-    prompt_column: Titles = None
+    prompt_column: Names = None
     answer_column: str | None = None
     system: str | None = None
     chat_template: str | None = None
@@ -74,11 +68,13 @@ class Chats(RowSource):
     is_chat = True
     usual_max_length = 2048
 
-    def reader(self) -> Reader:
-        return Reader(ChatEncoder(self._columns()), self.encoding, self.split_column, self.group_column)
+    def encoder(self) -> Encoder:
+        if self.messages_column and (self.prompt_column or self.answer_column):
+            raise UsageError("Set either data.messages_column, or data.prompt_column and data.answer_column.")
+        return ChatEncoder(Messages(self.messages_column, self.prompt_column, self.answer_column, self.system))
 
-    def choose_tokenizer(self, found: Files) -> Tokenizer:
-        tokenizer = super().choose_tokenizer(found)
+    def choose_tokenizer(self, files: Sequence[ShardFile]) -> Tokenizer:
+        tokenizer = super().choose_tokenizer(files)
         if not isinstance(tokenizer, Subwords):
             raise UsageError("Chats need a tokenizer with an end token. Name another with data.tokenizer=.")
         if self.chat_template not in (None, "plain"):
@@ -97,17 +93,12 @@ class Chats(RowSource):
             )
         return tokenizer
 
-    def assemble(self, caches: Mapping[str | None, Cached], tokenization: Tokenization) -> Data:
-        splits = self.divide(caches, tokenization)
+    def assemble(self, stores: Stores, tokenization: Tokenization) -> Data:
+        splits, fingerprint = self.divide(AllRows(stores))
         return Data(
             splits.get("train"),
             splits.get("val"),
             splits.get("test"),
-            info=DataInfo(fingerprint=fingerprint_of(caches)),
+            info=DataInfo(fingerprint=fingerprint),
             input=ChatPrompts(tokenization, self.messages_column, self.prompt_column, self.system, self.encoding),
         )
-
-    def _columns(self) -> ChatColumns:
-        if self.messages_column and (self.prompt_column or self.answer_column):
-            raise UsageError("Set either data.messages_column, or data.prompt_column and data.answer_column.")
-        return ChatColumns(self.messages_column, self.prompt_column, self.answer_column, self.system)

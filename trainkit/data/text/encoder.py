@@ -1,35 +1,37 @@
-"""What a kind of text data must say: which columns it needs, and how their cells become a sample."""
+"""What a kind of text data must say: which columns it needs, and how a table of them becomes samples."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import ClassVar
 
-from trainkit.data.text.columns import Columns
+from trainkit.data.readers.formats import DELIMITED, JSON, TARS, WORKBOOKS, open_rows
+from trainkit.data.readers.rows import ReadOptions, Rows
+from trainkit.data.table import SampleTable, Schema
 from trainkit.data.text.samples import Sample
 from trainkit.data.text.tokenizers import Tokenization
 
 
-class Parsed(NamedTuple):
-    content: Any
-    """What `tokenise` takes."""
-    identity: str
-    """Rows in which it is equal are duplicates, and stay on one side of a split."""
-    labels: tuple[str, ...] = ()
-
-
-Parser = Callable[[Mapping[str, Any]], Parsed]
-
-
 class Encoder(ABC):
-    """A dataclass of the options that decide what the cache holds."""
+    """A frozen dataclass of the options that decide what the cache holds."""
+
+    endings: ClassVar[Sequence[tuple[str, ...]]] = ((*DELIMITED, *JSON, ".parquet"), WORKBOOKS, (".arrow",), TARS)
+    """Of its files. A folder's are those of the first set that it has any of, as the others may be their source."""
+
+    @property
+    @abstractmethod
+    def schema(self) -> Schema:
+        """A column called `label` is kept with each sample."""
+
+    @property
+    def token_fields(self) -> Mapping[str, str]:
+        """The NumPy type of each array in a sample's `per_token`."""
+        return {}
+
+    def open(self, path: Path, options: ReadOptions, name: str) -> AbstractContextManager[Rows]:
+        return open_rows(path, options, name)
 
     @abstractmethod
-    def is_header(self, cells: list[str]) -> bool: ...
-
-    @abstractmethod
-    def parser(self, columns: Columns) -> Parser:
-        """For the rows of one file. It raises `BadRow`."""
-
-    @abstractmethod
-    def tokenise(self, contents: Sequence[Any], tokenization: Tokenization) -> list[Sample]:
-        """It raises `BadRow` if any of them is at fault."""
+    def tokenise(self, table: SampleTable, tokenization: Tokenization) -> list[Sample]:
+        """A sample for each row. It raises `BadRow` if any of them is at fault."""

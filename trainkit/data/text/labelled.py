@@ -1,100 +1,76 @@
 """`data=labelled_text`: texts with one label each, or several."""
 
-import json
-from collections import ChainMap
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trainkit.data.bundle import Data
-from trainkit.data.files import label_cells, label_checks
-from trainkit.data.files.scanning import composed
-from trainkit.data.files.table import clean_cell
+from trainkit.data.columns.base import Names
+from trainkit.data.columns.class_label import ClassLabel
+from trainkit.data.columns.text import Text, joined
 from trainkit.data.info import DataInfo
 from trainkit.data.inputs.texts import Texts
-from trainkit.data.split import Indices
-from trainkit.data.text.columns import SPARE_TEXT_TITLES, TEXT_TITLES, Columns, Titles, has_title, is_empty, text_in
-from trainkit.data.text.encoder import Encoder, Parsed, Parser
-from trainkit.data.text.reading import Reader
-from trainkit.data.text.row_source import RowSource, fingerprint_of
-from trainkit.data.text.rows import BadRow
-from trainkit.data.text.samples import Sample
-from trainkit.data.text.splits import Cached, LabelledRows, TextRows, shortened
+from trainkit.data.labels import Encoded, LabelEncoder, point_out_untrained
+from trainkit.data.readers.plain_text import LabelledFile
+from trainkit.data.readers.rows import ReadOptions, Rows
+from trainkit.data.splits import TRAIN, Membership
+from trainkit.data.table import SampleTable, Schema
+from trainkit.data.text.encoder import Encoder
+from trainkit.data.text.row_source import AllRows, RowSource
+from trainkit.data.text.samples import TYPE_IDS, Sample
+from trainkit.data.text.source import Stores
+from trainkit.data.text.splits import LabelledRows, shortened
 from trainkit.data.text.tokenizers import Tokenization
-from trainkit.foundations import terminal
 from trainkit.foundations.arguments import PositiveInt
-from trainkit.foundations.errors import UsageError, listing, nearest
-
-_SPARE_LABEL_TITLES = ("intent", "sentiment", "topic", "categories")
-_TWO_FLAGS = "Two flags cannot be told from class numbers. Give the labels' names, or a column for each."
+from trainkit.foundations.errors import UsageError, listing
 
 
 @dataclass(frozen=True)
 class LabelledEncoder(Encoder):
-    text_column: Titles = None
-    label_column: Titles = None
-    multi_label: bool | None = None
-    label_separator: str | None = None
-    verbatim_labels: bool = False
+    text: Text
+    label: ClassLabel
 
-    def is_header(self, cells: list[str]) -> bool:
-        has_text = has_title(cells, self.text_column, TEXT_TITLES, SPARE_TEXT_TITLES)
-        return has_text and has_title(cells, self.label_column, label_cells.TITLES, _SPARE_LABEL_TITLES)
+    endings = (*Encoder.endings, (".txt",))
 
-    def parser(self, columns: Columns) -> Parser:
-        texts = columns.require("data.text_column", self.text_column, TEXT_TITLES, SPARE_TEXT_TITLES)
-        titles = columns.require("data.label_column", self.label_column, label_cells.TITLES, _SPARE_LABEL_TITLES)
-        names = columns.rows.class_names.get(titles[0], ())
-        has_flag_columns = isinstance(self.label_column, list | tuple)
+    @property
+    def schema(self) -> Schema:
+        return {"label": self.label, "text": self.text}
 
-        def parse(values: Mapping[str, Any]) -> Parsed:
-            text = text_in(values, texts)
-            if has_flag_columns:
-                labels = [title for title in titles if _is_set(values.get(title), title)]
-            else:
-                labels = [_named(label, names) for label in self._labels_in(values.get(titles[0]))]
-            return Parsed(text, " ".join(text.casefold().split()), tuple(sorted(set(labels))))
+    @property
+    def token_fields(self) -> Mapping[str, str]:
+        return {TYPE_IDS: "u1"} if self.text.finds_pairs else {}
 
-        return parse
+    def open(self, path: Path, options: ReadOptions, name: str) -> AbstractContextManager[Rows]:
+        is_plain = name.lower().endswith(".txt")
+        return nullcontext(LabelledFile(path, name, options)) if is_plain else super().open(path, options, name)
 
-    def tokenise(self, contents: Sequence[str], tokenization: Tokenization) -> list[Sample]:
-        encoded = tokenization.tokenizer.encode_whole(contents, tokenization.max_length)
+    def tokenise(self, table: SampleTable, tokenization: Tokenization) -> list[Sample]:
+        texts = [parts if self.text.finds_pairs and len(parts) == 2 else [joined(parts)] for parts in table["text"]]
+        encoded = tokenization.tokenizer.encode_whole(texts, tokenization.max_length)
         return [
-            Sample(ids, length, text=shortened(text)) for (ids, length), text in zip(encoded, contents, strict=True)
-        ]
-
-    def _labels_in(self, value: Any) -> list[str]:
-        is_list = isinstance(value, list)
-        cell = json.dumps(value, ensure_ascii=False) if is_list else _as_cell(value)
-        # A real list leaves no doubt, unlike a cell of text.
-        multi_label = True if is_list and self.multi_label is None else self.multi_label
-        flags = (label_cells.flags_in(cell) or []) if multi_label else []
-        if len(flags) > 2:
-            return [str(place) for place, is_set in enumerate(flags) if is_set]
-        if len(flags) == 2 and flags[0] == flags[1]:
-            raise BadRow(f"the label is {cell}. {_TWO_FLAGS}")
-        try:
-            found, _ = label_cells.labels_in(
-                cell, multi_label, self.label_separator, self.verbatim_labels and not is_list
+            Sample(
+                ids,
+                length,
+                text=shortened(joined(parts)),
+                per_token={TYPE_IDS: type_ids},
+                identity="\0".join(" ".join(part.casefold().split()) for part in parts),
             )
-        except label_cells.BadCell as problem:
-            raise BadRow(str(problem)) from None
-        labels = [" ".join(label.split()) for label in found if label.strip()]
-        if not labels and not multi_label:
-            raise BadRow("the label is empty. Give one, or remove the row.")
-        return labels
+            for (ids, length, type_ids), parts in zip(encoded, texts, strict=True)
+        ]
 
 
 @dataclass(kw_only=True)
 class LabelledText(RowSource):
-    """Texts with their labels, in CSV, TSV, JSON Lines or Parquet.
+    """Texts with their labels: in CSV, Excel, JSON Lines, Parquet or tar files, or as .txt files in class folders.
 
     Args:
         max_length: Texts are cut off after this many tokens. By default 512, or fewer if the model takes no more.
-        text_column: By default, the one with a title such as text or sentence. Those in a list are joined.
+        text_column: By default, the one with a name such as text or body. A list may name several.
+        pair: Give two columns to the tokenizer as a pair, and take a subject or title beside the text unasked.
+            With false, or with more than two, the columns are joined into one text.
         label_column: By default, label, category or the like. A list names one 0/1 column for each label.
         classes: The class names, in order. By default, those of the training rows, sorted.
         multi_label: Whether a text may have several labels.
@@ -103,122 +79,57 @@ class LabelledText(RowSource):
     """
 
     max_length: PositiveInt | None = None
-    text_column: Titles = None
-    label_column: Titles = None
+    text_column: Names = None
+    pair: bool = True
+    label_column: Names = None
     classes: Sequence[str | float] | None = None
     multi_label: bool | None = None
     label_separator: str | None = None
     verbatim_labels: bool = False
 
-    def reader(self) -> Reader:
-        encoder = LabelledEncoder(
-            self.text_column, self.label_column, self._says_multi_label(), self.label_separator, self.verbatim_labels
-        )
-        return Reader(encoder, self.encoding, self.split_column, self.group_column)
+    def encoder(self) -> LabelledEncoder:
+        label = ClassLabel(self.label_column, self.multi_label, self.label_separator, self.verbatim_labels)
+        return LabelledEncoder(Text(self.text_column, self.pair), label)
 
-    def assemble(self, caches: Mapping[str | None, Cached], tokenization: Tokenization) -> Data:
-        splits = self.divide(caches, tokenization)
-        has_several = any(len(labels) != 1 for one in caches.values() for labels in one.cache.label_sets)
-        multi_label = self.known.multi_label if self.known else bool(self._says_multi_label() or has_several)
-        if has_several and not multi_label:
-            raise UsageError("Some of these rows have several labels or none, but the model gives exactly one.")
-        if all(labels == ("0", "1") for one in caches.values() for labels in one.cache.label_sets):
-            raise UsageError(f"Every row has the labels 0 and 1. {_TWO_FLAGS}")
-        examples = {name: _examples(split) for name, split in splits.items()}
-        classes = self._class_names(examples, sum(map(len, splits.values())), multi_label)
+    def assemble(self, stores: Stores, tokenization: Tokenization) -> Data:
+        rows, pair = AllRows(stores), self._pair_in(stores)
+        labels = rows.labels()
+        self.judge_problems(
+            [f"{rows.place(row)}: it has no label." for row in labels.leave_out_unlabelled(rows.is_usable, rows.given)]
+        )
+        if not (self.known or (rows.given <= TRAIN).any()):
+            raise UsageError(f"There are no training rows in {self.root}. Put `train` in the name of their file.")
+        declared = dict.fromkeys(name for store in rows.stores for found in store.findings for name in found.classes)
+        encoder = LabelEncoder(
+            self.encoder().label, self.classes, self.known, self.continued, rows.place, "texts", list(declared)
+        )
+        encoded = encoder.encode(labels, rows.is_usable, rows.given <= TRAIN)
+        splits, fingerprint = self.divide(rows, lambda: Membership.of(encoded.classes, encoded.targets[labels.numbers]))
+        ends = np.cumsum([len(store.labels.distinct) for store in rows.stores])
+        of_stores = dict(zip(map(id, rows.stores), np.split(encoded.targets, ends[:-1]), strict=True))
         labelled = {
-            name: LabelledRows(split, _targets(split, examples[name], classes, multi_label))
+            name: LabelledRows(split, Encoded(encoded.classes, of_stores[id(split.store)]), bool(pair))
             for name, split in splits.items()
         }
         if "train" in labelled and not self.known:
-            counts = labelled["train"].class_counts(len(classes)) or []
-            if absent := [name for name, count in zip(classes, counts, strict=True) if not count]:
-                terminal.warn(f"No training text is of the class {listing(absent)}.")
+            point_out_untrained(encoded.classes, labelled["train"].class_counts(len(encoded.classes)) or [])
         return Data(
             labelled.get("train"),
             labelled.get("val"),
             labelled.get("test"),
-            info=DataInfo(classes, multi_label=multi_label, fingerprint=fingerprint_of(caches)),
-            input=Texts(tokenization, self.text_column, self.encoding),
+            info=DataInfo(encoded.classes, multi_label=encoded.multi_label, fingerprint=fingerprint),
+            input=Texts(tokenization, pair or self.text_column, self.encoding, bool(pair)),
         )
 
-    def memberships(self, cached: Cached, rows: Indices) -> Indices:
-        numbers: dict[str, int] = {}
-        of_sets = [[numbers.setdefault(name, len(numbers)) for name in labels] for labels in cached.cache.label_sets]
-        table = np.full((len(of_sets), max(map(len, of_sets))), -1)
-        for row, classes in zip(table, of_sets, strict=True):
-            row[: len(classes)] = classes
-        of_rows = table[cached.cache.records["labels"][rows]]
-        return np.stack([np.nonzero(of_rows >= 0)[0], of_rows[of_rows >= 0]], 1)
-
-    def _says_multi_label(self) -> bool | None:
-        is_implied = bool(self.label_separator) or isinstance(self.label_column, list | tuple)
-        if is_implied and self.multi_label is False:
-            raise UsageError("data.label_separator and a list in data.label_column need data.multi_label=true.")
-        return True if is_implied else self.multi_label
-
-    def _class_names(self, examples: Mapping[str, dict[str, str]], count: int, multi_label: bool) -> list[str]:
-        if self.known and self.known.classes:
-            return self.known.classes
-        if "train" not in examples:
-            raise UsageError(f"There are no training rows in {self.root}. Put `train` in the name of their file.")
-        if not (self.classes or self.verbatim_labels):
-            label_checks.check_examples(dict(ChainMap(*examples.values())), count, multi_label, "texts")
-        classes = [composed(str(name)) for name in self.classes or sorted(examples["train"])]
-        if len(set(classes)) < len(classes):
-            raise UsageError("data.classes names a class twice.")
-        if len(classes) < (1 if multi_label else 2):
+    def _pair_in(self, stores: Stores) -> list[str]:
+        """The two columns, if the texts are pairs."""
+        uses = [
+            use.used["text"] for store in stores.values() for found in store.findings for use in found.column_uses()
+        ]
+        pairs = [columns for columns in uses if self.pair and len(columns) == 2]
+        if 0 < len(pairs) < len(uses):
             raise UsageError(
-                f"The training rows have {len(classes)} class(es): {listing(classes) or 'none'}. "
-                "Training needs at least two. Is data.label_column right?"
+                f"Some files have the columns {listing(pairs[0])}, and others only one text. "
+                "Give all the same columns, or choose with data.text_column."
             )
-        return classes
-
-
-def _examples(split: TextRows) -> dict[str, str]:
-    """For each label, the place of a row that has it."""
-    sets, firsts = np.unique(split.column("labels"), return_index=True)
-    label_sets = split.cached.cache.label_sets
-    return {name: split.name(first) for one, first in zip(sets, firsts, strict=True) for name in label_sets[one]}
-
-
-def _targets(split: TextRows, examples: Mapping[str, str], classes: list[str], multi_label: bool) -> NDArray[Any]:
-    """For each of the cache's sets of labels."""
-    numbers = {name: number for number, name in enumerate(classes)}
-    for name, place in examples.items():
-        if name not in numbers:
-            guess = f" Did you mean {match!r}?" if (match := nearest(name, classes)) else ""
-            raise UsageError(
-                f"{place} is of the class {name!r}, which is not among the training classes "
-                f"({listing(classes)}).{guess} Correct or remove it."
-            )
-    label_sets = split.cached.cache.label_sets
-    if not multi_label:  # a set that only another split has may be unknown
-        return np.array([numbers.get(labels[0], -1) for labels in label_sets], np.int64)
-    targets = np.zeros((len(label_sets), len(classes)), np.float32)
-    for row, labels in zip(targets, label_sets, strict=True):
-        row[[numbers[name] for name in labels if name in numbers]] = 1
-    return targets
-
-
-def _as_cell(value: Any) -> str:
-    if isinstance(value, Mapping | bytes):
-        raise BadRow(f"the label is a {type(value).__name__}. Give a name, a number or a list of them.")
-    if isinstance(value, float) and value.is_integer():  # pandas turns a column with a gap into floats
-        value = int(value)
-    return "" if is_empty(value) else clean_cell(str(value))
-
-
-def _is_set(value: Any, title: str) -> bool:
-    cell = _as_cell(value).lower()
-    if cell not in label_cells.TRUTH:
-        raise BadRow(f"the {title} is {cell!r}, which is neither 0 nor 1.")
-    return label_cells.TRUTH[cell]
-
-
-def _named(label: str, names: Sequence[str]) -> str:
-    if not names:
-        return label
-    if not (label.isdecimal() and int(label) < len(names)):
-        raise BadRow(f"the label {label} is none of the file's {len(names)} classes. Is this split unlabelled?")
-    return names[int(label)]
+        return pairs[0] if pairs else []

@@ -1,23 +1,66 @@
 """Text data in which each row is a sample, and how its rows are divided into splits."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trainkit.data.holdout import Holdout
-from trainkit.data.split import Indices, checksum
-from trainkit.data.stable_holdout import choose_by_content
-from trainkit.data.text.layout import SPLITS
-from trainkit.data.text.source import TextSource
-from trainkit.data.text.splits import Cached, TextRows
-from trainkit.data.text.tokenizers import Tokenization
+from trainkit.data.columns.membership import GroupName, SplitName
+from trainkit.data.labels import Labels
+from trainkit.data.split import Indices
+from trainkit.data.splits import NO_SPLIT, SPLITS, TRAIN, Holdout, Membership, Undivided, divide, split_numbers
+from trainkit.data.table import Schema
+from trainkit.data.text.source import Stores, TextSource
+from trainkit.data.text.splits import TextRows
+from trainkit.data.text.store import TokenStore
 from trainkit.foundations import terminal
 from trainkit.foundations.arguments import Count, PositiveInt
 from trainkit.foundations.errors import UsageError, listing
 
-Chosen = dict[str, tuple[Cached, Indices]]
+
+class AllRows:
+    """Those of all stores, one after another."""
+
+    def __init__(self, stores: Stores) -> None:
+        self.stores = list(stores.values())
+        self.starts = np.cumsum([0, *map(len, self.stores)])
+        stated = self.column("split").astype(np.int8)
+        self.given = np.where(stated == NO_SPLIT, np.repeat(split_numbers(stores), np.diff(self.starts)), stated)
+        """A row's own split counts before its file's."""
+        self.is_usable = np.ones(len(self.given), bool)
+        self._refuse_strays(stores)
+
+    def column(self, field: str) -> NDArray[Any]:
+        return np.concatenate([store.records[field] for store in self.stores if len(store)])
+
+    def labels(self) -> Labels:
+        """Each store's distinct labels follow those of the one before."""
+        parts = [store.labels for store in self.stores]
+        offsets = np.cumsum([0, *(len(part.distinct) for part in parts)], dtype=np.int32)
+        numbers = [part.numbers.astype(np.int32) + offset for part, offset in zip(parts, offsets, strict=False)]
+        return Labels([label for part in parts for label in part.distinct], np.concatenate(numbers))
+
+    def locate(self, rows: Indices) -> tuple[TokenStore, Indices]:
+        """They are of one store."""
+        number = int(np.searchsorted(self.starts, rows[0], side="right")) - 1
+        return self.stores[number], rows - self.starts[number]
+
+    def place(self, row: int) -> str:
+        store, (own,) = self.locate(np.array([row]))
+        return store.place(own)
+
+    def _refuse_strays(self, stores: Stores) -> None:
+        """A split is read from one store."""
+        homes = {split: number for number, split in enumerate(stores)}
+        for number, given in enumerate(np.split(np.maximum(self.given, TRAIN), self.starts[1:-1])):
+            for split in np.flatnonzero(np.bincount(given)).tolist():
+                if homes.setdefault(SPLITS[split], number) != number:
+                    raise UsageError(
+                        f"{self.stores[number].place(int((given == split).argmax()))} is of the {SPLITS[split]} split, "
+                        "which other files hold. Move it there, or rename its split column."
+                    )
 
 
 @dataclass(kw_only=True)
@@ -35,62 +78,29 @@ class RowSource(TextSource):
     group_column: str | None = None
     max_eval_samples: PositiveInt | None = None
 
-    def divide(self, caches: Mapping[str | None, Cached], tokenization: Tokenization) -> dict[str, TextRows]:
-        chosen = self._as_the_files_say(caches)
-        has_no_splits = None in caches and chosen.keys() == {"train"}
-        if self.known and has_no_splits and self.known.fingerprint != fingerprint_of(caches):
-            terminal.warn(
-                f"These rows differ from the run's and have no splits, so all {len(chosen['train'][1]):,} are "
-                "evaluated. If the model was trained on some of them, the scores are too high."
-            )
-            chosen = {"val": chosen["train"]}
-        elif "val" not in chosen and "train" in chosen:
-            cached, rows = chosen["train"]
-            held = self._held_out(cached, rows)
-            chosen |= {"train": (cached, rows[~held]), "val": (cached, rows[held])}
+    def other_columns(self) -> Schema:
+        return {"split": SplitName(self.split_column), "group": GroupName(self.group_column)}
 
-        problems = [problem for one in caches.values() for problem in one.cache.problems]
+    def divide(self, rows: AllRows, classes: Callable[[], Membership] | None = None) -> tuple[dict[str, TextRows], str]:
+        """The splits, and the fingerprint of all rows."""
+        groups = rows.column("group").astype(str).tolist() if self.group_column else ()
+        samples = Undivided(rows.given, rows.is_usable, rows.column("identity"), classes, groups)
+        chosen, fingerprint = divide(samples, Holdout(self.val_fraction, self.split_seed), self.known)
+        problems = [problem for store in rows.stores for found in store.findings for problem in found.problems]
         splits = {}
-        for name in SPLITS:
-            if name in chosen and len(rows := self._usable(name, *chosen[name])):
-                splits[name] = TextRows(chosen[name][0], rows, tokenization.tokenizer, problems)
-        _count_cut_texts(splits, tokenization.max_length)
-        return splits
+        for name, members in chosen.items():
+            store, own = rows.locate(members)
+            if len(own := self._evaluable(name, store, own)):
+                splits[name] = TextRows(store, own, problems)
+        _count_cut_texts(splits)
+        return splits, fingerprint
 
-    def memberships(self, cached: Cached, rows: Indices) -> Indices:
-        """A row of (place in `rows`, class) for each class that a sample has. Every class is kept in training."""
-        return np.zeros((0, 2), np.int64)
-
-    def _as_the_files_say(self, caches: Mapping[str | None, Cached]) -> Chosen:
-        """A row's own split counts before its file's."""
-        chosen: Chosen = {}
-        for of_file, cached in caches.items():
-            stated = cached.cache.records["split"]
-            numbers = np.where(stated < 0, SPLITS.index(of_file or "train"), stated)
-            for number in np.unique(numbers).tolist():
-                rows = np.flatnonzero(numbers == number)
-                if (name := SPLITS[number]) != of_file and (name in caches or name in chosen):
-                    raise UsageError(
-                        f"{cached.place(rows[0])} is of the {name} split, which other files hold. "
-                        "Move it there, or rename its split column."
-                    )
-                chosen[name] = cached, rows
-        return chosen
-
-    def _held_out(self, cached: Cached, rows: Indices) -> NDArray[np.bool_]:
-        if not len(rows):
-            return np.zeros(0, bool)
-        records = cached.cache.records
-        groups = records["group"][rows].astype(str).tolist() if self.group_column else []
-        holdout = Holdout(self.val_fraction, self.split_seed)
-        return choose_by_content(holdout, records["identity"][rows], self.memberships(cached, rows), groups)
-
-    def _usable(self, name: str, cached: Cached, rows: Indices) -> Indices:
-        is_scored = cached.cache.records["scored"][rows] > 0
+    def _evaluable(self, name: str, store: TokenStore, rows: Indices) -> Indices:
+        is_scored = store.records["scored"][rows] > 0
         if unscored := rows[~is_scored].tolist():
             terminal.warn(
                 f"{len(unscored):,} {name} sample(s) have no scored token, and are left out: "
-                f"{listing(map(cached.place, unscored), most=3)}. Each lacks an answer, or has it past data.max_length."
+                f"{listing(map(store.place, unscored), most=3)}. Each lacks an answer, or has it past data.max_length."
             )
         rows = rows[is_scored]
         if name == "train" or not self.max_eval_samples or len(rows) <= self.max_eval_samples:
@@ -99,13 +109,9 @@ class RowSource(TextSource):
         return rows[np.arange(self.max_eval_samples) * len(rows) // self.max_eval_samples]
 
 
-def fingerprint_of(caches: Mapping[str | None, Cached]) -> str:
-    """Of all rows, in whatever order and split."""
-    return checksum(np.sort(np.concatenate([one.cache.records["identity"] for one in caches.values()])))
-
-
-def _count_cut_texts(splits: Mapping[str, TextRows], max_length: int) -> None:
+def _count_cut_texts(splits: Mapping[str, TextRows]) -> None:
     cut = {name: np.count_nonzero(split.column("length") > split.kept_lengths()) for name, split in splits.items()}
     if any(cut.values()):
         counts = ", ".join(f"{cut[name]:,} of {len(split):,} in {name}" for name, split in splits.items() if cut[name])
+        max_length = next(iter(splits.values())).store.tokeniser.tokenization.max_length
         terminal.warn(f"Samples are cut off after data.max_length={max_length} tokens: {counts}.")

@@ -1,31 +1,33 @@
 """What the kinds of text data have in common: their files, their tokenizer and their cache."""
 
 import dataclasses
-import functools
-import tempfile
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from trainkit.data.bundle import Data, Source
+from trainkit.data.cache import DEFAULT_LIMIT_GB, open_cache
+from trainkit.data.columns.membership import SplitName
 from trainkit.data.info import DataInfo
-from trainkit.data.text.cache import Entry, TokenCache, open_cache
-from trainkit.data.text.columns import MissingColumn
-from trainkit.data.text.layout import files_by_split
-from trainkit.data.text.reading import Reader
-from trainkit.data.text.rows import place_of, places_in
-from trainkit.data.text.splits import Cached
+from trainkit.data.readers.rows import MAX_ROW_LENGTH, ReadOptions
+from trainkit.data.shards.locating import ShardFile, find_tables
+from trainkit.data.splits import VAL
+from trainkit.data.table import ColumnUse, Schema
+from trainkit.data.text.encoder import Encoder
+from trainkit.data.text.store import FileTokens, TokenStore
+from trainkit.data.text.tokenising import TextReader, Tokeniser
 from trainkit.data.text.tokenizers import Subwords, Tokenization, Tokenizer
-from trainkit.foundations import files, tensor_files, terminal
-from trainkit.foundations.arguments import BelowOne, PositiveInt
-from trainkit.foundations.errors import UsageError
+from trainkit.foundations import tensor_files, terminal
+from trainkit.foundations.arguments import BelowOne, Positive, PositiveInt
+from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.group import Group
 from trainkit.foundations.hub import Repository
-from trainkit.foundations.paths import cache_folder
 
-Files = Mapping[str | None, list[Path]]
+Stores = dict[str | None, TokenStore]
+"""By the split that the names of their files give them."""
+
 _MOST_PROBLEMS_SHOWN = 10
 
 
@@ -34,14 +36,19 @@ class TextSource(Source):
     """
     Args:
         root: A file, or a folder whose files or sub-folders have train, val and test in their names.
+            It may be a URL, such as hf://datasets/NAME.
         tokenizer: A Hugging Face name or folder, or a trainkit weights file. By default, the model's own.
-        encoding: Of the files, such as cp1251, where it is neither Unicode nor Windows-1252.
+        encoding: Of the files, such as cp1252, where it is not Unicode.
         val_fraction: Share that is held out when there is no validation split; 0 for none.
         skip_unreadable: Leave out bad rows, instead of stopping.
+        sheet: Of a workbook in which several have data.
+        max_row_length: A row with more characters is refused. Tokenising takes about 70 bytes for each.
         cache_dir: Where the tokens are kept. By default $TRAINKIT_CACHE, or ~/.cache/trainkit.
+        cache_limit_gb: The most that the cache may take. It never takes more than half of the free disk.
     """
 
     known: DataInfo | None = None
+    continued: DataInfo | None = None
     expected_text: Tokenization | Mapping[str, Any] | None = None
     """That of the run which is continued; or else a pretrained model's `repository`, and the `longest` it takes."""
 
@@ -51,53 +58,62 @@ class TextSource(Source):
     encoding: str | None = None
     val_fraction: BelowOne = 0.1
     skip_unreadable: bool = False
+    sheet: str | int | None = None
+    max_row_length: PositiveInt = MAX_ROW_LENGTH
     cache_dir: str | None = None
+    cache_limit_gb: Positive = DEFAULT_LIMIT_GB
 
-    takes_plain_text = False
     is_chat = False
+    in_shards = False
     usual_max_length = 512
+    _group = Group()
+    """The ranks that load together."""
 
     def load(self) -> Data:
-        tokenization, caches = self.tokenised_splits()
-        self._refuse_bad_rows(list(caches.values()))
-        data = self.assemble(caches, tokenization)
-        has_own_val = "val" in caches or data.info.has_own_val
+        self._cache = open_cache(self.cache_dir, self.cache_limit_gb, self._group)
+        files = self.find_files()
+        tokenization = self.tokenization(files)
+        stores = self._checked(self.stores(files, Tokeniser(self.reader(), tokenization)))
+        data = self.assemble(stores, tokenization)
+        has_own_val = "val" in stores or any((store.records["split"] == VAL).any() for store in stores.values())
         data.info = dataclasses.replace(data.info, text=tokenization, has_own_val=has_own_val)
         return data
 
-    def tokenised_splits(self) -> tuple[Tokenization, dict[str | None, Cached]]:
-        found = files_by_split(Path(self.root).expanduser().absolute(), self.takes_plain_text)
-        tokenization = self.tokenization(found)
-        caches = {}
-        for split, paths in found.items():
-            try:
-                cache = self._cache(paths, tokenization)
-                caches[split] = Cached(cache, functools.partial(_place_of_row, cache, paths))
-            except MissingColumn as error:
-                if split != "test" or len(found) == 1:
-                    raise
-                terminal.warn(f"The test files are left out, as they lack a column. {error}")
-        return tokenization, caches
-
     def load_on(self, group: Group) -> Data:
-        data = self.load()
+        self._group = group
+        try:
+            data = self.load()
+        finally:
+            del self._group
         identities = group.gather(data.identity())
         if other := next((rank for rank, identity in enumerate(identities) if identity != identities[0]), None):
             raise UsageError(f"Rank {other} finds other text in data.root than rank 0. Give every node the same copy.")
         return data
 
     @abstractmethod
-    def reader(self) -> Reader: ...
+    def encoder(self) -> Encoder: ...
 
     @abstractmethod
-    def assemble(self, caches: Mapping[str | None, Cached], tokenization: Tokenization) -> Data: ...
+    def assemble(self, stores: Stores, tokenization: Tokenization) -> Data: ...
 
-    def entries(self, paths: Sequence[Path], tokenization: Tokenization) -> Iterator[Entry | str]:
-        reader = self.reader()
-        rows = (row for file, path in enumerate(paths) for row in reader.rows_of(path, file))
-        return reader.tokenised(rows, places_in(paths), tokenization)
+    def other_columns(self) -> Schema:
+        return {"split": SplitName()}
 
-    def tokenization(self, found: Files) -> Tokenization:
+    def reader(self) -> TextReader:
+        sheet = None if self.sheet is None else str(self.sheet)
+        options = ReadOptions(encoding=self.encoding, sheet=sheet, max_row_length=self.max_row_length)
+        return TextReader(self.encoder(), self.other_columns(), options, self.in_shards)
+
+    def find_files(self) -> list[ShardFile]:
+        files, passed_over = find_tables(self.root, self.encoder().endings)
+        if passed_over:
+            terminal.say(f"Passed over: {listing(passed_over)}.")
+        return files
+
+    def stores(self, files: Sequence[ShardFile], tokeniser: Tokeniser) -> Stores:
+        return {split: FileTokens(own, tokeniser, self._cache) for split, own in by_split(files).items()}
+
+    def tokenization(self, files: Sequence[ShardFile]) -> Tokenization:
         """A run keeps the tokenizer that it began with, whatever its source holds now."""
         earlier = self.known.text if self.known else self.expected_text
         if isinstance(earlier, Tokenization):
@@ -106,7 +122,7 @@ class TextSource(Source):
             return dataclasses.replace(earlier, max_length=self.max_length or earlier.max_length)
         if self.known:
             raise UsageError("This model was not trained on text. Choose the kind of data that it had.")
-        tokenizer = self.choose_tokenizer(found)
+        tokenizer = self.choose_tokenizer(files)
         limits = [earlier["longest"], getattr(tokenizer, "longest", None)] if earlier else []
         longest = min(filter(None, limits), default=None)
         if longest and self.max_length and self.max_length > longest:
@@ -114,7 +130,7 @@ class TextSource(Source):
         max_length = self.max_length or min(self.usual_max_length, longest or self.usual_max_length)
         return Tokenization(tokenizer, max_length, self.is_chat, earlier["longest"] if earlier else None)
 
-    def choose_tokenizer(self, found: Files) -> Tokenizer:
+    def choose_tokenizer(self, files: Sequence[ShardFile]) -> Tokenizer:
         if self.tokenizer and Path(self.tokenizer).is_file():
             return _tokenizer_in(Path(self.tokenizer))
         if self.tokenizer:
@@ -123,43 +139,43 @@ class TextSource(Source):
             return Subwords.of(self.expected_text["repository"])
         raise UsageError("This model brings no tokenizer. Choose model=hf, or name one with data.tokenizer=.")
 
-    def cache_home(self) -> Path:
-        home = Path(self.cache_dir).expanduser() if self.cache_dir else cache_folder()
-        try:
-            files.check_writable(home / "text", "data.cache_dir")
-        except UsageError:
-            terminal.warn(f"Cannot keep a cache in {home}; data.cache_dir names another place.")
-            return Path(_scratch().name)
-        return home
-
-    def _cache(self, paths: list[Path], tokenization: Tokenization) -> TokenCache:
-        def entries() -> Iterator[Entry | str]:
-            yield from terminal.with_progress(self.entries(paths, tokenization), None, f"Tokenising {paths[0].name}")
-
-        settings = self.reader(), dataclasses.asdict(tokenization)
-        return open_cache(self.cache_home(), paths, settings, tokenization.tokenizer.vocab_size, entries())
-
-    def _refuse_bad_rows(self, caches: list[Cached]) -> None:
-        count = sum(one.cache.problem_count for one in caches)
-        problems = [problem for one in caches for problem in one.cache.problems][:_MOST_PROBLEMS_SHOWN]
-        lines = "".join(f"\n  {problem}" for problem in problems) + "\n  …" * (count > len(problems))
-        if count and not (self.skip_unreadable and any(len(one.cache) for one in caches)):
-            raise UsageError(
-                f"{count:,} row(s) cannot be used:{lines}\nCorrect them, or set data.skip_unreadable=true."
-            )
+    def judge_problems(self, problems: Sequence[str], count: int = 0, leaves_none: bool = False) -> None:
+        """Stops at the rows that cannot be used, or says that they are skipped. `count` may be more than are named."""
+        count = count or len(problems)
+        lines = "".join(f"\n  {problem}" for problem in problems[:_MOST_PROBLEMS_SHOWN])
+        lines += "\n  …" * (count > _MOST_PROBLEMS_SHOWN)
+        if count and (leaves_none or not self.skip_unreadable):
+            fix = "Correct them" + ", or set data.skip_unreadable=true" * (not leaves_none)
+            raise UsageError(f"{count:,} row(s) cannot be used:{lines}\n{fix}.")
         if count:
             terminal.warn(f"Skipping {count:,} bad row(s):{lines}")
 
+    def _checked(self, stores: Stores) -> Stores:
+        """Shows what reading them has found."""
+        if "test" in stores and (lack := max(found.lacks for found in stores["test"].findings)):
+            if len(stores) == 1:
+                raise UsageError(lack)
+            terminal.warn(
+                f"The test {'shards' if self.in_shards else 'files'} are left out, as they lack a column. {lack}"
+            )
+            del stores["test"]
+        findings = [found for store in stores.values() for found in store.findings]
+        use = ColumnUse()
+        for one in (one for found in findings for one in found.column_uses()):
+            use.add(one)
+        if use.used:
+            terminal.say(str(use))
+        problems = [problem for found in findings for problem in found.problems]
+        is_empty = not any(map(len, stores.values()))
+        self.judge_problems(problems, sum(found.problem_count for found in findings), is_empty)
+        if is_empty:
+            raise UsageError(f"data.root: {self.root} has no rows.")
+        return {split: store for split, store in stores.items() if len(store)}
 
-def _place_of_row(cache: TokenCache, paths: Sequence[Path], row: int) -> str:
-    record = cache.records[row]
-    return place_of(paths[record["file"]].name, int(record["number"]))
 
-
-@functools.cache
-def _scratch() -> tempfile.TemporaryDirectory[str]:
-    """It is removed when the process ends."""
-    return tempfile.TemporaryDirectory(prefix="trainkit-")
+def by_split(files: Sequence[ShardFile]) -> dict[str | None, list[ShardFile]]:
+    splits = dict.fromkeys(file.split for file in files)
+    return {split: [file for file in files if file.split == split] for split in splits}
 
 
 def _tokenizer_in(path: Path) -> Tokenizer:

@@ -1,24 +1,18 @@
 """Splits whose samples are rows of a cache."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trainkit.data.labels import Encoded
 from trainkit.data.split import UNREADABLE, Indices, Inventory, Request, Split, checksum
 from trainkit.data.text import samples
 from trainkit.data.text.store import TokenStore
-from trainkit.data.text.tokenizers import Tokenizer
 
 _LONGEST_SHOWN = 1200
-
-
-class Cached(NamedTuple):
-    cache: TokenStore
-    place: Callable[[int], str]
-    """Where a row came from, for messages."""
 
 
 class TextRows(Split):
@@ -26,11 +20,11 @@ class TextRows(Split):
 
     is_resident = True
 
-    def __init__(self, cached: Cached, rows: Indices, tokenizer: Tokenizer, problems: Sequence[str] = ()) -> None:
-        self.cached = cached
+    def __init__(self, store: TokenStore, rows: Indices, problems: Sequence[str] = ()) -> None:
+        self.store = store
         self.rows = rows
-        self.tokenizer = tokenizer
-        self.sharding = cached.cache.sharding(np.searchsorted(rows, cached.cache.breaks))
+        self.tokenizer = store.tokeniser.tokenization.tokenizer
+        self.sharding = store.sharding(np.searchsorted(rows, store.breaks))
         self._problems = list(problems)
 
     def __len__(self) -> int:
@@ -40,14 +34,14 @@ class TextRows(Split):
         return samples.next_token_batch(self.samples(request.indices), self.tokenizer.pad_id)
 
     def samples(self, indices: Indices) -> list[samples.Sample]:
-        return self.cached.cache.samples(self.rows[indices])
+        return self.store.samples(self.rows[indices])
 
     def column(self, field: str) -> NDArray[Any]:
         """Of the samples' records."""
-        return self.cached.cache.records[field][self.rows]
+        return self.store.records[field][self.rows]
 
     def kept_lengths(self) -> Indices:
-        return self.cached.cache.kept_lengths()[self.rows]
+        return self.store.kept_lengths()[self.rows]
 
     def fingerprint(self) -> str:
         return self._fingerprint
@@ -55,16 +49,19 @@ class TextRows(Split):
     @functools.cached_property
     def _fingerprint(self) -> str:
         """Every checkpoint asks for it."""
-        return self.cached.cache.fingerprint + checksum(self.rows, self.kept_lengths())
+        return self.store.fingerprint + checksum(self.rows, self.kept_lengths())
 
     def name(self, index: int) -> str:
-        return self.cached.place(self.rows[index])
+        return self.store.place(self.rows[index])
+
+    def cells(self, indices: Indices) -> list[dict[str, Any]]:
+        return self.store.cells(self.rows[indices])
 
     def text(self, index: int) -> str | None:
         return self.samples(np.array([index]))[0].text or None
 
     def subset(self, indices: Indices) -> "TextRows":
-        return TextRows(self.cached, self.rows[indices], self.tokenizer, self._problems)
+        return TextRows(self.store, self.rows[indices], self._problems)
 
     def overview(self, splits: Mapping[str, Any]) -> Mapping[str, str]:
         shown = {f"Tokens in a {name} sample": split.lengths_in_words() for name, split in splits.items()}
@@ -85,42 +82,44 @@ class TextRows(Split):
 
     def _example(self) -> dict[str, str]:
         (sample,) = self.samples(np.zeros(1, np.int64))
-        assert sample.scored is not None
-        edges = np.flatnonzero(np.diff(sample.scored)) + 1
-        stretches = zip(np.split(sample.tokens, edges), np.split(sample.scored, edges), strict=True)
+        assert sample.loss_mask is not None
+        edges = np.flatnonzero(np.diff(sample.loss_mask)) + 1
+        stretches = zip(np.split(sample.tokens, edges), np.split(sample.loss_mask, edges), strict=True)
         texts = [(self.tokenizer.decode(tokens.tolist()), scored[0]) for tokens, scored in stretches]
         marked = "".join(f"⟦{shortened(text)}⟧" if is_scored else shortened(text) for text, is_scored in texts)
         return {"A sample, ⟦scored⟧": marked}
 
 
 class LabelledRows(TextRows):
-    def __init__(self, rows: TextRows, targets_of_sets: NDArray[Any]) -> None:
-        """`targets_of_sets` has a class, or a row of flags, for each of the cache's sets of labels."""
-        super().__init__(rows.cached, rows.rows, rows.tokenizer, rows._problems)
-        self._targets_of_sets = targets_of_sets
-        self._sets = self.column("labels")
+    def __init__(self, rows: TextRows, encoded: Encoded, are_pairs: bool) -> None:
+        """`encoded` has a target for each of the store's distinct labels."""
+        super().__init__(rows.store, rows.rows, rows._problems)
+        self._encoded = encoded
+        self._targets = encoded.targets.astype(np.float32) if encoded.multi_label else encoded.targets
+        self._numbers = self.store.labels.numbers[self.rows]
+        self._are_pairs = are_pairs
 
     def read(self, request: Request) -> dict[str, Any]:
-        targets = self._targets_of_sets[self._sets[request.indices]]
-        return samples.labelled_batch(self.samples(request.indices), targets, self.tokenizer.pad_id)
+        targets = self._targets[self._numbers[request.indices]]
+        return samples.labelled_batch(self.samples(request.indices), targets, self.tokenizer.pad_id, self._are_pairs)
 
     def fingerprint(self) -> str:
-        return super().fingerprint() + checksum(self._sets, self._targets_of_sets)
+        return super().fingerprint() + checksum(self._numbers, self._targets)
 
     def subset(self, indices: Indices) -> "LabelledRows":
-        return LabelledRows(super().subset(indices), self._targets_of_sets)
+        return LabelledRows(super().subset(indices), self._encoded, self._are_pairs)
 
     def inventory(self) -> Inventory:
-        return Inventory(self.column("identity"), self._targets_of_sets[self._sets])
+        return Inventory(self.column("identity"), self._targets[self._numbers])
 
     def labels(self) -> Indices | None:
-        return self._targets_of_sets[self._sets] if self._targets_of_sets.ndim == 1 else None
+        return self._targets[self._numbers] if self._targets.ndim == 1 else None
 
     def class_counts(self, classes: int) -> list[int] | None:
-        if self._targets_of_sets.ndim == 1:
+        if self._targets.ndim == 1:
             return super().class_counts(classes)
-        times = np.bincount(self._sets, minlength=len(self._targets_of_sets))
-        return (times @ self._targets_of_sets.astype(np.int64)).tolist()
+        times = np.bincount(self._numbers, minlength=len(self._targets))
+        return (times @ self._targets.astype(np.int64)).tolist()
 
     def findings(self, splits: Mapping[str, Any]) -> Mapping[str, list[str]]:
         return {**super().findings(splits), "Duplicates with conflicting labels": _conflicts(splits)}
@@ -128,7 +127,13 @@ class LabelledRows(TextRows):
     def _example(self) -> dict[str, str]:
         (sample,) = self.samples(np.zeros(1, np.int64))
         text = shortened(self.tokenizer.decode(np.asarray(sample.tokens).tolist()))
-        return {"A sample": f"{text} → {', '.join(sample.labels)}"}
+        return {"A sample": f"{text} → {self.label_in_words(0)}"}
+
+    def label_in_words(self, index: int) -> str:
+        target = self._targets[self._numbers[index]]
+        return ", ".join(
+            self._encoded.classes[number] for number in (np.flatnonzero(target) if target.ndim else [target])
+        )
 
 
 def shortened(text: str) -> str:
@@ -147,15 +152,14 @@ def _duplicates_across(splits: Mapping[str, TextRows]) -> list[str]:
     return lines
 
 
-def _conflicts(splits: Mapping[str, TextRows]) -> list[str]:
+def _conflicts(splits: Mapping[str, LabelledRows]) -> list[str]:
     identities, counts = np.unique(
         np.concatenate([one.column("identity") for one in splits.values()]), return_counts=True
     )
-    places: dict[int, dict[tuple[str, ...], str]] = {}
+    places: dict[int, dict[str, str]] = {}
     for split in splits.values():
         own = split.column("identity")
         for index in np.flatnonzero(np.isin(own, identities[counts > 1])).tolist():
-            (sample,) = split.samples(np.array([index]))
-            places.setdefault(own[index], {}).setdefault(sample.labels, split.name(index))
+            places.setdefault(own[index], {}).setdefault(split.label_in_words(index), split.name(index))
     conflicts = [by_labels for by_labels in places.values() if len(by_labels) > 1]
-    return [" = ".join(f"{place} ({', '.join(labels)})" for labels, place in one.items()) for one in conflicts]
+    return [" = ".join(f"{place} ({labels})" for labels, place in one.items()) for one in conflicts]

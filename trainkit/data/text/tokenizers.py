@@ -7,7 +7,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from trainkit.foundations.errors import UsageError, require_packages
 from trainkit.foundations.hub import Repository
@@ -15,6 +15,13 @@ from trainkit.foundations.hub import Repository
 
 class UnknownCharacter(UsageError):
     pass
+
+
+class Whole(NamedTuple):
+    ids: list[int]
+    length: int
+    """Before it was cut."""
+    type_ids: list[int]
 
 
 class Tokenizer(ABC):
@@ -47,9 +54,10 @@ class Tokenizer(ABC):
     def has_the_tokens_of(self, other: "Tokenizer") -> bool:
         return self == other
 
-    def encode_whole(self, texts: Sequence[str], max_length: int) -> list[tuple[list[int], int]]:
-        """As an encoder takes them: cut to fit, with its added tokens. Each comes with its uncut length."""
-        return [(ids[:max_length], len(ids)) for ids in self.encode(texts)]
+    def encode_whole(self, texts: Sequence[Sequence[str]], max_length: int) -> list[Whole]:
+        """Each is one text or a pair. They come as an encoder takes them: cut to fit, with its added tokens."""
+        encoded = self.encode(["\n\n".join(filter(None, parts)) for parts in texts])
+        return [Whole(ids[:max_length], len(ids), [0] * min(len(ids), max_length)) for ids in encoded]
 
 
 @dataclass(frozen=True)
@@ -131,15 +139,25 @@ class Subwords(Tokenizer):
     def decode(self, ids: Sequence[int]) -> str:
         return self.backend.decode(list(ids), skip_special_tokens=False)
 
-    def encode_whole(self, texts: Sequence[str], max_length: int) -> list[tuple[list[int], int]]:
-        added = self.backend.num_special_tokens_to_add(is_pair=False)
-        if max_length <= added:
-            raise UsageError(f"data.max_length must be above {added}, as the tokenizer adds that many tokens.")
+    def encode_whole(self, texts: Sequence[Sequence[str]], max_length: int) -> list[Whole]:
+        encodings = iter(
+            self.backend.encode_batch_fast([text for parts in texts for text in parts], add_special_tokens=False)
+        )
         results = []
-        for encoding in self.backend.encode_batch_fast(texts, add_special_tokens=False):
-            length = len(encoding) + added
-            encoding.truncate(max_length - added)
-            results.append((self.backend.post_process(encoding).ids, length))
+        for parts in texts:
+            added = self.backend.num_special_tokens_to_add(is_pair=len(parts) == 2)
+            if max_length < added + len(parts):
+                raise UsageError(
+                    f"data.max_length must be above {added + len(parts) - 1}, as the tokenizer adds tokens."
+                )
+            own = [next(encodings) for _ in parts]
+            length, room = sum(map(len, own)) + added, max_length - added
+            *shorter, longer = sorted(own, key=len)
+            for encoding in shorter:  # of a pair, the longer text is cut first
+                encoding.truncate(room // 2)
+            longer.truncate(room - sum(map(len, shorter)))
+            whole = self.backend.post_process(*own)
+            results.append(Whole(whole.ids, length, whole.type_ids))
         return results
 
     def has_the_tokens_of(self, other: Tokenizer) -> bool:

@@ -9,7 +9,8 @@ import numpy as np
 
 from trainkit.data.split import UNREADABLE, Indices, Request, Split
 from trainkit.data.text.samples import Sample, next_token_batch
-from trainkit.data.text.splits import Cached, shortened
+from trainkit.data.text.splits import shortened
+from trainkit.data.text.store import TokenStore
 from trainkit.data.text.tokenizers import Tokenization
 
 
@@ -17,7 +18,7 @@ from trainkit.data.text.tokenizers import Tokenization
 class Windows(Split):
     """A stretch of tokens in windows that follow each other, so that all tokens but the first are predicted once."""
 
-    cached: Cached
+    store: TokenStore
     span: range
     tokenization: Tokenization
     shifts: bool
@@ -26,11 +27,11 @@ class Windows(Split):
     is_resident = True
 
     def __post_init__(self) -> None:
-        self._edges = self.cached.cache.token_breaks().clip(self.span.start, self.span.stop)
+        self._edges = self.store.token_breaks.clip(self.span.start, self.span.stop)
         """No window crosses one, so none needs two shards."""
         counts = np.ceil((np.diff(self._edges) - 1).clip(min=0) / self.tokenization.max_length)
         self._bounds = np.cumsum([0, *counts]).astype(np.int64)
-        self.sharding = self.cached.cache.sharding(self._bounds)
+        self.sharding = self.store.sharding(self._bounds)
 
     def __len__(self) -> int:
         return int(self._bounds[-1])
@@ -41,16 +42,16 @@ class Windows(Split):
         if self.shifts:
             shifts = (request.seeds % np.uint64(size)).astype(np.int64) - size // 2
             starts = (starts + shifts).clip(low, np.maximum(high - size - 1, low))
-        windows = self.cached.cache.stretches(starts, np.minimum(starts + size + 1, high))
+        windows = self.store.stretches(starts, np.minimum(starts + size + 1, high))
         return next_token_batch([Sample(one, len(one)) for one in windows], self.tokenization.tokenizer.pad_id)
 
     def fingerprint(self) -> str:
-        return f"{self.cached.cache.fingerprint} {self.span} {self.tokenization.max_length}"
+        return f"{self.store.fingerprint} {self.span} {self.tokenization.max_length}"
 
     def name(self, index: int) -> str:
         start = int(self._starts_and_edges(np.array([index]))[0][0])
-        row = int(np.searchsorted(self.cached.cache.records["tokens_end"], start, side="right"))
-        return f"token {start:,}, from {self.cached.place(row)} on"
+        row = int(np.searchsorted(self.store.records["tokens_end"], start, side="right"))
+        return f"token {start:,}, from {self.store.place(row)} on"
 
     def unaugmented(self) -> Split:
         return dataclasses.replace(self, shifts=False)
@@ -60,22 +61,23 @@ class Windows(Split):
         counts = ", ".join(f"{len(split.span):,} {name}" for name, split in splits.items())
         start, _, high = self._starts_and_edges(np.zeros(1, np.int64))
         end = np.minimum(start + self.tokenization.max_length + 1, high)
-        first = self.cached.cache.stretches(start, end)[0].tolist()
+        first = self.store.stretches(start, end)[0].tolist()
         return {
             "Tokens": f"{counts}, of {tokenizer.vocab_size:,} kinds, in windows of {self.tokenization.max_length}",
             "A sample, ⟦scored⟧": f"{tokenizer.decode(first[:1])}⟦{shortened(tokenizer.decode(first[1:]))}⟧",
         }
 
     def findings(self, splits: Mapping[str, Any]) -> Mapping[str, list[str]]:
-        caches = {id(split.cached): split.cached.cache for split in splits.values()}.values()
+        stores = {id(split.store): split.store for split in splits.values()}.values()
+        problems = [line for store in stores for found in store.findings for line in found.problems]
         repeated = []
         own, own_rows = self._documents()
         for name, split in splits.items():
             theirs, their_rows = split._documents()
             _, here, there = np.intersect1d(own, theirs[:0] if split is self else theirs, return_indices=True)
             pairs = zip(own_rows[here], their_rows[there], strict=True)
-            repeated += [f"{self.cached.place(a)} (train) = {split.cached.place(b)} ({name})" for a, b in pairs]
-        return {UNREADABLE: [line for one in caches for line in one.problems], "Duplicates across splits": repeated}
+            repeated += [f"{self.store.place(a)} (train) = {split.store.place(b)} ({name})" for a, b in pairs]
+        return {UNREADABLE: problems, "Duplicates across splits": repeated}
 
     def _starts_and_edges(self, indices: Indices) -> tuple[Indices, Indices, Indices]:
         """Where each window starts, and the edges on either side of it."""
@@ -85,6 +87,6 @@ class Windows(Split):
 
     def _documents(self) -> tuple[Any, Any]:
         """The identities and rows of those that end in this span."""
-        records = self.cached.cache.records
+        records = self.store.records
         rows = np.flatnonzero((records["tokens_end"] > self.span.start) & (records["tokens_end"] <= self.span.stop))
         return records["identity"][rows], rows

@@ -43,8 +43,14 @@ class TextClassifier(_TextModel):
             "pad_token_id": tokenizer.pad_id,  # by which a decoder finds a text's last token
         }
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
-        return self.network(input_ids=input_ids, attention_mask=attention_mask).logits
+    @property
+    def takes_type_ids(self) -> bool:
+        """BERT tells the texts of a pair apart by them. Other models have only the separator."""
+        return (getattr(self.network.config, "type_vocab_size", 0) or 0) > 1
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None) -> Tensor:
+        types = {"token_type_ids": token_type_ids} if token_type_ids is not None and self.takes_type_ids else {}
+        return self.network(input_ids=input_ids, attention_mask=attention_mask, **types).logits
 
 
 def _with_new_pooler(loaded: loading.Loaded) -> loading.Loaded:

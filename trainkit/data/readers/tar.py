@@ -2,7 +2,7 @@
 
 import bz2
 import gzip
-import json
+import itertools
 import lzma
 import os
 import shutil
@@ -12,12 +12,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from trainkit.data.shards.rows import Damaged, Row, Span
+from trainkit.data.readers.json_rows import parse_json
+from trainkit.data.readers.rows import BadRow, Blob, Damaged, ReadOptions, Row, Rows
 from trainkit.foundations import pulse
 from trainkit.foundations.errors import in_brief
 
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _CHUNK_BYTES = 1 << 20
+_ROWS_FOR_THE_HEADER = 1000
+_USUAL_NAMES = {"txt": "text", "cls": "label", "json": "messages"}
+"""Of WebDataset's extensions. `json` is a column only where the file holds a list."""
 
 
 def decompress(source: Path, destination: Path) -> None:
@@ -39,25 +43,35 @@ def decompress(source: Path, destination: Path) -> None:
             pulse.tick()
 
 
-def rows(file: IO[bytes]) -> Iterator[Row]:
+class TarRows(Rows):
     """A column is a file's extension, or else a key in the sample's JSON object."""
-    for key, spans in _samples(file):
-        described: dict[str, Any] = {}
-        problem = None
-        if "json" in spans:
+
+    def __init__(self, file: IO[bytes], name: str, options: ReadOptions) -> None:
+        super().__init__(name, options)
+        self._samples = _samples(file, options.encoding)
+        first = list(itertools.islice(self, _ROWS_FOR_THE_HEADER))
+        self.header = list(dict.fromkeys(column for row in first for column in row.cells))
+        usual = {column: _USUAL_NAMES.get(column, column.removesuffix(".txt")) for column in self.header}
+        self.aliases = {column: name for column, name in usual.items() if name not in self.header}
+
+    def __iter__(self) -> Iterator[Row]:
+        for number, (key, blobs) in enumerate(self._samples, start=1):
+            described: dict[str, Any] = {}
+            problem = None
             try:
-                value = json.loads(spans.pop("json").text(file), strict=False)
+                value = parse_json(blobs["json"].text()) if "json" in blobs else {}
                 described = value if isinstance(value, dict) else {"json": value}
-            except (ValueError, RecursionError) as error:
-                problem = f"its .json file is not valid JSON ({in_brief(error, 100)})"
-        yield Row(key, described | spans, problem)
+            except (ValueError, BadRow) as error:
+                problem = f"its .json file is not valid JSON ({in_brief(error, 100)})."
+            files = {extension: blob for extension, blob in blobs.items() if extension != "json"}
+            yield Row(number, described | files, problem, key)
 
 
-def _samples(file: IO[bytes]) -> list[tuple[str, dict[str, Span]]]:
+def _samples(file: IO[bytes], encoding: str | None) -> list[tuple[str, dict[str, Blob]]]:
     """A sample's files need not be neighbours, since `tar` packs a folder in any order."""
-    samples: list[tuple[str, dict[str, Span]]] = []
-    latest: dict[str, dict[str, Span]] = {}
-    for path, span in _members(file):
+    samples: list[tuple[str, dict[str, Blob]]] = []
+    latest: dict[str, dict[str, Blob]] = {}
+    for path, blob in _members(file, encoding):
         folder, slash, name = path.removeprefix("./").rpartition("/")
         stem, dot, extension = name.partition(".")
         if not stem or not dot or path.startswith("__"):  # hidden files, and those of macOS and WebDataset itself
@@ -66,15 +80,15 @@ def _samples(file: IO[bytes]) -> list[tuple[str, dict[str, Span]]]:
         if key not in latest or extension.lower() in latest[key]:
             latest[key] = {}
             samples.append((key, latest[key]))
-        latest[key][extension.lower()] = span
+        latest[key][extension.lower()] = blob
     return samples
 
 
-def _members(file: IO[bytes]) -> Iterator[tuple[str, Span]]:
+def _members(file: IO[bytes], encoding: str | None) -> Iterator[tuple[str, Blob]]:
     """tarfile takes a bad or missing header for the end. So what follows must be padding, or another archive."""
     if _opener_for(file):
         raise Damaged("it is compressed; name it .tar.gz")
-    spans: dict[str, Span] = {}
+    blobs: dict[str, Blob] = {}
     size = os.fstat(file.fileno()).st_size
     start: int | None = 0
     while start is not None:
@@ -87,10 +101,10 @@ def _members(file: IO[bytes]) -> Iterator[tuple[str, Span]]:
                     if member.issym() or member.issparse():
                         raise Damaged(f"{member.name} is a link or sparse file; pack it with tar --dereference")
                     if member.isfile():
-                        spans[member.name] = Span(member.offset_data, member.size)
-                        yield member.name, spans[member.name]
-                    elif member.islnk() and member.linkname in spans:
-                        yield member.name, spans[member.linkname]
+                        blobs[member.name] = Blob(file, member.offset_data, member.size, encoding)
+                        yield member.name, blobs[member.name]
+                    elif member.islnk() and member.linkname in blobs:
+                        yield member.name, blobs[member.linkname]
         except tarfile.TarError as error:
             raise Damaged(f"{error}, after byte {end:,}") from None
         if end + tarfile.BLOCKSIZE > size:
