@@ -18,7 +18,7 @@ from tests.support import assert_same
 from trainkit import Data
 from trainkit.data.augment import Augment, jitter
 from trainkit.data.feeds import feeds_for
-from trainkit.data.files.stored_split import crop_boxes
+from trainkit.data.image.splits import crop_boxes
 from trainkit.data.order import Division, Order
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.splits import Holdout

@@ -11,7 +11,7 @@ from tests import toys
 from tests.support import SHARED, assert_same, assert_same_run, make_photos, needs_shared, train, write_image
 from trainkit import Interrupted, UsageError
 from trainkit.data.files.folder import Folder
-from trainkit.data.files.pixels import decode_pixels
+from trainkit.data.image.pixels import decode_pixels
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.split import Request
 

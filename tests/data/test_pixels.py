@@ -14,10 +14,10 @@ from PIL import Image
 
 from tests.support import SHARED, make_photos, make_scans, needs_shared, train
 from trainkit import UsageError
-from trainkit.data.files.decoding import Unreadable
 from trainkit.data.files.folder import Folder
 from trainkit.data.files.masks import Masks
-from trainkit.data.files.pixels import decode_pixels
+from trainkit.data.image.decoding import Unreadable
+from trainkit.data.image.pixels import decode_pixels
 from trainkit.data.info import DataInfo
 from trainkit.data.preprocessing import Preprocessing
 

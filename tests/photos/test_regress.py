@@ -159,7 +159,7 @@ def test_results_never_replace_the_table():
     make_numbers(12)
     run = train(*REGRESS, "trainer.steps=1")
     for arguments in ["predict", run, "photos", "--output"], ["eval", run, "--save"]:
-        with pytest.raises(UsageError, match="may be the model's data|would be lost"):
+        with pytest.raises(UsageError, match=r"may be the model's data|would be lost"):
             cli(*arguments, "photos/measured.csv")
     with pytest.raises(UsageError, match="lists images"):
         cli("audit", "data.root=photos/measured.csv")

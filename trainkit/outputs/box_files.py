@@ -13,8 +13,8 @@ from torch import Tensor
 from trainkit.data.boxes import predictions
 from trainkit.data.boxes.coco_ids import CocoIds
 from trainkit.data.boxes.drawing import Mark, with_boxes
-from trainkit.data.files import decoding
-from trainkit.data.files.pixels import decode_pixels
+from trainkit.data.image import decoding
+from trainkit.data.image.pixels import decode_pixels
 from trainkit.data.inputs.base import Item
 from trainkit.foundations import files, output_files, row_files, terminal
 from trainkit.foundations.errors import UsageError

@@ -19,9 +19,9 @@ from tests.support import assert_same, cli, load, make_photos, rows, train
 from trainkit import UsageError
 from trainkit.config.overrides import normalise
 from trainkit.data.files.folder import Folder
+from trainkit.data.readers.locating import expanded, find_shards
 from trainkit.data.shards.image_index import ImageIndexer
 from trainkit.data.shards.images import Shards
-from trainkit.data.shards.locating import expanded, find_shards
 
 CLASSES = ["blue", "green", "red"]
 SMALL = ["data.image_size=16", "data.batch_size=8", "trainer.epochs=2", "trainer.precision=fp32", "model=mlp"]

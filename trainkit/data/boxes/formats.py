@@ -11,8 +11,8 @@ from trainkit.data.boxes import coco, voc, yolo
 from trainkit.data.boxes.labels import Annotations, Finding, LabelledImage
 from trainkit.data.boxes.listed_splits import ListedSplits, listed_splits
 from trainkit.data.boxes.tree import Tree
-from trainkit.data.files.listing import Listing
-from trainkit.data.files.scanning import existing_folder
+from trainkit.data.readers.listing import Listing
+from trainkit.data.readers.scanning import existing_folder
 from trainkit.data.spelling import composed
 from trainkit.foundations.errors import UsageError, listing
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from trainkit.data.files.decoding import TURNS
+from trainkit.data.image.decoding import TURNS
 from trainkit.data.preprocessing import Preprocessing
 
 Corners = NDArray[np.float64]

@@ -10,13 +10,13 @@ from trainkit.data.boxes.labels import class_name
 from trainkit.data.boxes.splits import Cropping, RandomBoxCrops, WholeBoxes
 from trainkit.data.boxes.table import BoxTable, Orientation, tabulate
 from trainkit.data.bundle import Data
-from trainkit.data.files.framing import as_size
-from trainkit.data.files.listing import Listing
 from trainkit.data.files.masks import rarest_class
 from trainkit.data.files.source import FileSource, undivided
+from trainkit.data.image.framing import as_size
 from trainkit.data.image.store import Store
 from trainkit.data.info import DataInfo
 from trainkit.data.preprocessing import Preprocessing
+from trainkit.data.readers.listing import Listing
 from trainkit.data.split import Indices
 from trainkit.data.splits import Membership
 from trainkit.foundations import terminal

@@ -19,7 +19,7 @@ from trainkit.data.boxes.crops import Targets, Tile, Window, mosaic_tiles
 from trainkit.data.boxes.geometry import Placement
 from trainkit.data.boxes.labels import Finding, Findings, Kind
 from trainkit.data.boxes.table import BoxTable, for_training
-from trainkit.data.files.stored_split import StoredSplit, as_tensor, transformed
+from trainkit.data.image.splits import StoredSplit, as_tensor, transformed
 from trainkit.data.image.store import Store
 from trainkit.data.preprocessing import resize
 from trainkit.data.split import UNREADABLE, Indices, Request, Split, checksum

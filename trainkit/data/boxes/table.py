@@ -13,7 +13,7 @@ from trainkit.data.boxes import geometry
 from trainkit.data.boxes.formats import BoxListing
 from trainkit.data.boxes.geometry import Corners
 from trainkit.data.boxes.labels import Annotations, Finding, Label, Malformed
-from trainkit.data.files import decoding
+from trainkit.data.image import decoding
 from trainkit.data.split import Indices
 from trainkit.foundations import pulse
 from trainkit.foundations.errors import UsageError, listing

@@ -13,7 +13,7 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from trainkit.data.boxes import predictions
-from trainkit.data.files.scanning import Scanner, is_image_name
+from trainkit.data.readers.scanning import Scanner, is_image_name
 from trainkit.data.spelling import composed
 from trainkit.data.splits import split_in_name
 from trainkit.foundations import pulse

@@ -18,7 +18,7 @@ from trainkit.data.boxes.labels import (
 )
 from trainkit.data.boxes.predictions import UNUSED_CLASS
 from trainkit.data.boxes.tree import Tree
-from trainkit.data.files.class_list import read_names_by_position
+from trainkit.data.readers.class_list import read_names_by_position
 from trainkit.data.splits import SPLIT_NAMES
 from trainkit.foundations import pulse
 from trainkit.foundations.errors import UsageError, in_brief

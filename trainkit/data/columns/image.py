@@ -9,8 +9,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from trainkit.data.columns.base import Binding, Cells, Column, as_name, has_name
-from trainkit.data.files.scanning import EXTENSIONS, is_image_name
 from trainkit.data.readers.rows import BadRow, Blob, Rows
+from trainkit.data.readers.scanning import EXTENSIONS, is_image_name
 from trainkit.data.table import PATH
 from trainkit.foundations.errors import UsageError, listing
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from trainkit.data.files.listing import Listing
 from trainkit.data.files.node import Node
 from trainkit.data.image.store import Store
+from trainkit.data.readers.listing import Listing
 from trainkit.foundations.errors import UsageError
 
 

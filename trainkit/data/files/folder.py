@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from trainkit.data.bundle import Data
-from trainkit.data.files import mask_layouts
 from trainkit.data.files.labelled import LabelledImages
-from trainkit.data.files.listing import Listing
-from trainkit.data.files.scanning import Scanner, existing_folder
 from trainkit.data.label_checks import IF_MEANT
+from trainkit.data.readers import mask_layouts
+from trainkit.data.readers.listing import Listing
+from trainkit.data.readers.locating import is_shard_name
+from trainkit.data.readers.scanning import Scanner, existing_folder
 from trainkit.data.shards.images import Shards
-from trainkit.data.shards.locating import is_shard_name
 from trainkit.data.spelling import composed
 from trainkit.data.splits import SPLIT_NAMES, split_in_name
 from trainkit.foundations import terminal

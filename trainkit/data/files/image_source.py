@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from trainkit.data.augment import Augment
 from trainkit.data.bundle import Data, Source
-from trainkit.data.files.pixel_options import PixelOptions
-from trainkit.data.files.pixel_range import Extents, seen_in
+from trainkit.data.image.pixel_options import PixelOptions
+from trainkit.data.image.pixel_range import Extents, seen_in
 from trainkit.data.info import DataInfo
 from trainkit.data.inputs.images import Images
 from trainkit.data.preprocessing import Preprocessing

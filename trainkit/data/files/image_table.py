@@ -12,10 +12,10 @@ from trainkit.data import label_checks
 from trainkit.data.columns.base import Column
 from trainkit.data.columns.image import Image
 from trainkit.data.columns.membership import GroupName, SplitName
-from trainkit.data.files.listing import ListedRows, Listing
-from trainkit.data.files.scanning import existing_folder
 from trainkit.data.readers.formats import DELIMITED, JSON, WORKBOOKS
+from trainkit.data.readers.listing import ListedRows, Listing
 from trainkit.data.readers.rows import BadRow, ReadOptions, place_of
+from trainkit.data.readers.scanning import existing_folder
 from trainkit.data.table import SampleTable, TableFile, TypedRows
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, listing

@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 
 from trainkit.data.bundle import Data
 from trainkit.data.columns.class_label import ClassLabel
-from trainkit.data.files.framing import Framing, Size, as_size
 from trainkit.data.files.image_source import ImageSource
-from trainkit.data.files.listing import Listing
 from trainkit.data.files.source import FileSource, undivided
-from trainkit.data.files.stored_split import RandomCrops, WholeImages
+from trainkit.data.image.framing import Framing, Size, as_size
+from trainkit.data.image.splits import RandomCrops, WholeImages
 from trainkit.data.image.store import ImageStore, Store
 from trainkit.data.info import DataInfo
 from trainkit.data.labels import Encoded, Flags, LabelEncoder, Labels, point_out_untrained
 from trainkit.data.preprocessing import Preprocessing
+from trainkit.data.readers.listing import Listing
 from trainkit.data.split import Indices
 from trainkit.data.splits import TRAIN, VAL, Membership, Undivided
 from trainkit.foundations.arguments import Must, PositiveInt, Range

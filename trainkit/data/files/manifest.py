@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from trainkit.data.columns.class_label import ClassLabel, is_flags
 from trainkit.data.files.image_table import ImageTable, check_groups, listed
 from trainkit.data.files.labelled import LabelledImages
-from trainkit.data.files.listing import Listing
+from trainkit.data.readers.listing import Listing
 from trainkit.data.readers.rows import BadRow
 from trainkit.data.table import refuse
 from trainkit.foundations.errors import listing

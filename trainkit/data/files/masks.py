@@ -8,16 +8,16 @@ import numpy as np
 
 from trainkit.data.bundle import Data
 from trainkit.data.files import mask_checks, mask_classes
-from trainkit.data.files.class_list import ClassList, read_class_list
-from trainkit.data.files.listing import Listing
 from trainkit.data.files.mask_classes import ClassValues, MaskValues
-from trainkit.data.files.mask_layouts import Place, find_pairs
-from trainkit.data.files.scanning import Scanner, existing_folder
 from trainkit.data.files.source import FileSource, undivided
-from trainkit.data.files.stored_split import RandomMaskCrops, WholeMasks
+from trainkit.data.image.splits import RandomMaskCrops, WholeMasks
 from trainkit.data.image.store import Store
 from trainkit.data.info import IGNORED, DataInfo
 from trainkit.data.preprocessing import Preprocessing
+from trainkit.data.readers.class_list import ClassList, read_class_list
+from trainkit.data.readers.listing import Listing
+from trainkit.data.readers.mask_layouts import Place, find_pairs
+from trainkit.data.readers.scanning import Scanner, existing_folder
 from trainkit.data.split import Indices
 from trainkit.data.splits import Membership
 from trainkit.foundations import terminal

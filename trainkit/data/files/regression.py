@@ -11,10 +11,10 @@ from trainkit.data.bundle import Data
 from trainkit.data.columns.values import Values
 from trainkit.data.files.image_table import ImageTable, listed
 from trainkit.data.files.labelled import LabelledSource
-from trainkit.data.files.listing import Listing
 from trainkit.data.files.source import FileSource, undivided
 from trainkit.data.image.store import Store
 from trainkit.data.preprocessing import Preprocessing
+from trainkit.data.readers.listing import Listing
 from trainkit.data.readers.rows import BadRow
 from trainkit.data.split import Indices
 from trainkit.data.table import refuse

@@ -9,13 +9,14 @@ import numpy as np
 
 from trainkit.data.bundle import Data
 from trainkit.data.cache import open_cache
-from trainkit.data.files import copies, decoding
+from trainkit.data.files import copies
 from trainkit.data.files.image_source import ImageSource
-from trainkit.data.files.listing import Listing
 from trainkit.data.files.node import Node
 from trainkit.data.files.packed import PackedStrings
+from trainkit.data.image import decoding
 from trainkit.data.image.cache import open_store
 from trainkit.data.image.store import ImageFiles, Store
+from trainkit.data.readers.listing import Listing
 from trainkit.data.split import Indices
 from trainkit.data.splits import Membership, Undivided
 

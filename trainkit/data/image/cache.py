@@ -22,7 +22,7 @@ import numpy as np
 
 from trainkit.data.cache import Cache, Entry, Mapped, Pin, key_for
 from trainkit.data.files.node import Node
-from trainkit.data.files.pixel_range import SIXTEEN_BITS, Range, measured_range
+from trainkit.data.image.pixel_range import SIXTEEN_BITS, Range, measured_range
 from trainkit.data.image.scan import progress_bar, scan
 from trainkit.data.image.store import ImageFiles, Pixels, Scan, Store
 from trainkit.data.split import Indices

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainkit.data.files import pixel_extent
-from trainkit.data.files.decoding import Mask, Unreadable
-from trainkit.data.files.raster import Raster
+from trainkit.data.image import pixel_extent
+from trainkit.data.image.decoding import Mask, Unreadable
+from trainkit.data.image.raster import Raster
 from trainkit.data.image.store import ImageFiles, Pixels, Scan
 from trainkit.foundations import process, pulse, terminal
 

@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from trainkit.data.cache import Mapped, Pin
-from trainkit.data.files import decoding, pixel_range, pixels
-from trainkit.data.files.decoding import Mask, Unreadable
 from trainkit.data.files.packed import PackedStrings
-from trainkit.data.files.raster import Raster
+from trainkit.data.image import decoding, pixel_range, pixels
+from trainkit.data.image.decoding import Mask, Unreadable
+from trainkit.data.image.raster import Raster
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.split import Indices, Sharding
 from trainkit.foundations.errors import UsageError

@@ -12,18 +12,18 @@ from PIL import Image
 from torch import Tensor
 
 from trainkit.data import pictures
-from trainkit.data.files import decoding
-from trainkit.data.files.decoding import Unreadable
 from trainkit.data.files.packed import PackedStrings
-from trainkit.data.files.pixel_range import USUAL_RANGES
-from trainkit.data.files.pixels import read_picture, to_pixels
-from trainkit.data.files.raster import Raster
-from trainkit.data.files.scanning import Scanner, is_image_name
+from trainkit.data.image import decoding
+from trainkit.data.image.decoding import Unreadable
+from trainkit.data.image.pixel_range import USUAL_RANGES
+from trainkit.data.image.pixels import read_picture, to_pixels
+from trainkit.data.image.raster import Raster
 from trainkit.data.inputs import pixel_fit
 from trainkit.data.inputs.base import Example, Input, Item, Prepared
 from trainkit.data.inputs.pixel_arrays import read_array
 from trainkit.data.inputs.traced_preprocessing import preprocessed
 from trainkit.data.preprocessing import Preprocessing, resize
+from trainkit.data.readers.scanning import Scanner, is_image_name
 from trainkit.foundations import process, terminal
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.paths import local_path

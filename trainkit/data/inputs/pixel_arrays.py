@@ -7,8 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from trainkit.data.files import pixel_range, pixels
-from trainkit.data.files.raster import Raster
+from trainkit.data.image import pixel_range, pixels
+from trainkit.data.image.raster import Raster
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.foundations.errors import UsageError
 

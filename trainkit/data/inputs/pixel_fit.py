@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from PIL import Image
 
-from trainkit.data.files.decoding import Unreadable
-from trainkit.data.files.pixel_extent import extent_of
-from trainkit.data.files.pixel_range import FEW_LEVELS, USUAL_RANGES, Range, Seen
-from trainkit.data.files.raster import Raster
+from trainkit.data.image.decoding import Unreadable
+from trainkit.data.image.pixel_extent import extent_of
+from trainkit.data.image.pixel_range import FEW_LEVELS, USUAL_RANGES, Range, Seen
+from trainkit.data.image.raster import Raster
 
 _MARGIN = 0.1  # of the training values' width: new images reach a little further than any before
 _LESS_CONTRAST = 4  # times less than the dullest training image

@@ -18,10 +18,10 @@ from trainkit.data.image.scan import scan
 from trainkit.data.image.store import ImageFiles
 from trainkit.data.labels import Labels
 from trainkit.data.preprocessing import Preprocessing
+from trainkit.data.readers.locating import ShardFile
 from trainkit.data.readers.rows import Blob, Damaged
 from trainkit.data.shards import unpacking
 from trainkit.data.shards.index import Parts, key_of
-from trainkit.data.shards.locating import ShardFile
 from trainkit.data.table import SampleTable, TypedRows
 from trainkit.foundations import pulse
 

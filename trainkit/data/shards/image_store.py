@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from trainkit.data.files.decoding import Unreadable
-from trainkit.data.files.pixels import decode_pixels
+from trainkit.data.image.decoding import Unreadable
+from trainkit.data.image.pixels import decode_pixels
 from trainkit.data.image.store import ImageStore, Pixels, checksum_of
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.readers.rows import Blob, Damaged

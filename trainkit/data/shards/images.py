@@ -13,15 +13,15 @@ from numpy.typing import NDArray
 from trainkit.data.bundle import Data
 from trainkit.data.cache import Cache, open_cache
 from trainkit.data.columns.class_label import LABEL_NAMES, ClassLabel
-from trainkit.data.files import pixel_range
 from trainkit.data.files.labelled import LabelledSource
 from trainkit.data.files.node import Node
+from trainkit.data.image import pixel_range
 from trainkit.data.labels import Labels, labels_in
 from trainkit.data.preprocessing import Preprocessing
+from trainkit.data.readers.locating import ShardFile
 from trainkit.data.shards.image_index import ImageIndexer, copy_of, first_images
 from trainkit.data.shards.image_store import ShardImages
 from trainkit.data.shards.index import Index
-from trainkit.data.shards.locating import ShardFile
 from trainkit.data.shards.mixing import point_out_sorted_classes
 from trainkit.data.shards.options import ShardOptions
 from trainkit.data.shards.shard_set import (

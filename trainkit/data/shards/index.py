@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainkit.data.cache import Cache, Entry, key_for
-from trainkit.data.shards.locating import ShardFile
+from trainkit.data.readers.locating import ShardFile
 from trainkit.data.shards.unpacking import layout
 from trainkit.foundations import remote, terminal
 from trainkit.foundations.errors import TrainkitError

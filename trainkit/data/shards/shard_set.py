@@ -11,10 +11,10 @@ import numpy as np
 from trainkit.data.bundle import Data
 from trainkit.data.cache import Cache, Entry
 from trainkit.data.files.node import Node
+from trainkit.data.readers.locating import ShardFile, find_shards
 from trainkit.data.readers.rows import Damaged
 from trainkit.data.shards import unpacking
 from trainkit.data.shards.index import Index
-from trainkit.data.shards.locating import ShardFile, find_shards
 from trainkit.data.shards.prefetch import Prefetcher
 from trainkit.data.split import Indices, Sharding
 from trainkit.foundations import terminal

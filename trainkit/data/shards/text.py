@@ -8,8 +8,8 @@ from pathlib import Path
 
 from trainkit.data.bundle import Data
 from trainkit.data.files.node import Node
+from trainkit.data.readers.locating import ShardFile
 from trainkit.data.shards.index import Index, Parts, key_of
-from trainkit.data.shards.locating import ShardFile
 from trainkit.data.shards.mixing import point_out_sorted_classes
 from trainkit.data.shards.options import ShardOptions
 from trainkit.data.shards.shard_set import agreed_shards, describe, refuse_other_copies, warn_if_fetched_to_validate

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from trainkit.data.cache import Cache, Entry
 from trainkit.data.labels import Labels, labels_in
+from trainkit.data.readers.locating import ShardFile
 from trainkit.data.shards.index import Index, Parts, key_of
-from trainkit.data.shards.locating import ShardFile
 from trainkit.data.shards.options import ShardOptions
 from trainkit.data.shards.shard_set import ShardSet
 from trainkit.data.split import Indices, Sharding

@@ -10,8 +10,8 @@ import pyarrow
 
 from trainkit.data.cache import scratch_beside
 from trainkit.data.readers import columnar, tar
+from trainkit.data.readers.locating import ShardFile
 from trainkit.data.readers.rows import ReadOptions, Rows
-from trainkit.data.shards.locating import ShardFile
 from trainkit.foundations import pulse, remote, terminal
 from trainkit.foundations.errors import UsageError
 

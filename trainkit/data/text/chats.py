@@ -11,7 +11,7 @@ from trainkit.data.columns.base import Names
 from trainkit.data.columns.messages import Chat, Messages
 from trainkit.data.info import DataInfo
 from trainkit.data.inputs.texts import ChatPrompts
-from trainkit.data.shards.locating import ShardFile
+from trainkit.data.readers.locating import ShardFile
 from trainkit.data.table import SampleTable, Schema
 from trainkit.data.text.chat_template import PLAIN_TEMPLATE, ChatTemplate
 from trainkit.data.text.encoder import Encoder

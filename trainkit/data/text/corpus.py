@@ -15,9 +15,9 @@ from trainkit.data.columns.text import Text, joined, texts_in
 from trainkit.data.info import DataInfo
 from trainkit.data.inputs.texts import Prompts
 from trainkit.data.readers.formats import PLAIN
+from trainkit.data.readers.locating import ShardFile
 from trainkit.data.readers.plain_text import Piece, Pieces
 from trainkit.data.readers.rows import ReadOptions, Rows
-from trainkit.data.shards.locating import ShardFile
 from trainkit.data.splits import TRAIN
 from trainkit.data.table import SampleTable, Schema
 from trainkit.data.text.encoder import Encoder

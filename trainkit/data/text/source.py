@@ -11,8 +11,8 @@ from trainkit.data.bundle import Data, Source
 from trainkit.data.cache import DEFAULT_LIMIT_GB, open_cache
 from trainkit.data.columns.membership import SplitName
 from trainkit.data.info import DataInfo
+from trainkit.data.readers.locating import ShardFile, find_tables
 from trainkit.data.readers.rows import MAX_ROW_LENGTH, ReadOptions
-from trainkit.data.shards.locating import ShardFile, find_tables
 from trainkit.data.splits import VAL
 from trainkit.data.table import ColumnUse, Schema
 from trainkit.data.text.encoder import Encoder

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from trainkit.data.cache import Cache, Entry, Mapped, key_for
 from trainkit.data.labels import Labels, labels_in
+from trainkit.data.readers.locating import ShardFile
 from trainkit.data.readers.rows import place_of
-from trainkit.data.shards.locating import ShardFile
 from trainkit.data.split import Indices, Sharding
 from trainkit.data.table import cells_at
 from trainkit.data.text.samples import Sample

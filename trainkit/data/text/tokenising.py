@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from trainkit.data.cache import key_for, scratch_beside
+from trainkit.data.readers.locating import ShardFile
 from trainkit.data.readers.rows import BadRow, Damaged, MissingColumn, ReadOptions, Row, Rows
-from trainkit.data.shards.locating import ShardFile
 from trainkit.data.shards.unpacking import fetched
 from trainkit.data.table import ColumnUse, SampleTable, Schema, TypedRows, options_for
 from trainkit.data.text.encoder import Encoder

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from trainkit.assembly.extraction import Extractor
 from trainkit.data.features.pool import Pool
 from trainkit.data.features.split import inputs_of
-from trainkit.data.files.stored_split import StoredSplit
+from trainkit.data.image.splits import StoredSplit
 from trainkit.data.info import DataInfo
 from trainkit.data.preprocessing import resize
 from trainkit.data.split import Indices, Split

@@ -7,8 +7,8 @@ from itertools import permutations
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
-from trainkit.data.files.decoding import read_header
-from trainkit.data.files.scanning import Scanner
+from trainkit.data.image.decoding import read_header
+from trainkit.data.readers.scanning import Scanner
 from trainkit.data.spelling import composed
 from trainkit.data.splits import SPLIT_NAMES, split_in_name
 from trainkit.foundations.errors import UsageError, listing

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from trainkit.data.files import decoding
+from trainkit.data.image import decoding
 
 logging.getLogger("imagecodecs").setLevel(logging.ERROR)  # libpng warns of harmless things
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainkit.data.files import decoding, raster
-from trainkit.data.files.decoding import Unreadable
-from trainkit.data.files.raster import Raster
+from trainkit.data.image import decoding, raster
+from trainkit.data.image.decoding import Unreadable
+from trainkit.data.image.raster import Raster
 
 if TYPE_CHECKING:
     from tifffile import TiffPage

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from trainkit.data.files import decoding, raster, tiff
-from trainkit.data.files.decoding import MAX_PIXELS, Mask, Unreadable
-from trainkit.data.files.pixel_range import SIXTEEN_BITS, guessed_range, to_eight_bits
-from trainkit.data.files.raster import Raster
+from trainkit.data.image import decoding, raster, tiff
+from trainkit.data.image.decoding import MAX_PIXELS, Mask, Unreadable
+from trainkit.data.image.pixel_range import SIXTEEN_BITS, guessed_range, to_eight_bits
+from trainkit.data.image.raster import Raster
 from trainkit.data.preprocessing import Bands, Preprocessing
 
 _CHOOSE_BANDS = "use them with data.bands=all or a list such as 'data.bands=[1,2,3]', or set data.bands=first"

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from trainkit.data.files import pixel_range, pixels
-from trainkit.data.files.decoding import MAX_PIXELS, Unreadable
-from trainkit.data.files.pixel_range import Extents
+from trainkit.data.image import pixel_range, pixels
+from trainkit.data.image.decoding import MAX_PIXELS, Unreadable
+from trainkit.data.image.pixel_range import Extents
 from trainkit.data.preprocessing import Bands, Preprocessing
 from trainkit.foundations import terminal
 from trainkit.foundations.arguments import Must, PositiveInt

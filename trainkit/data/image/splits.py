@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from trainkit.data.augment import Augment, Use
-from trainkit.data.files.findings import findings_in
+from trainkit.data.image.findings import findings_in
 from trainkit.data.image.store import ImageStore, Pixels, Store
 from trainkit.data.info import IGNORED
 from trainkit.data.preprocessing import resize

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from trainkit.data.files.decoding import Unreadable
+from trainkit.data.image.decoding import Unreadable
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import listing
 
