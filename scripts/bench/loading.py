@@ -9,9 +9,9 @@ from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
 from bench.clock import quietly
-from trainkit.data.feeds import feeds_for
 from trainkit.data.files.folder import Folder
-from trainkit.data.order import Division
+from trainkit.data.loaders import loaders_for
+from trainkit.data.order import BatchPartition
 from trainkit.foundations.group import Group
 
 SIZE, BATCH, BATCHES = 160, 32, 30
@@ -39,8 +39,8 @@ def jpeg_folder(options):
     def trainkit(cache):
         data = Folder(root=options.photos, image_size=SIZE, crop_area=(0.08, 1), val_fraction=0, cache=cache).load()
         data.batch_size = BATCH
-        feed = feeds_for(data, 0, torch.device(options.device), Group())["train"]
-        return (parts[0].batch for parts in feed.steps(range(BATCHES + 1), Division()))
+        loader = loaders_for(data, 0, torch.device(options.device), Group())["train"]
+        return (parts[0].batch for parts in loader.steps(range(BATCHES + 1), BatchPartition()))
 
     return "images a second", {
         "ImageFolder": partial(rate, image_folder, options.device),

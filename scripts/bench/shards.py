@@ -15,8 +15,8 @@ from torchvision import transforms
 
 from bench.clock import quietly
 from bench.loading import BATCH, BATCHES, MEAN, SIZE, STD, rate
-from trainkit.data.feeds import feeds_for
-from trainkit.data.order import Division
+from trainkit.data.loaders import loaders_for
+from trainkit.data.order import BatchPartition
 from trainkit.data.shards.images import Shards
 from trainkit.data.shards.text import LabelledTextShards
 from trainkit.data.text.tokenizers import Characters, Tokenization
@@ -56,8 +56,8 @@ def against_webdataset(options, folder, samples, size):
     def ours(**settings):
         data = Shards(root=folder, image_size=size, crop_area=(0.08, 1), val_fraction=0, **settings).load()
         data.batch_size = BATCH
-        feed = feeds_for(data, 0, torch.device(options.device), Group())["train"]
-        return (parts[0].batch for parts in feed.steps(range(BATCHES + 1), Division()))
+        loader = loaders_for(data, 0, torch.device(options.device), Group())["train"]
+        return (parts[0].batch for parts in loader.steps(range(BATCHES + 1), BatchPartition()))
 
     contenders = {"webdataset": theirs, "trainkit": ours, "trainkit, resolution=null": partial(ours, resolution=None)}
     return "images a second", {name: partial(rate, batches, options.device) for name, batches in contenders.items()}
@@ -86,10 +86,10 @@ def resume(options):
         with quietly(threads=1):
             data = source.load()
             data.identity()
-            feed = feeds_for(data, 0, torch.device("cpu"), Group())["train"]
-            next(feed.steps(range(samples_done // data.batch_size, feed.steps_per_epoch), Division()))
+            loader = loaders_for(data, 0, torch.device("cpu"), Group())["train"]
+            next(loader.steps(range(samples_done // data.batch_size, loader.steps_per_epoch), BatchPartition()))
         spent = time.perf_counter() - began
-        feed.close()
+        loader.close()
         return spent
 
     sets = large_sets(options).items()

@@ -17,9 +17,9 @@ from tests import toys
 from tests.support import assert_same
 from trainkit import Data
 from trainkit.data.augment import Augment, jitter
-from trainkit.data.feeds import feeds_for
 from trainkit.data.image.splits import crop_boxes
-from trainkit.data.order import Division, Order
+from trainkit.data.loaders import loaders_for
+from trainkit.data.order import BatchPartition, Order
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.splits import Holdout
 from trainkit.foundations.group import Group
@@ -42,7 +42,7 @@ def epoch(data, number=0):
 
 @given(size=st.integers(1, 99), ranks=st.integers(1, 5), micro=st.none() | st.integers(1, 30))
 def test_a_division_covers_the_batch_once(size, ranks, micro):
-    spans = [span for rank in range(ranks) for span in Division(rank, ranks, micro).spans(size)]
+    spans = [span for rank in range(ranks) for span in BatchPartition(rank, ranks, micro).spans(size)]
     assert [position for span in spans for position in range(size)[span]] == list(range(size))
     assert max(span.stop - span.start for span in spans) <= (micro or size)
 
@@ -117,7 +117,7 @@ def test_repeats_go_to_different_ranks_as_with_timms_sampler(ranks):
     dataset = toys.points(256)
     batch = Order(Data(dataset, repeats=4, batch_size=32), seed=0).batch(3).indices
     for rank in range(ranks):
-        (span,) = Division(rank, ranks).spans(32)
+        (span,) = BatchPartition(rank, ranks).spans(32)
         theirs = list(RepeatAugSampler(dataset, ranks, rank, num_repeats=4))[: 32 // ranks]
         assert sorted(Counter(batch[span]).values()) == sorted(Counter(theirs).values())
 
@@ -133,12 +133,12 @@ def test_every_tensor_of_a_batch_is_handed_from_the_copy_stream_to_the_compute_s
     tensors = [torch.tensor([number]) for number in range(7)]
     batch = ((tensors[0], tensors[1]), (("name", (tensors[2],)), [pair(tensors[3], {"a": (tensors[4],)})]))
     batch += (Boxes(((tensors[5],), (tensors[6],))),)
-    feed = feeds_for(Data(toys.points()), 0, torch.device("cpu"), Group())["train"]
+    loader = loaders_for(Data(toys.points()), 0, torch.device("cpu"), Group())["train"]
     compute, recorded = mock.Mock(), []
-    monkeypatch.setattr(feed, "_copy_stream", "copy stream")
+    monkeypatch.setattr(loader, "_copy_stream", "copy stream")
     monkeypatch.setattr(torch.cuda, "stream", lambda _: nullcontext())
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: compute)
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: recorded.append((int(tensor), stream)))
-    feed._upload(batch)
+    loader._upload(batch)
     assert recorded == [(number, compute) for number in range(7)]
     compute.wait_stream.assert_called_once_with("copy stream")

@@ -59,7 +59,7 @@ def test_every_timm_config_is_framed_as_timm_does():
     for name in kinds.values():
         preprocessing = preprocessing_for(from_timm.expected_input(name))
         assert_prepares_as(timms_transform(name), preprocessing, name)
-        assert preprocessing_for(None, known=DataInfo(preprocessing=preprocessing)) == preprocessing
+        assert preprocessing_for(None, saved_info=DataInfo(preprocessing=preprocessing)) == preprocessing
 
 
 @pytest.mark.parametrize("mode", ["center", "squash", "border"])
@@ -104,7 +104,9 @@ def test_eval_predict_and_export_follow_the_weights(finetuning):
     run = train(*finetuning, "data.resolution=null")
     stored = DataInfo.from_dict(load(run)["data"])
     assert_prepares_as(timms_transform("any"), stored.preprocessing)
-    assert_prepares_as(timms_transform("any"), Blueprint(load(run)["config"]).data(known=stored).info.preprocessing)
+    assert_prepares_as(
+        timms_transform("any"), Blueprint(load(run)["config"]).data(saved_info=stored).info.preprocessing
+    )
     assert_prepares_as(timms_transform("any"), trainkit.load(run).input.preprocessing)
     assert cli("eval", run) == cli("predict", run, "photos", "--output", "labels.csv") == 0
     assert cli("export", run, "--output", "model.safetensors") == 0

@@ -59,7 +59,7 @@ def test_a_void_value_counts_for_nothing_in_training_and_evaluation(capsys):
     make_scans("scans", (0, 1, 255))
     trained = load()
     assert "0, 1; ignored: 255" in capsys.readouterr().out
-    for split in trained.val, load(known=trained.info).val:
+    for split in trained.val, load(saved_info=trained.info).val:
         for index, mask in enumerate(batch_of(split)[1]):
             original = np.array(Image.open("scans/" + split.name(index).replace("images", "masks")))
             assert ((mask.numpy() < 0) == (original == 255)).all()

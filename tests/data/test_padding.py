@@ -79,4 +79,4 @@ def test_the_multiple_is_stored_with_the_weights():
     stored = Masks(root=str(make_scans("scans")), pad_multiple=32).load().info.to_dict()
     known = DataInfo.from_dict(stored)
     assert known.preprocessing.pad_multiple == 32
-    assert Masks(root="scans", known=known).load().info.preprocessing.pad_multiple == 32
+    assert Masks(root="scans", saved_info=known).load().info.preprocessing.pad_multiple == 32

@@ -193,9 +193,9 @@ def test_a_trained_model_keeps_its_scale_on_other_data(capsys):
     write_set((4000 * RAMP).astype("u2"), (3000 * RAMP).astype("u2"))
     trained = load()
     known = trained.info
-    assert load(known=known).train.store.blocks[0].stamp == trained.train.store.blocks[0].stamp
+    assert load(saved_info=known).train.store.blocks[0].stamp == trained.train.store.blocks[0].stamp
     write_set((9000 * RAMP).astype("u2"), (3000 * RAMP).astype("u2"))
-    assert load(known=known).info.preprocessing.pixel_range == (0, 4000)
+    assert load(saved_info=known).info.preprocessing.pixel_range == (0, 4000)
     assert "some are clipped" in capsys.readouterr().out
 
 

@@ -11,10 +11,10 @@ from tests.data.shards.making import png, said, write_parquet, write_tar
 from tests.support import assert_same
 from tests.text.making import write_csv, write_jsonl
 from trainkit import UsageError
-from trainkit.data.feeds import feeds_for
 from trainkit.data.files.folder import Folder
 from trainkit.data.files.manifest import Manifest
-from trainkit.data.order import Division
+from trainkit.data.loaders import loaders_for
+from trainkit.data.order import BatchPartition
 from trainkit.data.shards.images import Shards
 from trainkit.data.shards.text import LabelledTextShards
 from trainkit.data.text.labelled import LabelledText
@@ -62,11 +62,11 @@ def outcome(source):
     """The classes, two epochs of shuffled batches, and the validation split."""
     data = source.load()
     data.batch_size = 8
-    feeds = feeds_for(data, 3, torch.device("cpu"), Group())
-    steps = feeds["train"].steps(range(2 * feeds["train"].steps_per_epoch), Division())
-    batches = [parts[0].batch for parts in steps] + [part.batch for part in feeds["val"].one_pass(100)]
-    for feed in feeds.values():
-        feed.close()
+    loaders = loaders_for(data, 3, torch.device("cpu"), Group())
+    steps = loaders["train"].steps(range(2 * loaders["train"].steps_per_epoch), BatchPartition())
+    batches = [parts[0].batch for parts in steps] + [part.batch for part in loaders["val"].one_pass(100)]
+    for loader in loaders.values():
+        loader.close()
     return data.info.classes, [[one["input"], one["target"]] if isinstance(one, dict) else one for one in batches]
 
 

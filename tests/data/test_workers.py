@@ -111,8 +111,8 @@ def test_data_in_memory_gets_no_workers(machine, capsys):
     machine.set(range(3))
     points = toys.points()
     data = Data(ConcatDataset([points, Subset(points, [0])]), toys.Noisy(), points, workers="auto")
-    feeds = Trainer(toys.net(), data, steps=1, threads=1, device="cpu").feeds
-    assert {name: feed.worker_count for name, feed in feeds.items()} == {"train": 0, "val": 2, "test": 0}
+    loaders = Trainer(toys.net(), data, steps=1, threads=1, device="cpu").loaders
+    assert {name: loader.worker_count for name, loader in loaders.items()} == {"train": 0, "val": 2, "test": 0}
     train("model=mlp", "trainer.steps=1", "data.workers=auto")
     assert "· 0 workers" in capsys.readouterr().out
 
@@ -144,7 +144,7 @@ def test_a_stream_resumes_exactly_on_another_machine(machine, cores_before, core
     machine.set(range(cores_after))
     resumed = trainer("run", "auto")
     resumed.fit()
-    assert resumed.feeds["train"].worker_count == cores_before - 1
+    assert resumed.loaders["train"].worker_count == cores_before - 1
     assert_same(load("run")["model"], load("unbroken")["model"])
 
 

@@ -10,7 +10,7 @@ from tests.detection.making import TINY_DATA, export, published
 from tests.support import assert_same, cli, load, train
 from trainkit import UsageError
 from trainkit.data.preprocessing import Preprocessing
-from trainkit.data.split import Part
+from trainkit.data.split import MicroBatch
 from trainkit.engine.loss_weights import LossWeights, weighted
 from trainkit.foundations.group import Group
 from trainkit.models.detection.aligned_loss import aligned_loss
@@ -53,7 +53,7 @@ def test_a_divided_batch_gives_the_gradient_of_the_whole(family):
 
     def gradient(*spans):
         model.zero_grad()
-        parts = [Part((images[s], {k: v[s] for k, v in targets.items()}), range(3)[s]) for s in spans]
+        parts = [MicroBatch((images[s], {k: v[s] for k, v in targets.items()}), range(3)[s]) for s in spans]
         for part, weights in zip(parts, LossWeights(model, task, images.device).of(parts, 3, Group()), strict=True):
             sum(weighted(task.train_step(model, part.batch)["loss"], weights).values()).backward()
         return torch.cat([one.grad.flatten() for one in model.parameters() if one.grad is not None])

@@ -10,9 +10,9 @@ import torch
 
 from tests.support import TRAINKIT, Process, command, free_port, summary, torchrun
 from trainkit.engine import learner, results
-from trainkit.foundations.roll_call import Status
+from trainkit.foundations.hang_diagnosis import HangDiagnosis
+from trainkit.foundations.rank_status import Status
 from trainkit.foundations.stacks import Frame, Handle, Stack
-from trainkit.foundations.standstill import Standstill
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="stacks of other processes need /proc")
 
@@ -109,7 +109,7 @@ def test_a_rank_that_waits_behind_its_gpu_is_not_blamed():
         stack = Stack((Frame(learner.__file__, 1, "step"), Frame(file, 1, "any")))
         return Status(rank, "host", Handle(0, 0, ""), 0, 0, 7, stack)
 
-    headline = Standstill(60, [status(0, results.__file__), status(1, "mine.py")]).headline()
+    headline = HangDiagnosis(60, [status(0, results.__file__), status(1, "mine.py")]).headline()
     assert headline.startswith("Rank 1 has made no progress") and "step 8" in headline
 
 

@@ -16,7 +16,7 @@ RANK = int(os.environ.get("RANK", 0))
 
 
 def stop_answering():
-    time.sleep(1.5)  # a rank can be ended only once a roll call has told the others its process
+    time.sleep(1.5)  # a rank can be ended only once a rank status has told the others its process
     os.kill(os.getpid(), signal.SIGSTOP)
 
 

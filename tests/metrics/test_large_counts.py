@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from trainkit.engine.tally import Means
+from trainkit.engine.eval_accumulator import Means
 from trainkit.metrics.base import Record, SummedMetric
 from trainkit.metrics.classification import IoU
 from trainkit.tasks.mistakes import WorstMasks

@@ -18,7 +18,7 @@ from tests.mirror.acts import ACTIONS, Act
 from tests.s3 import SECRET
 from tests.support import assert_same, assert_same_run, cli, command, load, make_photos, summary, train
 from trainkit import TrainingError, UsageError
-from trainkit.runs.mirror.ownership import Ledger
+from trainkit.runs.mirror.ownership import RemoteManifest
 from trainkit.runs.mirror.sender import Sender
 from trainkit.runs.mirror.store import Store
 
@@ -172,7 +172,7 @@ def test_a_damaged_object_is_repaired_during_the_run(s3, unbroken):
     url = s3.url()
 
     def spoil_the_config(_):
-        while "config.yaml" not in (Ledger.of(Store(url)) or Ledger("", "")).stamps:
+        while "config.yaml" not in (RemoteManifest.of(Store(url)) or RemoteManifest("", "")).stamps:
             time.sleep(0.02)
         s3.fs.pipe(f"{url}/config.yaml", s3.fs.cat(f"{url}/config.yaml").swapcase())
 

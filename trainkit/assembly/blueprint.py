@@ -11,8 +11,8 @@ from torch import nn
 
 from trainkit.assembly import probing
 from trainkit.assembly.components import SHARED_OPTIONS, Component
-from trainkit.assembly.hollow import built_hollow
 from trainkit.assembly.init_from import init_from, init_task_from
+from trainkit.assembly.meta_init import built_on_meta
 from trainkit.assembly.plain_keys import checked_settings
 from trainkit.data.bundle import Data, Source
 from trainkit.data.custom import with_input_shape
@@ -96,16 +96,16 @@ class Blueprint:
         trainer.session.origin = origin
         return trainer
 
-    def data(self, known: DataInfo | None = None, continued: DataInfo | None = None) -> Data:
-        """`known` is a trained model's class map and preprocessing, which the data must then follow. Collective.
+    def data(self, saved_info: DataInfo | None = None, continued: DataInfo | None = None) -> Data:
+        """`saved_info` is a trained model's class map and preprocessing, which the data must then follow. Collective.
 
         `continued` is that of a run which goes on. It keeps its classes, its framing and its tokenizer.
         """
         model, source = self._component("model"), self._component("data")
-        facts: dict[str, Any] = {"known": known, "continued": continued}
-        if source.lacks("expected_input") and not known and any(map(model.options.get, ("pretrained", "weights"))):
+        facts: dict[str, Any] = {"saved_info": saved_info, "continued": continued}
+        if source.lacks("expected_input") and not saved_info and any(map(model.options.get, ("pretrained", "weights"))):
             facts["expected_input"] = getattr(model.target, "expected_input", lambda **_: None)(**model.options)
-        if source.lacks("expected_text") and not known:
+        if source.lacks("expected_text") and not saved_info:
             text = continued and continued.text
             facts["expected_text"] = text or getattr(model.target, "expected_text", lambda **_: None)(**model.options)
         self._seed(1)
@@ -152,7 +152,7 @@ class Blueprint:
         if loaded:
             return loaded[0]
         info = dataclasses.replace(info, base_model=base_model)
-        return built_hollow(lambda: self._unchecked_model(info, restoring=True, hollow=True)), None
+        return built_on_meta(lambda: self._unchecked_model(info, restoring=True, meta_init=True)), None
 
     def _loaded_model(self, info: DataInfo, restoring: bool) -> tuple[nn.Module, Any]:
         model = self.model(info, restoring)
@@ -164,11 +164,11 @@ class Blueprint:
         place = env_vars.filled(self.config["init_from"], "init_from")
         return model, init_from(model, place, _with_base_of(model, info), blank, self.config["data"])
 
-    def _unchecked_model(self, info: DataInfo, restoring: bool, hollow: bool = False) -> nn.Module:
+    def _unchecked_model(self, info: DataInfo, restoring: bool, meta_init: bool = False) -> nn.Module:
         self._seed(2)
         facts = {**info.facts(), "restoring": restoring}
-        if hollow:
-            facts["hollow"] = True
+        if meta_init:
+            facts["meta_init"] = True
         if info.base_model:
             facts["base_model"] = info.base_model
         built = self._component("model").build(facts)

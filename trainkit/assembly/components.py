@@ -35,12 +35,12 @@ FROM_THE_DATA = (
     "target_stds",
 )
 SUPPLIED: dict[str, tuple[str, ...]] = {
-    "model": (*FROM_THE_DATA, "restoring", "base_model", "hollow"),
+    "model": (*FROM_THE_DATA, "restoring", "base_model", "meta_init"),
     "task": (*FROM_THE_DATA, "for_training"),
     "hook": FROM_THE_DATA,
     "loss": FROM_THE_DATA,
     "metric": FROM_THE_DATA,
-    "data": ("expected_input", "expected_text", "known", "continued"),
+    "data": ("expected_input", "expected_text", "saved_info", "continued"),
     "optimizer": ("params", "model"),
     "schedule": ("optimizer",),
 }

@@ -72,7 +72,7 @@ class LabelEncoder:
     column: ClassLabel
     given: Sequence[object] | None
     """`data.classes`."""
-    known: DataInfo | None
+    saved_info: DataInfo | None
     """Of a trained model, whose classes the data must follow."""
     continued: DataInfo | None
     """Of the run that is continued, which keeps the classes that it began with."""
@@ -88,8 +88,8 @@ class LabelEncoder:
         are_flags = self._are_flags(used, examples)
         names = self._names(used, are_flags)
         trained = {name for number in _first_with_each(labels.numbers, is_usable & may_train) for name in names[number]}
-        earlier = self.known or self.continued
-        if not (earlier and earlier.classes and (self.known or trained <= set(earlier.classes))):
+        earlier = self.saved_info or self.continued
+        if not (earlier and earlier.classes and (self.saved_info or trained <= set(earlier.classes))):
             earlier = None
         has_several = any(len(label) != 1 for label in names.values())
         multi_label = earlier.multi_label if earlier else bool(self.column.multi_label or has_several or are_flags)
@@ -154,7 +154,7 @@ class LabelEncoder:
 
     def _spaces_part_labels(self, labels: Iterable[Label], found: set[str]) -> bool:
         """They may, where samples can have several labels and nothing else gives any of them two."""
-        earlier = self.known or self.continued
+        earlier = self.saved_info or self.continued
         stated = {*self._given_names(), *self.declared, *((earlier and earlier.classes) or ())}
         phrases = sorted(name for name in found - stated if " " in name)
         is_open = self.column.multi_label and not (self.column.separator or self.column.verbatim)

@@ -130,7 +130,7 @@ class WindowedOrder(Order):
 
 
 @dataclass(frozen=True)
-class Division:
+class BatchPartition:
     """How a global batch is cut up: evenly over the ranks, then evenly into micro-batches."""
 
     rank: int = 0

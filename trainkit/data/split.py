@@ -28,7 +28,7 @@ class Request(NamedTuple):
         return Request(self.indices[span], self.seeds[span])
 
 
-class Part(NamedTuple):
+class MicroBatch(NamedTuple):
     """A batch on the device: one rank's micro-batch in training, a whole batch in evaluation."""
 
     batch: Any

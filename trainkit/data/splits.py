@@ -149,18 +149,18 @@ class Holdout:
         return round(abs(self._folds_to_take(folds) / folds - self.val_fraction), 6)
 
 
-def divide(samples: Undivided, holdout: Holdout, known: DataInfo | None) -> tuple[dict[str, Indices], str]:
-    """The samples of each split, and the fingerprint of the whole set. `known` is that of a trained model."""
+def divide(samples: Undivided, holdout: Holdout, saved_info: DataInfo | None) -> tuple[dict[str, Indices], str]:
+    """The samples of each split, and the fingerprint of the whole set. `saved_info` is that of a trained model."""
     fingerprint = checksum(np.sort(samples.contents[samples.is_usable]))
     splits = np.where(samples.is_usable, np.maximum(samples.given, TRAIN), NO_SPLIT).astype(np.int8)
-    if known and known.fingerprint != fingerprint and (samples.given == NO_SPLIT).all():
+    if saved_info and saved_info.fingerprint != fingerprint and (samples.given == NO_SPLIT).all():
         terminal.warn(
             f"These samples differ from the run's and have no splits, so all {samples.is_usable.sum():,} are "
             "evaluated. If the model was trained on some of them, the scores are too high."
         )
         splits[samples.is_usable] = VAL
     elif (holdout.folds or VAL not in splits) and (is_pooled := samples.is_usable & (splits != TEST)).any():
-        splits[is_pooled] = np.where(_validating(samples, is_pooled, holdout, quiet=bool(known)), VAL, TRAIN)
+        splits[is_pooled] = np.where(_validating(samples, is_pooled, holdout, quiet=bool(saved_info)), VAL, TRAIN)
     return {name: np.flatnonzero(splits == n) for n, name in enumerate(SPLITS) if n in splits}, fingerprint
 
 

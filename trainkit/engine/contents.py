@@ -77,7 +77,7 @@ class Contents:
             if name not in fresh:
                 part.load_state_dict(stored[name])
         self.interface.continue_from(stored)
-        resumption.note_other_division(stored, self.parallel.group.size, self.learner.device)
+        resumption.note_other_partition(stored, self.parallel.group.size, self.learner.device)
 
         has_other_length = stored["total_steps"] != progress.total_steps
         has_other_hooks = stored["config"].get("hooks") != self.origin.config.get("hooks")

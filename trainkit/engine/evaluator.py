@@ -1,4 +1,4 @@
-"""Runs the task and some models over a feed. Each sample counts once, on any number of ranks."""
+"""Runs the task and some models over a loader. Each sample counts once, on any number of ranks."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,17 +7,17 @@ from typing import Any
 import torch
 from torch import nn
 
-from trainkit.data.feeds import Feed
-from trainkit.data.order import Division
-from trainkit.data.split import Part
+from trainkit.data.loaders import Loader
+from trainkit.data.order import BatchPartition
+from trainkit.data.split import MicroBatch
 from trainkit.engine import backend_flags, devices
+from trainkit.engine.eval_accumulator import EvalAccumulator, Evaluation
 from trainkit.engine.events import Events
 from trainkit.engine.modes import evaluating
 from trainkit.engine.parallel import Parallel
 from trainkit.engine.progress import Progress
 from trainkit.engine.settings import Settings
 from trainkit.engine.stopping import Stopping
-from trainkit.engine.tally import Evaluation, Tally
 from trainkit.foundations import out_of_memory
 from trainkit.foundations.group import Group
 from trainkit.foundations.nested import to_cpu
@@ -54,32 +54,32 @@ class Evaluator:
     @property
     def share(self) -> int:
         """The batch size that needs no more memory than a rank's training does."""
-        return self._fitting(Division(0, self.group.size).largest_share(self.global_batch_size))
+        return self._fitting(BatchPartition(0, self.group.size).largest_share(self.global_batch_size))
 
-    def evaluate(self, feed: Feed, models: Models, collect: Sequence[str] = ()) -> dict[str, Evaluation]:
+    def evaluate(self, loader: Loader, models: Models, collect: Sequence[str] = ()) -> dict[str, Evaluation]:
         """Each model's results, from one pass over the data. `collect` names values to keep by sample. Collective."""
         self.group.broadcast(buffer for module in (*models.values(), self.task) for buffer in module.buffers())
-        parts = self.stopping.interruptibly(feed.one_pass(self.batch_size))
-        return self._evaluate(feed, parts, models, collect, self.group)
+        parts = self.stopping.interruptibly(loader.one_pass(self.batch_size))
+        return self._evaluate(loader, parts, models, collect, self.group)
 
-    def try_first_batch(self, feed: Feed, models: Models, collect: Sequence[str] = ()) -> dict[str, Evaluation]:
+    def try_first_batch(self, loader: Loader, models: Models, collect: Sequence[str] = ()) -> dict[str, Evaluation]:
         """The same on one batch, on each rank alone."""
-        return self.try_batches(feed, [feed.first_batch(self.batch_size)], models, collect)
+        return self.try_batches(loader, [loader.first_batch(self.batch_size)], models, collect)
 
     def try_batches(
-        self, feed: Feed, parts: Iterable[Part], models: Models, collect: Sequence[str] = ()
+        self, loader: Loader, parts: Iterable[MicroBatch], models: Models, collect: Sequence[str] = ()
     ) -> dict[str, Evaluation]:
-        return self._evaluate(feed, parts, models, collect, Group())
+        return self._evaluate(loader, parts, models, collect, Group())
 
     def _fitting(self, samples: int) -> int:
         return self.settings.eval_batch_size or min(self.progress.micro_batch_size or samples, samples)
 
     @out_of_memory.advising(out_of_memory.IN_EVALUATION)
     def _evaluate(
-        self, feed: Feed, parts: Iterable[Part], models: Models, collect: Sequence[str], group: Group
+        self, loader: Loader, parts: Iterable[MicroBatch], models: Models, collect: Sequence[str], group: Group
     ) -> dict[str, Evaluation]:
         current = self.events.current
-        tallies = {name: Tally(self.task.metrics(), collect) for name in models}
+        accumulators = {name: EvalAccumulator(self.task.metrics(), collect) for name in models}
         first_records: dict[str, Record] = {}
         first_batch = None
         with (
@@ -90,24 +90,24 @@ class Evaluator:
             for part in parts:
                 seed = derive(self.settings.seed, Purpose.EVALUATION, int(part.indices[0]))
                 seed_globals(seed, self.device)
-                part = Part(self.events.prepare(part.batch, feed.name), part.indices)
+                part = MicroBatch(self.events.prepare(part.batch, loader.name), part.indices)
                 first_batch = part.batch if first_batch is None else first_batch
                 for name, model in models.items():
                     seed_globals(derive(seed), self.device)  # so that each model meets the same noise
                     current.split = name
-                    current.record = self._score(model, part, tallies[name])
+                    current.record = self._score(model, part, accumulators[name])
                     first_records.setdefault(name, current.record)
                     self.events.fire("after_eval_step")
             current.record = Record()
 
-            results = {name: self._pooled(tally, collect, group) for name, tally in tallies.items()}
+            results = {name: self._pooled(accumulator, collect, group) for name, accumulator in accumulators.items()}
             for name, record in first_records.items() if group.rank == 0 else ():
                 self._add_drawings(results[name], record)
-                if group is self.group:  # a trial would only lose time by it
+                if group is self.group:  # a dry run would only lose time by it
                     self._add_texts(results[name], name, models[name], first_batch)
         return results
 
-    def _score(self, model: nn.Module, part: Part, tally: Tally) -> Record:
+    def _score(self, model: nn.Module, part: MicroBatch, accumulator: EvalAccumulator) -> Record:
         with devices.autocast(self.device, self.precision):
             output = self.task.eval_step(model, part.batch)
         losses, outputs = split_output(output, f"{type(self.task).__name__}.eval_step", needs_loss=False)
@@ -115,18 +115,18 @@ class Evaluator:
         counts: Any = self.task.count_targets(model, part.batch)
         for name, loss in losses.items():
             count = counts.get(name) if isinstance(counts, Mapping) else counts
-            tally.losses.add(name, loss, size if count is None else count)
+            accumulator.losses.add(name, loss, size if count is None else count)
         for name, value in outputs.items():
             if is_scalar(value):
-                tally.statistics.add(name, value, size)
+                accumulator.statistics.add(name, value, size)
         record = Record.of(part.batch, {**outputs, "index": torch.from_numpy(part.indices)})
-        for metric in tally.metrics:
+        for metric in accumulator.metrics:
             metric.update(record)
         return record
 
-    def _pooled(self, tally: Tally, collect: Sequence[str], group: Group) -> Evaluation:
-        pooled = Tally(self.task.metrics(), collect)
-        for state in group.gather(to_cpu(tally.state_dict())):
+    def _pooled(self, accumulator: EvalAccumulator, collect: Sequence[str], group: Group) -> Evaluation:
+        pooled = EvalAccumulator(self.task.metrics(), collect)
+        for state in group.gather(to_cpu(accumulator.state_dict())):
             pooled.merge(state)
         return pooled.compute()
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from trainkit.data.split import Part
+from trainkit.data.split import MicroBatch
 from trainkit.foundations.errors import UsageError, suggest
 from trainkit.metrics.base import Record
 from trainkit.metrics.sections import Table
@@ -42,8 +42,8 @@ FUNCTIONS = ""
 class Current:
     """What the event under way is about. Hooks read it through the trainer."""
 
-    parts: list[Part] = field(default_factory=list)
-    """This rank's micro-batches in the step, as the feed gave them."""
+    parts: list[MicroBatch] = field(default_factory=list)
+    """This rank's micro-batches in the step, as the loader gave them."""
     batch: Any = None
     split: str = "train"
     update: str | None = None

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trainkit.data.feeds import Feed
+from trainkit.data.loaders import Loader
 from trainkit.engine.averages import NonFinite
 from trainkit.engine.progress import Progress
 from trainkit.engine.results import read_numbers
@@ -16,11 +16,11 @@ from trainkit.foundations.errors import TrainingError, listing
 _ADVICE = "Try a lower optimizer.lr, a warm-up or trainer.clip_norm"
 
 
-def explain(fault: NonFinite, feed: Feed) -> TrainingError:
-    names = list(map(feed.sample_name, fault.indices))
+def explain(fault: NonFinite, loader: Loader) -> TrainingError:
+    names = list(map(loader.sample_name, fault.indices))
     terminal.record(f"Samples of step {fault.step}: {', '.join(names)}")
-    if unsound := feed.non_finite_samples(fault.step - 1, fault.indices):
-        cause = f"These samples hold NaN or infinity: {listing(map(feed.sample_name, unsound))}. Correct them"
+    if unsound := loader.non_finite_samples(fault.step - 1, fault.indices):
+        cause = f"These samples hold NaN or infinity: {listing(map(loader.sample_name, unsound))}. Correct them"
     else:
         cause = f"Samples: {listing(names)} (all are in train.log).\n{_ADVICE}"
     return TrainingError(

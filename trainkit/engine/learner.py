@@ -1,4 +1,4 @@
-"""The model, the task and their optimizers, and the one step that training and every trial take."""
+"""The model, the task and their optimizers, and the one step that training and every dry run take."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trainkit.data.order import Division
-from trainkit.data.split import Part
+from trainkit.data.order import BatchPartition
+from trainkit.data.split import MicroBatch
 from trainkit.engine import devices
 from trainkit.engine.compilation import Stepped, compiled
 from trainkit.engine.events import Events
@@ -35,7 +35,7 @@ _SMALLEST_LOSS_SCALE = 2.0**-14
 
 
 class Learner:
-    """Outside `training()` a step is a trial: each rank takes it alone, uncompiled, and no optimizer steps."""
+    """Outside `training()` a step is a dry run: each rank takes it alone, uncompiled, and no optimizer steps."""
 
     def __init__(
         self,
@@ -78,7 +78,7 @@ class Learner:
         self._loss_weights = LossWeights(self.model, task, self.device)
         self._seed = derive(settings.seed, Purpose.STEP, parallel.group.rank)
 
-        self._alone = parallel.for_trials()
+        self._alone = parallel.for_dry_runs()
         self._parallel = self._alone
         self._is_training = False
         self._full_batch_size = batch_size
@@ -94,7 +94,7 @@ class Learner:
         )
 
     @out_of_memory.advising(out_of_memory.IN_TRAINING)
-    def step(self, parts: list[Part], batch_size: int) -> StepResult:
+    def step(self, parts: list[MicroBatch], batch_size: int) -> StepResult:
         """Take the coming step on this rank's micro-batches of a global batch. Collective."""
         step = self._progress.step + 1
         if self._is_training:
@@ -152,13 +152,13 @@ class Learner:
             for parameter in parameters:
                 parameter.grad = None
 
-    def _prepared(self, parts: list[Part]) -> list[Part]:
+    def _prepared(self, parts: list[MicroBatch]) -> list[MicroBatch]:
         events = self._events
         events.current.parts = parts
         if events.is_heard("before_step") or events.is_heard("prepare_batch"):
             seed_globals(derive(self._progress.step, start=self._seed), self.device)
             events.fire("before_step")
-            parts = [Part(events.prepare(part.batch, "train"), part.indices) for part in parts]
+            parts = [MicroBatch(events.prepare(part.batch, "train"), part.indices) for part in parts]
             if self.modes.are_disturbed():
                 self.modes.settle()
         elif parts:
@@ -212,11 +212,11 @@ class Learner:
         """Within the block, steps are real: shared by the ranks, compiled, and applied."""
         self.modes.begin_training()
         group = self.parallel.group
-        spans = Division(group.rank, group.size, self._progress.micro_batch_size).spans(self._full_batch_size)
+        spans = BatchPartition(group.rank, group.size, self._progress.micro_batch_size).spans(self._full_batch_size)
         self._compiled = compiled(self._plain, self.task, self._settings, [span.stop - span.start for span in spans])
         self._parallel = self.parallel
         self._is_training = True
-        self._loss_weights = LossWeights(self.model, self.task, self.device)  # trials agreed on nothing
+        self._loss_weights = LossWeights(self.model, self.task, self.device)  # dry runs agreed on nothing
         try:
             yield
         finally:

@@ -4,14 +4,15 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
-from trainkit.data.feeds import Feed
-from trainkit.data.order import Division
-from trainkit.data.split import Part
+from trainkit.data.loaders import Loader
+from trainkit.data.order import BatchPartition
+from trainkit.data.split import MicroBatch
 from trainkit.engine import faults
 from trainkit.engine.averages import NonFinite, TrainingAverages
 from trainkit.engine.bottlenecks import Bottlenecks
 from trainkit.engine.checkpointer import Checkpointer
 from trainkit.engine.clocks import Stopwatch, Timer
+from trainkit.engine.eval_accumulator import Evaluation
 from trainkit.engine.evaluator import Evaluator
 from trainkit.engine.events import Events
 from trainkit.engine.interface import Interface
@@ -20,7 +21,6 @@ from trainkit.engine.progress import Progress
 from trainkit.engine.results import Outcome
 from trainkit.engine.settings import Settings
 from trainkit.engine.stopping import Stopping
-from trainkit.engine.tally import Evaluation
 from trainkit.engine.undo import undoing_changes
 from trainkit.foundations.errors import Interrupted
 from trainkit.foundations.group import Group
@@ -37,7 +37,7 @@ class Loop:
     group: Group
     progress: Progress
     events: Events
-    feeds: Mapping[str, Feed]
+    loaders: Mapping[str, Loader]
     learner: Learner
     evaluator: Evaluator
     interface: Interface
@@ -59,8 +59,8 @@ class Loop:
     def run(self) -> dict[str, float] | None:
         """Train to the end, or to a pause. At a pause, returns the metrics there."""
         progress = self.progress
-        division = Division(self.group.rank, self.group.size, progress.micro_batch_size)
-        batches = self.feeds["train"].steps(range(progress.step, progress.total_steps), division)
+        partition = BatchPartition(self.group.rank, self.group.size, progress.micro_batch_size)
+        batches = self.loaders["train"].steps(range(progress.step, progress.total_steps), partition)
         try:
             if progress.step_is_open:  # the run was interrupted in this step's evaluation
                 self._close_step()
@@ -88,14 +88,14 @@ class Loop:
         self._fire_seeded("before_epoch")
         self.learner.modes.settle()
 
-    def _take_step(self, batches: Iterator[list[Part]]) -> None:
+    def _take_step(self, batches: Iterator[list[MicroBatch]]) -> None:
         progress = self.progress
         start = time.perf_counter()
         parts = next(batches)
         loaded = time.perf_counter()
 
         self.learner.follow_schedules()
-        result = self.learner.step(parts, self.feeds["train"].batch_size(progress.step))
+        result = self.learner.step(parts, self.loaders["train"].batch_size(progress.step))
         progress.count_step(result.outcome, self.learner.rates())
         self.interface.observe(progress.step, self.events.current.batch)
 
@@ -150,21 +150,21 @@ class Loop:
             return dict(progress.metrics)
         with undoing_changes([progress]), self.learner.between_steps():
             self._fire_seeded("before_eval")
-            if "val" in self.feeds:
-                self._note(self.evaluator.evaluate(self.feeds["val"], self.learner.evaluated_models("val")))
+            if "val" in self.loaders:
+                self._note(self.evaluator.evaluate(self.loaders["val"], self.learner.evaluated_models("val")))
             progress.log({TRAINING_LOSS: self.averages.epoch_loss(), **self.averages.logged_values()})
             self._seed_for("after_eval")
             self.events.fire_for(self.hooks_that_log_the_monitor, "after_eval")
             return dict(progress.metrics)
 
     def _evaluate(self, split: str) -> None:
-        if split not in self.feeds:
+        if split not in self.loaders:
             return
-        feed = self.feeds[split]
-        results = self.evaluator.evaluate(feed, self.learner.evaluated_models(split), self.settings.eval_save)
+        loader = self.loaders[split]
+        results = self.evaluator.evaluate(loader, self.learner.evaluated_models(split), self.settings.eval_save)
         self._note(results)
         for name, result in results.items():
-            self.journal.write_evaluation(name, self.progress.step, result.plain(feed.sample_name), result.columns)
+            self.journal.write_evaluation(name, self.progress.step, result.plain(loader.sample_name), result.columns)
 
     def _note(self, results: Mapping[str, Evaluation]) -> None:
         for name, result in results.items():
@@ -196,7 +196,7 @@ class Loop:
             with self._stopwatch.catching_up():
                 self.averages.read()
         except NonFinite as fault:
-            raise faults.explain(fault, self.feeds["train"]) from None
+            raise faults.explain(fault, self.loaders["train"]) from None
 
     def _finish(self) -> None:
         if self.progress.evaluated_at != self.progress.step:  # a hook stopped the run between evaluations

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trainkit.data.split import Part
+from trainkit.data.split import MicroBatch
 from trainkit.foundations.group import Group
 from trainkit.tasks.base import Task
 
@@ -24,7 +24,7 @@ class LossWeights:
         self._may_count = task.may_count_targets(model)
         self._known_names: list[str] = []
 
-    def of(self, parts: list[Part], batch_size: int, group: Group) -> list[Weights]:
+    def of(self, parts: list[MicroBatch], batch_size: int, group: Group) -> list[Weights]:
         """For each part, a weight by the name of the loss. Collective."""
         weights: list[Any] = [{ANY_LOSS: len(part.indices) / batch_size} for part in parts]
         if not self._may_count:
@@ -52,7 +52,7 @@ class LossWeights:
                 weight[name] = 0.0 if is_known_to_be_zero else share
         return weights
 
-    def _count(self, part: Part) -> Mapping[str, Any]:
+    def _count(self, part: MicroBatch) -> Mapping[str, Any]:
         counts = self._task.count_targets(self._model, part.batch)
         named = counts if isinstance(counts, Mapping) else {ANY_LOSS: counts}
         return {name: count for name, count in named.items() if count is not None}

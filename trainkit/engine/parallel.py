@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from trainkit.data.order import Division
-from trainkit.data.split import Part
+from trainkit.data.order import BatchPartition
+from trainkit.data.split import MicroBatch
 from trainkit.engine.copies import copy_of
 from trainkit.engine.optimization import Optimization
 from trainkit.engine.settings import Settings
@@ -28,7 +28,7 @@ _WRITE_ONLY = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
 class Parallel:
-    """One process. It also serves for trials, which each rank takes alone."""
+    """One process. It also serves for dry runs, which each rank takes alone."""
 
     is_sharded = False
 
@@ -45,13 +45,15 @@ class Parallel:
     def describe(self) -> str:
         return ""
 
-    def for_trials(self) -> "Parallel":
+    def for_dry_runs(self) -> "Parallel":
         return Parallel(self.device)
 
     def begin_step(self, batch_size: int, micro_batch_size: int | None, modes_may_differ: bool) -> None:
         """`modes_may_differ` between the ranks, if a hook of the user's could have set them. Collective."""
 
-    def spare_part(self, parts: Sequence[Part], batch_size: int, micro_batch_size: int | None) -> Part | None:
+    def spare_part(
+        self, parts: Sequence[MicroBatch], batch_size: int, micro_batch_size: int | None
+    ) -> MicroBatch | None:
         """Samples for a pass without weight, if this rank must take one to keep up with the others. Collective."""
         return None
 
@@ -99,7 +101,7 @@ class SharedBuffers:
             self._holders = [module for module in self._roots.modules() if list(module.buffers(recurse=False))]
         if not self._holders:
             return
-        passes = self._group.size * Division(0, self._group.size, micro_batch_size).rounds(batch_size)
+        passes = self._group.size * BatchPartition(0, self._group.size, micro_batch_size).rounds(batch_size)
         has_lone_sample = batch_size < 2 * passes  # on which BatchNorm reads its statistics
         only_writes = all(type(holder) in _WRITE_ONLY and holder.training for holder in self._holders)
         reads_buffers: int = has_lone_sample or not only_writes

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from trainkit.data.split import Indices, Part
+from trainkit.data.split import Indices, MicroBatch
 from trainkit.engine import devices
 from trainkit.engine.compilation import Stepped
 from trainkit.engine.loss_weights import ANY_LOSS, Weights, weighted
@@ -44,11 +44,11 @@ class Passes:
     setup: Setup
     stepped: Stepped
     steps_done: int
-    parts: list[Part]
+    parts: list[MicroBatch]
     weights: list[Weights]
     batch_size: int
     is_training: bool
-    spare: Part | None = None
+    spare: MicroBatch | None = None
     """Under FSDP, on a rank with fewer micro-batches than the others: samples for a pass without weight."""
     _results: list[PartResult] = field(init=False)
 

@@ -80,7 +80,7 @@ def changed_optimizers(stored: Stored, parts: Mapping[str, Any], accepted: Colle
     return changed
 
 
-def note_other_division(stored: Stored, processes: int, device: torch.device) -> None:
+def note_other_partition(stored: Stored, processes: int, device: torch.device) -> None:
     before = {"processes": stored["processes"]}
     now = {"processes": processes}
     if device.type == "cpu":

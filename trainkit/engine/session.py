@@ -1,4 +1,4 @@
-"""What happens around the loop: setting up, restoring, rehearsing, taking the folder, and every way of ending."""
+"""What happens around the loop: setting up, restoring, the sanity check, taking the folder, and every way of ending."""
 
 import copy
 import dataclasses
@@ -15,7 +15,7 @@ from typing import Any
 from torch import nn
 
 from trainkit.data.bundle import Data
-from trainkit.data.feeds import Feed
+from trainkit.data.loaders import Loader
 from trainkit.engine import backend_flags
 from trainkit.engine.averages import TrainingAverages
 from trainkit.engine.bottlenecks import Bottlenecks
@@ -30,7 +30,7 @@ from trainkit.engine.loop import Loop
 from trainkit.engine.origin import Origin
 from trainkit.engine.parallel import Parallel
 from trainkit.engine.progress import Progress
-from trainkit.engine.rehearsal import Rehearsal
+from trainkit.engine.sanity_check import SanityCheck
 from trainkit.engine.settings import Settings
 from trainkit.engine.stopping import Stopping
 from trainkit.engine.undo import are_equal
@@ -59,7 +59,7 @@ class Session:
     progress: Progress
     events: Events
     hooks: HookSet
-    feeds: Mapping[str, Feed]
+    loaders: Mapping[str, Loader]
     learner: Learner
     evaluator: Evaluator
     interface: Interface
@@ -70,15 +70,15 @@ class Session:
     def __post_init__(self) -> None:
         self.origin = Origin()
         self.monitor = Monitor(self.learner.task.monitor, "min")
-        """Settled by the rehearsal."""
+        """Settled by the dry run."""
         self.checkpointer: Checkpointer | None = None
-        self.rehearsal = Rehearsal(
+        self.sanity_check = SanityCheck(
             settings=self.settings,
             group=self.parallel.group,
             progress=self.progress,
             events=self.events,
             hooks=self.hooks,
-            feeds=self.feeds,
+            loaders=self.loaders,
             learner=self.learner,
             evaluator=self.evaluator,
         )
@@ -113,28 +113,28 @@ class Session:
                     self.checkpointer = self._checkpointer(contents, folder)
                     self.checkpointer.restore()
 
-                # The folder normally waits for the rehearsal, so that a mistake leaves nothing behind. But a hook
+                # The folder normally waits for the dry run, so that a mistake leaves nothing behind. But a hook
                 # must not get `prepare_batch` before its `before_train`, which in turn needs the folder.
                 early = self._hooks_that_prepare_for_batches()
                 if not early:
-                    self.monitor = self.rehearsal.run()
+                    self.monitor = self.sanity_check.run()
                 stack.enter_context(self.stopping.watching_signals())
                 stack.enter_context(after_a_stop_signal(_SECONDS_TO_STOP, self._record_late_stop))
                 self._begin(contents)
                 if early and not self.progress.finished:
                     self._fire_before_train(early)
-                    self.monitor = self.rehearsal.run()
+                    self.monitor = self.sanity_check.run()
                 self._train(started, already_begun=early)
                 self.parallel.group.serve()  # a last hook on rank 0 may still want the others' shards
 
     @contextmanager
     def dry_run(self) -> Iterator[None]:
-        """Rehearse, and then let the caller take steps. All hooks are set up, so their mistakes are found too."""
+        """Check, and then let the caller take steps. All hooks are set up, so their mistakes are found too."""
         events = ("prepare_batch", "optimizer_step")
         with self._in_a_scratch_folder(), self.events.set_up([*self.hooks, FUNCTIONS]):
             self.learner.start()
             self._fire_before_train(self.events.owners(*events))
-            self.monitor = self.rehearsal.run()
+            self.monitor = self.sanity_check.run()
             with self.events.only(*events):
                 yield
 
@@ -170,8 +170,8 @@ class Session:
             if not self._is_open:
                 self._is_open = True
                 stack.callback(setattr, self, "_is_open", False)
-                for feed in self.feeds.values():
-                    stack.callback(feed.close)
+                for loader in self.loaders.values():
+                    stack.callback(loader.close)
             yield
 
     @contextmanager
@@ -307,7 +307,7 @@ class Session:
             **self.learner.stateful_parts(),
             "hooks": self.hooks,
             "scalars": self.averages,
-            "feed": self.feeds["train"],
+            "feed": self.loaders["train"],
             "progress": self.progress,
         }
         return Contents(
@@ -334,7 +334,7 @@ class Session:
             group=self.parallel.group,
             progress=self.progress,
             events=self.events,
-            feeds=self.feeds,
+            loaders=self.loaders,
             learner=self.learner,
             evaluator=self.evaluator,
             interface=self.interface,

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from trainkit.data.bundle import Data
-from trainkit.data.feeds import feeds_for
+from trainkit.data.loaders import loaders_for
 from trainkit.engine import devices
 from trainkit.engine.averages import TrainingAverages
 from trainkit.engine.evaluator import Evaluator
@@ -75,8 +75,8 @@ class Trainer:
         self.hooks = HookSet(hooks)
         self.events = Events(self)
         self.hooks.subscribe_to(self.events)
-        self.feeds = feeds_for(data, self.settings.seed, self.device, self.group, self.settings.threads)
-        self.progress = _progress_for(self.settings, self.feeds["train"].steps_per_epoch)
+        self.loaders = loaders_for(data, self.settings.seed, self.device, self.group, self.settings.threads)
+        self.progress = _progress_for(self.settings, self.loaders["train"].steps_per_epoch)
         self.stopping = Stopping(self.group, self.progress)
         self.averages = TrainingAverages(self.group, self.progress.steps_per_epoch)
         parallel = _parallel_for(self.device, self.group, self.settings)
@@ -110,7 +110,7 @@ class Trainer:
             progress=self.progress,
             events=self.events,
             hooks=self.hooks,
-            feeds=self.feeds,
+            loaders=self.loaders,
             learner=self.learner,
             evaluator=self.evaluator,
             interface=Interface(data, task),
@@ -129,10 +129,10 @@ class Trainer:
 
     def evaluate(self, split: str = "val") -> dict[str, float]:
         """The metrics of the model as it is now, on `val` or `test`. Nothing is logged or saved."""
-        if split not in self.feeds:
-            raise UsageError(f"The data has no {split} split. It has: {', '.join(self.feeds)}.")
+        if split not in self.loaders:
+            raise UsageError(f"The data has no {split} split. It has: {', '.join(self.loaders)}.")
         with self.session.evaluating():
-            results = self.evaluator.evaluate(self.feeds[split], self.learner.evaluated_models(split))
+            results = self.evaluator.evaluate(self.loaders[split], self.learner.evaluated_models(split))
         return {f"{name}/{key}": value for name, result in results.items() for key, value in result.scalars.items()}
 
     def on(self, event: str, callback: Callback, replace: bool = False) -> None:

@@ -1,4 +1,4 @@
-"""Puts objects back as they were, for trials."""
+"""Puts objects back as they were, for dry runs."""
 
 import copy
 import random

@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainkit.data.order import Division
-from trainkit.data.split import Part
+from trainkit.data.order import BatchPartition
+from trainkit.data.split import MicroBatch
 from trainkit.engine.parallel import Forward
 from trainkit.engine.undo import SavedBuffers
 from trainkit.foundations.errors import UsageError
@@ -29,7 +29,7 @@ from trainkit.tasks.base import split_samples
 class WholeBatch:
     """One update of one step, on one rank."""
 
-    parts: Sequence[Part]
+    parts: Sequence[MicroBatch]
     batch_size: int
     group: Group
     device: torch.device
@@ -136,7 +136,7 @@ class WholeBatch:
 
     @property
     def _first_row(self) -> int:
-        return Division(self.group.rank, self.group.size).share(self.batch_size).start
+        return BatchPartition(self.group.rank, self.group.size).share(self.batch_size).start
 
     def _gathered(self, by_part: list[Any]) -> Any:
         """Each rank fills its own rows and leaves the others zero, so that a sum gathers them without a wait."""

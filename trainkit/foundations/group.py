@@ -21,7 +21,7 @@ from trainkit.foundations import process, pulse, srun_port, streams
 from trainkit.foundations.errors import PeerFailed, TrainingError, TrainkitError
 from trainkit.foundations.intervals import Interval
 from trainkit.foundations.joint_work import JointWork
-from trainkit.foundations.roll_call import RollCall
+from trainkit.foundations.rank_status import RankStatus
 from trainkit.foundations.watchdog import LONG_PATIENCE_SECONDS, Watchdog
 
 T = TypeVar("T")
@@ -142,8 +142,8 @@ class _TorchGroup(Group):
         dist.init_process_group(backend, store=self._attempt, rank=rank, world_size=size, timeout=backstop)
 
         # A connection of its own, since the main thread may be stuck while it uses the other.
-        roll_call = RollCall(dist.PrefixStore(token, self._lasting.clone()), size)
-        self.watchdog = Watchdog(rank, roll_call, self.first_failure)
+        rank_status = RankStatus(dist.PrefixStore(token, self._lasting.clone()), size)
+        self.watchdog = Watchdog(rank, rank_status, self.first_failure)
         self.watchdog.start()
         self._leaving = threading.Event()
         self._watch = threading.Thread(target=self._exit_after_a_failure, name="peer-watch", daemon=True)

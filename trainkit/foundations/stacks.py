@@ -24,13 +24,13 @@ _TORCH = f"{Path(torch.__file__).parent}/"
 _PHASES = {
     f"{_OURS}engine/events.py:set_up": "setting up",
     f"{_OURS}engine/session.py:_fire_before_train": "setting up",
-    f"{_OURS}engine/rehearsal.py": "the rehearsal",
+    f"{_OURS}engine/sanity_check.py": "the sanity check",
     f"{_OURS}engine/learner.py:step": "the training step",
     f"{_OURS}engine/evaluator.py": "evaluation",
-    f"{_OURS}engine/tally.py": "computing metrics",
+    f"{_OURS}engine/eval_accumulator.py": "computing metrics",
     f"{_OURS}engine/events.py": "a hook",
     f"{_OURS}engine/checkpointer.py": "checkpointing",
-    f"{_OURS}data/feeds/": "loading data",
+    f"{_OURS}data/loaders/": "loading data",
     "<frozen importlib": "importing",
     **dict.fromkeys(COMPILER_FILES, "compiling"),
 }

@@ -15,9 +15,9 @@ from dataclasses import dataclass, replace
 
 from trainkit.foundations import process, pulse, srun_failure, terminal
 from trainkit.foundations.errors import TrainingError
-from trainkit.foundations.roll_call import RollCall, Status
+from trainkit.foundations.hang_diagnosis import HangDiagnosis
+from trainkit.foundations.rank_status import RankStatus, Status
 from trainkit.foundations.stacks import Dumps, Stack
-from trainkit.foundations.standstill import Standstill
 
 LONG_PATIENCE_SECONDS = 1800
 """Without a timeout, and for work that cannot show its progress."""
@@ -47,11 +47,13 @@ class _Peer:
 
 
 class Watchdog:
-    def __init__(self, rank: int = 0, roll_call: RollCall | None = None, first_failure: Failure | None = None) -> None:
+    def __init__(
+        self, rank: int = 0, rank_status: RankStatus | None = None, first_failure: Failure | None = None
+    ) -> None:
         """`first_failure` tells the other ranks, and gives the error back unless one of them was first."""
         self.timeout: float | None = None
         self._rank = rank
-        self._roll_call = roll_call
+        self._rank_status = rank_status
         self._first_failure = first_failure or (lambda error: error)
         self._watched: Watched | None = None
         self._is_ending = False
@@ -67,9 +69,9 @@ class Watchdog:
         self._heard_at = 0.0
         self._asked_at: float | None = None
         self._has_warned = False
-        if self._roll_call:
-            self._roll_call.start(own)
-            self._roll_call.ask()  # once the store's host has frozen, it is too late to learn who that is
+        if self._rank_status:
+            self._rank_status.start(own)
+            self._rank_status.ask()  # once the store's host has frozen, it is too late to learn who that is
         self._leaving.clear()
         self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
         self._thread.start()
@@ -81,8 +83,8 @@ class Watchdog:
         self._thread.join()  # if it is reporting a hang, the process ends here
         self._thread = None
         self._dumps.close()
-        if self._roll_call:
-            self._roll_call.close()
+        if self._rank_status:
+            self._rank_status.close()
 
     @contextmanager
     def watching(self, watched: Watched) -> Iterator[None]:
@@ -136,8 +138,8 @@ class Watchdog:
         )
         if has_advanced:
             self._self.advanced_at = self._now
-        if self._roll_call:
-            self._roll_call.post(self._self.status)
+        if self._rank_status:
+            self._rank_status.post(self._self.status)
 
     def _busy_workers(self, stack: Stack) -> tuple[Stack | None, ...]:
         is_overdue = self._now - self._self.advanced_at > self._patience / 2
@@ -148,7 +150,7 @@ class Watchdog:
         return tuple(found for found in stacks if found is None or not found.waits_for_a_queue)
 
     def _hear_the_others(self) -> None:
-        answers = self._roll_call.answers() if self._roll_call else []
+        answers = self._rank_status.answers() if self._rank_status else []
         if answers:
             self._heard_at = self._now
             self._asked_at = None
@@ -162,9 +164,9 @@ class Watchdog:
 
     def _ask_the_others(self) -> None:
         pause = min(self._patience / 10, _MOST_SECONDS_BETWEEN_ROLL_CALLS)
-        if self._roll_call and self._asked_at is None and self._now - self._heard_at >= pause:
+        if self._rank_status and self._asked_at is None and self._now - self._heard_at >= pause:
             self._asked_at = self._now
-            self._roll_call.ask()
+            self._rank_status.ask()
 
     @property
     def _patience(self) -> float:
@@ -174,66 +176,66 @@ class Watchdog:
         is_strict = self._watched is not None and self.timeout is not None
         if not (is_strict or self._self.status.stack.waits_for_ranks):
             return  # it may be the user's own long work, and it keeps nobody waiting
-        standstill = self._standstill()
-        is_unheard = bool(standstill.silent) or standstill.has_lost_the_store
+        diagnosis = self._diagnosis()
+        is_unheard = bool(diagnosis.silent) or diagnosis.has_lost_the_store
         is_slow_work = any(
             not status.stack.waits_for_ranks and (status.steps_done is None or status.stack.is_in_a_slow_phase)
-            for status in standstill.answering
+            for status in diagnosis.answering
         )
         patience = max(self._patience, LONG_PATIENCE_SECONDS) if is_slow_work and not is_unheard else self._patience
-        if standstill.seconds >= patience:
-            self._end(standstill)
-        elif standstill.seconds >= (_WARN_OF_SILENCE_SECONDS if is_unheard else _WARN_OF_WAITING_SECONDS):
-            self._warn(standstill, patience)
+        if diagnosis.seconds >= patience:
+            self._end(diagnosis)
+        elif diagnosis.seconds >= (_WARN_OF_SILENCE_SECONDS if is_unheard else _WARN_OF_WAITING_SECONDS):
+            self._warn(diagnosis, patience)
 
-    def _standstill(self) -> Standstill:
+    def _diagnosis(self) -> HangDiagnosis:
         own = self._self
         others = [peer for rank, peer in self._peers.items() if rank != self._rank]
         overdue = min(self._patience, _WARN_OF_SILENCE_SECONDS) * 0.75
         if self._asked_at is not None and self._now - self._asked_at > overdue:
             host = [peer.status for peer in others if peer.status.rank == 0]
-            return Standstill(self._now - self._asked_at, [own.status], host, has_lost_the_store=True)
+            return HangDiagnosis(self._now - self._asked_at, [own.status], host, has_lost_the_store=True)
 
         silent = [peer for peer in others if self._heard_at - peer.answered_at > overdue]
         answering = sorted([own, *(peer for peer in others if peer not in silent)], key=lambda peer: peer.status.rank)
         since = min(peer.answered_at for peer in silent) if silent else max(peer.advanced_at for peer in answering)
         # A rank that has just fallen silent must not be taken for one that answers and is waiting.
         last_answers = [self._heard_at] if silent else [peer.answered_at for peer in others]
-        known_until = min(last_answers, default=self._heard_at) if self._roll_call else self._now
+        known_until = min(last_answers, default=self._heard_at) if self._rank_status else self._now
         seconds = known_until - max(since, own.advanced_at)
-        return Standstill(seconds, [peer.status for peer in answering], [peer.status for peer in silent])
+        return HangDiagnosis(seconds, [peer.status for peer in answering], [peer.status for peer in silent])
 
-    def _warn(self, standstill: Standstill, patience: float) -> None:
-        waiting = [status.rank for status in standstill.answering if status.stack.waits_for_ranks]
+    def _warn(self, diagnosis: HangDiagnosis, patience: float) -> None:
+        waiting = [status.rank for status in diagnosis.answering if status.stack.waits_for_ranks]
         if not self._has_warned and self._rank == min(waiting, default=0):
-            message = f"{standstill.headline()} The run ends if that lasts {terminal.duration(patience)}."
+            message = f"{diagnosis.headline()} The run ends if that lasts {terminal.duration(patience)}."
             terminal.complain(message, label="Warning")
             terminal.record(f"Warning: {message}")
         self._has_warned = True
 
-    def _end(self, standstill: Standstill) -> None:
+    def _end(self, diagnosis: HangDiagnosis) -> None:
         """The main thread cannot be made to raise, so the process ends from here."""
-        reporter = threading.Thread(target=self._report, args=(standstill,), daemon=True)
+        reporter = threading.Thread(target=self._report, args=(diagnosis,), daemon=True)
         reporter.start()
         reporter.join(_REPORTING_SECONDS)  # the terminal or the disk may be what hangs
         for child in multiprocessing.active_children():
             child.kill()
         os._exit(TrainingError.exit_status)
 
-    def _report(self, standstill: Standstill) -> None:
-        error = TrainingError(standstill.headline())
-        is_first = standstill.has_lost_the_store or self._first_failure(error) is error
+    def _report(self, diagnosis: HangDiagnosis) -> None:
+        error = TrainingError(diagnosis.headline())
+        is_first = diagnosis.has_lost_the_store or self._first_failure(error) is error
         self._is_ending = True
         if not is_first:
             self.hold_if_ending()  # a launcher would end the rank that reports, once this one has left
         advice = "Nothing was saved since the last checkpoint. If the work is only slow, raise trainer.timeout."
-        error = TrainingError("\n".join([standstill.headline(), standstill.details(), advice]))
+        error = TrainingError("\n".join([diagnosis.headline(), diagnosis.details(), advice]))
         terminal.console().show_cursor()
         terminal.complain(str(error))
         if process.is_srun_rank():
             srun_failure.end_other_tasks()
             time.sleep(2 * srun_failure.KEEP_STORE_SECONDS)
-        for status in standstill.silent:
+        for status in diagnosis.silent:
             status.handle.end()
         if watched := self._watched:  # last, since a rank that was woken in order to be ended may have written too
             watched.record_failure(error)

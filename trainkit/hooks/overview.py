@@ -2,7 +2,7 @@
 
 import torch
 
-from trainkit.data.order import Division
+from trainkit.data.order import BatchPartition
 from trainkit.data.split import Split
 from trainkit.engine import devices
 from trainkit.engine.optimization import Optimization
@@ -83,20 +83,20 @@ def _data(trainer: Trainer) -> str:
     ]
     facts += [f"{len(info.classes)} classes"] if info.classes else []
     facts += ["×".join(map(str, info.input_shape))] if info.input_shape else []
-    facts += [f"{trainer.feeds['train'].worker_count} workers"] if trainer.data.workers else []
+    facts += [f"{trainer.loaders['train'].worker_count} workers"] if trainer.data.workers else []
     return " · ".join(facts)
 
 
 def _batch(trainer: Trainer) -> str:
     size = trainer.data.batch_size
-    spans = Division(0, trainer.world_size, trainer.progress.micro_batch_size).spans(size)
+    spans = BatchPartition(0, trainer.world_size, trainer.progress.micro_batch_size).spans(size)
     largest = spans[0].stop - spans[0].start
-    divisions = [f"{trainer.world_size} processes"] if trainer.world_size > 1 else []
-    divisions += [f"{len(spans)} micro-batches"] if len(spans) > 1 else []
-    if not divisions:
+    partitions = [f"{trainer.world_size} processes"] if trainer.world_size > 1 else []
+    partitions += [f"{len(spans)} micro-batches"] if len(spans) > 1 else []
+    if not partitions:
         return f"{size} samples, undivided"
     bound = "" if largest * len(spans) * trainer.world_size == size else "up to "
-    return f"{size} = {' × '.join(divisions)} × {bound}{largest} samples"
+    return f"{size} = {' × '.join(partitions)} × {bound}{largest} samples"
 
 
 def _optimizer(optimization: Optimization) -> str:

@@ -46,7 +46,7 @@ class PreciseBN(Hook):
         models = list(trainer.learner.evaluated_models("val").values())
         moments = [_Moments(model.get_submodule(name)) for model in models for name in layers]
         with evaluating(trainer.task, *models), trainer.learner.parallel.gathered(*models), _measuring(moments):
-            parts = trainer.feeds["train"].calibration(self._samples, trainer.evaluator.undivided_size)
+            parts = trainer.loaders["train"].calibration(self._samples, trainer.evaluator.undivided_size)
             for part in trainer.stopping.interruptibly(parts):
                 seed = derive(trainer.settings.seed, Purpose.CALIBRATION, int(part.indices[0]))
                 seed_globals(seed, trainer.device)

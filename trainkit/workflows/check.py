@@ -72,8 +72,8 @@ def _show_class_counts(trainer: Trainer) -> None:
 
 def _draw_batch(trainer: Trainer, path: Path) -> list[tuple[str, Any]]:
     interface = trainer.session.interface
-    part = trainer.feeds["train"].preview(0, min(trainer.data.batch_size, _MOST_PICTURES))
-    with trainer.session.rehearsal.trial():
+    part = trainer.loaders["train"].preview(0, min(trainer.data.batch_size, _MOST_PICTURES))
+    with trainer.session.sanity_check.dry_run():
         batch = trainer.events.prepare(part.batch, "train")
     originals = pictures.images_in(Record.of(batch, {}), slice(None)) if trainer.config.get("probe") else None
     inputs = interface.inputs_of(batch) if originals is None else originals
@@ -125,7 +125,7 @@ def _evaluation_seconds(trainer: Trainer) -> float:
     if not isinstance(trainer.data.val, Split):
         return 0
     start = time.perf_counter()
-    trainer.evaluator.try_first_batch(trainer.feeds["val"], trainer.learner.evaluated_models("val"))
+    trainer.evaluator.try_first_batch(trainer.loaders["val"], trainer.learner.evaluated_models("val"))
     per_sample = (time.perf_counter() - start) / min(trainer.evaluator.batch_size, len(trainer.data.val))
     every = (
         Interval.parse(trainer.settings.eval_every or "0steps").steps(trainer.steps_per_epoch) or trainer.total_steps

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from trainkit.config.job import Job
-from trainkit.data.order import Division
+from trainkit.data.order import BatchPartition
 from trainkit.engine.results import StepResult
 from trainkit.engine.trainer import Trainer
 from trainkit.foundations import process
@@ -19,7 +19,7 @@ from trainkit.workflows.train import assemble
 
 @contextmanager
 def unstarted(job: Job) -> Iterator[Trainer]:
-    """A rehearsed trainer on one process. What several would share becomes micro-batches."""
+    """A checked trainer on one process. What several would share becomes micro-batches."""
     if process.world_size() > 1:
         raise UsageError("This command works on one process. Run it without torchrun.")
     config = copy.deepcopy(job.config)
@@ -39,10 +39,10 @@ def unstarted(job: Job) -> Iterator[Trainer]:
 
 def steps(trainer: Trainer, count: int) -> Iterator[StepResult]:
     """Take real steps, at whatever rates the optimizers have when each is asked for."""
-    feed = trainer.feeds["train"]
+    loader = trainer.loaders["train"]
     progress = trainer.progress
     with trainer.learner.training():
-        for parts in feed.steps(range(count), Division(micro_batch_size=progress.micro_batch_size)):
-            result = trainer.learner.step(parts, feed.batch_size(progress.step))
+        for parts in loader.steps(range(count), BatchPartition(micro_batch_size=progress.micro_batch_size)):
+            result = trainer.learner.step(parts, loader.batch_size(progress.step))
             progress.count_step(result.outcome, trainer.learner.rates())
             yield result

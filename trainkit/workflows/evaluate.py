@@ -17,10 +17,10 @@ from trainkit.data.bundle import Data
 from trainkit.data.pictures import are_images
 from trainkit.data.split import Split
 from trainkit.engine import devices
+from trainkit.engine.eval_accumulator import Evaluation
 from trainkit.engine.hook import Hook
 from trainkit.engine.hook_set import DEFAULT_HOOKS
 from trainkit.engine.origin import Origin
-from trainkit.engine.tally import Evaluation
 from trainkit.engine.trainer import Trainer
 from trainkit.foundations import output_files, process, row_files, terminal
 from trainkit.foundations.errors import UsageError
@@ -86,7 +86,7 @@ def _evaluate(request: EvalRequest) -> dict[str, float]:
 def _measure(trained: Trained, config: Mapping[str, Any], request: EvalRequest) -> dict[str, float]:
     terminal.say(trained.describe())
     trainer, split = _trainer(trained, Blueprint(config), request.split)
-    feed = trainer.feeds["val"]
+    loader = trainer.loaders["val"]
     output = trainer.session.interface.output or Scores()
     if request.flip and not trainer.task.calls_forward:
         raise UsageError("--flip needs a task that calls the model on images; task=module does not.")
@@ -102,7 +102,7 @@ def _measure(trained: Trained, config: Mapping[str, Any], request: EvalRequest) 
                 rows.extend(_rows(trainer, output, keys))
 
         trainer.on("after_eval_step", keep_rows, replace=True)
-        result = trainer.evaluator.evaluate(feed, {split: model}, keys if saves_arrays else ())[split]
+        result = trainer.evaluator.evaluate(loader, {split: model}, keys if saves_arrays else ())[split]
 
     _show(result, split, trainer.data.val)
     rows = sorted((row for part in trainer.group.gather(rows) for row in part), key=lambda row: row["index"])
@@ -150,7 +150,7 @@ def _config(trained: Trained, request: EvalRequest) -> dict[str, Any]:
 
 def _trainer(trained: Trained, blueprint: Blueprint, wanted: str | None) -> tuple[Trainer, str]:
     """A trainer whose validation data is the chosen split, and which stands where the weights were saved."""
-    data = blueprint.data(known=trained.info)
+    data = blueprint.data(saved_info=trained.info)
     splits = data.splits()
     name = wanted or next((name for name in ("val", "test") if name in splits), "val")
     if name not in splits:
@@ -209,8 +209,8 @@ def _saved_keys(trainer: Trainer, model: nn.Module) -> list[str]:
         keys.extend([key for key in _USUAL_KEYS if key in record] if "prediction" in record else own)
 
     trainer.on("after_eval_step", note_keys, replace=True)
-    with trainer.session.rehearsal.trial("after_eval_step"):
-        trainer.evaluator.try_first_batch(trainer.feeds["val"], {"val": model})
+    with trainer.session.sanity_check.dry_run("after_eval_step"):
+        trainer.evaluator.try_first_batch(trainer.loaders["val"], {"val": model})
     if not keys:
         raise UsageError("--save: the task's eval_step returns nothing for each sample. Return a `prediction` too.")
     return keys
@@ -219,7 +219,7 @@ def _saved_keys(trainer: Trainer, model: nn.Module) -> list[str]:
 def _rows(trainer: Trainer, output: Output, keys: Sequence[str]) -> Iterator[dict[str, Any]]:
     indices = trainer.record["index"].tolist()
     for index, row in zip(indices, output.compare(trainer.record, keys), strict=True):
-        yield {"index": index, "path": trainer.feeds["val"].sample_name(index), **row}
+        yield {"index": index, "path": trainer.loaders["val"].sample_name(index), **row}
 
 
 def _show(result: Evaluation, name: str, split: Any) -> None:

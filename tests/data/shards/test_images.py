@@ -266,7 +266,7 @@ def test_each_shard_is_indexed_once_for_any_model_and_machine(monkeypatch):
     monkeypatch.setattr(ImageIndexer, "__call__", lambda self, shard: indexed.append(shard.name) or build(self, shard))
     root = make_tars("tars")
     first = shards(cache_dir="one")
-    shards(cache_dir="one", image_size=24, known=first.info, index_dir="kept")
+    shards(cache_dir="one", image_size=24, saved_info=first.info, index_dir="kept")
     shards(cache_dir="another machine", index_dir="kept")
     assert len(indexed) == 6
     next(Path("one/entries").glob("index-*.entry")).write_bytes(b"torn")

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.data.shards.making import make_tars
-from trainkit.data.feeds import feeds_for
-from trainkit.data.order import Division, WindowedOrder
+from trainkit.data.loaders import loaders_for
+from trainkit.data.order import BatchPartition, WindowedOrder
 from trainkit.data.shards.images import Shards
 from trainkit.data.windows import Walk
 from trainkit.foundations.group import Group
@@ -80,15 +80,15 @@ def test_repeats_balance_and_samplers_keep_their_meaning():
 def test_ranks_workers_and_the_point_of_resume_change_no_batch(workers):
     data, _ = epoch_of()
 
-    def read(steps, division):
-        feed = feeds_for(data, 3, torch.device("cpu"), Group())["train"]
+    def read(steps, partition):
+        loader = loaders_for(data, 3, torch.device("cpu"), Group())["train"]
         try:
-            return [[part.batch[0] for part in parts] for parts in feed.steps(steps, division)]
+            return [[part.batch[0] for part in parts] for parts in loader.steps(steps, partition)]
         finally:
-            feed.close()
+            loader.close()
 
-    whole = read(range(12), Division())
+    whole = read(range(12), BatchPartition())
     data.workers = workers
-    by_rank = [read(range(5, 12), Division(rank, 3, micro_batch_size=2)) for rank in range(3)]
+    by_rank = [read(range(5, 12), BatchPartition(rank, 3, micro_batch_size=2)) for rank in range(3)]
     for step, shares in enumerate(zip(*by_rank, strict=True), start=5):
         assert torch.equal(torch.cat([images for share in shares for images in share]), whole[step][0])

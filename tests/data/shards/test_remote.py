@@ -12,8 +12,8 @@ import torch
 from tests.data.shards.making import make_tars, served
 from tests.support import Process, assert_same, assert_same_run, load, rows, torchrun, train
 from trainkit import UsageError
-from trainkit.data.feeds import feeds_for
-from trainkit.data.order import Division
+from trainkit.data.loaders import loaders_for
+from trainkit.data.order import BatchPartition
 from trainkit.data.shards.images import Shards
 from trainkit.data.split import Request
 from trainkit.foundations.group import Group
@@ -53,12 +53,12 @@ def drop_copies():
 
 
 def epochs(data, count, after_step=lambda: None):
-    feed = feeds_for(data, 0, torch.device("cpu"), Group())["train"]
+    loader = loaders_for(data, 0, torch.device("cpu"), Group())["train"]
     try:
-        steps = feed.steps(range(count * feed.steps_per_epoch), Division())
+        steps = loader.steps(range(count * loader.steps_per_epoch), BatchPartition())
         return torch.cat([after_step() or parts[0].batch[0] for parts in steps])
     finally:
-        feed.close()
+        loader.close()
 
 
 @pytest.mark.parametrize(("room", "workers", "most_held"), [(3, 0, 4), (6, 0, 6), (3, 2, 7), (9, 2, 9), (1, 0, 2)])
@@ -84,14 +84,14 @@ def test_coming_shards_are_fetched_ahead_and_a_large_cache_fetches_nothing_twice
     epochs(data, 2)
     assert server.downloads == dict.fromkeys(NAMES, 1)
     drop_copies()
-    feed = feeds_for(data, 0, torch.device("cpu"), Group())["train"]
-    steps = feed.steps(range(24), Division())
+    loader = loaders_for(data, 0, torch.device("cpu"), Group())["train"]
+    steps = loader.steps(range(24), BatchPartition())
     next(steps)
     deadline = time.monotonic() + 30
     while len(cached()) < 2 * WINDOW and time.monotonic() < deadline:
         time.sleep(0.01)
     assert len(cached()) == 2 * WINDOW
-    feed.close()
+    loader.close()
 
 
 def test_faults_of_the_copy_and_the_store_are_mended_and_those_of_the_shard_named(server):

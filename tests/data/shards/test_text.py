@@ -15,8 +15,8 @@ from tests.text.making import make_decoder
 from trainkit import UsageError
 from trainkit.config.application import Application
 from trainkit.config.implied_data import with_implied_data
-from trainkit.data.feeds import feeds_for
-from trainkit.data.order import Division
+from trainkit.data.loaders import loaders_for
+from trainkit.data.order import BatchPartition
 from trainkit.data.shards.text import ChatShards, CorpusShards, LabelledTextShards
 from trainkit.data.text.chats import Chats
 from trainkit.data.text.labelled import LabelledText
@@ -109,9 +109,9 @@ def test_remote_text_is_fetched_once_an_epoch_through_a_small_cache():
 
     def epoch(data):
         data.batch_size = 4
-        feed = feeds_for(data, 0, torch.device("cpu"), Group())["train"]
-        batches = [parts[0].batch["target"] for parts in feed.steps(range(feed.steps_per_epoch), Division())]
-        feed.close()
+        loader = loaders_for(data, 0, torch.device("cpu"), Group())["train"]
+        batches = [parts[0].batch["target"] for parts in loader.steps(range(loader.steps_per_epoch), BatchPartition())]
+        loader.close()
         return torch.cat(batches)
 
     options = {"max_length": 16, "val_fraction": 0, "window": 2}

@@ -14,7 +14,7 @@ from tests.engine.sharding import ranks
 from tests.engine.sharding.parts import Net
 from tests.support import Process, assert_same, load, rows, summary, torchrun, train
 from trainkit import UsageError
-from trainkit.assembly.hollow import built_hollow
+from trainkit.assembly.meta_init import built_on_meta
 from trainkit.runs import formats
 
 TOLERANCES = {"bf16": 2e-3, "fp16": 2e-3, "muon": 1e-4}
@@ -143,10 +143,10 @@ def test_a_model_that_needs_its_values_to_be_built_is_built_whole():
         layer.noise = torch.randn(2)
         return layer
 
-    hollow = built_hollow(Net)
-    assert hollow.narrow.weight.is_meta and hollow.again.weight is hollow.narrow.weight
-    assert not built_hollow(reads_them).weight.is_meta
-    assert not built_hollow(keeps_a_plain_tensor).weight.is_meta
+    meta_init = built_on_meta(Net)
+    assert meta_init.narrow.weight.is_meta and meta_init.again.weight is meta_init.narrow.weight
+    assert not built_on_meta(reads_them).weight.is_meta
+    assert not built_on_meta(keeps_a_plain_tensor).weight.is_meta
 
 
 def test_a_sharded_checkpoint_serves_as_weights(runs):

@@ -64,7 +64,7 @@ class Boxes(FileSource):
 
     def list_files(self) -> Listing:
         names = dict(enumerate(map(class_name, self.classes or ())))
-        trained = self.known.class_numbers if self.known else None
+        trained = self.saved_info.class_numbers if self.saved_info else None
         fallback = {number: name for name, number in (trained or {}).get("yolo", {}).items()}
         return read_boxes(self.root, Reading(self.format, names, fallback, self.encoding, self.heic, self.unlabelled))
 
@@ -75,7 +75,7 @@ class Boxes(FileSource):
 
     def assemble(self, found: Listing, store: Store, readable: Indices) -> Data:
         assert isinstance(found, BoxListing)
-        known = self.known.classes if self.known else None
+        known = self.saved_info.classes if self.saved_info else None
         table = tabulate(found, store.scan.full_sizes, readable, known, self.orientation, not self.verbatim_labels)
         usable = np.setdiff1d(readable, list(table.unusable)).astype(np.int64)
         problems = [*found.annotations.problems, *map(_in_one_line, table.unusable.values())]

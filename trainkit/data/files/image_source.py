@@ -48,7 +48,7 @@ class ImageSource(PixelOptions, Source):
     """
 
     expected_input: Mapping[str, Any] | None = None
-    known: DataInfo | None = None
+    saved_info: DataInfo | None = None
     continued: DataInfo | None = None
 
     val_fraction: BelowOne = 0.2
@@ -76,7 +76,7 @@ class ImageSource(PixelOptions, Source):
     @property
     def trained(self) -> Preprocessing | None:
         """That of the model which is being evaluated, if one is."""
-        return self.known.preprocessing if self.known else None
+        return self.saved_info.preprocessing if self.saved_info else None
 
     def load_on(self, group: Group) -> Data:
         self._group = group
@@ -122,7 +122,7 @@ class ImageSource(PixelOptions, Source):
         return Augment(0, self.flip, self.vertical_flip, self.color_jitter, self.erase)
 
     def divide(self, images: Undivided) -> tuple[dict[str, Indices], str]:
-        return divide(images, self._holdout, self.known)
+        return divide(images, self._holdout, self.saved_info)
 
     def judge_problems(self, problems: Sequence[str], root: object, leaves_none: bool) -> None:
         """Stops at the files that cannot be used, or says that they are skipped."""

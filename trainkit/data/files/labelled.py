@@ -81,7 +81,9 @@ class LabelledSource(ImageSource):
         declared: Sequence[str],
     ) -> Encoded:
         """`given` has the split that each sample came with."""
-        encoder = LabelEncoder(self.label_type(), self.classes, self.known, self.continued, place, "images", declared)
+        encoder = LabelEncoder(
+            self.label_type(), self.classes, self.saved_info, self.continued, place, "images", declared
+        )
         return encoder.encode(labels, is_usable, given <= (VAL if self.folds else TRAIN))
 
     def label_type(self) -> ClassLabel:
@@ -104,7 +106,7 @@ class LabelledSource(ImageSource):
                 self.transforms,
                 self.augment(),
             )
-            if classes and not self.known:
+            if classes and not self.saved_info:
                 point_out_untrained(classes, splits["train"].class_counts(len(classes)))
         shape = (preprocessing.channels, *preprocessing.size)
         info = DataInfo(classes or None, None, targets.ndim > 1, shape, preprocessing, fingerprint=fingerprint)

@@ -80,7 +80,7 @@ class Masks(FileSource):
         )
 
     def assemble(self, found: Listing, store: Store, readable: Indices) -> Data:
-        values = MaskValues.found_in(store.scan, self.known.mask_mode if self.known else None)
+        values = MaskValues.found_in(store.scan, self.saved_info.mask_mode if self.saved_info else None)
         owners, _, colors, _ = store.scan.mask_entries.T
         classes, ignored = self._classes(found, values, store)
         numbers = {value: number for number, members in enumerate(classes.values()) for value in members}
@@ -124,7 +124,7 @@ class Masks(FileSource):
         spans = [values.parse(written, "data.ignore_index") for written in given]
         present = set(values.of_entry.tolist())
         ignored = {value for value in present if any(value in span for span in spans)}
-        known = self.known.classes if self.known else None
+        known = self.saved_info.classes if self.saved_info else None
         listed = self._class_list(found.root)
         if isinstance(self.values, Mapping) and self.values:
             # A number means the class of that name if data.classes has it, and otherwise a position.
@@ -133,10 +133,10 @@ class Masks(FileSource):
             return {name: classes.get(name, []) for name in known or classes}, ignored | nulls
         finds_void = not (self.keep_void or self.verbatim_labels)
         labelled = present - ignored
-        if known and self.known and self.known.mask_values:
-            named = [value for members in self.known.mask_values for value in members]
+        if known and self.saved_info and self.saved_info.mask_values:
+            named = [value for members in self.saved_info.mask_values for value in members]
             void = mask_classes.void_values(labelled, named, values) if finds_void else set()
-            return dict(zip(known, self.known.mask_values, strict=True)), ignored | void
+            return dict(zip(known, self.saved_info.mask_values, strict=True)), ignored | void
         if not listed.names and not self.folds:  # a value that only validation has is more likely a slip than a class
             owners = store.scan.mask_entries[:, 0]
             present = set(values.of_entry[[found.splits[owner] in ("train", None) for owner in owners]].tolist())
@@ -164,7 +164,7 @@ class Masks(FileSource):
         return classes, ignored
 
     def _class_list(self, root: Path) -> ClassList:
-        if names := (self.known and self.known.classes) or self.classes:
+        if names := (self.saved_info and self.saved_info.classes) or self.classes:
             return ClassList([str(name) for name in names])
         return read_class_list(root / "classes.txt", self.encoding, self.verbatim_labels)
 

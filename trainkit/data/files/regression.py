@@ -52,7 +52,7 @@ class Regression(ImageTable, LabelledSource, FileSource):
         if self.classes:
             raise UsageError("data.classes has no meaning for numbers. Name their columns with data.targets.")
         root, path = self.root_and_table()
-        trained_on = self.known.target_names if self.known else None
+        trained_on = self.saved_info.target_names if self.saved_info else None
         file = self.table_file(path, root, self.verbatim_labels, targets=Values(self.targets, self.decimal, trained_on))
         with file.open() as typed:
             columns = typed.use.used["targets"]
@@ -71,7 +71,7 @@ class Regression(ImageTable, LabelledSource, FileSource):
     def assemble(self, found: Listing, store: Store, readable: Indices) -> Data:
         targets = np.array(found.table["targets"], np.float32)
         data = self.labelled_data(store, undivided(found, store, readable, None), [], targets)
-        names = (self.known and self.known.target_names) or found.target_names
+        names = (self.saved_info and self.saved_info.target_names) or found.target_names
         return dataclasses.replace(data, info=dataclasses.replace(data.info, multi_label=False, target_names=names))
 
 

@@ -82,7 +82,7 @@ class Shards(ShardOptions, LabelledSource):
         self.report_pixels(preprocessing.pixel_range, extents, found.animated(), self.trained)
         has_val = any(shard.split == "val" for shard in files)
         warn_if_fetched_to_validate(data)
-        if data.train and data.info.classes and not data.info.multi_label and not self.known:
+        if data.train and data.info.classes and not data.info.multi_label and not self.saved_info:
             point_out_sorted_classes(data.train.targets, data.train.sharding.bounds, self.window)
         return self.with_input(data, extents, has_val)
 

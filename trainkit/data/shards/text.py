@@ -28,7 +28,7 @@ class TextShards(ShardOptions, TextSource):
     def load(self) -> Data:
         data = super().load()
         warn_if_fetched_to_validate(data)
-        if data.train and not self.known and (labels := data.train.labels()) is not None:
+        if data.train and not self.saved_info and (labels := data.train.labels()) is not None:
             point_out_sorted_classes(labels, data.train.sharding.bounds, self.window)
         return data
 

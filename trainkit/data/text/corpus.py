@@ -114,7 +114,7 @@ class Corpus(TextSource):
             raise UsageError(f"{self.root} has a split column, which a corpus cannot follow. Divide the files.")
         spans = {name or "train": (store, range(store.token_count)) for name, store in stores.items()}
         fingerprint = "".join(store.fingerprint for store in stores.values())
-        if self.known and None in stores and self.known.fingerprint != fingerprint:
+        if self.saved_info and None in stores and self.saved_info.fingerprint != fingerprint:
             terminal.warn("This text differs from the run's and has no splits, so all of it is evaluated.")
             spans = {"val": spans["train"]}
         elif "train" in spans and "val" not in spans and self.val_fraction:

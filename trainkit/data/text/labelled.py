@@ -97,11 +97,11 @@ class LabelledText(RowSource):
         self.judge_problems(
             [f"{rows.place(row)}: it has no label." for row in labels.leave_out_unlabelled(rows.is_usable, rows.given)]
         )
-        if not (self.known or (rows.given <= TRAIN).any()):
+        if not (self.saved_info or (rows.given <= TRAIN).any()):
             raise UsageError(f"There are no training rows in {self.root}. Put `train` in the name of their file.")
         declared = dict.fromkeys(name for store in rows.stores for found in store.findings for name in found.classes)
         encoder = LabelEncoder(
-            self.encoder().label, self.classes, self.known, self.continued, rows.place, "texts", list(declared)
+            self.encoder().label, self.classes, self.saved_info, self.continued, rows.place, "texts", list(declared)
         )
         encoded = encoder.encode(labels, rows.is_usable, rows.given <= TRAIN)
         splits, fingerprint = self.divide(rows, lambda: Membership.of(encoded.classes, encoded.targets[labels.numbers]))
@@ -111,7 +111,7 @@ class LabelledText(RowSource):
             name: LabelledRows(split, Encoded(encoded.classes, of_stores[id(split.store)]), bool(pair))
             for name, split in splits.items()
         }
-        if "train" in labelled and not self.known:
+        if "train" in labelled and not self.saved_info:
             point_out_untrained(encoded.classes, labelled["train"].class_counts(len(encoded.classes)) or [])
         return Data(
             labelled.get("train"),

@@ -85,7 +85,7 @@ class RowSource(TextSource):
         """The splits, and the fingerprint of all rows."""
         groups = rows.column("group").astype(str).tolist() if self.group_column else ()
         samples = Undivided(rows.given, rows.is_usable, rows.column("identity"), classes, groups)
-        chosen, fingerprint = divide(samples, Holdout(self.val_fraction, self.split_seed), self.known)
+        chosen, fingerprint = divide(samples, Holdout(self.val_fraction, self.split_seed), self.saved_info)
         problems = [problem for store in rows.stores for found in store.findings for problem in found.problems]
         splits = {}
         for name, members in chosen.items():

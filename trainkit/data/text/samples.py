@@ -65,4 +65,4 @@ def next_token_batch(samples: Sequence[Sample], pad_id: int) -> dict[str, Any]:
             following if sample.loss_mask is None else np.where(sample.loss_mask[1:], following, IGNORED)
         )
     lengths = np.array([len(sample.tokens) - 1 for sample in samples])
-    return {"input": inputs, "target": torch.from_numpy(target), "meta": {"length": lengths, "scored": target >= 0}}
+    return {"input": inputs, "target": torch.from_numpy(target), "meta": {"length": lengths, "loss_mask": target >= 0}}

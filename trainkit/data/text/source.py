@@ -47,7 +47,7 @@ class TextSource(Source):
         cache_limit_gb: The most that the cache may take. It never takes more than half of the free disk.
     """
 
-    known: DataInfo | None = None
+    saved_info: DataInfo | None = None
     continued: DataInfo | None = None
     expected_text: Tokenization | Mapping[str, Any] | None = None
     """That of the run which is continued; or else a pretrained model's `repository`, and the `longest` it takes."""
@@ -115,12 +115,12 @@ class TextSource(Source):
 
     def tokenization(self, files: Sequence[ShardFile]) -> Tokenization:
         """A run keeps the tokenizer that it began with, whatever its source holds now."""
-        earlier = self.known.text if self.known else self.expected_text
+        earlier = self.saved_info.text if self.saved_info else self.expected_text
         if isinstance(earlier, Tokenization):
             if earlier.is_chat != self.is_chat:
                 raise UsageError("A model that was trained on chats needs data=chats, and no other can take them.")
             return dataclasses.replace(earlier, max_length=self.max_length or earlier.max_length)
-        if self.known:
+        if self.saved_info:
             raise UsageError("This model was not trained on text. Choose the kind of data that it had.")
         tokenizer = self.choose_tokenizer(files)
         limits = [earlier["longest"], getattr(tokenizer, "longest", None)] if earlier else []

@@ -12,8 +12,8 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.distributed.tensor.experimental import implicit_replication
 
-from trainkit.data.order import Division
-from trainkit.data.split import Part
+from trainkit.data.order import BatchPartition
+from trainkit.data.split import MicroBatch
 from trainkit.engine.copies import copy_of
 from trainkit.engine.optimization import Optimization
 from trainkit.engine.parallel import Forward, Parallel, SharedBuffers
@@ -60,8 +60,8 @@ class FullySharded(Parallel):
         copies = f", in {self._mesh.size(0)} copies" if self._mesh.ndim > 1 else ""
         return f"FSDP: {len(self._live.blocks)} blocks over {self._mesh.size(-1)} ranks{copies}"
 
-    def for_trials(self) -> Parallel:
-        """Each rank has the whole batch of a trial, but they still need each other's shards."""
+    def for_dry_runs(self) -> Parallel:
+        """Each rank has the whole batch of a dry run, but they still need each other's shards."""
         alone = copy.copy(self)
         alone.group = Parallel(self.device).group
         return alone
@@ -71,16 +71,18 @@ class FullySharded(Parallel):
         if self.group.size > 1:
             self._buffers.synchronize(batch_size, micro_batch_size, modes_may_differ)
 
-    def spare_part(self, parts: Sequence[Part], batch_size: int, micro_batch_size: int | None) -> Part | None:
+    def spare_part(
+        self, parts: Sequence[MicroBatch], batch_size: int, micro_batch_size: int | None
+    ) -> MicroBatch | None:
         if self.group.size == 1:
             return None
         if batch_size < self.group.size:  # some ranks have no sample at all
             lent = self.group.from_main(
-                Part(to_cpu(parts[0].batch), parts[0].indices) if self.group.rank == 0 else None
+                MicroBatch(to_cpu(parts[0].batch), parts[0].indices) if self.group.rank == 0 else None
             )
             assert lent is not None
-            return None if parts else Part(to_device(lent.batch, self.device), lent.indices)
-        rounds = Division(0, self.group.size, micro_batch_size).rounds(batch_size)
+            return None if parts else MicroBatch(to_device(lent.batch, self.device), lent.indices)
+        rounds = BatchPartition(0, self.group.size, micro_batch_size).rounds(batch_size)
         return parts[-1] if len(parts) < rounds else None
 
     def accumulate(self, optimization: Optimization, forwards: Sequence[Forward]) -> None:
@@ -237,9 +239,9 @@ def _fingerprint(model: nn.Module) -> int:
 
 def _skeleton_of(model: nn.Module) -> nn.Module | UsageError:
     """A copy without values, from which an average can be made later: a sharded model cannot be copied."""
-    hollow = {id(p): nn.Parameter(p.detach().to("meta"), requires_grad=False) for p in model.parameters()}
+    meta_init = {id(p): nn.Parameter(p.detach().to("meta"), requires_grad=False) for p in model.parameters()}
     try:
-        return copy_of(model, hollow)
+        return copy_of(model, meta_init)
     except UsageError as error:
         return error
 

@@ -23,7 +23,7 @@ from trainkit.foundations.seeds import globals_preserved
 from trainkit.hooks.best import Best
 from trainkit.hooks.trackers.dispatch import Dispatch
 from trainkit.hooks.trackers.identity import TRACKING_FOLDER
-from trainkit.hooks.trackers.order import Order
+from trainkit.hooks.trackers.messages import StartMessage
 from trainkit.hooks.trackers.pictures import Pictures
 from trainkit.runs.folder import DONE, RunFolder
 
@@ -112,7 +112,7 @@ class Tracker(Hook, ABC):
             self._say_it_is_behind(dispatch, "To try again, repeat this command.")
 
     def _dispatch_for(self, folder: RunFolder, resumed_at: int, settled: int) -> Dispatch:
-        order = Order(
+        message = StartMessage(
             tracker=self.name,
             options=self._options(folder),
             pictures=self._pictures,
@@ -122,7 +122,7 @@ class Tracker(Hook, ABC):
             resumed_at=resumed_at,
             settled_at_start=settled,
         )
-        return Dispatch(order, self.title)
+        return Dispatch(message, self.title)
 
     def _finish_in_time(self, dispatch: Dispatch) -> bool:
         deadline = time.monotonic() + self._wait_seconds

@@ -1,4 +1,4 @@
-"""What the courier needs of a tracker."""
+"""What the upload process needs of a tracker."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,7 @@ class TrackedRun:
 
 
 class Connection(ABC):
-    """One session with a tracker. Any call may raise or hang; the courier then makes a new connection."""
+    """One session with a tracker. Any call may raise or hang; the upload process then makes a new connection."""
 
     @abstractmethod
     def open(self, run: TrackedRun) -> str | None:

@@ -1,4 +1,4 @@
-"""The training process's side of a courier. It uses no thread, and waits only in `finish`."""
+"""The training process's side of an upload process. It uses no thread, and waits only in `finish`."""
 
 import dataclasses
 import json
@@ -11,19 +11,19 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from trainkit.foundations import import_path, process, pulse, terminal
-from trainkit.hooks.trackers.order import Order, Report
+from trainkit.hooks.trackers.messages import Report, StartMessage
 
-_SCRIPT = f"from {__package__}.courier import main\nmain()\n"
+_SCRIPT = f"from {__package__}.upload_process import main\nmain()\n"
 _POLL_SECONDS = 0.05
 _SECONDS_BETWEEN_STARTS = 30
 _MENTION_WAITING_AFTER_SECONDS = 5
 
 
 class Dispatch:
-    def __init__(self, order: Order, title: str) -> None:
-        self._order = order
+    def __init__(self, message: StartMessage, title: str) -> None:
+        self._order = message
         self._title = title
-        self._courier: subprocess.Popen[bytes] | None = None
+        self._upload_process: subprocess.Popen[bytes] | None = None
         self._started = -float("inf")
         self._unread = b""
         self._is_ending = False
@@ -31,7 +31,7 @@ class Dispatch:
         """Why the latest delivery failed, if it did."""
 
     def tend(self) -> None:
-        """Pass on what the courier has said, and start one if there is none."""
+        """Pass on what the upload process has said, and start one if there is none."""
         self._relay()
         if not self._is_alive() and time.monotonic() - self._started > _SECONDS_BETWEEN_STARTS:
             self._start()
@@ -53,19 +53,19 @@ class Dispatch:
                 pulse.tick()
                 time.sleep(_POLL_SECONDS)
             self._relay()
-            return self._courier is not None and self._courier.returncode == 0
+            return self._upload_process is not None and self._upload_process.returncode == 0
         finally:
             self.dismiss()
 
     def dismiss(self) -> None:
-        courier, self._courier = self._courier, None
-        if courier is None:
+        upload_process, self._upload_process = self._upload_process, None
+        if upload_process is None:
             return
-        with suppress(OSError), courier:  # which closes the pipes, and waits
-            os.killpg(courier.pid, signal.SIGKILL)  # W&B has a process of its own
+        with suppress(OSError), upload_process:  # which closes the pipes, and waits
+            os.killpg(upload_process.pid, signal.SIGKILL)  # W&B has a process of its own
 
     def _is_alive(self) -> bool:
-        return self._courier is not None and self._courier.poll() is None
+        return self._upload_process is not None and self._upload_process.poll() is None
 
     def _start(self) -> None:
         self.dismiss()
@@ -74,7 +74,7 @@ class Dispatch:
         try:
             # It keeps the stop signals blocked: SLURM sends them to every process, and it has yet to report the stop.
             with process.signals_held():
-                self._courier = subprocess.Popen(
+                self._upload_process = subprocess.Popen(
                     [sys.executable, "-c", import_path.as_script() + _SCRIPT],
                     bufsize=0,
                     stdin=subprocess.PIPE,
@@ -85,18 +85,18 @@ class Dispatch:
         except OSError as error:
             self._hear(Report.PROBLEM, f"cannot start a process: {error.strerror}")
             return
-        assert self._courier.stdout is not None
-        os.set_blocking(self._courier.stdout.fileno(), False)
+        assert self._upload_process.stdout is not None
+        os.set_blocking(self._upload_process.stdout.fileno(), False)
         self._tell(dataclasses.asdict(self._order))
 
     def _tell(self, message: object) -> None:
-        if self._courier and self._courier.stdin:
+        if self._upload_process and self._upload_process.stdin:
             with suppress(BrokenPipeError):
-                self._courier.stdin.write(json.dumps(message).encode() + b"\n")
+                self._upload_process.stdin.write(json.dumps(message).encode() + b"\n")
 
     def _relay(self) -> None:
-        if self._courier and self._courier.stdout:
-            *lines, self._unread = (self._unread + (self._courier.stdout.read() or b"")).split(b"\n")
+        if self._upload_process and self._upload_process.stdout:
+            *lines, self._unread = (self._unread + (self._upload_process.stdout.read() or b"")).split(b"\n")
             for line in lines:
                 with suppress(ValueError, TypeError):  # Python's start-up files may print as well
                     kind, text = json.loads(line)

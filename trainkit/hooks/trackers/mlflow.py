@@ -1,4 +1,4 @@
-"""The courier's session with MLflow."""
+"""The upload process's session with MLflow."""
 
 import math
 import os
@@ -19,7 +19,7 @@ from trainkit.hooks.trackers.names import SafeNames
 from trainkit.runs.stored_yaml import to_yaml
 
 _SETTINGS = {
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # the courier retries, and first asks what has arrived
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # the upload process retries, and first asks what has arrived
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
     "MLFLOW_ALLOW_FILE_STORE": "true",  # only reached by naming a folder
 }

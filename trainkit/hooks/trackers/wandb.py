@@ -1,4 +1,4 @@
-"""The courier's session with Weights & Biases."""
+"""The upload process's session with Weights & Biases."""
 
 import shlex
 import shutil
@@ -39,7 +39,7 @@ class Session(Connection):
             reinit="create_new",
             settings=wandb.Settings(
                 symlink=False,
-                # W&B would record these of the courier, not of the training.
+                # W&B would record these of the upload process, not of the training.
                 console="off",
                 save_code=False,
                 disable_git=True,

@@ -31,7 +31,7 @@ def hf_model(
     preprocessing: Any = None,
     base_model: Mapping[str, Any] | None = None,
     restoring: bool = False,
-    hollow: bool = False,
+    meta_init: bool = False,
     name: str = DEFAULT_NAME,
     revision: str | None = None,
     pretrained: bool = True,
@@ -83,8 +83,8 @@ def hf_model(
     if kind is CausalLM and config.is_encoder_decoder:
         raise UsageError("model.name is an encoder-decoder, and this task needs a decoder-only model.")
     dtype = torch.bfloat16 if frozen_precision == "bf16" else torch.float32
-    # No checkpoint holds LoRA's base. But a hollow model gets all its values from rank 0.
-    if not hollow and (adapters or (pretrained and not restoring)):
+    # No checkpoint holds LoRA's base. But a model on the meta device gets all its values from rank 0.
+    if not meta_init and (adapters or (pretrained and not restoring)):
         load = functools.partial(loading.with_weights, repository, kind.auto_class, dtype=dtype)
         has_new_head = kind is not CausalLM and not restoring
         loaded = loading.with_head_by_name(load, kind.auto_class, config) if has_new_head else load(config)
@@ -92,7 +92,7 @@ def hf_model(
         loaded = loading.without_weights(repository, kind.auto_class, config, dtype)
     model: Pretrained = kind(loaded, base) if tokenization is None else kind(loaded, tokenization.tokenizer, base)
     if adapters:
-        if not hollow:
+        if not meta_init:
             model.identify_base()
         model.add_adapters(adapters)
     else:

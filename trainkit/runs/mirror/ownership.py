@@ -1,4 +1,4 @@
-"""Whose a mirror is: the ledger in the mirror, and the badge in a folder."""
+"""Whose a mirror is: the remote manifest in the mirror, and the run ID in a folder."""
 
 import json
 import uuid
@@ -23,7 +23,7 @@ class Taken(UsageError):
 
 
 @dataclass
-class Ledger:
+class RemoteManifest:
     run: str
     writer: str
     """The folder that copies itself here."""
@@ -35,11 +35,11 @@ class Ledger:
     """The store's stamp of each file when it was last known to be whole."""
 
     @staticmethod
-    def of(store: Store) -> "Ledger | None":
+    def of(store: Store) -> "RemoteManifest | None":
         with suppress(TypeError, ValueError, KeyError):
             stored = json.loads(store.read(LEDGER) or "")
             tables = dict(stored["digests"]), dict(stored["needs"]), dict(stored.get("stamps", {}))
-            return Ledger(str(stored["run"]), str(stored["writer"]), *tables)
+            return RemoteManifest(str(stored["run"]), str(stored["writer"]), *tables)
         return None
 
     def expected(self, name: str) -> str:
@@ -51,7 +51,7 @@ class Ledger:
 
 
 @dataclass(frozen=True)
-class Badge:
+class RunId:
     run: str
     """The same in every folder that was restored from the run's mirror."""
     folder: str
@@ -62,35 +62,35 @@ class Badge:
     """The mirror's files that were damaged then."""
 
     @staticmethod
-    def new(folder: Path, run: str | None = None) -> "Badge":
-        return Badge(run or uuid.uuid4().hex, uuid.uuid4().hex, str(folder.resolve()))
+    def new(folder: Path, run: str | None = None) -> "RunId":
+        return RunId(run or uuid.uuid4().hex, uuid.uuid4().hex, str(folder.resolve()))
 
     @staticmethod
-    def of(folder: Path) -> "Badge | None":
+    def of(folder: Path) -> "RunId | None":
         """None for a copy of a folder that is still there: it branches off, and is another run."""
-        badge = Badge._stored_in(folder)
-        if badge is None or Path(badge.path) == folder.resolve():
-            return badge
-        original = Badge._stored_in(Path(badge.path))
-        if original == badge:
+        run_id = RunId._stored_in(folder)
+        if run_id is None or Path(run_id.path) == folder.resolve():
+            return run_id
+        original = RunId._stored_in(Path(run_id.path))
+        if original == run_id:
             return None
-        return replace(badge, path=str(folder.resolve()))
+        return replace(run_id, path=str(folder.resolve()))
 
     @staticmethod
-    def _stored_in(folder: Path) -> "Badge | None":
+    def _stored_in(folder: Path) -> "RunId | None":
         with suppress(KeyError):
             stored = files.read_json(folder / BADGE)
             run, own, path = (str(stored[key]) for key in ("run", "folder", "path"))
-            return Badge(run, own, path, stored["restored_from"], stored.get("damaged", []))
+            return RunId(run, own, path, stored["restored_from"], stored.get("damaged", []))
         return None
 
     def write(self, folder: Path) -> None:
-        if self != Badge._stored_in(folder):
+        if self != RunId._stored_in(folder):
             files.write_json(folder / BADGE, asdict(self))
 
-    def follows(self, ledger: Ledger) -> bool:
+    def follows(self, manifest: RemoteManifest) -> bool:
         """Whether no other folder has continued the run since this one last dealt with the mirror."""
-        return ledger.writer in (self.folder, self.restored_from)
+        return manifest.writer in (self.folder, self.restored_from)
 
 
 @dataclass(frozen=True)
@@ -98,19 +98,19 @@ class Contents:
     """A look at a mirror."""
 
     names: frozenset[str]
-    """Without the ledger, and without a sweep's trials, which are mirrors of their own."""
+    """Without the remote manifest, and without a sweep's trials, which are mirrors of their own."""
     trials: frozenset[str]
-    ledger: Ledger | None
+    manifest: RemoteManifest | None
     entries: Mapping[str, Entry]
 
     @staticmethod
     def of(store: Store, is_sweep: bool = False) -> "Contents":
-        ledger = Ledger.of(store)
+        manifest = RemoteManifest.of(store)
         entries = store.listing()
         names = entries.keys() - {LEDGER}
         in_trials = {name for name in names if is_in_a_trial(name)} if is_sweep or "sweep.json" in names else set()
         trials = frozenset(name.split("/")[0] for name in in_trials)
-        return Contents(frozenset(names - in_trials), trials, ledger, entries)
+        return Contents(frozenset(names - in_trials), trials, manifest, entries)
 
     @property
     def is_sweep(self) -> bool:
@@ -123,15 +123,15 @@ class Contents:
     @property
     def is_vacant(self) -> bool:
         """A run that was killed in its first upload has left nothing worth keeping."""
-        false_start = {layout.SUMMARY} if self.ledger else set()
+        false_start = {layout.SUMMARY} if self.manifest else set()
         return all(name.endswith(files.PARTIAL) for name in self.names - false_start)
 
-    def refuse_unless_of(self, badge: Badge | None, url: str) -> None:
+    def refuse_unless_of(self, run_id: RunId | None, url: str) -> None:
         if self.is_vacant:
             return
-        if self.ledger is None:
+        if self.manifest is None:
             raise Taken(f"run.mirror: {url} holds files that are not a mirror. Name a new or empty place.")
-        if badge is None or badge.run != self.ledger.run:
+        if run_id is None or run_id.run != self.manifest.run:
             raise Taken(
                 f"run.mirror: {url} is the mirror of another run, and is left as it is. "
                 f"Continue that run with `trainkit resume {url}`; or name another place, or set run.mirror=null."

@@ -15,7 +15,7 @@ from trainkit.foundations.remote import StoreFailed
 from trainkit.runs.folder import DONE, RunFolder
 from trainkit.runs.mirror import layout
 from trainkit.runs.mirror.layout import LAST, SUMMARY, Kind
-from trainkit.runs.mirror.ownership import BADGE, Badge, Contents, Ledger
+from trainkit.runs.mirror.ownership import BADGE, Contents, RemoteManifest, RunId
 from trainkit.runs.mirror.snapshot import Outbox, digest_of, has_digest
 from trainkit.runs.mirror.store import Store, joined
 
@@ -56,14 +56,14 @@ def look(url: str, patience: float, is_run_here: bool, is_sweep: bool = False) -
 
 def is_behind(folder: Path, contents: Contents) -> bool:
     """Whether the run should go on from the mirror, and not from the folder."""
-    badge = Badge.of(folder)
-    if contents.is_vacant or contents.ledger is None:
+    run_id = RunId.of(folder)
+    if contents.is_vacant or contents.manifest is None:
         return False
     whole = newest_whole_step(folder)
     if contents.step != whole:
         return contents.step > whole
     lacks_shards = whole != max(RunFolder(folder).numbered_checkpoints(), default=-1)
-    return badge is None or not badge.follows(contents.ledger) or lacks_shards
+    return run_id is None or not run_id.follows(contents.manifest) or lacks_shards
 
 
 def newest_whole_step(folder: Path) -> int:
@@ -85,7 +85,7 @@ def pull_trials(url: str, folder: Path, contents: Contents, is_its_mirror: bool 
     for name in sorted(contents.trials):
         trial = Contents.of(Store(joined(url, name)))
         if RunFolder(folder / name).is_run() and is_its_mirror:
-            trial.refuse_unless_of(Badge.of(folder / name), joined(url, name))
+            trial.refuse_unless_of(RunId.of(folder / name), joined(url, name))
         if is_behind(folder / name, trial):
             pull(joined(url, name), folder / name, is_its_mirror)
 
@@ -102,9 +102,9 @@ def while_it_changes(download: Callable[[], T]) -> T:
 
 def _pull(store: Store, folder: Path, is_its_mirror: bool) -> None:
     contents = Contents.of(store)
-    ledger = contents.ledger
-    badge = Badge.of(folder) or Badge.new(folder, ledger.run if ledger and is_its_mirror else None)
-    badge.write(folder)
+    manifest = contents.manifest
+    run_id = RunId.of(folder) or RunId.new(folder, manifest.run if manifest and is_its_mirror else None)
+    run_id.write(folder)
     for step, path in RunFolder(folder).numbered_checkpoints().items():
         if step > contents.step:  # the log that led up to it is about to be replaced
             (folder / LAST).unlink(missing_ok=True)
@@ -116,8 +116,8 @@ def _pull(store: Store, folder: Path, is_its_mirror: bool) -> None:
         if checkpoints and not _is_damaged(folder / checkpoints[count - 1]):
             _pass_over(checkpoints[: count - 1], folder)
             break
-    if ledger:
-        dataclasses.replace(badge, restored_from=ledger.writer, damaged=damaged).write(folder)
+    if manifest:
+        dataclasses.replace(run_id, restored_from=manifest.writer, damaged=damaged).write(folder)
 
 
 def _pass_over(checkpoints: list[str], folder: Path) -> None:
@@ -131,7 +131,7 @@ def _pass_over(checkpoints: list[str], folder: Path) -> None:
 
 def _download(store: Store, contents: Contents, checkpoints: list[str], folder: Path, damaged: list[str]) -> None:
     """All that the folder lacks, but of the checkpoints only these, with the last as last.pt. Adds to `damaged`."""
-    digests = contents.ledger.digests if contents.ledger else {}
+    digests = contents.manifest.digests if contents.manifest else {}
 
     def is_wanted(name: str) -> bool:
         kind = layout.kind_of(name)
@@ -151,7 +151,7 @@ def _download(store: Store, contents: Contents, checkpoints: list[str], folder: 
             files.link(here[digest], path)
         elif name in damaged:
             continue
-        elif not has_digest(path, digests, name) and not _arrives_whole(store, contents.ledger, name, path):
+        elif not has_digest(path, digests, name) and not _arrives_whole(store, contents.manifest, name, path):
             terminal.warn(f"{joined(store.url, name)} is damaged: its checksum does not match.")
             damaged.append(name)
         elif digest:
@@ -161,14 +161,14 @@ def _download(store: Store, contents: Contents, checkpoints: list[str], folder: 
             files.link(here[digests[name]], folder / name)
 
 
-def _arrives_whole(store: Store, ledger: Ledger | None, name: str, path: Path) -> bool:
+def _arrives_whole(store: Store, manifest: RemoteManifest | None, name: str, path: Path) -> bool:
     """A damaged file replaces none. It is kept only if its readers can tell which of its parts are damaged."""
     arrival = path.with_name(f".{uuid.uuid4().hex[:16]}{files.PARTIAL}")
     try:
         store.download(name, arrival)
-        expected = ledger.expected(name) if ledger else ""
+        expected = manifest.expected(name) if manifest else ""
         is_whole = digest_of(arrival).startswith(expected)
-        if not is_whole and (latest := Ledger.of(store)):
+        if not is_whole and (latest := RemoteManifest.of(store)):
             is_whole = latest.expected(name) != expected  # a live run has replaced it meanwhile
         if is_whole or (path.suffix in (".pt", ".jsonl", ".log") and not path.exists()):
             arrival.replace(path)

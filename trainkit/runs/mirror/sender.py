@@ -10,7 +10,7 @@ from trainkit.foundations.errors import TrainingError
 from trainkit.runs.folder import RunFolder
 from trainkit.runs.mirror import layout
 from trainkit.runs.mirror.layout import LAST, SUMMARY, Kind, Needs
-from trainkit.runs.mirror.ownership import DAMAGED, Badge, Contents, Ledger, Taken
+from trainkit.runs.mirror.ownership import DAMAGED, Contents, RemoteManifest, RunId, Taken
 from trainkit.runs.mirror.relay import Relay
 from trainkit.runs.mirror.snapshot import Outbox, Snapshot, names_in, names_under
 from trainkit.runs.mirror.store import Store, joined
@@ -35,8 +35,8 @@ class Sender:
         self._keep = keep
         self._relay = relay
         self._is_sweep = is_sweep
-        self._badge = Badge.of(folder) or Badge.new(folder)
-        self._badge.write(folder)
+        self._run_id = RunId.of(folder) or RunId.new(folder)
+        self._run_id.write(folder)
         self._outbox = Outbox(folder)
         self._outbox.clear()
         self._store: Store | None = None
@@ -48,7 +48,7 @@ class Sender:
         """The digests of checkpoints that are damaged, or lack a shard."""
         self._lost: set[str] = set()
         """What a checkpoint in the mirror lacks, and this folder has no whole copy of."""
-        self._doubted = set(self._badge.damaged)
+        self._doubted = set(self._run_id.damaged)
 
     def news(self) -> list[int]:
         """Changes with anything that should not wait for the next periodic round."""
@@ -62,23 +62,23 @@ class Sender:
         """One round: at most one checkpoint, and all else that has changed. Returns whether it left nothing out."""
         store = self._store = self._store or Store(self.url, "run.mirror")
         contents = Contents.of(store, self._is_sweep)
-        ledger = self._ledger_for(contents)
+        manifest = self._manifest_for(contents)
         if contents.step > max(self._checkpoints(), default=-1):
             return True  # the run has gone back, and its log would not lead up to the mirror's checkpoint
-        self._verify(store, contents, ledger, on_file)
+        self._verify(store, contents, manifest, on_file)
         with self._outbox.snapshot() as snapshot:
             # The summary is taken first and the logs last, so that neither contradicts the checkpoint.
-            snapshot.add(SUMMARY, ledger.digests.get(SUMMARY))
-            step = self._add_checkpoint(snapshot, ledger, contents.names)
+            snapshot.add(SUMMARY, manifest.digests.get(SUMMARY))
+            step = self._add_checkpoint(snapshot, manifest, contents.names)
             if step is not None and step not in self._checkpoints():
                 return False  # it was pruned meanwhile, and some of its files with it
             local = names_in(self.folder, self._is_sweep)
             for name in local:
                 if name not in snapshot and name != SUMMARY:
-                    snapshot.add(name, ledger.digests.get(name))
+                    snapshot.add(name, manifest.digests.get(name))
             if not (self.folder / ("sweep.json" if self._is_sweep else "config.yaml")).is_file():
                 raise FileNotFoundError(f"{self.folder} was moved or deleted.")
-            round_ = _Round(store, snapshot, ledger, contents.names, on_file)
+            round_ = _Round(store, snapshot, manifest, contents.names, on_file)
             wanted = [name for name in snapshot if not name.startswith("checkpoints/")]
             if step is not None:
                 parts = self._parts_of(step, snapshot, round_)
@@ -93,37 +93,37 @@ class Sender:
         self.prunes_rewound_files = False
         return step is None
 
-    def _ledger_for(self, contents: Contents) -> Ledger:
-        contents.refuse_unless_of(self._badge, self.url)
-        found = contents.ledger
+    def _manifest_for(self, contents: Contents) -> RemoteManifest:
+        contents.refuse_unless_of(self._run_id, self.url)
+        found = contents.manifest
         if found is None or (contents.is_vacant and not self._has_claimed):
-            return Ledger(self._badge.run, self._badge.folder)
-        if found.writer != self._badge.folder and (self._has_claimed or contents.step > self._first_step):
+            return RemoteManifest(self._run_id.run, self._run_id.folder)
+        if found.writer != self._run_id.folder and (self._has_claimed or contents.step > self._first_step):
             raise _taken_over(self.url)
-        self._has_claimed |= found.writer == self._badge.folder
+        self._has_claimed |= found.writer == self._run_id.folder
         digests = {name: digest for name, digest in found.digests.items() if name in contents.names}
-        return dataclasses.replace(found, writer=self._badge.folder, digests=digests)
+        return dataclasses.replace(found, writer=self._run_id.folder, digests=digests)
 
-    def _verify(self, store: Store, contents: Contents, ledger: Ledger, on_file: OnFile) -> None:
+    def _verify(self, store: Store, contents: Contents, manifest: RemoteManifest, on_file: OnFile) -> None:
         """Read back each file that has changed since it was sent, and mark the damaged ones to be sent again."""
         suspects = {
             name: contents.entries[name]
             for name in sorted(contents.names)
-            if ledger.expected(name) not in ("", DAMAGED)
-            and (name in self._doubted or ledger.stamps.get(name) != contents.entries[name].stamp)
+            if manifest.expected(name) not in ("", DAMAGED)
+            and (name in self._doubted or manifest.stamps.get(name) != contents.entries[name].stamp)
         }
         for name, entry in suspects.items():
             on_file(entry.size)
-            is_whole = (store.digest(name) or "").startswith(ledger.expected(name))
-            found = Ledger.of(store)
-            if found is None or contents.ledger is None or found.writer != contents.ledger.writer:
+            is_whole = (store.digest(name) or "").startswith(manifest.expected(name))
+            found = RemoteManifest.of(store)
+            if found is None or contents.manifest is None or found.writer != contents.manifest.writer:
                 raise _taken_over(self.url)
-            if not is_whole and found.expected(name) == ledger.expected(name):  # else its writer is replacing it
+            if not is_whole and found.expected(name) == manifest.expected(name):  # else its writer is replacing it
                 terminal.warn(f"{joined(self.url, name)} is damaged. A whole copy in the run's folder replaces it.")
-                ledger.digests[name] = DAMAGED
-            ledger.stamps[name] = entry.stamp
+                manifest.digests[name] = DAMAGED
+            manifest.stamps[name] = entry.stamp
         if suspects:
-            ledger.write(store)
+            manifest.write(store)
             self._has_claimed = True
         self._doubted.clear()
 
@@ -132,16 +132,16 @@ class Sender:
             step: f"checkpoints/{path.name}" for step, path in RunFolder(self.folder).numbered_checkpoints().items()
         }
 
-    def _add_checkpoint(self, snapshot: Snapshot, ledger: Ledger, present: Collection[str]) -> int | None:
+    def _add_checkpoint(self, snapshot: Snapshot, manifest: RemoteManifest, present: Collection[str]) -> int | None:
         """Hold the newest that the mirror lacks, with all that it may need. Returns its step."""
         local = self._checkpoints()
         steps = sorted({*local, *layout.checkpoints_among(present)})
         for age, (step, name) in enumerate(reversed(local.items())):
             if self._keep and step not in steps[-self._keep :]:  # it would be pruned at once, and sent again
                 break
-            is_last_too = age > 0 or ledger.digests.get(LAST) == ledger.digests.get(name)
-            is_complete = is_last_too and _lacking_for(name, ledger, present) <= self._lost
-            snapshot.add(name, ledger.digests.get(name) if is_complete else None)
+            is_last_too = age > 0 or manifest.digests.get(LAST) == manifest.digests.get(name)
+            is_complete = is_last_too and _lacking_for(name, manifest, present) <= self._lost
+            snapshot.add(name, manifest.digests.get(name) if is_complete else None)
             if name not in snapshot:
                 continue
             # Weights before `superseded`: a version is put there before it is replaced.
@@ -151,7 +151,7 @@ class Sender:
             if snapshot.digest(name) in self._passed_over:
                 if age == 0:
                     raise Incomplete(f"{name} is damaged, or no node has all of its shards.")
-            elif snapshot.digest(name) != ledger.digests.get(name) or not is_complete:
+            elif snapshot.digest(name) != manifest.digests.get(name) or not is_complete:
                 if age == 0:
                     snapshot.alias(LAST, name)
                 return step
@@ -176,11 +176,11 @@ class Sender:
 
 class _Round:
     def __init__(
-        self, store: Store, snapshot: Snapshot, ledger: Ledger, present: Collection[str], on_file: OnFile
+        self, store: Store, snapshot: Snapshot, manifest: RemoteManifest, present: Collection[str], on_file: OnFile
     ) -> None:
         self._store = store
         self._snapshot = snapshot
-        self._ledger = ledger
+        self._manifest = manifest
         self._present = set(present)
         self._on_file = on_file
         self._needs: dict[str, list[str]] = {}
@@ -192,18 +192,18 @@ class _Round:
         if relay and (missing := [shard for shard in shards if not self.has(shard)]):
             self._begin(changing=())
             for shard in relay.ask(missing, self._on_file):
-                self._ledger.digests.pop(shard, None)
+                self._manifest.digests.pop(shard, None)
                 self._present.add(shard)
                 self._sent.add(shard)
         return all(map(self.has, shards))
 
     def lacking_for(self, checkpoint: str) -> set[str]:
-        return _lacking_for(checkpoint, self._ledger, self._present)
+        return _lacking_for(checkpoint, self._manifest, self._present)
 
     def expect(self, checkpoint: str, needs: list[str]) -> None:
         """Until it has arrived, an earlier save of the same step keeps what it needs too."""
         self._needs[checkpoint] = needs
-        self._ledger.needs[checkpoint] = sorted({*self._ledger.needs.get(checkpoint, ()), *needs})
+        self._manifest.needs[checkpoint] = sorted({*self._manifest.needs.get(checkpoint, ()), *needs})
 
     def send(self, names: Collection[str]) -> None:
         changed = layout.in_order(name for name in set(names) if self._is_due(name))
@@ -213,32 +213,32 @@ class _Round:
         if SUMMARY in changed and len(changed) > 1:
             # An earlier summary may say that the run has ended, and without one the folder is no run.
             summary = files.read_json(self._snapshot.path(SUMMARY)) | {"status": "running"}
-            self._ledger.digests.pop(SUMMARY, None)
+            self._manifest.digests.pop(SUMMARY, None)
             self._store.write(SUMMARY, files.to_json(summary, indent=2).encode())
         for name in changed:
             self._send(name)
-        self._ledger.needs |= self._needs
+        self._manifest.needs |= self._needs
 
     def prune(self, keep: int | None, local: Collection[str] | None) -> None:
         """With `local`, files that are no longer among them go too. Checkpoints go before what they need."""
         checkpoints = list(layout.checkpoints_among(self._present).values())
         kept = checkpoints[-keep:] if keep else checkpoints
-        self._ledger.needs = {name: needs for name, needs in self._ledger.needs.items() if name in kept}
-        needed = {*kept, LAST}.union(*self._ledger.needs.values())
+        self._manifest.needs = {name: needs for name, needs in self._manifest.needs.items() if name in kept}
+        needed = {*kept, LAST}.union(*self._manifest.needs.values())
 
         def is_stale(name: str) -> bool:
             if layout.kind_of(name) in (Kind.CHECKPOINT, Kind.SHARD, Kind.KEPT_WEIGHTS):
                 return name not in needed
-            was_rewound = local is not None and name in self._ledger.digests and name not in (*local, LAST)
+            was_rewound = local is not None and name in self._manifest.digests and name not in (*local, LAST)
             return was_rewound or name.endswith(files.PARTIAL)
 
         if stale := layout.in_order(filter(is_stale, self._present))[::-1]:
             self._begin(stale)
             self._store.remove(stale)
         if self.has_begun:
-            stamps = self._ledger.stamps | {n: e.stamp for n, e in self._store.listing().items() if n in self._sent}
-            self._ledger.stamps = {name: stamps[name] for name in stamps.keys() & self._present}
-            self._write_ledger(without=stale)
+            stamps = self._manifest.stamps | {n: e.stamp for n, e in self._store.listing().items() if n in self._sent}
+            self._manifest.stamps = {name: stamps[name] for name in stamps.keys() & self._present}
+            self._write_manifest(without=stale)
 
     def _is_due(self, name: str) -> bool:
         """A damaged file never replaces the mirror's."""
@@ -246,23 +246,23 @@ class _Round:
 
     def has(self, name: str) -> bool:
         if layout.kind_of(name) is Kind.SHARD:  # its name says what it holds
-            return name in self._present and self._ledger.digests.get(name) != DAMAGED
-        return self._snapshot.digest(name) == self._ledger.digests.get(name)
+            return name in self._present and self._manifest.digests.get(name) != DAMAGED
+        return self._snapshot.digest(name) == self._manifest.digests.get(name)
 
     def _begin(self, changing: Collection[str]) -> None:
-        """Claim the mirror. The ledger stops vouching for files before they change."""
-        self._write_ledger(without=changing)
+        """Claim the mirror. The remote manifest stops vouching for files before they change."""
+        self._write_manifest(without=changing)
         self.has_begun = True
 
-    def _write_ledger(self, without: Collection[str]) -> None:
+    def _write_manifest(self, without: Collection[str]) -> None:
         if self.has_begun:
             self._check_claim()
-        digests = {name: digest for name, digest in self._ledger.digests.items() if name not in without}
-        dataclasses.replace(self._ledger, digests=digests).write(self._store)
+        digests = {name: digest for name, digest in self._manifest.digests.items() if name not in without}
+        dataclasses.replace(self._manifest, digests=digests).write(self._store)
 
     def _check_claim(self) -> None:
-        found = Ledger.of(self._store)
-        if found is not None and found.writer != self._ledger.writer:
+        found = RemoteManifest.of(self._store)
+        if found is not None and found.writer != self._manifest.writer:
             raise _taken_over(self._store.url)
 
     def _send(self, name: str) -> None:
@@ -270,17 +270,19 @@ class _Round:
         self._on_file(path.stat().st_size)
         digest = self._snapshot.digest(name)
         self._check_claim()
-        twin = next((other for other, held in self._ledger.digests.items() if held == digest), None)
+        twin = next((other for other, held in self._manifest.digests.items() if held == digest), None)
         if twin is None or not self._store.duplicate(twin, name):
             self._store.upload(path, name)
-        self._ledger.digests[name] = digest
+        self._manifest.digests[name] = digest
         self._present.add(name)
         self._sent.add(name)
 
 
-def _lacking_for(checkpoint: str, ledger: Ledger, present: Collection[str]) -> set[str]:
+def _lacking_for(checkpoint: str, manifest: RemoteManifest, present: Collection[str]) -> set[str]:
     return {
-        name for name in ledger.needs.get(checkpoint, ()) if name not in present or ledger.digests.get(name) == DAMAGED
+        name
+        for name in manifest.needs.get(checkpoint, ())
+        if name not in present or manifest.digests.get(name) == DAMAGED
     }
 
 

@@ -58,12 +58,12 @@ class LanguageModel(Task):
 
     def eval_step(self, model: Any, batch: Any) -> StepOutput:
         losses = self._token_losses(model, batch)
-        counts = batch["meta"]["scored"].sum(1)
+        counts = batch["meta"]["loss_mask"].sum(1)
         by_sample = torch.stack([part.mean() for part in losses.split(counts.tolist())])
         return {"loss": losses.mean(), "sample_loss": by_sample, "tokens": _tensor(counts, losses.device)}
 
     def count_targets(self, model: Any, batch: Any) -> int:
-        return int(batch["meta"]["scored"].sum())
+        return int(batch["meta"]["loss_mask"].sum())
 
     def metrics(self) -> list[Metric]:
         return [Perplexity()]
@@ -86,7 +86,7 @@ class LanguageModel(Task):
     def _token_losses(self, model: Any, batch: Any) -> Tensor:
         """Of the scored tokens, sample by sample."""
         ids = batch["input"]["input_ids"]
-        scored = np.flatnonzero(batch["meta"]["scored"])
+        scored = np.flatnonzero(batch["meta"]["loss_mask"])
         targets = batch["target"].flatten()[_tensor(scored, ids.device)]
         if not hasattr(model, "takes_packed"):
             logits = scores_of(call_model(model, batch["input"])).flatten(0, 1)
@@ -104,7 +104,7 @@ class LanguageModel(Task):
         """Distinct ones, with what follows each: a chat up to its last answer, or the start of running text."""
         found: dict[tuple[int, ...], tuple[Tensor, list[int]]] = {}
         for ids, target, scored in zip(
-            batch["input"]["input_ids"], batch["target"], batch["meta"]["scored"], strict=True
+            batch["input"]["input_ids"], batch["target"], batch["meta"]["loss_mask"], strict=True
         ):
             end = np.flatnonzero(scored)[-1] + 1
             unscored = np.flatnonzero(~scored[:end])

@@ -34,7 +34,7 @@ def _fetch(url: str, folder: Path | None, is_its_mirror: bool) -> Path:
     contents = Contents.of(Store(url))
     if not contents.is_sweep and "config.yaml" not in contents.names:
         raise UsageError(f"There is no run or sweep at {url}.")
-    if is_its_mirror and contents.ledger is None:
+    if is_its_mirror and contents.manifest is None:
         raise UsageError(f"{url} was not made by run.mirror, so it is only read. Add run.mirror=null, or a new URL.")
     base = Path("runs", url.rstrip("/").rpartition("/")[2]).absolute()
     if folder is None and is_its_mirror:

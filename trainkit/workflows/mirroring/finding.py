@@ -14,7 +14,7 @@ from trainkit.foundations.keys import Role, keys_with, role_of
 from trainkit.foundations.paths import is_url
 from trainkit.runs.folder import RunFolder, siblings
 from trainkit.runs.mirror import restore
-from trainkit.runs.mirror.ownership import Badge, Contents, Ledger, Taken
+from trainkit.runs.mirror.ownership import Contents, RemoteManifest, RunId, Taken
 from trainkit.runs.mirror.store import Store
 from trainkit.runs.stored_yaml import from_yaml
 from trainkit.runs.sweep_folder import SweepFolder
@@ -38,13 +38,13 @@ def find(job: Job, patience: float) -> tuple[Path | None, Contents | None]:
     if contents is None or contents.is_vacant:
         return folder, contents
     is_here = folder is not None and RunFolder(folder).is_run()
-    badge = Badge.of(folder) if folder else None
-    if is_here or badge or contents.ledger is None:
-        contents.refuse_unless_of(badge, url)
-    assert contents.ledger is not None
+    run_id = RunId.of(folder) if folder else None
+    if is_here or run_id or contents.manifest is None:
+        contents.refuse_unless_of(run_id, url)
+    assert contents.manifest is not None
     if not is_here or not named:
         _refuse_other_settings(url, job.config)
-    elif folder and badge and not badge.follows(contents.ledger) and not restore.is_behind(folder, contents):
+    elif folder and run_id and not run_id.follows(contents.manifest) and not restore.is_behind(folder, contents):
         _refuse_other_settings(url, RunFolder(folder).config())  # the two have gone different ways
     return folder or RunFolder.numbered(base).path, contents
 
@@ -55,7 +55,7 @@ def has_a_checkpoint(folder: Path) -> bool:
 
 def look(url: str, patience: float, is_run_here: bool, is_sweep: bool = False) -> Contents | None:
     contents = restore.look(url, min(patience, _SECONDS_AT_THE_START), is_run_here, is_sweep)
-    if contents and contents.ledger and not contents.is_vacant and contents.is_sweep != is_sweep:
+    if contents and contents.manifest and not contents.is_vacant and contents.is_sweep != is_sweep:
         raise Taken(f"run.mirror: {url} holds {'a single run' if is_sweep else 'a sweep'}. Name another place.")
     return contents
 
@@ -75,15 +75,15 @@ def folder_of(contents: Contents | None, base: Path) -> Path | None:
 
 
 def holds(folder: Path, contents: Contents) -> bool:
-    badge = Badge.of(folder)
-    return badge is not None and contents.ledger is not None and badge.run == contents.ledger.run
+    run_id = RunId.of(folder)
+    return run_id is not None and contents.manifest is not None and run_id.run == contents.manifest.run
 
 
 def stored_config(url: str) -> dict[str, Any]:
     """For a damaged file, the summary's copy."""
     store = Store(url)
-    ledger, text = Ledger.of(store), store.read("config.yaml") or b""
-    if ledger and not hashlib.sha256(text).hexdigest().startswith(ledger.expected("config.yaml")):
+    manifest, text = RemoteManifest.of(store), store.read("config.yaml") or b""
+    if manifest and not hashlib.sha256(text).hexdigest().startswith(manifest.expected("config.yaml")):
         with suppress(ValueError, KeyError, TypeError):
             return dict(json.loads(store.read("summary.json") or "")["config"])
     return from_yaml(text.decode(errors="replace"), url) or {}

@@ -9,7 +9,7 @@ from trainkit.foundations import files, process
 from trainkit.foundations.errors import TrainingError, UsageError
 from trainkit.runs.claim import comes_to_hold
 from trainkit.runs.folder import RunFolder
-from trainkit.runs.mirror.ownership import Badge, Contents
+from trainkit.runs.mirror.ownership import Contents, RunId
 
 if TYPE_CHECKING:
     from trainkit.foundations.group import Group
@@ -49,18 +49,18 @@ def on_helpers(group: "Group", helpers: list[int], work: Callable[[], object]) -
         raise first
 
 
-def badge_for(folder: Path, contents: Contents | None) -> Badge:
-    run = contents.ledger.run if contents and contents.ledger and not contents.is_vacant else None
-    badge = Badge.of(folder) or Badge.new(folder, run)
-    badge.write(folder)
-    return badge
+def run_id_for(folder: Path, contents: Contents | None) -> RunId:
+    run = contents.manifest.run if contents and contents.manifest and not contents.is_vacant else None
+    run_id = RunId.of(folder) or RunId.new(folder, run)
+    run_id.write(folder)
+    return run_id
 
 
 def may_send(folder: Path, contents: Contents) -> bool:
     """Whether rank 0 has a checkpoint that the mirror has yet to get."""
     newest = max(RunFolder(folder).numbered_checkpoints())
-    badge = Badge.of(folder)
-    is_its_own = contents.ledger is not None and badge is not None and badge.follows(contents.ledger)
+    run_id = RunId.of(folder)
+    is_its_own = contents.manifest is not None and run_id is not None and run_id.follows(contents.manifest)
     return newest > contents.step or (newest == contents.step and is_its_own)
 
 
@@ -68,12 +68,12 @@ def prepare_helper(path: Path, run: str, config: Mapping[str, Any]) -> None:
     """Make a node's folder one of the run's own, since that node may be rank 0's next time."""
     folder = RunFolder(path)
     folder.refuse_if_foreign()
-    badge = Badge.of(path)
-    if badge is None or badge.run != run:
+    run_id = RunId.of(path)
+    if run_id is None or run_id.run != run:
         if folder.numbered_checkpoints() or folder.weights.exists():
             raise UsageError(f"{path} holds another run on this node. Remove it, or choose another run.dir.")
-        badge = Badge.new(path, run)
+        run_id = RunId.new(path, run)
     with folder.lock():
-        badge.write(path)
+        run_id.write(path)
         if not folder.config_file.exists():
             folder.write_config(config)

@@ -20,7 +20,7 @@ from trainkit.runs.mirror.uploader import PATIENCE_SECONDS, Uploader
 from trainkit.runs.sweep_folder import SweepFolder
 from trainkit.workflows import continuation
 from trainkit.workflows.mirroring.finding import find
-from trainkit.workflows.mirroring.nodes import badge_for, helpers_of, is_apart, may_send, on_helpers, prepare_helper
+from trainkit.workflows.mirroring.nodes import helpers_of, is_apart, may_send, on_helpers, prepare_helper, run_id_for
 
 if TYPE_CHECKING:
     from trainkit.engine.trainer import Trainer
@@ -142,7 +142,7 @@ class Mirroring:
         folder = self._folder = self._folder or group.on_main(
             lambda: RunFolder.numbered(continuation.default_dir(self.job.config)).path
         )
-        run = group.on_main(lambda: badge_for(folder, contents).run)
+        run = group.on_main(lambda: run_id_for(folder, contents).run)
         on_helpers(group, self._helpers, lambda: prepare_helper(folder, run, self.job.config))
         self._relay = Relay(group, self._helpers)
         if group.on_main(lambda: bool(RunFolder(folder).numbered_checkpoints())):

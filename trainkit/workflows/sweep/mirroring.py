@@ -9,7 +9,7 @@ from trainkit.foundations import terminal
 from trainkit.foundations.errors import TrainingError
 from trainkit.runs.folder import RunFolder, siblings
 from trainkit.runs.mirror import restore
-from trainkit.runs.mirror.ownership import Badge
+from trainkit.runs.mirror.ownership import RunId
 from trainkit.runs.mirror.sender import Sender
 from trainkit.runs.mirror.store import joined
 from trainkit.runs.mirror.uploader import PATIENCE_SECONDS, Uploader
@@ -28,8 +28,8 @@ def restored(url: str, named: Path | None, base: Path) -> Path | None:
     if contents is None or contents.is_vacant:
         return local
     folder = named or finding.folder_of(contents, base)
-    if contents.ledger is None or (folder and SweepFolder(folder).is_sweep()):
-        contents.refuse_unless_of(Badge.of(folder) if folder else None, url)
+    if contents.manifest is None or (folder and SweepFolder(folder).is_sweep()):
+        contents.refuse_unless_of(RunId.of(folder) if folder else None, url)
     folder = folder or RunFolder.numbered(base).path
     if restore.is_behind(folder, contents):
         terminal.say(f"Restoring {terminal.short_path(folder)} from {url}", "bold")

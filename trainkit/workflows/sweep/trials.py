@@ -47,7 +47,7 @@ def with_share_of_cores(job: Job, at_once: int) -> Job:
 
 
 def validate(trials: Trials) -> str | None:
-    """Build and rehearse each trial. Only a mistake in a config stops the sweep; a crash is that trial's own.
+    """Build and check each trial. Only a mistake in a config stops the sweep; a crash is that trial's own.
 
     Returns the direction of their monitor, if one got far enough to tell it.
     """
@@ -62,7 +62,7 @@ def validate(trials: Trials) -> str | None:
     with tempfile.TemporaryDirectory(prefix="trainkit-") as scratch:
         monitor_files = {name: Path(scratch) / f"{name}.monitor" for name in trials}
         works = [
-            Work(name, functools.partial(_rehearse, job, monitor_files[name]), Path(scratch) / name)
+            Work(name, functools.partial(_run_sanity_check, job, monitor_files[name]), Path(scratch) / name)
             for name, job in trials.items()
         ]
         for work, status in checker.run(works):
@@ -77,7 +77,7 @@ def validate(trials: Trials) -> str | None:
 
 
 def declared_mode(config: Mapping[str, Any]) -> str:
-    """The monitor's direction as the config and the task's class give it, for trials that cannot be rehearsed here."""
+    """The monitor's direction as the config and the task's class give it, for trials that cannot be checked here."""
     from trainkit.assembly.blueprint import Blueprint
     from trainkit.tasks.base import Task
 
@@ -151,7 +151,7 @@ def _gpus_for(jobs: list[Job]) -> list[str]:
     return pool.visible_gpus() if all(job.config["trainer"].get("device") in ("auto", "cuda") for job in jobs) else []
 
 
-def _rehearse(job: Job, monitor_file: Path) -> None:
+def _run_sanity_check(job: Job, monitor_file: Path) -> None:
     from trainkit.workflows import dry_run
 
     with dry_run.unstarted(job) as trainer:

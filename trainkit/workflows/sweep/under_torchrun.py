@@ -32,7 +32,7 @@ def run(
                     f"Under {process.launcher_name()}, trials run one at a time. "
                     "For sweep.jobs, start one process and use trainer.processes."
                 )
-            monitors.append(_rehearsed_monitor(job))
+            monitors.append(_checked_monitor(job))
         if halving.factor_of(pending.values()):
             halving.require_one_monitor(monitors)
         stretches = halving.stretches(folder, pending)
@@ -46,7 +46,7 @@ def run(
         return status
 
 
-def _rehearsed_monitor(job: Job) -> Monitor:
+def _checked_monitor(job: Job) -> Monitor:
     trainer = assemble(continuation.Plan(job))
     with trainer.session.dry_run():
         return trainer.monitor

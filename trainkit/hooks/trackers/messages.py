@@ -1,4 +1,4 @@
-"""What a hook and its courier tell each other, as lines of JSON."""
+"""What a hook and its upload process tell each other, as lines of JSON."""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -6,8 +6,8 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Order:
-    """The first line that the courier reads. A second line tells it that the run has ended."""
+class StartMessage:
+    """The first line that the upload process reads. A second line tells it that the run has ended."""
 
     tracker: str
     options: dict[str, Any]
@@ -23,7 +23,7 @@ class Order:
 
 
 class Report(str, Enum):
-    """The kinds of line that the courier writes."""
+    """The kinds of line that the upload process writes."""
 
     NEWS = "news"
     PROBLEM = "problem"

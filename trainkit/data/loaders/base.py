@@ -5,15 +5,15 @@ from typing import Any
 import torch
 
 from trainkit.data.bundle import Data
-from trainkit.data.order import Division
-from trainkit.data.split import Part
+from trainkit.data.order import BatchPartition
+from trainkit.data.split import MicroBatch
 from trainkit.data.workers import Workers
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.group import Group
 from trainkit.foundations.nested import tensors_in, to_device
 
 
-class Feed(ABC):
+class Loader(ABC):
     """Steps are counted by how many are done before them, so the first is 0."""
 
     def __init__(self, name: str, data: Data, seed: int, device: torch.device, group: Group, workers: int) -> None:
@@ -37,26 +37,26 @@ class Feed(ABC):
         """Of the global batch. An epoch's last may be short."""
 
     @abstractmethod
-    def steps(self, steps: range, division: Division) -> Iterator[list[Part]]:
+    def steps(self, steps: range, partition: BatchPartition) -> Iterator[list[MicroBatch]]:
         """This rank's micro-batches for each step."""
 
     @abstractmethod
-    def one_pass(self, batch_size: int) -> Iterator[Part]:
+    def one_pass(self, batch_size: int) -> Iterator[MicroBatch]:
         """For evaluation. Whole batches are dealt out to the ranks, so a batch is the same on any number of them."""
 
     @abstractmethod
-    def batches_alone(self, batch_size: int) -> Iterator[Part]:
-        """For a trial: those of `one_pass` on a single rank, read without workers."""
+    def batches_alone(self, batch_size: int) -> Iterator[MicroBatch]:
+        """For a dry run: those of `one_pass` on a single rank, read without workers."""
 
     @abstractmethod
-    def calibration(self, count: int, batch_size: int) -> Iterator[Part]:
+    def calibration(self, count: int, batch_size: int) -> Iterator[MicroBatch]:
         """This rank's share of `count` samples. They are the same each time."""
 
     @abstractmethod
-    def preview(self, steps_done: int, count: int) -> Part:
-        """`count` samples for a trial, from the coming step where that is possible. The feed does not advance."""
+    def preview(self, steps_done: int, count: int) -> MicroBatch:
+        """`count` samples for a dry run, from the coming step where that is possible. The loader does not advance."""
 
-    def first_batch(self, batch_size: int) -> Part:
+    def first_batch(self, batch_size: int) -> MicroBatch:
         return self._first_of(self.batches_alone(batch_size))
 
     def check(self) -> None:  # noqa: B027
@@ -80,7 +80,7 @@ class Feed(ABC):
         while self._workers:
             self._workers.popitem()[1].close()
 
-    def _first_of(self, parts: Iterator[Part]) -> Part:
+    def _first_of(self, parts: Iterator[MicroBatch]) -> MicroBatch:
         part = next(parts, None)
         if part is None:
             raise UsageError(f"data.{self.name} gave rank {self._group.rank} no samples.")

@@ -1,4 +1,4 @@
-"""The feed of a stream. Its state is where each reader has got to."""
+"""The loader of a stream. Its state is where each reader has got to."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from trainkit.data.bundle import Data
-from trainkit.data.feeds.base import Feed
-from trainkit.data.order import Division
-from trainkit.data.split import Part
+from trainkit.data.loaders.base import Loader
+from trainkit.data.order import BatchPartition
+from trainkit.data.split import MicroBatch
 from trainkit.data.stream import Stream, StreamSteps
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError
@@ -17,7 +17,7 @@ from trainkit.foundations.group import Group
 from trainkit.foundations.seeds import Purpose, derive
 
 
-class StreamFeed(Feed):
+class StreamLoader(Loader):
     _split: Stream
 
     def __init__(self, name: str, data: Data, seed: int, device: torch.device, group: Group, workers: int) -> None:
@@ -31,28 +31,28 @@ class StreamFeed(Feed):
     def batch_size(self, steps_done: int) -> int:
         return self._data.batch_size
 
-    def steps(self, steps: range, division: Division) -> Iterator[list[Part]]:
+    def steps(self, steps: range, partition: BatchPartition) -> Iterator[list[MicroBatch]]:
         size = self._data.batch_size
         seed = derive(self._seed, Purpose.SAMPLE)
         states = dict(self._reader_states)
-        source: Any = StreamSteps(self._split, seed, steps, size, division.spans(size), division.rank, states)
+        source: Any = StreamSteps(self._split, seed, steps, size, partition.spans(size), partition.rank, states)
         if self.worker_count:
             source = self._start_workers(steps, source)
         for parts, reader, state in filter(None, source):
             self._reader_states[reader] = state
-            yield [Part(self._upload(batch), positions) for positions, batch in parts]
+            yield [MicroBatch(self._upload(batch), positions) for positions, batch in parts]
 
-    def one_pass(self, batch_size: int) -> Iterator[Part]:
+    def one_pass(self, batch_size: int) -> Iterator[MicroBatch]:
         return self._batches(derive(self._seed, Purpose.EVALUATION), batch_size, self._group)
 
-    def batches_alone(self, batch_size: int) -> Iterator[Part]:
+    def batches_alone(self, batch_size: int) -> Iterator[MicroBatch]:
         return self._batches(derive(self._seed, Purpose.EVALUATION), batch_size, Group())
 
-    def calibration(self, count: int, batch_size: int) -> Iterator[Part]:
+    def calibration(self, count: int, batch_size: int) -> Iterator[MicroBatch]:
         batches = self._batches(derive(self._seed, Purpose.CALIBRATION), batch_size, self._group)
         return itertools.takewhile(lambda part: part.indices[0] < count, batches)
 
-    def preview(self, steps_done: int, count: int) -> Part:
+    def preview(self, steps_done: int, count: int) -> MicroBatch:
         return self._first_of(self._batches(self._seed, count, Group()))
 
     def check(self) -> None:
@@ -86,6 +86,6 @@ class StreamFeed(Feed):
         if not self._split.has_state:
             terminal.say("The stream has no state_dict, so its current pass is read again up to where it was.")
 
-    def _batches(self, seed: int, batch_size: int, group: Group) -> Iterator[Part]:
+    def _batches(self, seed: int, batch_size: int, group: Group) -> Iterator[MicroBatch]:
         for positions, batch in self._split.one_pass(seed, batch_size, group.rank, group.size):
-            yield Part(self._upload(batch), positions)
+            yield MicroBatch(self._upload(batch), positions)

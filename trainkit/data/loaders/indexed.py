@@ -1,4 +1,4 @@
-"""The feed of a split whose samples can be read in any order. It needs no position: the seed gives every step."""
+"""The loader of a split whose samples can be read in any order. It needs no position: the seed gives every step."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from trainkit.data.bundle import Data
-from trainkit.data.feeds.base import Feed
-from trainkit.data.order import Division, Order
-from trainkit.data.split import Indices, Part, Request, Split
+from trainkit.data.loaders.base import Loader
+from trainkit.data.order import BatchPartition, Order
+from trainkit.data.split import Indices, MicroBatch, Request, Split
 from trainkit.data.views import Views
 from trainkit.foundations.errors import TrainkitError, UsageError
 from trainkit.foundations.group import Group
@@ -21,7 +21,7 @@ from trainkit.foundations.seeds import Purpose, derive, permutation, spread
 Requests = Callable[[], Iterator[list[Request]]]
 
 
-class IndexedFeed(Feed):
+class IndexedLoader(Loader):
     _split: Split
 
     def __init__(self, name: str, data: Data, seed: int, device: torch.device, group: Group, workers: int) -> None:
@@ -41,31 +41,31 @@ class IndexedFeed(Feed):
     def batch_size(self, steps_done: int) -> int:
         return self._order.batch_size(steps_done)
 
-    def steps(self, steps: range, division: Division) -> Iterator[list[Part]]:
-        spans_of = functools.cache(division.spans)
+    def steps(self, steps: range, partition: BatchPartition) -> Iterator[list[MicroBatch]]:
+        spans_of = functools.cache(partition.spans)
 
         def requests() -> Iterator[list[Request]]:
             for step in steps:
                 batch = self._order.batch(step)
                 spans = spans_of(len(batch.indices))
-                is_undivided = len(spans) == 1 and division.ranks == 1
+                is_undivided = len(spans) == 1 and partition.ranks == 1
                 yield [batch] if is_undivided else [batch.cut(span) for span in spans]
 
         return self._read(requests, workers_key=steps)
 
-    def one_pass(self, batch_size: int) -> Iterator[Part]:
+    def one_pass(self, batch_size: int) -> Iterator[MicroBatch]:
         return self._dealt_out(np.arange(len(self._split)), Purpose.EVALUATION, batch_size)
 
-    def batches_alone(self, batch_size: int) -> Iterator[Part]:
+    def batches_alone(self, batch_size: int) -> Iterator[MicroBatch]:
         for start in range(0, len(self._split), batch_size):
             indices = np.arange(start, min(start + batch_size, len(self._split)))
             yield self._read_here(Request(indices, spread(derive(self._seed, Purpose.EVALUATION), indices)))
 
-    def calibration(self, count: int, batch_size: int) -> Iterator[Part]:
+    def calibration(self, count: int, batch_size: int) -> Iterator[MicroBatch]:
         chosen = permutation(derive(self._seed, Purpose.CALIBRATION), len(self._split))[:count]
         return self._dealt_out(chosen, Purpose.CALIBRATION, batch_size)
 
-    def preview(self, steps_done: int, count: int) -> Part:
+    def preview(self, steps_done: int, count: int) -> MicroBatch:
         batch = self._order.batch(steps_done)
         return self._read_here(Request(np.resize(batch.indices, count), np.resize(batch.seeds, count)))
 
@@ -105,7 +105,7 @@ class IndexedFeed(Feed):
     def _make_order(self) -> Order:
         return Order(self._data, self._seed)
 
-    def _dealt_out(self, indices: Indices, purpose: Purpose, batch_size: int) -> Iterator[Part]:
+    def _dealt_out(self, indices: Indices, purpose: Purpose, batch_size: int) -> Iterator[MicroBatch]:
         seed = derive(self._seed, purpose)
 
         def requests() -> Iterator[list[Request]]:
@@ -115,7 +115,7 @@ class IndexedFeed(Feed):
 
         return (part for (part,) in self._read(requests, workers_key=(purpose, len(indices), batch_size)))
 
-    def _read(self, requests: Requests, workers_key: object) -> Iterator[list[Part]]:
+    def _read(self, requests: Requests, workers_key: object) -> Iterator[list[MicroBatch]]:
         """Passes with the same `workers_key` make the same requests, and so can reuse their workers."""
         if not self.worker_count:
             for step in requests():
@@ -128,13 +128,13 @@ class IndexedFeed(Feed):
                 raise result
             yield [self._deliver(request, batch) for request, batch in result]
 
-    def _read_here(self, request: Request) -> Part:
+    def _read_here(self, request: Request) -> MicroBatch:
         return self._deliver(request, self._split.read(request))
 
-    def _deliver(self, request: Request, batch: Any) -> Part:
+    def _deliver(self, request: Request, batch: Any) -> MicroBatch:
         if self._needs_upload:
             batch = self._upload(batch)
-        return Part(self._split.finish(batch, request), request.indices)
+        return MicroBatch(self._split.finish(batch, request), request.indices)
 
 
 @dataclass

@@ -30,7 +30,7 @@ class Status:
     """Of the loader workers that it is waiting for. None for one that does not answer."""
 
 
-class RollCall:
+class RankStatus:
     """A thread of its own talks to the store, since that blocks when the store's host is frozen."""
 
     def __init__(self, store: Any, size: int) -> None:

@@ -10,7 +10,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from trainkit.foundations.nested import tensors_in
 
 
-def built_hollow(build: Callable[[], nn.Module]) -> nn.Module:
+def built_on_meta(build: Callable[[], nn.Module]) -> nn.Module:
     """With its parameters on the meta device, so that only one layer ever takes memory. Buffers are real.
 
     A model that cannot be built so, because its constructor needs the values, is built whole.

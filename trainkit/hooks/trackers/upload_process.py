@@ -18,7 +18,7 @@ from trainkit.foundations.credentials import redacted, redacted_text
 from trainkit.hooks.trackers.backlog import Backlog
 from trainkit.hooks.trackers.connection import Connection, Ending, TrackedRun
 from trainkit.hooks.trackers.identity import TRACKING_FOLDER, Identity, lock_file
-from trainkit.hooks.trackers.order import Order, Report
+from trainkit.hooks.trackers.messages import Report, StartMessage
 from trainkit.runs.folder import DONE, RunFolder
 from trainkit.runs.sweep_folder import SweepFolder
 
@@ -28,13 +28,13 @@ _SECONDS_AS_AN_ORPHAN = 3
 _LONGEST_PROBLEM = 300
 
 
-class Courier:
-    def __init__(self, order: Order, report: Callable[[Report, str], None]) -> None:
-        self._order = order
+class UploadProcess:
+    def __init__(self, message: StartMessage, report: Callable[[Report, str], None]) -> None:
+        self._order = message
         self._report = report
-        self._folder = RunFolder(Path(order.run_dir))
+        self._folder = RunFolder(Path(message.run_dir))
         self._connection: Connection | None = None
-        self._backlog = Backlog(self._folder, order.pictures)
+        self._backlog = Backlog(self._folder, message.pictures)
         self._has_begun = False
         self._progress = ""
         self._place = ""
@@ -168,7 +168,7 @@ def _described(error: BaseException) -> str:
 
 
 def main() -> NoReturn:
-    order = Order(**json.loads(sys.stdin.readline()))
+    message = StartMessage(**json.loads(sys.stdin.readline()))
     reports = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # the libraries print too
 
@@ -178,11 +178,12 @@ def main() -> NoReturn:
 
     has_ended = threading.Event()
     threading.Thread(target=_await_the_end, args=(has_ended,), daemon=True).start()
-    threading.Thread(target=_leave_with_parent, args=(order.parent, has_ended), daemon=True).start()
+    threading.Thread(target=_leave_with_parent, args=(message.parent, has_ended), daemon=True).start()
     is_complete = False
     try:
-        with files.locked(lock_file(Path(order.run_dir), order.tracker)):  # a killed run's courier may still be here
-            is_complete = Courier(order, report).run(has_ended)
+        # A killed run's upload process may still be here.
+        with files.locked(lock_file(Path(message.run_dir), message.tracker)):
+            is_complete = UploadProcess(message, report).run(has_ended)
     except Exception as error:
         report(Report.PROBLEM, _described(error))
     os._exit(0 if is_complete else 1)  # the libraries' exit handlers may wait for their servers

@@ -1,4 +1,4 @@
-"""Tries things out before step 1. A trial fires only `prepare_batch`, and leaves no trace."""
+"""Tries things out before step 1. A dry run fires only `prepare_batch`, and leaves no trace."""
 
 import itertools
 import math
@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from trainkit.data.feeds import Feed
-from trainkit.data.order import Division
+from trainkit.data.loaders import Loader
+from trainkit.data.order import BatchPartition
 from trainkit.engine import compilation
 from trainkit.engine.averages import step_values
 from trainkit.engine.evaluator import Evaluator
@@ -33,25 +33,25 @@ _ROOM_FOR_OPTIMIZER_AND_DDP = 3  # times the size of the parameters
 
 
 @dataclass(kw_only=True)
-class Rehearsal:
+class SanityCheck:
     settings: Settings
     group: Group
     progress: Progress
     events: Events
     hooks: HookSet
-    feeds: Mapping[str, Feed]
+    loaders: Mapping[str, Loader]
     learner: Learner
     evaluator: Evaluator
 
     def run(self) -> Monitor:
         """Find every mistake that can be found without training, and settle what is `auto`. Collective."""
-        for feed in self.feeds.values():
-            feed.check()
+        for loader in self.loaders.values():
+            loader.check()
         self._point_out_eval_modes()
         self._choose_layout()
         self.progress.divide_batches(self._choose_micro_batch_size())
-        division = Division(0, self.group.size, self.progress.micro_batch_size)
-        compilation.check(self.settings, self.learner.device, division.rounds(self.evaluator.global_batch_size))
+        partition = BatchPartition(0, self.group.size, self.progress.micro_batch_size)
+        compilation.check(self.settings, self.learner.device, partition.rounds(self.evaluator.global_batch_size))
         if self.settings.sync_bn and self.group.size > 1:
             self._check_sync_bn()
         if self.progress.evaluates_in_shares is None and self.evaluator.share < self.evaluator.batch_size:
@@ -59,7 +59,7 @@ class Rehearsal:
         return self._choose_monitor()
 
     @contextmanager
-    def trial(self, *events: str) -> Iterator[None]:
+    def dry_run(self, *events: str) -> Iterator[None]:
         """Afterwards the model, the task and the hooks are as they were. `events` fire besides `prepare_batch`."""
         preparing = self.hooks.among(self.events.owners("prepare_batch")).values()
         changeable = [self.learner.model, self.learner.task, self.progress, self.events.current]
@@ -67,8 +67,8 @@ class Rehearsal:
             yield
 
     def _try_step(self, samples: int) -> StepResult:
-        part = self.feeds["train"].preview(self.progress.step, samples)
-        with self.trial():
+        part = self.loaders["train"].preview(self.progress.step, samples)
+        with self.dry_run():
             return self.learner.step([part], len(part.indices))
 
     def _point_out_eval_modes(self) -> None:
@@ -106,7 +106,7 @@ class Rehearsal:
         if wanted != "auto":
             return wanted
         # A resumed run starts from the size that it had: BatchNorm and dropout see the micro-batch.
-        whole_share = Division(0, self.group.size).largest_share(self.evaluator.global_batch_size)
+        whole_share = BatchPartition(0, self.group.size).largest_share(self.evaluator.global_batch_size)
         size = self.progress.micro_batch_size or whole_share
         while self.group.all_reduce_max([not self._fits(size)])[0]:
             if size == 1:
@@ -130,9 +130,9 @@ class Rehearsal:
 
     def _check_sync_bn(self) -> None:
         """SyncBatchNorm waits for every rank in every forward pass."""
-        last_rank = Division(self.group.size - 1, self.group.size, self.progress.micro_batch_size)
+        last_rank = BatchPartition(self.group.size - 1, self.group.size, self.progress.micro_batch_size)
         for steps_done in 0, self.progress.steps_per_epoch - 1:
-            size = self.feeds["train"].batch_size(steps_done)
+            size = self.loaders["train"].batch_size(steps_done)
             if len(last_rank.spans(size)) < last_rank.rounds(size):
                 raise UsageError(
                     f"trainer.sync_bn needs samples on every rank in each pass, and a batch of {size} leaves one "
@@ -141,16 +141,16 @@ class Rehearsal:
 
     def _scores_depend_on_the_batch(self) -> bool:
         """As they do with noise, or with a loss over the whole batch. Smaller batches would then change them."""
-        feed = self.feeds.get("val") or self.feeds.get("test")
-        if feed is None:
+        loader = self.loaders.get("val") or self.loaders.get("test")
+        if loader is None:
             return False
         half = math.ceil(self.evaluator.share / 2)
         scores = []
         for batch_size in 2 * half, half:
-            with self.trial():
+            with self.dry_run():
                 self._fill_zero_parameters()
-                batches = itertools.islice(feed.batches_alone(batch_size), 2 * half // batch_size)
-                scores.append(self.evaluator.try_batches(feed, batches, {"val": self.learner.model})["val"].scalars)
+                batches = itertools.islice(loader.batches_alone(batch_size), 2 * half // batch_size)
+                scores.append(self.evaluator.try_batches(loader, batches, {"val": self.learner.model})["val"].scalars)
                 if has_drawn_since_seeding(self.learner.device):
                     return True
         whole, halved = scores
@@ -179,17 +179,17 @@ class Rehearsal:
             return Monitor.of_task(task, metric, settings.monitor_mode)
         if settings.monitor_metric or settings.monitor_mode:
             raise UsageError(f"monitor.metric: nothing is logged as {metric}. {suggest(metric, known)}")
-        reason = f"Validation gives no {metric}" if "val" in self.feeds else "There is no validation data"
+        reason = f"Validation gives no {metric}" if "val" in self.loaders else "There is no validation data"
         terminal.say(f"{reason}, so the monitor follows the epoch's mean training loss ({TRAINING_LOSS}).")
         return Monitor(TRAINING_LOSS, "min")
 
     def _validation_names(self) -> list[str]:
         """Run one batch, to learn which metrics exist."""
-        if "val" not in self.feeds:
+        if "val" not in self.loaders:
             return []
-        with self.trial():
+        with self.dry_run():
             live = {"val": self.learner.model}
-            result = self.evaluator.try_first_batch(self.feeds["val"], live, self.settings.eval_save)["val"]
+            result = self.evaluator.try_first_batch(self.loaders["val"], live, self.settings.eval_save)["val"]
         return [f"{split}/{name}" for split in self.learner.evaluated_models("val") for name in result.scalars]
 
     def _training_names(self) -> set[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import listing
-from trainkit.foundations.roll_call import Status
+from trainkit.foundations.rank_status import Status
 from trainkit.foundations.stacks import Stack
 
 _MOST_STACKS_SHOWN = 3
@@ -16,7 +16,7 @@ _ABOUT_COLLECTIVES = (
 
 
 @dataclass(frozen=True)
-class Standstill:
+class HangDiagnosis:
     seconds: float
     answering: Sequence[Status]
     silent: Sequence[Status] = ()

@@ -1,4 +1,4 @@
-"""The feed of a split that lies in shards. It reads a few at a time, and tells the split which come next."""
+"""The loader of a split that lies in shards. It reads a few at a time, and tells the split which come next."""
 
 import weakref
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -7,9 +7,9 @@ from typing import TypeVar
 import torch
 
 from trainkit.data.bundle import Data
-from trainkit.data.feeds.indexed import IndexedFeed
-from trainkit.data.order import Division, WindowedOrder
-from trainkit.data.split import Part
+from trainkit.data.loaders.indexed import IndexedLoader
+from trainkit.data.order import BatchPartition, WindowedOrder
+from trainkit.data.split import MicroBatch
 from trainkit.data.windows import Walk
 from trainkit.data.workers import BATCHES_AHEAD
 from trainkit.foundations import terminal
@@ -21,7 +21,7 @@ Needs = tuple[Sequence[int], Sequence[int]]
 """The shards that are in use, and those that follow them."""
 
 
-class ShardedFeed(IndexedFeed):
+class ShardedLoader(IndexedLoader):
     _order: WindowedOrder
 
     def __init__(self, name: str, data: Data, seed: int, device: torch.device, group: Group, workers: int) -> None:
@@ -30,15 +30,15 @@ class ShardedFeed(IndexedFeed):
         self._sharding = self._split.sharding
         self._passes: weakref.WeakSet[Generator[object, None, None]] = weakref.WeakSet()
 
-    def steps(self, steps: range, division: Division) -> Iterator[list[Part]]:
+    def steps(self, steps: range, partition: BatchPartition) -> Iterator[list[MicroBatch]]:
         needs = (self._order.shards_for(step, min(step + self._in_flight, steps.stop), steps.stop) for step in steps)
-        return self._fetching(super().steps(steps, division), needs)
+        return self._fetching(super().steps(steps, partition), needs)
 
-    def one_pass(self, batch_size: int) -> Iterator[Part]:
+    def one_pass(self, batch_size: int) -> Iterator[MicroBatch]:
         walk = Walk(self._sharding.bounds, self._sharding.window, seed=None)
         return self._fetching(super().one_pass(batch_size), self._needs_along(walk, len(self._split), batch_size))
 
-    def calibration(self, count: int, batch_size: int) -> Iterator[Part]:
+    def calibration(self, count: int, batch_size: int) -> Iterator[MicroBatch]:
         walk = Walk(self._sharding.bounds, self._sharding.window, derive(self._seed, Purpose.CALIBRATION))
         count = min(count, len(self._split))
         parts = self._dealt_out(walk.samples(0, count), Purpose.CALIBRATION, batch_size)

@@ -56,7 +56,7 @@ class Means(dict[str, tuple[Any, Any]]):
         return {name: float(total) / float(count) if count else math.nan for name, (total, count) in self.items()}
 
 
-class Tally:
+class EvalAccumulator:
     def __init__(self, metrics: Iterable[Metric], collect: Sequence[str]) -> None:
         self.losses = Means()
         self.statistics = Means()
