@@ -38,7 +38,7 @@ class Boxes(FileSource):
         root: The folder, as a labelling tool exports it; or its data.yaml, or one COCO file.
         format: Needed only where the folder has labels in several.
         classes: Names for YOLO's numbers, from 0. By default, those in data.yaml, classes.txt or obj.names.
-        encoding: Of the label files, such as cp1251, where it is neither Unicode nor Windows-1252.
+        encoding: Of the label files, such as cp1252, where it is not Unicode.
         unlabelled: What an image without a label file is. By default background, but refused if most have none.
         orientation: Whether boxes were drawn on the `upright` image, or on the `stored` pixels without their EXIF
             orientation; `by_size` goes by each stated size. By default upright, but refused where a size casts doubt.

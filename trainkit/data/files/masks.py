@@ -36,7 +36,7 @@ class Masks(FileSource):
         images: Their folder inside `root`, a pattern for their names, or both, as in `photos/*_rgb.jpg`.
             By default, `images` or the like.
         masks: Likewise. By default, `masks`, `annotations` or the like.
-        encoding: Of classes.txt, such as cp1251, where it is neither Unicode nor Windows-1252.
+        encoding: Of classes.txt, such as cp1252, where it is not Unicode.
         classes: Names for the values. By default, the lines of classes.txt in `root`.
         ignore_index: A mask value, or several, whose pixels count for nothing.
         keep_void: Train on a void value, such as 255 beside 0, 1 and 2, as a class. By default it is ignored.

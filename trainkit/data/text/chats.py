@@ -100,5 +100,5 @@ class Chats(RowSource):
             splits.get("val"),
             splits.get("test"),
             info=DataInfo(fingerprint=fingerprint),
-            input=ChatPrompts(tokenization, self.messages_column, self.prompt_column, self.system, self.encoding),
+            input=ChatPrompts(tokenization, self.messages_column, self.prompt_column, self.system),
         )
