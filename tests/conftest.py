@@ -28,6 +28,7 @@ CORE = (
     "data/test_masks",
     "data/test_sampler",
     "data/test_stable_split",
+    "data/test_storages",
     "detection/test_scores",
     "engine/test_modes",
     "engine/test_non_finite",
@@ -44,7 +45,7 @@ CORE = (
     "workflows/test_continuation",
     "workflows/test_never_silent",
 )
-SLOW_IN_CORE = ("config/test_config.py::test_every_shipped_config",)
+SLOW_IN_CORE = ("config/test_config.py::test_every_shipped_config", "metrics/test_large_counts")
 STARTS_PROCESSES = {"command", "Process", "torchrun", "s3"}
 
 settings.register_profile(

@@ -5,10 +5,9 @@ import pytest
 import yaml
 from omegaconf import OmegaConf
 
-from tests.data.shards.making import make_tars, write_tar
 from tests.detection import making as boxes
 from tests.support import cli, make_photos, make_scans, summary, train
-from tests.text.making import make_decoder, make_encoder, make_texts
+from tests.text.making import make_encoder, make_texts
 from trainkit import UsageError
 from trainkit.assembly.components import SHARED_OPTIONS
 from trainkit.config.application import BUILT_IN_CONFIGS, Application
@@ -18,34 +17,22 @@ from trainkit.foundations.catalog import BUILT_IN
 SHIPPED = sorted(
     f"{path.parent.name}={path.stem}"
     for path in BUILT_IN_CONFIGS.glob("*/*.yaml")
-    if path.parent.name not in ("shared", "search")
+    if path.parent.name not in ("shared", "search", "data", "experiment")  # test_shipped_choices.py has the last two
 )
 PHOTOS = ["data.root=photos", "data.image_size=32", "data.batch_size=4", "data.workers=0"]
 NUMBERS = [*PHOTOS, "data.labels=numbers.csv"]
 SCANS = ["data.root=scans", "model.pretrained=false", "model.name=resnet10t"]
 LABELLED = ["data.root=texts/labelled.csv", "model.name=encoder"]
-CHATS = ["data.root=texts/chats.jsonl", "model.name=decoder", "task.max_tokens=4"]
 BOOK = ["data.root=texts/book.txt", "task.max_tokens=4"]
 OF_TEXT = {
-    "experiment=text_classify": LABELLED,
-    "data=labelled_text": ["model=hf", "task=text_classification", *LABELLED],
     "model=hf": ["data=labelled_text", "task=text_classification", *LABELLED],
     "task=text_classification": ["data=labelled_text", "model=hf", *LABELLED],
-    "experiment=sft": CHATS,
-    "data=chats": ["model=hf", "task=language_model", *CHATS],
-    "experiment=char_gpt": BOOK,
-    "data=corpus": ["model=gpt", "task=language_model", *BOOK],
     "model=gpt": ["data=corpus", "task=language_model", *BOOK],
     "task=language_model": ["data=corpus", "model=gpt", *BOOK],
-    "data=labelled_text_shards": ["model=hf", "task=text_classification", *LABELLED, "data.root=texts.tar"],
-    "data=chat_shards": ["model=hf", "task=language_model", *CHATS, "data.root=texts.tar"],
-    "data=corpus_shards": ["model=gpt", "task=language_model", *BOOK, "data.root=texts.tar"],
 }
 BOXES = ["data.root=boxes", "data.image_size=32", "model.pretrained=false"]
 SMALL_DETECTOR = [*BOXES, "model.name=test_resnet"]
 OF_BOXES = {
-    "experiment=detect": SMALL_DETECTOR,
-    "data=boxes": ["model=anchor_free", "task=detection", *SMALL_DETECTOR],
     "model=anchor_free": ["data=boxes", "task=detection", *SMALL_DETECTOR],
     "task=detection": ["data=boxes", "model=anchor_free", *SMALL_DETECTOR],
     "model=torchvision_detector": ["data=boxes", "task=detection", *BOXES, "optimizer.lr=1e-4"],
@@ -54,23 +41,10 @@ OF_BOXES = {
 NEEDS = {
     **OF_TEXT,
     **OF_BOXES,
-    "data=folder": PHOTOS,
-    "data=manifest": PHOTOS,
-    "data=regression": ["task=regression", *NUMBERS],
     "task=regression": ["data=regression", *NUMBERS],
-    "experiment=regress": ["model.pretrained=false", "model.name=test_resnet", *NUMBERS],
-    "data=shards": [*PHOTOS, "data.root=tars"],
-    "data=masks": ["task=segmentation", "model=fpn", *SCANS],
     "model=fpn": ["task=segmentation", "data=masks", *SCANS],
     "task=segmentation": ["model=fpn", "data=masks", *SCANS],
-    "experiment=segment": SCANS,
-    "experiment=finetune": [*PHOTOS, "model.pretrained=false"],
-    "experiment=probe": [*PHOTOS, "model=cnn"],
-    "experiment=imagenet_resnet50_v1": PHOTOS,
-    "experiment=imagenet_resnet50_v2": [*PHOTOS, "data.train_size=32"],
-    "experiment=cifar10": ["data.batch_size=4"],
     "model=timm": ["model.pretrained=false", "model.name=test_resnet"],
-    "data=custom": ["model=mlp", "data.train._target_=tests.toys.Noisy", "+data.val._target_=tests.toys.points"],
     "model=custom": ["model._target_=tests.toys.net", "data=custom", "data.train._target_=tests.toys.points"],
     "task=module": [
         "model=custom",
@@ -82,7 +56,6 @@ NEEDS = {
     "task=gan": ["model=generator"],
     "task=simclr": ["data.views=2", "task.width=10"],
     "task=distill": ["task.teacher=teacher"],
-    "experiment=distill": ["task.teacher=teacher"],
     "task=custom": ["task._target_=trainkit.tasks.Supervised"],
     "optimizer=custom": ["optimizer._target_=torch.optim.Adagrad"],
     "schedule=custom": ["schedule._target_=torch.optim.lr_scheduler.LinearLR"],
@@ -94,24 +67,13 @@ def config(*overrides, **where):
 
 
 @pytest.mark.parametrize("choice", SHIPPED)
-def test_every_shipped_config_composes_and_trains(choice, monkeypatch):
-    from trainkit.data import archives
-
-    images, labels = archives.read_digits().train
-    stand_in = images[:64].repeat(4, 2).repeat(4, 3), labels[:64]
-    for reader in "read_idx_set", "read_cifar":
-        monkeypatch.setattr(archives, reader, lambda *_: archives.Archive(stand_in, stand_in, list("0123456789")))
+def test_every_shipped_config_composes_and_trains(choice):
     make_scans("scans", count=5)
-    make_tars("tars", (4, 5))
     names = [path.relative_to(Path("photos").absolute()) for path in make_photos("photos", count=3).glob("*/*")]
-    Path("photos/labels.csv").write_text("\n".join(f"{name},{name.parent}" for name in names))
     Path("photos/numbers.csv").write_text("\n".join(f"{name},{name.stem}" for name in names))
     if choice in OF_TEXT:
         make_texts("texts")
-        rows = [{"text": f"Is {number} odd?", "label": number % 2, "answer": number % 2} for number in range(20)]
-        write_tar("texts.tar", [(f"{number}.json", row) for number, row in enumerate(rows)])
         make_encoder("encoder")
-        make_decoder("decoder")
     if choice in OF_BOXES:
         boxes.export("boxes", "roboflow yolo", boxes.scenes(train=3, val=2))
     if choice == "model=hf_detector":

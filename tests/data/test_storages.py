@@ -55,6 +55,7 @@ def saved_by_datasets(folder, **columns):
     table = datasets.Dataset.from_dict(columns)
     table = table.cast_column("image", datasets.Image()) if "image" in columns else table
     datasets.DatasetDict(train=table).save_to_disk(folder)
+    datasets.load_from_disk(folder).map(lambda _: {"extra": 1})  # leaves its results in the folder
     return folder
 
 

@@ -55,7 +55,7 @@ class JsonRows(Rows):
         super().__init__(name, options)
         self._path = path
         beginning = next((line.strip() for line in self._lines(100) if line.strip()), "")
-        self.unit = "row" if beginning.startswith("[") and name.lower().endswith(".json") else "line"
+        self.unit = "row" if beginning.startswith("[") else "line"
         # Of all rows, as an optional key such as `system` may first come late.
         self.header = list(dict.fromkeys(column for row in self for column in row.cells))
         if not self.header:

@@ -17,8 +17,10 @@ from trainkit.foundations.errors import UsageError, listing
 _UNREADABLE = (".tar.zst", ".tar.zstd", ".tzst", ".tar.lz4", ".tar.lz", ".tar.br", ".tar.z")
 SUFFIXES = (*TARS, ".parquet", ".arrow")
 _BESIDE_THE_DATA = re.compile(
-    r"readme|licen[cs]e|source|notice|classes|categories|dataset_(infos?|dict)|state|sample_?submission|cache-[0-9a-f]{16}\w*"
+    r"readme|licen[cs]e|source|notice|classes|categories|dataset_(infos?|dict)|state|sample_?submission"
 )
+_LEFT_BY_DATASETS = re.compile(r"(^|/)cache-[0-9a-f]{16}\w*\.arrow$")
+"""`Dataset.map` writes its results into the folder that it read."""
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
 _MOST_EXPANDED = 1_000_000
 _LOOKUPS_AT_ONCE = 16
@@ -63,7 +65,7 @@ def find_shards(root: str) -> list[ShardFile]:
     base, files = _files_at(root, SUFFIXES)
     for name in (file.name for file in files if file.name.lower().endswith(_UNREADABLE)):
         raise UsageError(f"data.root: {name} is compressed in a way that trainkit cannot read. Unpack it.")
-    shards = [file for file in files if is_shard_name(file.name) and not _is_beside_the_data(file)]
+    shards = [file for file in files if is_shard_name(file.name) and not _LEFT_BY_DATASETS.search(file.name)]
     if not shards:
         raise UsageError(f"data.root: there are no .tar or .parquet files at {root}.")
     # img2dataset writes each tar's metadata beside it.
@@ -204,7 +206,9 @@ def _is_hidden(name: str) -> bool:
 
 
 def _is_beside_the_data(file: ShardFile) -> bool:
-    return bool(_BESIDE_THE_DATA.fullmatch(PurePosixPath(file.name).stem.lower()))
+    return bool(
+        _BESIDE_THE_DATA.fullmatch(PurePosixPath(file.name).stem.lower()) or _LEFT_BY_DATASETS.search(file.name)
+    )
 
 
 def _with_splits(files: list[ShardFile], base: str, may_hold_several: bool) -> list[ShardFile]:

@@ -69,9 +69,12 @@ class _Sheet(Rows):
                 yield Row(number, by_name, _TOO_MANY_CELLS if is_too_wide else None)
 
     def _is_no_data(self, cells: list[Any], filled: list[str]) -> bool:
-        """A comment, or the header again, as joined files have it."""
-        is_alone = len(filled) == 1 or self.delimiter == " "
-        if self.options.is_data and is_alone and re.match("```|#" + r"($|\s)" * (len(filled) > 1), str(cells[0])):
+        """A Markdown fence, a comment in a list of files, or the header again, as joined files have it."""
+        first = str(cells[0])
+        if len(filled) == 1 and len(self.header) > 1 and re.fullmatch(r"```\w*", first.strip()):
+            return True
+        is_comment = first == "#" if self.delimiter == " " else len(filled) == 1 and first.startswith("#")
+        if is_comment and self.options.is_data:
             return True
         names = self._names
         return len(names) == len(filled) > 1 and all(simplified(a) == b for a, b in zip(filled, names, strict=True))
