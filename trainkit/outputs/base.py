@@ -3,7 +3,7 @@ from typing import Any
 
 from torch import Tensor
 
-from trainkit.data.inputs.base import Input, Item, Prepared
+from trainkit.data.inputs.base import Input, Prepared
 from trainkit.data.portable import Portable
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.model_calls import call_model, scores_of
@@ -52,13 +52,13 @@ class Output(Portable):
             return raw
         return [_sample(raw, row, len(prepared.items)) for row in range(len(prepared.items))]
 
+    def to_json(self, result: Any) -> Mapping[str, Any]:
+        """One of `decode`'s results as plain values by name. Files and Python both get their rows from this."""
+        return _plain(result if isinstance(result, Mapping) else {"prediction": result})
+
     def writer(self, destination: Destination) -> Writer:
         """A context manager that yields `write(item, result)`. `destination` has ready ones for rows and pictures."""
-
-        def to_row(_item: Item, result: Any) -> Mapping[str, Any]:
-            return _plain(result if isinstance(result, Mapping) else {"prediction": result})
-
-        return destination.rows(to_row)
+        return destination.rows(lambda _, result: self.to_json(result), self.csv_rows)
 
     def compare(self, record: Record, keys: Sequence[str]) -> Iterator[Mapping[str, Any]]:
         """A row for each sample of an evaluated batch, for `eval --save`. `keys` name what the step gave."""
@@ -68,7 +68,7 @@ class Output(Portable):
             yield _plain(_sample(columns, row, count))
 
     def csv_rows(self, row: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
-        """What a row of `compare` becomes in a CSV file."""
+        """What a row of `to_json` or of `compare` becomes in a CSV file."""
         yield row
 
     def annotate(self, pictures: Sequence[Tensor], batch: Any) -> list[Captioned]:

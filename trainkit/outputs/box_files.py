@@ -18,21 +18,18 @@ from trainkit.data.image.pixels import decode_pixels
 from trainkit.data.inputs.base import Item
 from trainkit.foundations import files, output_files, row_files, terminal
 from trainkit.foundations.errors import UsageError
+from trainkit.outputs.base import Output
 from trainkit.outputs.destination import Destination, PictureNames, Write
 
 if TYPE_CHECKING:
     from trainkit.outputs.boxes import Boxes, Detected
 
 
-def box_columns(box: Mapping[str, Any] | None) -> dict[str, Any]:
-    values = (box["label"], box["confidence"], *box["xyxy"]) if box else (None,) * 6
-    return dict(zip(("label", "confidence", "xmin", "ymin", "xmax", "ymax"), values, strict=True))
-
-
 @contextmanager
 def writing_boxes(output: "Boxes", destination: Destination) -> Iterator[Write]:
     path = destination.path
-    writer = {".jsonl": _json_lines, ".csv": _csv, ".json": _coco}.get(path.suffix.lower(), _yolo)
+    writers: dict[str, Any] = {".jsonl": Output.writer, ".csv": Output.writer, ".json": _coco}
+    writer = writers.get(path.suffix.lower(), _yolo)
     with ExitStack() as stack:
         writes = [stack.enter_context(writer(output, destination))]
         if destination.overlays:
@@ -46,31 +43,6 @@ def writing_boxes(output: "Boxes", destination: Destination) -> Iterator[Write]:
         def write(item: Item, result: "Detected") -> None:
             for write_one in writes:
                 write_one(item, result)
-
-        yield write
-
-
-@contextmanager
-def _json_lines(_output: "Boxes", destination: Destination) -> Iterator[Write]:
-    def to_row(_item: Item, result: "Detected") -> Mapping[str, Any]:
-        height, width = result.size
-        return {"width": width, "height": height, "boxes": list(map(vars, result.boxes))}
-
-    with destination.rows(to_row) as write:
-        yield write
-
-
-@contextmanager
-def _csv(_output: "Boxes", destination: Destination) -> Iterator[Write]:
-    """A row for each box. An image without any has one empty row, so that none goes missing."""
-
-    with destination.rows(lambda _, box: box_columns(box and vars(box))) as write_row:
-
-        def write(item: Item, result: "Detected") -> None:
-            for box in result.boxes:
-                write_row(item, box)
-            if not result.boxes:
-                write_row(item, None)
 
         yield write
 

@@ -14,7 +14,7 @@ from trainkit.data.preprocessing import Preprocessing
 from trainkit.metrics.base import Record
 from trainkit.models.detection.suppression import suppress
 from trainkit.outputs.base import Captioned, Output, Tensors
-from trainkit.outputs.box_files import box_columns, writing_boxes
+from trainkit.outputs.box_files import writing_boxes
 from trainkit.outputs.destination import Destination, Writer
 
 _IGNORED_COLOR = (160, 160, 160)
@@ -87,6 +87,14 @@ class Boxes(Output):
             results.append(Detected([box for box in boxes if box.confidence >= self.threshold], boxes, size))
         return results
 
+    def to_json(self, result: Detected) -> Mapping[str, Any]:
+        height, width = result.size
+        return {
+            "width": width,
+            "height": height,
+            "boxes": [vars(box) | {"xyxy": list(box.xyxy)} for box in result.boxes],
+        }
+
     def writer(self, destination: Destination) -> Writer:
         return writing_boxes(self, destination)
 
@@ -95,8 +103,10 @@ class Boxes(Output):
             yield {"boxes": [vars(box) for box in self._named(found)]}
 
     def csv_rows(self, row: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+        """A row for each box. An image without any has one empty row, so that none goes missing."""
         for box in row["boxes"] or [None]:
-            yield {name: value for name, value in row.items() if name != "boxes"} | box_columns(box)
+            values = (box["label"], box["confidence"], *box["xyxy"]) if box else (None,) * 6
+            yield dict(zip(("label", "confidence", "xmin", "ymin", "xmax", "ymax"), values, strict=True))
 
     def annotate(self, pictures: Sequence[Tensor], batch: Any) -> list[Captioned]:
         images, targets = batch[:2]

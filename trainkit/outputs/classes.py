@@ -1,3 +1,4 @@
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -5,14 +6,12 @@ from typing import Any
 
 from torch import Tensor
 
-from trainkit.data.inputs.base import Item, Prepared
+from trainkit.data.inputs.base import Prepared
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.model_calls import scores_of
 from trainkit.metrics.base import Record
-from trainkit.outputs.base import Captioned, Scores
+from trainkit.outputs.base import Captioned, Output, Scores
 from trainkit.outputs.destination import Destination, Writer
-
-_TOP_K = 3
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,8 @@ class Classes(Scores):
     """
 
     options = ("top_k", "embeddings")
+    top_k = 3
+    """How many classes a row ranks."""
 
     def __init__(self, classes: Sequence[str], multi_label: bool = False) -> None:
         self.classes = list(classes)
@@ -45,19 +46,22 @@ class Classes(Scores):
             return super().decode(raw, prepared)
         return [self._labelled(row) for row in self._probabilities(raw).cpu()]
 
-    def writer(self, destination: Destination) -> Writer:
-        def to_row(_item: Item, result: Labelled) -> Mapping[str, Any]:
-            ranked = islice(result.probabilities.items(), destination.top_k or _TOP_K)
-            top = [{"label": name, "confidence": round(value, 6)} for name, value in ranked]
-            row = top[0] | {"label": result.labels if self.multi_label else result.label}
-            if destination.path.suffix.lower() == ".jsonl":
-                return row | {"top_k": top}
-            for place, entry in enumerate(top, start=1):
-                if place > 1 or self.multi_label:
-                    row |= {f"{name}_{place}": value for name, value in entry.items()}
-            return row
+    def to_json(self, result: Labelled) -> Mapping[str, Any]:
+        ranked = islice(result.probabilities.items(), self.top_k)
+        top = [{"label": name, "confidence": round(value, 6)} for name, value in ranked]
+        return top[0] | {"label": result.labels if self.multi_label else result.label, "top_k": top}
 
-        return destination.rows(to_row)
+    def csv_rows(self, row: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+        flat = dict(row)
+        for place, entry in enumerate(flat.pop("top_k", ()), start=1):
+            if place > 1 or self.multi_label:
+                flat |= {f"{name}_{place}": value for name, value in entry.items()}
+        yield flat
+
+    def writer(self, destination: Destination) -> Writer:
+        asked = copy.copy(self)
+        asked.top_k = destination.top_k or self.top_k
+        return Output.writer(asked, destination)
 
     def compare(self, record: Record, keys: Sequence[str]) -> Iterator[Mapping[str, Any]]:
         has_labels = "prediction" in record and isinstance(record.get("target"), Tensor) and record["target"].ndim == 1

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,9 +14,11 @@ from trainkit.data.inputs.base import Item
 from trainkit.data.pictures import to_pil
 from trainkit.foundations import files, output_files, row_files
 from trainkit.foundations.errors import UsageError
+from trainkit.foundations.row_files import Row
 
 Write = Callable[[Item, Any], None]
 Writer = AbstractContextManager[Write]
+CsvRows = Callable[[Row], Iterable[Row]]
 ToPicture = Callable[[Item, Any], Any]
 
 TERMINAL = Path("-")
@@ -38,18 +40,16 @@ class Destination:
         return str(self.path)
 
     @contextmanager
-    def rows(self, to_row: Callable[[Item, Any], Mapping[str, Any]]) -> Iterator[Write]:
+    def rows(self, to_row: Callable[[Item, Any], Row], csv_rows: CsvRows | None = None) -> Iterator[Write]:
         """A `.csv` or `.jsonl` file. Each row has the item's `path`, then what `to_row(item, result)` gives."""
         row_files.check_destination(self.path, "--output")
+        is_csv = self.path.suffix.lower() == ".csv"
         with row_files.writing_rows(self.path) as write_row:
 
             def write(item: Item, result: Any) -> None:
                 row = to_row(item, result)
-                if item.columns is not None:
-                    write_row(_beside(item.columns, row))
-                    return
-                place = {"path": item.source} if item.row is None else {"path": item.source, "row": item.row}
-                write_row(place | dict(row))
+                for one in csv_rows(row) if csv_rows and is_csv else [row]:
+                    write_row(row_of(item, one))
 
             yield write
 
@@ -84,9 +84,11 @@ class Destination:
             output_files.refuse_to_replace(path, "--output")
 
 
-def _beside(columns: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str, Any]:
-    """The user's own columns keep their titles."""
-    row = dict(columns)
+def row_of(item: Item, result: Row) -> dict[str, Any]:
+    """What the item is, and then its result. The user's own columns keep their names."""
+    if item.columns is None:
+        return {"path": item.source, **({} if item.row is None else {"row": item.row}), **result}
+    row = dict(item.columns)
     for title, value in result.items():
         while title in row:
             title = f"predicted_{title}"

@@ -72,9 +72,11 @@ class Generated(Output):
             terminal.warn(f"An answer was cut off before its end. --max-tokens allows more than {self.max_tokens}.")
         return [self.as_text(ids, after=item.value) for ids, item in zip(raw, prepared.items, strict=True)]
 
+    def to_json(self, result: str) -> Mapping[str, Any]:
+        return {"answer" if self.text.is_chat else "continuation": result}
+
     def writer(self, destination: Destination) -> Writer:
-        title = "answer" if self.text.is_chat else "continuation"
-        return self._printing() if destination.is_terminal else destination.rows(lambda _, text: {title: text})
+        return self._printing() if destination.is_terminal else super().writer(destination)
 
     def metadata(self) -> Mapping[str, Any]:
         return {"stop_ids": self.stop_ids}

@@ -76,6 +76,11 @@ class Masks(Scores):
             results.append(Segmented(classes, self._as_mask(classes)))
         return results
 
+    def to_json(self, result: Segmented) -> Mapping[str, Any]:
+        height, width = result.classes.shape
+        areas = np.bincount(result.classes.ravel(), minlength=len(self.classes)).tolist()
+        return {"width": width, "height": height, "pixels": dict(zip(self.classes, areas, strict=True))}
+
     def writer(self, destination: Destination) -> Writer:
         colors = drawing.class_colors(len(self.classes))
 

@@ -111,7 +111,10 @@ def _measure(trained: Trained, config: Mapping[str, Any], request: EvalRequest) 
             with output_files.replacing(request.save) as temporary:
                 write_collection(temporary, result.columns)
         elif request.save.suffix.lower() == ".csv":
-            row_files.write_rows(request.save, (flat for row in rows for flat in output.csv_rows(row)))
+            row_files.write_rows(
+                request.save,
+                ({"index": row["index"], "path": row["path"], **flat} for row in rows for flat in output.csv_rows(row)),
+            )
         else:
             row_files.write_rows(request.save, rows)
         terminal.say(f"Each sample's result is in {request.save}")
