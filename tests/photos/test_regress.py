@@ -180,3 +180,26 @@ def test_ids_and_dates_are_no_targets_and_thousands_are_pointed_out(capsys):
     Path("photos/measured.csv").write_text("path;PatientID;day;w\n0.png;1;01.03.2024;1.250\n1.png;2;02.03.2024;1,5")
     assert Regression(root="photos", val_fraction=0, image_size=4).load().info.target_names == ["w"]
     assert "1.250 is read as 1250" in " ".join("".join(capsys.readouterr()).split())
+
+
+def test_a_table_of_images_keeps_its_rows_and_columns():
+    make_numbers(20)
+    run = train(*REGRESS, "data.targets=[weight]", "trainer.epochs=1")
+    model = trainkit.load(run)
+    Path("photos/damaged.png").write_text("no image")
+    Path("photos/new.tsv").write_text("id\tfile\na\tdamaged.png\nb\t3.png\nc\tgone.png\nd\t\ne\t1\n")
+    assert cli("predict", run, "photos/new.tsv", "--output", "out.csv") == 1
+    header, *found = csv.reader(Path("out.csv").read_text().splitlines())
+    assert header == ["id", "file", "weight", "problem"]
+    assert [(row[0], bool(row[3])) for row in found] == [(name, name in "acd") for name in "abcde"]
+    expected = [model(f"photos/{number}.png")["weight"] for number in (3, 1)]
+    assert [float(row[2]) for row in found if row[2]] == pytest.approx(expected, rel=1e-4)
+    assert model({"path": ["photos/3.png", "gone.png"]}) == [{"weight": expected[0]}, None]
+    Path("bare.csv").write_text("photos/1.png\nphotos/2.png\n")
+    with pytest.raises(UsageError, match="has no column path"):
+        model("bare.csv")
+
+    assert cli("eval", run, "--save", "saved.csv") == 0
+    for row in csv.DictReader(Path("saved.csv").read_text().splitlines()):
+        assert (row["path"], int(row["row"]), row["remark"]) == (f"{row['id']}.png", int(row["id"]) + 2, "fine")
+        assert float(row["data_weight"].replace(",", ".")) == pytest.approx(float(row["actual_weight"]))

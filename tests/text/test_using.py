@@ -169,6 +169,57 @@ def test_predictions_keep_a_tables_order_and_columns(runs):
     assert [float(row[5]) for row in found] == pytest.approx([model(text).confidence for text in TEXTS], abs=1e-4)
 
 
+def read_csv(path):
+    return list(csv.DictReader(Path(path).read_text(encoding="utf-8").splitlines()))
+
+
+def test_each_row_of_a_table_gets_a_row_or_a_result(runs):
+    run = runs("classifier")
+    model = trainkit.load(run)
+    Path("new.csv").write_text(f"problem,text\na,\nb,{TEXTS[0]}\n,\nc, \nd,{TEXTS[1]}\n")
+    assert cli("predict", run, "new.csv", "--output", "out.csv", "--batch-size", "2") == 1
+    found = read_csv("out.csv")
+    labels = ["", model(TEXTS[0]).label, "", "", model(TEXTS[1]).label]
+    assert [(row["problem"], row["label"]) for row in found] == list(zip(["a", "b", "", "c", "d"], labels, strict=True))
+    assert [bool(row["predicted_problem"]) for row in found] == [not label for label in labels]
+    assert list(found[0])[-1] == "predicted_problem"
+
+    assert cli("predict", run, "new.csv", "--output", "out.jsonl") == 1
+    assert model.rows(Path("new.csv")) == [json.loads(line) for line in Path("out.jsonl").read_text().splitlines()]
+    results = model({"text": [None, TEXTS[0], float("nan"), "", TEXTS[1]]})
+    assert [result.label if result else "" for result in results] == labels
+    assert model({"text": TEXTS[0], "id": 7}).label == model({"text": TEXTS[:1]})[0].label == labels[1]
+    with pytest.raises(UsageError, match="empty"):
+        model({"text": ""})
+
+
+def test_a_table_in_windows_1252_from_training_to_predictions(root, runs):
+    table = "id,Correct,text,label\n" + "".join(
+        f"{number},=1+1,café {text},{label}\n" for number, (text, label) in enumerate(labelled(30), start=2)
+    )
+    Path("old.csv").write_text(table, encoding="cp1252")
+    Path("new.csv").write_text(table, encoding="utf-8")
+    with pytest.raises(UsageError, match="--encoding=cp1252"):
+        cli("predict", runs("classifier"), "old.csv", "--output", "out.csv")
+    assert trainkit.load(runs("classifier"), encoding="cp1252").rows(Path("old.csv"))[0]["text"].startswith("café")
+
+    run = train(*recipe(root, "text_classify"), "data.root=old.csv", "data.encoding=cp1252")
+    for arguments in [run, "old.csv"], [run, "new.csv"], [runs("classifier"), "old.csv", "--encoding=cp1252"]:
+        assert cli("predict", *arguments, "--output", "out.csv") == 0
+        assert [row["text"] for row in read_csv("out.csv")] == [row["text"] for row in read_csv("new.csv")]
+
+    config = run / "config.yaml"  # as in a run that was stored before other encodings were refused
+    config.write_text(config.read_text().replace("encoding: cp1252", "encoding: null"))
+    with pytest.raises(UsageError, match=r"data\.encoding=cp1252"):
+        cli("resume", run, "trainer.steps=8")
+    assert cli("resume", run, "trainer.steps=8", "data.encoding=cp1252") == 0
+    assert cli("eval", run, "--save", "saved.csv") == 0
+    for row in read_csv("saved.csv"):
+        assert row["path"].endswith(f"old.csv, row {row['id']}")
+        assert row["text"] == read_csv("new.csv")[int(row["id"]) - 2]["text"]
+        assert (row["data_Correct"], row["correct"]) == ("'=1+1", str(row["data_label"] == row["label"]))
+
+
 def test_several_labels_from_training_to_predictions(root):
     write_csv("tags.csv", [(text, f"{label};long" if len(text) > 60 else label) for text, label in labelled()])
     run = train(*recipe(root, "text_classify"), "data.root=tags.csv", "data.multi_label=true")

@@ -1,7 +1,6 @@
 """`trainkit predict`."""
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import fields
 
 from trainkit.cli import options
 from trainkit.foundations.errors import UsageError
@@ -15,6 +14,19 @@ trainkit predict runs/detect photos/ --output boxes.jsonl --overlays
 trainkit predict runs/text_classify tickets.csv --output predictions.csv
 trainkit predict runs/char_gpt --text 'ROMEO:' --max-tokens 500
 """
+_FLAGS = (
+    "text",
+    "encoding",
+    "sheet",
+    "top_k",
+    "max_tokens",
+    "temperature",
+    "seed",
+    "overlays",
+    "embeddings",
+    "batch_size",
+)
+"""A model's input and output each say which of these they follow."""
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -24,9 +36,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="*",
         default=[],
         metavar="INPUT",
-        help="image files, folders or glob patterns; files of texts; for data=custom, .npy or .npz files",
+        help="image files, folders or glob patterns; tables of texts or of image paths; for data=custom, .npy or .npz files",
     )
     parser.add_argument("--text", action="append", help="a text or a prompt, whatever it looks like; may be repeated")
+    parser.add_argument("--encoding", metavar="NAME", help="of files that are not Unicode, such as cp1252")
+    parser.add_argument("--sheet", metavar="NAME", help="of a workbook in which several have data")
     parser.add_argument(
         "--output",
         "-o",
@@ -49,12 +63,13 @@ def run(arguments: Namespace) -> int:
     if not arguments.inputs and not arguments.text:
         raise UsageError("Name the files or folders to predict for, or give a --text.")
     with importing_quickly():
-        from trainkit.workflows.predict import PredictOptions, predict
+        from trainkit.workflows.predict import predict
         from trainkit.workflows.trained import Trained
 
     trained = Trained.open(arguments.run, arguments.weights, arguments.trust, sections=["model"]).on_base(
         arguments.base
     )
-    chosen = PredictOptions(**{field.name: getattr(arguments, field.name) for field in fields(PredictOptions)})
+    given = {name: getattr(arguments, name) for name in _FLAGS}
+    flags = {name: value for name, value in given.items() if value is not None and value is not False}
     with trained.code.in_use():
-        return predict(trained, arguments.inputs, chosen)
+        return predict(trained, arguments.inputs, arguments.output, arguments.device, flags)

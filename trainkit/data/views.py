@@ -40,6 +40,9 @@ class Views(Split):
     def name(self, index: int) -> str:
         return self._split.name(index)
 
+    def cells(self, indices: Indices) -> list[dict[str, Any]]:
+        return self._split.cells(indices)
+
     def labels(self) -> Indices | None:
         return self._split.labels()
 

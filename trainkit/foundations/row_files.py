@@ -4,7 +4,7 @@ import csv
 import json
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -32,8 +32,11 @@ def write_rows(path: Path, rows: Iterable[Row]) -> None:
 
 
 @contextmanager
-def writing_rows(path: Path) -> Iterator[Callable[[Row], None]]:
-    """Yield a function that takes one row. The file appears at the end; with no rows, one that exists is kept."""
+def writing_rows(path: Path, last: Collection[str] = ()) -> Iterator[Callable[[Row], None]]:
+    """Yield a function that takes one row. The file appears at the end; with no rows, one that exists is kept.
+
+    In a CSV file, the columns that `last` names by then come after the others.
+    """
     with ExitStack() as stack:
         write_to_file: Callable[[Row], object] | None = None
 
@@ -43,7 +46,7 @@ def writing_rows(path: Path) -> Iterator[Callable[[Row], None]]:
                 temporary = stack.enter_context(output_files.replacing(path))
                 file = stack.enter_context(temporary.open("w", encoding="utf-8", errors="surrogateescape", newline=""))
                 if path.suffix.lower() == ".csv":
-                    write_to_file = stack.enter_context(_writing_csv(file, path.parent))
+                    write_to_file = stack.enter_context(_writing_csv(file, path.parent, last))
                 else:
                     write_to_file = lambda row: file.write(files.to_json(row) + "\n")  # noqa: E731
             write_to_file(row)
@@ -52,7 +55,7 @@ def writing_rows(path: Path) -> Iterator[Callable[[Row], None]]:
 
 
 @contextmanager
-def _writing_csv(file: IO[str], folder: Path) -> Iterator[Callable[[Row], None]]:
+def _writing_csv(file: IO[str], folder: Path, last: Collection[str]) -> Iterator[Callable[[Row], None]]:
     """The rows wait on disk until all columns are known, since a later row may hold a longer vector."""
     endings: dict[str, dict[str, None]] = {}
     with tempfile.TemporaryFile("w+", dir=folder) as waiting:
@@ -65,6 +68,7 @@ def _writing_csv(file: IO[str], folder: Path) -> Iterator[Callable[[Row], None]]
 
         yield write
         columns = [(name, ending) for name, own in endings.items() for ending in own or [""]]
+        columns.sort(key=lambda column: column[0] in last)
         table = csv.writer(file)
         table.writerow(_as_text(name + ending) for name, ending in columns)
         waiting.seek(0)

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ class Destination:
     sources: Sequence[str] = ()
     top_k: int | None = None
     overlays: bool = False
+    _tables: list[Callable[[Item], None]] = field(default_factory=list, repr=False, compare=False)
 
     @property
     def is_terminal(self) -> bool:
@@ -44,14 +45,27 @@ class Destination:
         """A `.csv` or `.jsonl` file. Each row has the item's `path`, then what `to_row(item, result)` gives."""
         row_files.check_destination(self.path, "--output")
         is_csv = self.path.suffix.lower() == ".csv"
-        with row_files.writing_rows(self.path) as write_row:
+        last: set[str] = set()
+        with row_files.writing_rows(self.path, last) as write_row:
+
+            def write_problem(item: Item) -> None:
+                row = row_of(item, {"problem": item.problem})
+                last.add(list(row)[-1])
+                write_row(row)
 
             def write(item: Item, result: Any) -> None:
                 row = to_row(item, result)
                 for one in csv_rows(row) if csv_rows and is_csv else [row]:
                     write_row(row_of(item, one))
 
+            self._tables.append(write_problem)
             yield write
+
+    def write_problem(self, item: Item) -> bool:
+        """Gives an item without a result its row in each table that is being written. Returns whether there is one."""
+        for write in self._tables:
+            write(item)
+        return bool(self._tables)
 
     @contextmanager
     def pictures(self, to_picture: ToPicture, to_overlay: ToPicture | None = None) -> Iterator[Write]:

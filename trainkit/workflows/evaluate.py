@@ -7,6 +7,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import Tensor, nn
 
 from trainkit.assembly.blueprint import Blueprint
@@ -32,6 +33,7 @@ from trainkit.runs.samples import write_collection
 from trainkit.tasks.base import is_scalar
 from trainkit.workflows import launch, ranks
 from trainkit.workflows.data_guard import refuse_to_replace_data
+from trainkit.workflows.saved_rows import with_cells
 from trainkit.workflows.trained import Trained
 
 _SETTABLE = (
@@ -110,13 +112,8 @@ def _measure(trained: Trained, config: Mapping[str, Any], request: EvalRequest) 
         if saves_arrays:
             with output_files.replacing(request.save) as temporary:
                 write_collection(temporary, result.columns)
-        elif request.save.suffix.lower() == ".csv":
-            row_files.write_rows(
-                request.save,
-                ({"index": row["index"], "path": row["path"], **flat} for row in rows for flat in output.csv_rows(row)),
-            )
         else:
-            row_files.write_rows(request.save, rows)
+            _write_rows(request.save, rows, output, trainer.data.val)
         terminal.say(f"Each sample's result is in {request.save}")
     return {f"{split}/{name}": value for name, value in result.scalars.items()}
 
@@ -223,6 +220,13 @@ def _rows(trainer: Trainer, output: Output, keys: Sequence[str]) -> Iterator[dic
     indices = trainer.record["index"].tolist()
     for index, row in zip(indices, output.compare(trainer.record, keys), strict=True):
         yield {"index": index, "path": trainer.loaders["val"].sample_name(index), **row}
+
+
+def _write_rows(path: Path, rows: list[dict[str, Any]], output: Output, split: Any) -> None:
+    if path.suffix.lower() == ".csv":
+        rows = [{"index": row["index"], "path": row["path"], **flat} for row in rows for flat in output.csv_rows(row)]
+    indices = np.array([row["index"] for row in rows], np.int64)
+    row_files.write_rows(path, with_cells(rows, split.cells(indices)) if isinstance(split, Split) else rows)
 
 
 def _show(result: Evaluation, name: str, split: Any) -> None:

@@ -9,11 +9,14 @@ from typing import Any
 import torch
 
 from trainkit.data.inputs.base import Item, Prepared
+from trainkit.data.inputs.tables import BLANK, FileOptions, TableInput
 from trainkit.data.portable import remade
 from trainkit.engine import devices
-from trainkit.foundations.errors import UsageError
+from trainkit.foundations import terminal
+from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.nested import to_device
 from trainkit.foundations.seeds import globals_preserved
+from trainkit.outputs.destination import row_of
 from trainkit.workflows.trained import Trained
 
 
@@ -24,15 +27,25 @@ class Predictor:
     training files did. For a model that was trained on 8-bit files, they may also be floats from 0 to 1.
     A model whose data came from `data=custom` takes a batch as it did in training. For text, a source is a string,
     a chat's list of messages, or the `Path` of a file.
+
+    A table, as a DataFrame, a dict of columns or a file, gives a list, with None for each row that cannot be read.
     """
 
-    def __init__(self, trained: Trained, device: str = "auto", batch_size: int | None = None) -> None:
+    def __init__(
+        self, trained: Trained, device: str = "auto", batch_size: int | None = None, files: FileOptions | None = None
+    ) -> None:
         self._device = devices.pick(device, "device")
         self._precision = trained.precision_on(self._device)
         self._code = trained.code
         with globals_preserved(), self._code.in_use():
             self.model = trained.model().to(self._device)
             self.input, self.output, task = trained.pipeline()
+        if files and isinstance(self.input, TableInput):
+            self.input.file_options = files
+        elif files and (files.encoding or files.sheet):
+            raise UsageError(
+                f"This model reads no tables, so {files.prefix}{'encoding' if files.encoding else 'sheet'} has no meaning. Drop it."
+            )
         self._task = None if task is None else task.to(self._device)
         self._batch_size = (batch_size or trained.evaluated_with["batch_size"]) if self.input.takes_batches else 1
         self.classes = list(trained.info.classes or ())
@@ -41,6 +54,15 @@ class Predictor:
         """`options` are those of a language model: `max_tokens`, `temperature`, `top_k` and `seed`."""
         with self._code.in_use():
             return self.adjusted(options)._answer(given)
+
+    def rows(self, given: Any, **options: Any) -> list[dict[str, Any]]:
+        """The rows that `predict` would write to a `.jsonl` file."""
+        with self._code.in_use():
+            found = self.adjusted(options).results(self.input.read([given] if self.input.is_one(given) else given))
+            return [
+                row_of(item, {"problem": item.problem} if item.problem else self.output.to_json(result))
+                for item, result in found
+            ]
 
     def adjusted(self, options: Mapping[str, Any]) -> "Predictor":
         """The same model, with some of its output's arguments changed."""
@@ -56,25 +78,33 @@ class Predictor:
         if self.input.is_batch(given):
             return self._predict(Prepared(given))
         is_one = self.input.is_one(given)
-        items = map(_readable, self.input.read([given] if is_one else given))
-        found = list(self.results(items))
-        results = [result for _, result in found]
-        return results[0] if is_one and len(found) == 1 and found[0][0].row is None else results
+        results, problems = [], []
+        for item, result in self.results(self.input.read([given] if is_one else given)):
+            if item.problem and not item.place:
+                raise UsageError(item.complaint)
+            problems += [item.complaint] if item.problem not in (None, BLANK) else []
+            is_one &= item.row is None and not item.place
+            results.append(result)
+        if problems:
+            terminal.warn(f"{len(problems):,} row(s) have None as their result: {listing(problems, most=3)}")
+        return results[0] if is_one and len(results) == 1 else results
 
     def results(self, items: Iterable[Item]) -> Iterator[tuple[Item, Any]]:
-        """Each item with its result. Only one batch is held at a time."""
+        """Each item with its result, or with None if it has a problem. Only one batch is held at a time."""
         for batch in self._batches(items):
-            results = self._predict(self.input.prepare(batch))
-            if len(results) != len(batch):
+            readable = [item for item in batch if not item.problem]
+            results = self._predict(self.input.prepare(readable)) if readable else []
+            if len(results) != len(readable):
                 name = type(self.output).__name__
                 raise UsageError(
-                    f"{name}.decode gave {len(results)} results for {len(batch)} items. Give one for each."
+                    f"{name}.decode gave {len(results)} results for {len(readable)} items. Give one for each."
                 )
-            yield from zip(batch, results, strict=True)
+            found = iter(results)
+            yield from ((item, None if item.problem else next(found)) for item in batch)
 
     def _batches(self, items: Iterable[Item]) -> Iterator[list[Item]]:
-        # Rows of one file are alike, but another file's may have another length.
-        for _, alike in groupby(items, lambda item: None if item.row is None else item.source):
+        # Rows of one array are alike, but another file's may have another length.
+        for _, alike in groupby(items, lambda item: None if item.row is None or item.place else item.source):
             while batch := list(islice(alike, self._batch_size)):
                 yield batch
 
@@ -86,13 +116,15 @@ class Predictor:
 
 
 def load(
-    path: str | Path, *, weights: str | None = None, device: str = "auto", trust: bool = False, base: str | None = None
+    path: str | Path,
+    *,
+    weights: str | None = None,
+    device: str = "auto",
+    trust: bool = False,
+    base: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
 ) -> Predictor:
-    """Open a run folder or a weights file. `weights`, `trust` and `base` are as on the command line."""
-    return Predictor(Trained.open(path, weights, trust, sections=["model"]).on_base(base), device)
-
-
-def _readable(item: Item) -> Item:
-    if item.problem:
-        raise UsageError(f"{item.source}: {item.problem}")
-    return item
+    """Open a run folder or a weights file. The options are as on the command line."""
+    trained = Trained.open(path, weights, trust, sections=["model"]).on_base(base)
+    return Predictor(trained, device, files=FileOptions(encoding, sheet))

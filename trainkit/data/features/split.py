@@ -40,6 +40,9 @@ class FeatureSplit(Split):
     def inventory(self) -> Inventory:
         return self._inventory
 
+    def cells(self, indices: Indices) -> list[dict[str, Any]]:
+        return self.images.cells(indices)
+
     def labels(self) -> Indices | None:
         return self.images.labels()
 

@@ -24,9 +24,15 @@ class Item:
     row: int | None = None
     """Its place in a source that holds several."""
     problem: str | None = None
-    """Why it could not be read. `predict` lists such items, and goes on."""
+    """Why it could not be read. `predict` gives such an item an empty result, and goes on."""
     columns: Mapping[str, Any] | None = None
     """Its row of a table. In the results, that takes the place of `source` and `row`."""
+    place: str | None = None
+    """Where a person would find that row."""
+
+    @property
+    def complaint(self) -> str:
+        return f"{self.place or self.source}: {self.problem}"
 
 
 @dataclass(frozen=True)
@@ -60,9 +66,16 @@ class Input(Portable):
     has_an_item_in_each_source = True
     """False if the number of sources says nothing of how long `predict` will take."""
 
+    options: Sequence[str] = ()
+    """Which of `predict`'s flags for inputs it follows. Others are refused."""
+
     def find(self, typed: Sequence[str], skip: Path) -> Sequence[str]:
         """The sources that the command line names. `skip` is where the results go, and holds none."""
         return typed
+
+    def listed(self, sources: Sequence[Any]) -> Sequence[Any]:
+        """The sources, with each one that only lists files replaced by those."""
+        return sources
 
     def read(self, sources: Sequence[Any]) -> Iterable[Item]:
         """The items of each source, in order. From Python, a source is whatever the caller passed."""

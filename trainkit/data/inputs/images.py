@@ -2,7 +2,8 @@ import glob
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from trainkit.data import pictures
+from trainkit.data.columns.image import Image as ImageColumn
 from trainkit.data.files.packed import PackedStrings
 from trainkit.data.image import decoding
 from trainkit.data.image.decoding import Unreadable
@@ -19,11 +21,16 @@ from trainkit.data.image.pixel_range import USUAL_RANGES
 from trainkit.data.image.pixels import read_picture, to_pixels
 from trainkit.data.image.raster import Raster
 from trainkit.data.inputs import pixel_fit
-from trainkit.data.inputs.base import Example, Input, Item, Prepared
+from trainkit.data.inputs.base import Example, Item, Prepared
 from trainkit.data.inputs.pixel_arrays import read_array
+from trainkit.data.inputs.tables import TableInput, row_items
 from trainkit.data.inputs.traced_preprocessing import preprocessed
 from trainkit.data.preprocessing import Preprocessing, resize
+from trainkit.data.readers.formats import TABLES
+from trainkit.data.readers.in_memory import MemoryRows, is_table
+from trainkit.data.readers.rows import MissingColumn
 from trainkit.data.readers.scanning import Scanner, is_image_name
+from trainkit.data.table import TypedRows, options_for
 from trainkit.foundations import process, terminal
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.paths import local_path
@@ -39,8 +46,10 @@ class Picture:
     """Height and width of the upright original."""
 
 
-class Images(Input):
+class Images(TableInput):
     """Image files, PIL images, or tensors or arrays of plain pixels, prepared as in evaluation.
+
+    A table, a dict or a DataFrame lists files in a column such as `path`.
 
     Args:
         preprocessing: That of the training data.
@@ -72,9 +81,12 @@ class Images(Input):
             raise UsageError(f"There are no images in {', '.join(typed)}.")
         return paths
 
+    def listed(self, sources: Sequence[Any]) -> Any:
+        return PackedStrings(item.source for item in self._items(sources) if not item.problem)
+
     def read(self, sources: Sequence[Any]) -> Iterable[Item]:
         doubted = defaultdict(list)
-        for item, doubt in process.map_in_threads(self._read, sources):
+        for item, doubt in process.map_in_threads(self._read, self._items(sources)):
             if doubt:
                 doubted[doubt].append(item.source)
             yield item
@@ -117,14 +129,14 @@ class Images(Input):
             if isinstance(source, Mapping):  # a raw batch
                 yield dict(source), self.prepare([Item("", self._fitted(one.numpy())) for one in source["pixels"]])
                 continue
-            (item,) = self.read([source])
-            if item.problem:
-                raise UsageError(f"{item.source}: {item.problem}")
-            pixels = torch.from_numpy(to_pixels(self._picture(source), self.preprocessing))
-            yield {"pixels": pixels[None]}, self.prepare([item])
+            for item in self.read([source]):
+                if item.problem:
+                    raise UsageError(item.complaint)
+                pixels = torch.from_numpy(to_pixels(self._picture(item.source), self.preprocessing))
+                yield {"pixels": pixels[None]}, self.prepare([item])
 
     def is_one(self, given: Any) -> bool:
-        return isinstance(given, str | os.PathLike | Image.Image) or getattr(given, "ndim", 4) < 4
+        return isinstance(given, str | os.PathLike | Image.Image) or is_table(given) or getattr(given, "ndim", 4) < 4
 
     def pictures(self, batch: Any, longest: int) -> list[Tensor]:
         return list(pictures.thumbnails(batch, self.preprocessing, longest)) if pictures.are_images(batch) else []
@@ -132,17 +144,48 @@ class Images(Input):
     def metadata(self) -> Mapping[str, Any]:
         return {"preprocessing": asdict(self.preprocessing)}
 
-    def _read(self, source: Any) -> tuple[Item, str | None]:
-        """The item, and any doubt about its scale."""
-        name = str(source) if isinstance(source, str | os.PathLike) else type(source).__name__
+    def _items(self, sources: Iterable[Any]) -> Iterator[Item]:
+        """Not yet decoded: the value of each is what to read."""
+        for source in sources:
+            is_path = isinstance(source, str | os.PathLike)
+            if is_table(source) or (is_path and str(source).lower().endswith(TABLES)):
+                yield from self._rows(local_path(source) if is_path else source)
+            else:
+                yield Item(str(source) if is_path else type(source).__name__, source)
+
+    def _rows(self, table: Any) -> Iterator[Item]:
+        """Paths start from a file's folder, as in training."""
+        is_file = isinstance(table, Path)
+        column = ImageColumn(table.parent if is_file else Path())
+        schema = {"image": column}
+
+        def located(item: Item, name: bytes) -> Item:
+            path = str(column.root / os.fsdecode(name))
+            return replace(item, source=path, value=path, row=None)
+
+        options = options_for(schema, self.read_options(table)) if is_file else None
+        with self.opened(table, options) if options else nullcontext(MemoryRows(table)) as rows:
+            try:
+                if column.is_data(rows.header):  # its first image would be lost
+                    raise MissingColumn("")
+                typed = TypedRows(rows, schema)
+            except MissingColumn:
+                raise UsageError(f"{rows.name} has no column path. Give the images' column that header.") from None
+            for item in row_items(typed, located):
+                yield replace(item, problem=item.problem and item.problem.replace(", or data.root", ""))
+
+    def _read(self, item: Item) -> tuple[Item, str | None]:
+        """The decoded item, and any doubt about its scale."""
+        if item.problem:
+            return item, None
         stored = self.preprocessing.pixel_range
         try:
-            picture = self._picture(source)
+            picture = self._picture(item.value)
             doubt = None if stored is None or stored == "per_file" else pixel_fit.check(picture, stored, self.seen)
             pixels = to_pixels(picture, self.preprocessing)
         except Unreadable as error:
-            return Item(name, problem=str(error)), None
-        return Item(name, self._fitted(pixels)), doubt
+            return replace(item, value=None, problem=str(error)), None
+        return replace(item, value=self._fitted(pixels)), doubt
 
     def _fitted(self, pixels: NDArray[Any]) -> Picture:
         reduced = self.preprocessing.reduce(torch.from_numpy(pixels).permute(2, 0, 1))

@@ -1,5 +1,6 @@
 """Text for a trained model: strings, lines of a file, or the rows of a table, whose other columns are kept."""
 
+import dataclasses
 import json
 import os
 import re
@@ -14,13 +15,14 @@ import torch
 from trainkit.data.columns.base import Column, Names, as_list, as_text
 from trainkit.data.columns.messages import Chat, Messages, messages_in
 from trainkit.data.columns.text import HEADING_NAMES, TEXT_NAMES, Text, joined, texts_in
-from trainkit.data.inputs.base import Example, Input, Item, Prepared
-from trainkit.data.readers.formats import PLAIN, TABLES, open_table
+from trainkit.data.inputs.base import Example, Item, Prepared
+from trainkit.data.inputs.tables import TableInput, row_items
+from trainkit.data.readers.formats import PLAIN, TABLES
 from trainkit.data.readers.in_memory import MemoryRows, is_table
 from trainkit.data.readers.plain_text import Lines
-from trainkit.data.readers.rows import BadRow, MissingColumn, ReadOptions, Rows
+from trainkit.data.readers.rows import BadRow, MissingColumn, Rows
 from trainkit.data.spelling import simplified
-from trainkit.data.table import TypedRow, TypedRows
+from trainkit.data.table import TypedRows
 from trainkit.data.text.chat_template import ChatTemplate
 from trainkit.data.text.samples import padded
 from trainkit.data.text.tokenizers import Characters, Subwords, Tokenization, UnknownCharacter, Whole
@@ -33,17 +35,18 @@ _SIGN_OF_A_PATH = re.compile(r"/|\.\w")
 SUFFIXES = (*TABLES, *PLAIN)
 
 
-class Texts(Input):
+class Texts(TableInput):
     """For a classifier. A string is a text; a `Path`, a dict or a DataFrame holds rows of them.
 
     Args:
         text: The run's tokenizer, and where it cuts a text off.
         column: Of a table, as in training.
-        encoding: Of files, as in training.
+        encoding: Of the training files. It applies to files that are not Unicode.
         pair: Whether the two columns reach the tokenizer as a pair.
     """
 
     usage = "texts.csv"
+    options = (*TableInput.options, "text")
     has_an_item_in_each_source = False
     title = "text"
     """Of the column in which the results repeat a string or a line."""
@@ -54,7 +57,7 @@ class Texts(Input):
         self.text = text
         self.pair = pair
         self._columns = as_list(column)
-        self._encoding = encoding
+        self.training_encoding = encoding
         self._cut_off = 0
 
     def find(self, typed: Sequence[str], skip: Path) -> Sequence[Any]:
@@ -77,16 +80,17 @@ class Texts(Input):
         self._cut_off = 0
         with ExitStack() as stack:
             opened = [(source, stack.enter_context(self._open(source))) for source in sources]
-            # A CSV file's columns are those of its first row, so every item gets them all.
+            # Every item gets all columns, so that a result's column has one name throughout.
             blank = dict.fromkeys(name for _, rows in opened for name in self._columns_of(rows))
             for source, rows in opened:
                 if rows is None:
-                    name = f"{source!r:.60}"
-                    yield self._item(Item(name, columns=blank | {self.title: source}), name, self.given, source)
+                    item = Item(f"{source!r:.60}", columns=blank | {self.title: source})
+                    yield self._item(item, source, self.given)
                 elif isinstance(rows, Lines):
                     yield from self._lines(rows, blank)
                 else:
-                    yield from self._rows(rows, blank)
+                    for item in row_items(self._typed(rows), self._item):
+                        yield dataclasses.replace(item, columns={**blank, **(item.columns or {})})
         if self._cut_off:
             terminal.warn(
                 f"{self._cut_off:,} text(s) were cut off after {self.text.max_length} tokens, as in training."
@@ -152,9 +156,11 @@ class Texts(Input):
         if not isinstance(source, Path):
             return nullcontext(MemoryRows(source) if is_table(source) else None)
         types = self.column_types()
-        options = ReadOptions(lambda cells: any(one.is_in(cells) for one in types), None, self._encoding, "--encoding")
+        options = dataclasses.replace(
+            self.read_options(source), is_header=lambda cells: any(one.is_in(cells) for one in types)
+        )
         is_plain = source.suffix.lower() in (*PLAIN, "")
-        return nullcontext(Lines(source, str(source), options)) if is_plain else open_table(source, options)
+        return nullcontext(Lines(source, str(source), options)) if is_plain else self.opened(source, options)
 
     def _columns_of(self, rows: Rows | None) -> list[str]:
         return [self.title] if rows is None else ["line", self.title] if isinstance(rows, Lines) else rows.columns
@@ -162,15 +168,8 @@ class Texts(Input):
     def _lines(self, rows: Lines, blank: dict[str, Any]) -> Iterator[Item]:
         for row in rows:
             columns = blank | {"line": row.number, self.title: row.cells["text"]}
-            yield self._item(
-                Item(rows.name, row=row.number, columns=columns), rows.place(row), self.given, row.cells["text"]
-            )
-
-    def _rows(self, rows: Rows, blank: dict[str, Any]) -> Iterator[Item]:
-        is_one_row = isinstance(rows, MemoryRows) and rows.is_one_row
-        for typed in self._typed(rows):
-            item = Item(rows.name, row=None if is_one_row else typed.row.number, columns={**blank, **typed.row.cells})
-            yield self._item(item, rows.place(typed.row), _input_of, typed)
+            item = Item(rows.name, row=row.number, columns=columns, place=rows.place(row))
+            yield self._item(item, row.cells["text"], self.given)
 
     def _typed(self, rows: Rows) -> TypedRows:
         for column in self.column_types():
@@ -181,11 +180,11 @@ class Texts(Input):
             "header. For a text on each line, give the file the ending .txt."
         )
 
-    def _item(self, item: Item, place: str, read: Callable[[Any], Any], given: Any) -> Item:
+    def _item(self, item: Item, given: Any, read: Callable[[Any], Any] = lambda value: value) -> Item:
         try:
-            return Item(item.source, self.encode(read(given)), item.row, columns=item.columns)
+            return dataclasses.replace(item, value=self.encode(read(given)))
         except (BadRow, UnknownCharacter) as problem:
-            return Item(place, problem=str(problem), columns=item.columns)
+            return dataclasses.replace(item, problem=str(problem))
 
 
 class Prompts(Texts):
@@ -244,12 +243,6 @@ class ChatPrompts(Prompts):
         chat = Chat.from_json(value)
         asked = Chat(chat.messages[:-1], chat.tools) if chat.messages[-1]["role"] == "assistant" else chat
         return _within_context(self._template.prompt(asked), self.text)
-
-
-def _input_of(typed: TypedRow) -> Any:
-    if typed.problem:
-        raise typed.problem
-    return typed.values["input"]
 
 
 def _within_context(prompt: list[int], text: Tokenization) -> list[int]:

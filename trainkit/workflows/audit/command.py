@@ -22,6 +22,7 @@ from trainkit.workflows import code_of_job
 from trainkit.workflows.audit.findings import Auditor, Finding
 from trainkit.workflows.audit.subjects import Images, Subject, Texts
 from trainkit.workflows.report import pages
+from trainkit.workflows.saved_rows import with_cells
 
 _COLUMNS = ("path", "issue", "score", "split", "label", "suggested_label", "duplicate_of", "note")
 _TITLES = {"label": "Probably wrong labels", "duplicate": "Near-duplicates", "outlier": "Outliers"}
@@ -41,7 +42,8 @@ def audit(job: Job, output: Path) -> None:
     findings = auditor.findings()
     rows = [_row(finding, subject, auditor) for finding in findings]
     if rows:
-        row_files.write_rows(output, rows)
+        cells = subject.pool.read(np.array([finding.row for finding in findings]), lambda split, own: split.cells(own))
+        row_files.write_rows(output, with_cells(rows, cells))
     else:
         output_files.write_text(output, ",".join(_COLUMNS) + "\r\n")
     page = _write_page(output_files.default_output(output.with_suffix(".html")), output, subject, findings, rows)
