@@ -17,11 +17,11 @@ from tests.text.test_data import whole
 from trainkit import UsageError
 from trainkit.data.text.chats import Chats
 from trainkit.data.text.labelled import LabelledText
+from trainkit.data.text.lengths import groups_by_length, packed
 from trainkit.models.gpt import GPT
 from trainkit.models.hf import hf_model
 from trainkit.tasks.text.classification import TextClassification
 from trainkit.tasks.text.language_model import LanguageModel
-from trainkit.tasks.text.lengths import groups_by_length, packed
 
 LENGTHS = st.lists(st.integers(1, 300), min_size=1, max_size=20).map(np.array)
 
@@ -75,7 +75,7 @@ def test_groups_by_length_have_the_gradient_of_the_padded_batch(root):
     batch = whole(data.splits()["train"])
     model = hf_model(data.info.text, data.info.classes, name=f"{root}/steady_encoder")
     assert len(groups_by_length(batch["meta"]["length"], torch.device("cpu"))) > 1
-    loss = TextClassification(data.info.classes, tokenization=data.info.text).train_step(model, batch)
+    loss = TextClassification(data.info.classes).train_step(model, batch)
     expected = model.network(**batch["input"], labels=batch["target"]).loss
     assert_same(gradients(loss, model), gradients(expected, model), 1e-6)
 

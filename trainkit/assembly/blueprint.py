@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from trainkit.assembly import probing
+from trainkit.assembly.columns import refuse_unsuited_data
 from trainkit.assembly.components import SHARED_OPTIONS, Component
 from trainkit.assembly.init_from import init_from, init_task_from
 from trainkit.assembly.meta_init import built_on_meta
@@ -58,7 +59,8 @@ class Blueprint:
         devices.pick(self.settings.get("device", "auto"))
         optimizer = self._recipes("optimizer", OptimizerRecipe)
         schedule = self._recipes("schedule", Schedule)
-        model, _, hooks = self._component("model"), self._component("task"), self.hooks()
+        model, hooks = self._component("model"), self.hooks()
+        refuse_unsuited_data(self._component("task"), self._component("data"))
         if self.config.get("probe"):
             probing.refuse_idle_keys(self.config, self._component("data"))
 
@@ -167,6 +169,8 @@ class Blueprint:
     def _unchecked_model(self, info: DataInfo, restoring: bool, meta_init: bool = False) -> nn.Module:
         self._seed(2)
         facts = {**info.facts(), "restoring": restoring}
+        if not restoring:  # stored weights know their head, and their task may be code that nobody has trusted
+            facts["task_head"] = getattr(self.target("task"), "head", None)
         if meta_init:
             facts["meta_init"] = True
         if info.base_model:

@@ -10,15 +10,13 @@ from hydra.types import RunMode
 from trainkit.assembly.trust import kept_inside
 from trainkit.config.application import Application
 from trainkit.config.overrides import literal, parse, quoted
-from trainkit.foundations.catalog import BUILT_IN
+from trainkit.foundations.catalog import BUILT_IN, DATA_OF_TASKS, IN_SHARDS
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.keys import Role, role_of
 from trainkit.foundations.paths import local_path
 from trainkit.runs.folder import RunFolder
 
 _EXPERIMENTS = ("gan", "distill", "simclr")
-_IN_SHARDS = {"labelled_text": "labelled_text_shards", "chats": "chat_shards", "corpus": "corpus_shards"}
-_TEXT_OF_TASKS = {"text_classification": "labelled_text", "language_model": "corpus"}
 _IMAGE_NAME = re.compile(rb"\w\.(jpe?g|png|tiff?|bmp|webp|heic)\b", re.IGNORECASE)
 _STUDENTS_OWN = ("_target_", "batch_size", "drop_last", "shuffle", "balance", "repeats", "sampler", "views")
 
@@ -64,7 +62,7 @@ def _lists_images(table: Path) -> bool:
 
 def with_kind_of_shards(overrides: Sequence[str], replaced: object) -> list[str]:
     """`data=shards` holds what the source that it replaces would: images, or a kind of text."""
-    kind = replaced if replaced in _IN_SHARDS.values() else _IN_SHARDS.get(str(replaced), "shards")
+    kind = replaced if replaced in IN_SHARDS.values() else IN_SHARDS.get(str(replaced), "shards")
     return [f"data={kind}" if override == "data=shards" else override for override in overrides]
 
 
@@ -74,8 +72,8 @@ def _data_without_shards(overrides: Sequence[str], app: Application) -> str | No
         choices = app.compose(chosen, RunMode.MULTIRUN).hydra.runtime.choices
     except UsageError:  # the user's files need more of the command
         return None
-    is_text = choices.get("data") in (*_IN_SHARDS, *_IN_SHARDS.values())
-    return choices["data"] if is_text else _TEXT_OF_TASKS.get(choices.get("task"))
+    is_text = choices.get("data") in (*IN_SHARDS, *IN_SHARDS.values())
+    return choices["data"] if is_text else DATA_OF_TASKS.get(choices.get("task"))
 
 
 def _takes_any_images(overrides: Sequence[str], app: Application) -> bool:

@@ -114,3 +114,36 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "whole_set": "trainkit.metrics.whole_set.WholeSet",
     },
 }
+
+COLUMNS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("folder", "manifest", "shards"), ("image", "label")),
+    **dict.fromkeys(("digits", "mnist", "fashion_mnist", "cifar10", "cifar100"), ("image", "label")),
+    "masks": ("image", "mask"),
+    "boxes": ("image", "boxes"),
+    "regression": ("image", "values"),
+    "labelled_text": ("text", "label"),
+    "corpus": ("text", "next_tokens"),
+    "chats": ("text", "next_tokens"),
+    "custom": ("label", "mask"),  # either may be what the user's samples hold
+}
+"""What each data source gives, in the terms of `Task.columns`. An error suggests the first that suit."""
+
+IN_SHARDS = {
+    "labelled_text": "labelled_text_shards",
+    "chats": "chat_shards",
+    "corpus": "corpus_shards",
+}
+"""What `data=shards` means in place of each of these."""
+
+DATA_OF_TASKS = {
+    "text_classification": "labelled_text",
+    "language_model": "corpus",
+}
+"""For a command that names only the task and `data=shards`. It is composed before any task is imported."""
+
+HEADS = {
+    "image-classification": "trainkit.models.hf.images.ImageClassifier",
+    "text-classification": "trainkit.models.hf.text.TextClassifier",
+    "text-generation": "trainkit.models.hf.text.CausalLM",
+}
+"""Of `model=hf`, by `Task.head`. The names are those of transformers' pipelines."""

@@ -68,12 +68,14 @@ class Figure:
         pictures: PIL images, or C×H×W tensors: uint8, or floats from 0 to 1.
         heading: Stands out, in front of the caption.
         index: Of the sample that it shows, whose name is then added.
+        passages: Texts to show, each as pieces of (text, mark, label). A mark is a name in the legend, or empty.
     """
 
     pictures: Sequence[Any]
     caption: str = ""
     heading: str = ""
     index: int | None = None
+    passages: Sequence[Sequence[tuple[str, str, str]]] = ()
 
 
 @dataclass

@@ -42,6 +42,12 @@ class Update:
 class Task(nn.Module):
     """What to compute on a batch. A task's own parameters are trained and saved with the model's."""
 
+    columns: Sequence[str] = ()
+    """What its samples must hold, such as `("text", "label")`. A built-in data source that lacks any is refused."""
+
+    head: str | Sequence[str] | None = None
+    """The head that `model=hf` gets, such as `"text-classification"`. Of several, the first that suits the data."""
+
     monitor = "val/loss"
     """The metric that picks the best weights, unless `monitor.metric` names another."""
 

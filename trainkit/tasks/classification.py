@@ -38,6 +38,8 @@ class Classification(Task):
         train_metrics: Also log accuracy, and those further metrics, on training batches.
     """
 
+    columns: Sequence[str] = ("label",)
+    head: str | Sequence[str] = ("image-classification", "text-classification")
     monitor = "val/accuracy"
     weight: Tensor | None
 

@@ -28,20 +28,20 @@ class Regression(Task):
         loss: Of the standardised targets. `huber` and `l1` heed a few wrong ones less than `mse` does.
     """
 
+    columns = ("image", "values")
+    head = "image-classification"  # with an output for each number
     means: Tensor
     stds: Tensor
 
     def __init__(
         self,
-        target_names: Sequence[str] | None = None,
+        target_names: Sequence[str],
         target_means: Sequence[float] = (),
         target_stds: Sequence[float] = (),
         preprocessing: Preprocessing | None = None,
         loss: Literal["mse", "l1", "huber"] = "mse",
     ) -> None:
         super().__init__()
-        if not target_names:
-            raise UsageError("task=regression needs data=regression. For data of your own, use task=supervised.")
         if absent := [name for name, mean in zip(target_names, target_means, strict=True) if math.isnan(mean)]:
             raise UsageError(f"No training image has a number for {absent[0]}. Leave it out of data.targets.")
         self.values = Values(list(target_names), list(target_means), list(target_stds))

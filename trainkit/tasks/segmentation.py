@@ -36,6 +36,8 @@ class Segmentation(Task):
         metrics: More metrics, beside pixel accuracy and IoU. They get lists of label maps.
     """
 
+    columns = ("mask",)
+    head = "image-segmentation"
     monitor = "val/miou"
     weight: Tensor
 

@@ -15,6 +15,7 @@ from trainkit.foundations.errors import UsageError
 from trainkit.models.hf.base import Pretrained
 from trainkit.models.hf.images import ImageClassifier, save_processor
 from trainkit.outputs.generation import Generated
+from trainkit.outputs.values import Values
 from trainkit.workflows.export import checked_difference
 from trainkit.workflows.trained import Trained
 
@@ -28,7 +29,7 @@ def export_hf(trained: Trained, folder: Path, as_adapter: bool) -> None:
     if as_adapter and not model.has_adapters:
         raise UsageError("--adapter needs a run with LoRA, and this one trained the whole model. Drop the flag.")
     pipeline = trained.pipeline()
-    if trained.info.target_names:
+    if isinstance(pipeline.output, Values):
         raise UsageError("transformers would give this model's numbers standardised. Choose --format onnx or pt2.")
     if not as_adapter:
         model.float()  # merged into bf16 weights, a small update would round away

@@ -1,4 +1,4 @@
-"""`model=hf`: a Hugging Face model, with the head that the data asks for."""
+"""`model=hf`: a Hugging Face model, with the head that the task declares."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -7,18 +7,20 @@ from typing import Annotated, Any, Literal
 import torch
 from torch import nn
 
-from trainkit.foundations import env_vars
+from trainkit.foundations import env_vars, registry
 from trainkit.foundations.arguments import BelowOne, Count, Must, Positive
+from trainkit.foundations.catalog import HEADS
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.hub import Repository
 from trainkit.models.hf import loading
-from trainkit.models.hf.base import Pretrained
-from trainkit.models.hf.images import ImageClassifier, published_input
+from trainkit.models.hf.base import Facts, Pretrained
+from trainkit.models.hf.images import published_input
 from trainkit.models.hf.lora import Lora
-from trainkit.models.hf.text import CausalLM, TextClassifier
 
 DEFAULT_NAME = "sentence-transformers/all-MiniLM-L6-v2"
 _DEFAULT_RANK = 16
+_USUAL_HEADS = ("image-classification", "text-classification", "text-generation")
+"""For a task that declares none, and for weights that do not name theirs."""
 
 Targets = Annotated[Sequence[str], Must("a list of module names", bool)]
 
@@ -32,6 +34,7 @@ def hf_model(
     base_model: Mapping[str, Any] | None = None,
     restoring: bool = False,
     meta_init: bool = False,
+    task_head: str | Sequence[str] | None = None,
     name: str = DEFAULT_NAME,
     revision: str | None = None,
     pretrained: bool = True,
@@ -43,7 +46,7 @@ def hf_model(
     options: dict[str, Any] | None = None,
     trust_remote_code: bool = False,
 ) -> nn.Module:
-    """A Hugging Face model: a classifier of images or texts if the data has classes, or else a language model.
+    """A Hugging Face model, with the head that the task declares.
 
     Args:
         name: Its name on the hub, or its folder.
@@ -57,9 +60,11 @@ def hf_model(
         options: Changes to the model's config, such as `hidden_dropout_prob`.
         trust_remote_code: Run the code that comes with the model. Commands that open the run then need `--trust`.
     """
-    if tokenization is None and not (preprocessing and num_classes):
-        raise UsageError("model=hf needs text or labelled images, as from data=labelled_text or data=folder.")
     base = base_model if restoring else None
+    has_names = classes and (num_classes is None or len(classes) == num_classes)
+    names = classes if has_names else list(map(str, range(num_classes or 0)))
+    facts = Facts(tokenization and tokenization.tokenizer, names, multi_label, bool(preprocessing))
+    head, kind, settings = _head((base or {}).get("head") or task_head or _USUAL_HEADS, facts)
     rank = _DEFAULT_RANK if lora is True else lora
     adapters = Lora(rank, lora_alpha or 2 * rank, lora_dropout, lora_targets) if rank else None
     if adapters is None and (lora_alpha or lora_dropout or lora_targets or frozen_precision != "fp32"):
@@ -67,12 +72,6 @@ def hf_model(
     if adapters and not pretrained:
         raise UsageError("LoRA would freeze a random model. Set model.pretrained=true, or model.lora=null.")
 
-    kind: Any = ImageClassifier if tokenization is None else TextClassifier if classes else CausalLM
-    if tokenization is None:
-        has_names = classes and len(classes) == num_classes
-        settings = kind.settings(classes if has_names else list(map(str, range(num_classes or 0))), multi_label)
-    else:
-        settings = kind.settings(tokenization.tokenizer, classes, multi_label)
     # A run goes on with the commit that it began with, wherever the branch has moved.
     commit = base.get("revision") if base and base.get("name") in (name, env_vars.unfilled(name)) else None
     repository = Repository(name, commit or revision, trust_remote_code)
@@ -80,17 +79,17 @@ def hf_model(
         config = loading.stored_config(base["config"])
     else:
         config = loading.published_config(repository, options or {}, settings)
-    if kind is CausalLM and config.is_encoder_decoder:
-        raise UsageError("model.name is an encoder-decoder, and this task needs a decoder-only model.")
+    kind.check_config(config)
     dtype = torch.bfloat16 if frozen_precision == "bf16" else torch.float32
     # No checkpoint holds LoRA's base. But a model on the meta device gets all its values from rank 0.
     if not meta_init and (adapters or (pretrained and not restoring)):
         load = functools.partial(loading.with_weights, repository, kind.auto_class, dtype=dtype)
-        has_new_head = kind is not CausalLM and not restoring
+        has_new_head = kind.has_class_rows and not restoring
         loaded = loading.with_head_by_name(load, kind.auto_class, config) if has_new_head else load(config)
     else:
         loaded = loading.without_weights(repository, kind.auto_class, config, dtype)
-    model: Pretrained = kind(loaded, base) if tokenization is None else kind(loaded, tokenization.tokenizer, base)
+    model: Pretrained = kind(loaded, facts.tokenizer, base)
+    model.base_model["head"] = head
     if adapters:
         if not meta_init:
             model.identify_base()
@@ -98,6 +97,21 @@ def hf_model(
     else:
         model.own_its_weights()
     return model.train()
+
+
+def _head(declared: str | Sequence[str], facts: Facts) -> tuple[str, Any, dict[str, Any]]:
+    """The name, class and settings of the first that suits the data."""
+    names = [declared] if isinstance(declared, str) else declared
+    for name in names:
+        if name not in HEADS:
+            raise UsageError(f"The task needs the head {name}, and model=hf has {', '.join(HEADS)}. Choose another.")
+        kind: Any = registry.resolve("model", HEADS[name], "The task's head")
+        if (settings := kind.settings(facts)) is not None:
+            return name, kind, settings
+    raise UsageError(
+        f"model=hf cannot do {' or '.join(names)} on this data. "
+        "It needs text or labelled images, as from data=labelled_text or data=folder."
+    )
 
 
 def expected_text(

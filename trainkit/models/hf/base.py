@@ -1,9 +1,9 @@
 """What trainkit adds to any transformers model: a record of where it came from, and adapters."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import nn
 
@@ -14,10 +14,26 @@ from trainkit.models.hf import loading
 from trainkit.models.hf.lora import Lora, WithoutFrozen
 
 
+class Facts(NamedTuple):
+    """What the data tells a head."""
+
+    tokenizer: Any
+    classes: Sequence[str] | None
+    multi_label: bool
+    has_images: bool
+
+    def class_names(self) -> dict[str, Any]:
+        """As a transformers config holds them."""
+        names = dict(enumerate(self.classes or ()))
+        return {"id2label": names, "label2id": {name: number for number, name in names.items()}}
+
+
 class Pretrained(nn.Module):
     auto_class: str
     """The transformers class that loads it."""
     peft_task: str | None
+    has_class_rows = True
+    """Whether its head has a row for each class, and so is made for the data."""
 
     def __init__(self, loaded: loading.Loaded, base: Mapping[str, Any] | None) -> None:
         """`base` is what a run has stored, if this model will get that run's weights."""
@@ -31,6 +47,15 @@ class Pretrained(nn.Module):
         inner = [name for name in loaded.fresh if name.startswith(f"{self.network.base_model_prefix}.")]
         if unexpected := [name for name in inner if "pooler" not in name and name not in loaded.resized]:
             terminal.warn(f"The published weights lack {listing(unexpected, most=3)}, which start untrained.")
+
+    @staticmethod
+    def settings(facts: Facts) -> dict[str, Any] | None:
+        """For a head of `model=hf`: what the data decides in the model's config. None if it does not suit the head."""
+        return None
+
+    @staticmethod
+    def check_config(config: Any) -> None:
+        """Refuse an architecture that cannot have this head."""
 
     def own_its_weights(self) -> None:
         """Published ones are mapped from their file, unaligned. They would round otherwise than after a resume."""

@@ -11,7 +11,7 @@ from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.hub import Repository
 from trainkit.models.hf import loading
-from trainkit.models.hf.base import Pretrained
+from trainkit.models.hf.base import Facts, Pretrained
 
 _BILINEAR, _BICUBIC = 2, 3  # Pillow's numbers for them
 
@@ -20,19 +20,17 @@ class ImageClassifier(Pretrained):
     auto_class = "AutoModelForImageClassification"
     peft_task = None
 
-    def __init__(self, loaded: loading.Loaded, base: Mapping[str, Any] | None) -> None:
+    def __init__(self, loaded: loading.Loaded, tokenizer: None, base: Mapping[str, Any] | None) -> None:
         super().__init__(loaded, base)
         # ViT takes only its published size, unless it is told to stretch its positions.
         can_stretch = "interpolate_pos_encoding" in inspect.signature(self.network.forward).parameters
         self.options = {"interpolate_pos_encoding": True} if can_stretch else {}
 
     @staticmethod
-    def settings(names: Sequence[str], multi_label: bool) -> dict[str, Any]:
-        return {
-            "id2label": dict(enumerate(names)),
-            "label2id": {name: number for number, name in enumerate(names)},
-            "problem_type": "multi_label_classification" if multi_label else None,
-        }
+    def settings(facts: Facts) -> dict[str, Any] | None:
+        if not (facts.has_images and facts.classes):
+            return None
+        return facts.class_names() | {"problem_type": "multi_label_classification" if facts.multi_label else None}
 
     def forward(self, pixel_values: Tensor) -> Tensor:
         return self.network(pixel_values=pixel_values, **self.options).logits

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.hub import quietly
 from trainkit.models.hf import loading
-from trainkit.models.hf.base import Pretrained
+from trainkit.models.hf.base import Facts, Pretrained
 
 
-class _TextModel(Pretrained):
+class TextModel(Pretrained):
     def __init__(self, loaded: loading.Loaded, tokenizer: Any, base: Mapping[str, Any] | None) -> None:
         super().__init__(loaded, base)
         rows = self.network.get_input_embeddings().num_embeddings
@@ -26,7 +26,7 @@ class _TextModel(Pretrained):
             )
 
 
-class TextClassifier(_TextModel):
+class TextClassifier(TextModel):
     auto_class = "AutoModelForSequenceClassification"
     peft_task = "SEQ_CLS"
 
@@ -35,12 +35,12 @@ class TextClassifier(_TextModel):
         super().__init__(_with_new_pooler(loaded) if has_new_head else loaded, tokenizer, base)
 
     @staticmethod
-    def settings(tokenizer: Any, classes: Sequence[str] | None, multi_label: bool) -> dict[str, Any]:
-        return {
-            "id2label": dict(enumerate(classes or ())),
-            "label2id": {name: number for number, name in enumerate(classes or ())},
-            "problem_type": "multi_label_classification" if multi_label else "single_label_classification",
-            "pad_token_id": tokenizer.pad_id,  # by which a decoder finds a text's last token
+    def settings(facts: Facts) -> dict[str, Any] | None:
+        if not (facts.tokenizer and facts.classes):
+            return None
+        return facts.class_names() | {
+            "problem_type": "multi_label_classification" if facts.multi_label else "single_label_classification",
+            "pad_token_id": facts.tokenizer.pad_id,  # by which a decoder finds a text's last token
         }
 
     @property
@@ -64,9 +64,10 @@ def _with_new_pooler(loaded: loading.Loaded) -> loading.Loaded:
     return loaded._replace(fresh=sorted({*loaded.fresh, f"{name}.weight", f"{name}.bias"}))
 
 
-class CausalLM(_TextModel):
+class CausalLM(TextModel):
     auto_class = "AutoModelForCausalLM"
     peft_task = "CAUSAL_LM"
+    has_class_rows = False
 
     def __init__(self, loaded: loading.Loaded, tokenizer: Any, base: Mapping[str, Any] | None) -> None:
         super().__init__(loaded, tokenizer, base)
@@ -76,8 +77,13 @@ class CausalLM(_TextModel):
         self.takes_packed: bool = self.base_model["takes_packed"]
 
     @staticmethod
-    def settings(tokenizer: Any, classes: Sequence[str] | None, multi_label: bool) -> dict[str, Any]:
-        return {}
+    def settings(facts: Facts) -> dict[str, Any] | None:
+        return {} if facts.tokenizer else None
+
+    @staticmethod
+    def check_config(config: Any) -> None:
+        if config.is_encoder_decoder:
+            raise UsageError("model.name is an encoder-decoder, and this task needs a decoder-only model.")
 
     def forward(
         self,

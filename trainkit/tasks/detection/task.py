@@ -18,7 +18,6 @@ from trainkit.outputs.boxes import Boxes, kept_boxes
 from trainkit.tasks.base import StepOutput, Task
 from trainkit.tasks.detection.mistakes import ScoresAndWorstImages, Shown
 
-_NEEDS_BOXES = "task=detection needs images with boxes. Choose data=boxes."
 _DRAWN_IMAGES = 3
 MostBoxes = Annotated[int, Must(f"a whole number from 1 to {CANDIDATES:,}", lambda count: 1 <= count <= CANDIDATES)]
 
@@ -33,13 +32,15 @@ class Detection(Task):
         metrics: More metrics. They get a `prediction` and a `target` with each image's `corners` and `labels`.
     """
 
+    columns = ("image", "boxes")
+    head = "object-detection"
     monitor = "val/map"
     monitor_mode = "max"
 
     def __init__(
         self,
         classes: Sequence[str],
-        preprocessing: Preprocessing | None = None,
+        preprocessing: Preprocessing,
         max_boxes: MostBoxes = 100,
         min_confidence: BelowOne = 0.001,
         nms_iou: Fraction = 0.6,
@@ -47,8 +48,6 @@ class Detection(Task):
     ) -> None:
         super().__init__()
         require_packages("task=detection", {"faster_coco_eval": "faster-coco-eval"})
-        if preprocessing is None:
-            raise UsageError(_NEEDS_BOXES)
         self.classes = list(classes)
         self.preprocessing = preprocessing
         self._limits: dict[str, Any] = {"max_boxes": max_boxes, "min_confidence": min_confidence, "nms_iou": nms_iou}
@@ -68,9 +67,7 @@ class Detection(Task):
         return _checked(model).count_targets(batch[1])
 
     def output(self, info: DataInfo) -> Output:
-        if info.class_numbers is None:
-            raise UsageError(_NEEDS_BOXES)
-        return Boxes(self.classes, self.preprocessing, info.class_numbers, **self._limits)
+        return Boxes(self.classes, self.preprocessing, info.class_numbers or {}, **self._limits)
 
     def metrics(self) -> list[Metric]:
         return [ScoresAndWorstImages(self.classes, self.preprocessing), *self._metrics]

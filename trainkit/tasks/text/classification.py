@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from trainkit.data.text.lengths import Lengths, groups_by_length
 from trainkit.foundations.arguments import BelowOne
-from trainkit.foundations.errors import UsageError
 from trainkit.foundations.model_calls import call_model, scores_of
 from trainkit.foundations.nested import to_device
 from trainkit.metrics.adapters import Metrics
@@ -17,7 +17,6 @@ from trainkit.tasks.base import StepOutput
 from trainkit.tasks.class_weights import ClassWeights
 from trainkit.tasks.classification import Classification
 from trainkit.tasks.mistakes import ConfidentMistakes
-from trainkit.tasks.text.lengths import Lengths, groups_by_length
 
 
 class TextClassification(Classification):
@@ -30,21 +29,20 @@ class TextClassification(Classification):
         train_metrics: Also log accuracy, and those further metrics, on training batches.
     """
 
+    columns = ("text", "label")
+    head = "text-classification"
     has_varying_shapes = True
 
     def __init__(
         self,
-        classes: Sequence[str] | None = None,
+        classes: Sequence[str],
         class_counts: Sequence[int] | None = None,
         multi_label: bool = False,
-        tokenization: Any = None,
         label_smoothing: BelowOne = 0.0,
         class_weights: ClassWeights = None,
         metrics: Metrics = (),
         train_metrics: bool = False,
     ) -> None:
-        if tokenization is None or not classes:
-            raise UsageError("task=text_classification needs texts with labels. Choose data=labelled_text.")
         super().__init__(
             classes,
             class_counts,

@@ -9,17 +9,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from trainkit.data.info import DataInfo
+from trainkit.data.text.lengths import packed
 from trainkit.data.text.splits import shortened
 from trainkit.data.text.tokenizers import Tokenization
 from trainkit.foundations.arguments import Count, NonNegative, PositiveInt
-from trainkit.foundations.errors import UsageError
 from trainkit.foundations.model_calls import call_model, scores_of
 from trainkit.foundations.nested import to_device
 from trainkit.metrics.base import Metric, Record, SummedMetric
 from trainkit.metrics.sections import Table
 from trainkit.outputs.generation import Generated
 from trainkit.tasks.base import StepOutput, Task
-from trainkit.tasks.text.lengths import packed
 
 _TOKENS_OF_A_PROMPT = 16
 
@@ -34,20 +33,19 @@ class LanguageModel(Task):
         temperature: Likewise. 0 always takes the most probable token.
     """
 
+    columns = ("text", "next_tokens")
+    head = "text-generation"
     has_varying_shapes = True
 
     def __init__(
         self,
-        tokenization: Tokenization | None = None,
-        num_classes: int | None = None,
+        tokenization: Tokenization,
         pack: bool = True,
         samples: Count = 3,
         max_tokens: PositiveInt = 256,
         temperature: NonNegative = 0.8,
     ) -> None:
         super().__init__()
-        if tokenization is None or num_classes:
-            raise UsageError("task=language_model needs text without labels. Choose data=corpus or data=chats.")
         self.pack = pack
         self.sample_count = samples
         self.generated = Generated(tokenization, max_tokens, temperature)

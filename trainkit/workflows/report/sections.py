@@ -43,7 +43,10 @@ def _plot(section: Section) -> Section:
 
 def _gallery(section: Section) -> Section:
     # Anything but an embedded picture would make the page call out.
-    figures = [{**one, "pictures": list(filter(_PICTURE.fullmatch, one["pictures"]))} for one in section["figures"]]
+    figures = [
+        {"passages": (), **one, "pictures": list(filter(_PICTURE.fullmatch, one["pictures"]))}
+        for one in section["figures"]
+    ]
     is_wide = len(figures) == 1 and not figures[0].get("heading")
     return {"figures": figures, "is_wide": is_wide or any(len(figure["pictures"]) > 1 for figure in figures)}
 
