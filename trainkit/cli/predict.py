@@ -36,7 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="*",
         default=[],
         metavar="INPUT",
-        help="image files, folders or glob patterns; tables of texts or of image paths; for data=custom, .npy or .npz files",
+        help="images, folders or glob patterns; tables of texts or image paths; for data=custom, .npy or .npz files",
     )
     parser.add_argument("--text", action="append", help="a text or a prompt, whatever it looks like; may be repeated")
     parser.add_argument("--encoding", metavar="NAME", help="of files that are not Unicode, such as cp1252")

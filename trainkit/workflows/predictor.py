@@ -43,9 +43,8 @@ class Predictor:
         if files and isinstance(self.input, TableInput):
             self.input.file_options = files
         elif files and (files.encoding or files.sheet):
-            raise UsageError(
-                f"This model reads no tables, so {files.prefix}{'encoding' if files.encoding else 'sheet'} has no meaning. Drop it."
-            )
+            option = files.prefix + ("encoding" if files.encoding else "sheet")
+            raise UsageError(f"This model reads no tables, so {option} has no meaning. Drop it.")
         self._task = None if task is None else task.to(self._device)
         self._batch_size = (batch_size or trained.evaluated_with["batch_size"]) if self.input.takes_batches else 1
         self.classes = list(trained.info.classes or ())

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -35,7 +35,7 @@ class Regression(ImageTable, LabelledSource, FileSource):
         flip: Mirror half of the training images. Like cropping, it is off, as it may change the target.
     """
 
-    root: str
+    root: str = field()  # without the default that it would inherit
     targets: str | int | Sequence[str | int] | None = None
     decimal: Literal["comma", "point"] | None = None
     flip: bool = False
