@@ -1,14 +1,34 @@
 """Calling a model whose input is not one tensor, and finding the scores in what it returns."""
 
 import inspect
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Protocol, TypeGuard
 
 from torch import Tensor, nn
 
 from trainkit.foundations.nested import fields_of
 
 _SCORE_NAMES = ("logits", "out")
+
+
+class Decoder(Protocol):
+    """A language model that offers more than N×T×V logits for N×T tokens, which is all that one needs."""
+
+    takes_packed: bool
+    """Whether samples may share a row. Each begins where `position_ids` is 0, and must not see the others."""
+
+    def __call__(self, input_ids: Tensor, *, scored: Tensor, position_ids: Tensor | None = None) -> Tensor:
+        """K×V logits for the K places in `scored`, which count along the rows."""
+
+    def generate(
+        self, prompts: Sequence[Tensor], choose: Callable[[Tensor], Tensor], max_tokens: int, stop_ids: Sequence[int]
+    ) -> Tensor:
+        """N×T new tokens. `choose` maps N×V logits to scores whose highest is taken."""
+
+
+def is_decoder(model: Any) -> TypeGuard[Decoder]:
+    """Not by `isinstance`, which would not look through the wrapper of `torch.compile`."""
+    return hasattr(model, "takes_packed")
 
 
 def call_model(model: Any, inputs: Any) -> Any:

@@ -14,7 +14,7 @@ from trainkit.data.text.chat_template import ChatTemplate
 from trainkit.data.text.tokenizers import Subwords, Tokenization
 from trainkit.foundations import pulse, terminal
 from trainkit.foundations.arguments import Count, NonNegative, PositiveInt
-from trainkit.foundations.model_calls import call_model, scores_of
+from trainkit.foundations.model_calls import call_model, is_decoder, scores_of
 from trainkit.foundations.nested import to_device
 from trainkit.foundations.seeds import derive
 from trainkit.outputs.base import Output
@@ -87,7 +87,7 @@ class Generated(Output):
         if is_cramped and len(prompts) > 1:  # the longest prompt would take the others' room too
             return [self.continuations(model, [prompt])[0] for prompt in prompts]
         choose = functools.partial(self._chosen, [self._generator_for(prompt) for prompt in prompts])
-        generate = model.generate if hasattr(model, "takes_packed") else functools.partial(self._stepwise, model)
+        generate = model.generate if is_decoder(model) else functools.partial(self._stepwise, model)
         rows = generate(prompts, choose, self.max_tokens, self.stop_ids).tolist()
         return [row[: len(self._before_the_end(row)) + 1] for row in rows]
 

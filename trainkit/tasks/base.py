@@ -60,6 +60,9 @@ class Task(nn.Module):
     has_varying_shapes = False
     """True if the model's inputs change their shape from step to step; `torch.compile` then starts out dynamic."""
 
+    single_pass = False
+    """The engine sets it for a sharded model. Every rank's `train_step` must then call the model equally often."""
+
     def train_step(self, model: Any, batch: Any) -> StepOutput:
         """Return the mean loss, or a dict with it under `loss` and scalars to log under other keys.
 

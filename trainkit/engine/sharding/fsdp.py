@@ -25,6 +25,7 @@ from trainkit.foundations import dtensors, terminal
 from trainkit.foundations.errors import UsageError, in_brief, listing
 from trainkit.foundations.nested import to_cpu, to_device
 from trainkit.foundations.torch_internals import has_gradient_hooks
+from trainkit.tasks.base import Task
 
 _USE_DDP = "or use trainer.parallel=ddp."
 
@@ -38,8 +39,9 @@ class FullySharded(Parallel):
         _refuse_unfit(model, task)
         if len(set(self.group.gather(_fingerprint(model)))) > 1:
             raise UsageError("The ranks have built models with different tensors. Build the same one on each.")
-        # Tells a task not to run the model on groups of samples, whose number would differ between the ranks.
-        model.single_pass = True  # type: ignore[assignment]
+        for part in task.modules():
+            if isinstance(part, Task):
+                part.single_pass = True
         self._all_ranks = self.group
         self._classes = settings.blocks
         self._mesh = mesh_for(self.device, self.group, settings.shard_across)

@@ -54,7 +54,7 @@ class TextClassification(Classification):
         )
 
     def train_step(self, model: Any, batch: Any) -> StepOutput:
-        if getattr(model, "single_pass", False):  # every rank must call a sharded model equally often
+        if self.single_pass:
             return super().train_step(model, batch)
         return super().train_step(functools.partial(_by_length, model, batch["meta"]["length"]), batch)
 

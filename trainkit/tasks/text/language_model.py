@@ -13,7 +13,7 @@ from trainkit.data.text.lengths import packed
 from trainkit.data.text.splits import shortened
 from trainkit.data.text.tokenizers import Tokenization
 from trainkit.foundations.arguments import Count, NonNegative, PositiveInt
-from trainkit.foundations.model_calls import call_model, scores_of
+from trainkit.foundations.model_calls import call_model, is_decoder, scores_of
 from trainkit.foundations.nested import to_device
 from trainkit.metrics.base import Metric, Record, SummedMetric
 from trainkit.metrics.sections import Table
@@ -86,7 +86,7 @@ class LanguageModel(Task):
         ids = batch["input"]["input_ids"]
         scored = np.flatnonzero(batch["meta"]["loss_mask"])
         targets = batch["target"].flatten()[_tensor(scored, ids.device)]
-        if not hasattr(model, "takes_packed"):
+        if not is_decoder(model):
             logits = scores_of(call_model(model, batch["input"])).flatten(0, 1)
             logits = logits if len(scored) == len(logits) else logits[_tensor(scored, ids.device)]
         elif self.pack and model.takes_packed and (packing := packed(batch["meta"]["length"])):
