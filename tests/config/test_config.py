@@ -27,6 +27,7 @@ BOOK = ["data.root=texts/book.txt", "task.max_tokens=4"]
 OF_TEXT = {
     "model=hf": ["data=labelled_text", "task=text_classification", *LABELLED],
     "task=text_classification": ["data=labelled_text", "model=hf", *LABELLED],
+    "task=token_classification": ["data=entities", "model=hf", "data.root=texts/tagged.conll", "model.name=encoder"],
     "model=gpt": ["data=corpus", "task=language_model", *BOOK],
     "task=language_model": ["data=corpus", "model=gpt", *BOOK],
 }

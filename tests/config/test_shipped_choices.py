@@ -20,6 +20,7 @@ SEGMENT = f"experiment=segment data.root=scans {SMALL_TIMM} model.width=4"
 DETECT = f"experiment=detect data.root=boxes {SMALL_TIMM} model.width=4"
 REGRESS = f"experiment=regress data.root=photos {SMALL_TIMM}"
 CLASSIFY_TEXT = "experiment=text_classify model.name=encoder"
+NER = "experiment=ner model.name=encoder"
 CHAT = "experiment=sft model.name=decoder task.max_tokens=2"
 
 # A choice that is not here gets no further override. The data's optional keys keep their defaults.
@@ -30,6 +31,8 @@ NEEDS = {
     "data=corpus": f"experiment=char_gpt {SMALL_GPT} data.root=book.txt",
     "data=corpus_shards": f"experiment=char_gpt {SMALL_GPT} data.root=text_shards",
     "data=custom": "data.train._target_=tests.toys.points model=mlp",
+    "data=entities": f"{NER} data.root=tagged.conll",
+    "data=entity_shards": f"{NER} data.root=entity_shards",
     "data=folder": f"data.root=photos model=timm {SMALL_TIMM}",
     "data=labelled_text": f"{CLASSIFY_TEXT} data.root=labelled.csv",
     "data=labelled_text_shards": f"{CLASSIFY_TEXT} data.root=text_shards",
@@ -44,6 +47,7 @@ NEEDS = {
     "experiment=finetune": f"data.root=photos {SMALL_TIMM}",
     "experiment=imagenet_resnet50_v1": "data.root=photos model.name=shufflenet_v2_x0_5 data.workers=0",
     "experiment=imagenet_resnet50_v2": "data.root=photos model.name=shufflenet_v2_x0_5 data.workers=0",
+    "experiment=ner": f"{NER} data.root=tagged.conll",
     "experiment=probe": "data.root=photos model.name=backbone",
     "experiment=regress": REGRESS,
     "experiment=segment": SEGMENT,
@@ -84,6 +88,8 @@ def inputs(tmp_path_factory):
             texts, labels = zip(*text.labelled(seed=shard), strict=True)
             write_parquet(f"text_shards/{shard}.parquet", {"text": texts, "label": labels})
             write_parquet(f"chat_shards/{shard}.parquet", {"messages": text.chats(4, shard)})
+            tokens, tags = zip(*text.tagged(4, shard), strict=True)
+            write_parquet(f"entity_shards/{shard}.parquet", {"tokens": tokens, "tags": tags})
         write_cifar(datasets.CIFAR10, patch)
         write_cifar(datasets.CIFAR100, patch)
         for name in "MNIST", "FashionMNIST":

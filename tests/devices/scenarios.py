@@ -70,7 +70,7 @@ def test_the_recipes_train_and_predict(experiment):
 @pytest.mark.parametrize("name", making.RECIPES)
 def test_the_text_recipes_give_the_cpus_result_without_waiting(name):
     common = [*making.recipe(making.make_everything("."), name), "trainer.steps=6", "trainer.micro_batch_size=4"]
-    common += ["model.name=steady_encoder"] * (name == "text_classify")
+    common += ["model.name=steady_encoder"] * (name in ("text_classify", "ner"))
     on_device = train(*common, f"+hooks.waits._target_={__name__}.NeverWaits")
     assert rows(on_device)[-1] == pytest.approx(rows(train(*common, "trainer.device=cpu"))[-1], rel=1e-2)
     assert cli("predict", on_device, "a pear", "the old saw", "--output", "out.jsonl") == 0
@@ -83,7 +83,7 @@ class NeverWaits(trainkit.Hook):
         if trainer.step == 2:
             self.before = stand_in.waits.copy()
         if trainer.step == 4:
-            assert all(line.startswith("models/hf/text.py") for line in stand_in.waits - self.before)
+            assert all(line.startswith("models/hf/") for line in stand_in.waits - self.before)
 
 
 def test_the_doctor_trains_on_it(capsys):

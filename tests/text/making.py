@@ -40,6 +40,28 @@ def chats(count=40, seed=0):
     return [turns[number] + turns[count + number] * (number % 2) for number in range(count)]
 
 
+def tagged(count=60, seed=0):
+    """(tokens, IOB2 tags). Each has one to three entities of one to three words, and some stand side by side."""
+    generator = random.Random(seed)
+    sentences = []
+    for _ in range(count):
+        pairs = []
+        for label in generator.choices(list(TOPICS), k=generator.randint(1, 3)):
+            pairs += [(word, "O") for word in generator.choices(FILLERS, k=generator.choice([0, 1, 2, 9]))]
+            first, *others = TOPICS[label]
+            pairs += [(first, f"B-{label}")]
+            pairs += [(word, f"I-{label}") for word in generator.choices(others, k=generator.randint(0, 2))]
+        sentences.append(tuple(map(list, zip(*pairs, strict=True))))
+    return sentences
+
+
+def write_conll(path, sentences):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    blocks = ["".join(f"{token}\t{tag}\n" for token, tag in zip(*sentence, strict=True)) for sentence in sentences]
+    Path(path).write_text("\n".join(blocks), encoding="utf-8")
+    return Path(path).absolute()
+
+
 def user(content):
     return {"role": "user", "content": content}
 
@@ -65,6 +87,7 @@ def make_texts(root):
     """What each recipe reads."""
     write_csv(Path(root, "labelled.csv"), labelled())
     write_jsonl(Path(root, "chats.jsonl"), [{"messages": messages} for messages in chats()])
+    write_conll(Path(root, "tagged.conll"), tagged())
     Path(root, "book.txt").write_text("".join(f"{text}.\n" for text, _ in labelled(100)))
     return Path(root).absolute()
 
@@ -153,6 +176,7 @@ def make_everything(root):
 
 RECIPES = {
     "text_classify": "data.root={root}/labelled.csv model.name={root}/encoder",
+    "ner": "data.root={root}/tagged.conll model.name={root}/encoder data.max_length=12",
     "char_gpt": "data.root={root}/book.txt data.max_length=16 model.width=16 model.layers=2 task.max_tokens=4",
     "sft": "data.root={root}/chats.jsonl model.name={root}/decoder model.lora=2 task.max_tokens=4 optimizer.lr=0.02",
 }

@@ -9,14 +9,14 @@ from tests.text.making import RECIPES, recipe
 from trainkit import Interrupted
 from trainkit.foundations import group
 
-NOISE = {"text_classify": [], "char_gpt": ["model.dropout=0.1"], "sft": ["model.lora_dropout=0.1"]}
+NOISE = {"text_classify": [], "ner": [], "char_gpt": ["model.dropout=0.1"], "sft": ["model.lora_dropout=0.1"]}
 MISHAP = "+hooks.mishap._target_=tests.toys.Mishap"
 
 
 def steady(root, name):
     """Without dropout or momentum, so that the weights show the gradients."""
     plain = ["optimizer=sgd", "optimizer.lr=0.1", "optimizer.momentum=0", "optimizer.nesterov=false"]
-    model = [f"model.name={root}/steady_encoder", "~optimizer.groups"] if name == "text_classify" else []
+    model = [f"model.name={root}/steady_encoder", "~optimizer.groups"] if name in ("text_classify", "ner") else []
     return [*recipe(root, name), *plain, *model, "trainer.clip_norm=null"]
 
 

@@ -29,6 +29,8 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "labelled_text": "trainkit.data.text.labelled.LabelledText",
         "corpus": "trainkit.data.text.corpus.Corpus",
         "chats": "trainkit.data.text.chats.Chats",
+        "entities": "trainkit.data.text.entities.EntityTexts",
+        "entity_shards": "trainkit.data.shards.entities.EntityShards",
         "labelled_text_shards": "trainkit.data.shards.text.LabelledTextShards",
         "corpus_shards": "trainkit.data.shards.text.CorpusShards",
         "chat_shards": "trainkit.data.shards.text.ChatShards",
@@ -40,6 +42,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "detection": "trainkit.tasks.detection.task.Detection",
         "regression": "trainkit.tasks.regression.Regression",
         "text_classification": "trainkit.tasks.text.classification.TextClassification",
+        "token_classification": "trainkit.tasks.text.token_classification.TokenClassification",
         "language_model": "trainkit.tasks.text.language_model.LanguageModel",
         "supervised": "trainkit.tasks.supervised.Supervised",
         "module": "trainkit.tasks.module.ModuleTask",
@@ -51,6 +54,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "images": "trainkit.data.inputs.images.Images",
         "tensors": "trainkit.data.inputs.tensors.Tensors",
         "texts": "trainkit.data.inputs.texts.Texts",
+        "whole_texts": "trainkit.data.inputs.whole_texts.WholeTexts",
         "prompts": "trainkit.data.inputs.texts.Prompts",
         "chat_prompts": "trainkit.data.inputs.texts.ChatPrompts",
         "noise": "trainkit.recipes.gan.Noise",
@@ -60,6 +64,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "masks": "trainkit.outputs.masks.Masks",
         "boxes": "trainkit.outputs.boxes.Boxes",
         "values": "trainkit.outputs.values.Values",
+        "entities": "trainkit.outputs.entities.Entities",
         "generated": "trainkit.outputs.generation.Generated",
         "samples": "trainkit.recipes.gan.Samples",
         "features": "trainkit.recipes.simclr.Features",
@@ -122,6 +127,7 @@ COLUMNS: dict[str, tuple[str, ...]] = {
     "boxes": ("image", "boxes"),
     "regression": ("image", "values"),
     "labelled_text": ("text", "label"),
+    "entities": ("text", "entities"),
     "corpus": ("text", "next_tokens"),
     "chats": ("text", "next_tokens"),
     "custom": ("label", "mask"),  # either may be what the user's samples hold
@@ -130,6 +136,7 @@ COLUMNS: dict[str, tuple[str, ...]] = {
 
 IN_SHARDS = {
     "labelled_text": "labelled_text_shards",
+    "entities": "entity_shards",
     "chats": "chat_shards",
     "corpus": "corpus_shards",
 }
@@ -137,6 +144,7 @@ IN_SHARDS = {
 
 DATA_OF_TASKS = {
     "text_classification": "labelled_text",
+    "token_classification": "entities",
     "language_model": "corpus",
 }
 """For a command that names only the task and `data=shards`. It is composed before any task is imported."""
@@ -144,6 +152,7 @@ DATA_OF_TASKS = {
 HEADS = {
     "image-classification": "trainkit.models.hf.images.ImageClassifier",
     "text-classification": "trainkit.models.hf.text.TextClassifier",
+    "token-classification": "trainkit.models.hf.tokens.TokenClassifier",
     "text-generation": "trainkit.models.hf.text.CausalLM",
 }
 """Of `model=hf`, by `Task.head`. The names are those of transformers' pipelines."""

@@ -33,8 +33,8 @@ def test_two_ranks_give_the_weights_and_metrics_of_one_process(root, case):
 
 def test_only_rank_0_loads_the_published_weights(root):
     first, second = (json.loads((root / f"{rank}.json").read_text()) for rank in (0, 1))
-    assert len(first["loads"]) == 5
-    assert second == {"loads": [], "held": [0] * 6}
+    assert len(first["loads"]) == 6
+    assert second == {"loads": [], "held": [0] * 7}
 
 
 def test_a_checkpoint_holds_the_adapters_alone(root):

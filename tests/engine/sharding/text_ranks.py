@@ -13,11 +13,13 @@ from trainkit.models.hf import loading
 
 SFT = "experiment=sft data.root={root}/chats.jsonl model.name={root}/decoder task.max_tokens=4 optimizer.eps=1e-3"
 CLASSIFY = "experiment=text_classify data.root={root}/labelled.csv model.name={root}/encoder optimizer.eps=1e-3"
+NER = "experiment=ner data.root={root}/tagged.conll model.name={root}/encoder optimizer.eps=1e-3"
 CASES = {
     "lora": f"{SFT} trainer.activation_checkpointing=true +hooks=[ema] +hooks.mishap._target_=tests.toys.Mishap",
     "tied": f"{SFT} model.lora=null",
     "frozen_in_bf16": f"{SFT} model.frozen_precision=bf16 task.samples=0",
     "classifier": f"{CLASSIFY} model.lora=2",
+    "ner": f"{NER} data.max_length=12",
     "gpt": "experiment=char_gpt data.root={root}/book.txt data.max_length=16 model.width=16 model.layers=2 "
     "model.classic=true ++optimizer.precision=fp32 task.max_tokens=4",
 }
@@ -32,8 +34,8 @@ def run(root, case, *overrides):
 def noting(owner, name, note):
     function = getattr(owner, name)
 
-    def noted(*arguments):
-        result = function(*arguments)
+    def noted(*arguments, **options):
+        result = function(*arguments, **options)
         note(result)
         return result
 
@@ -44,7 +46,7 @@ if __name__ == "__main__":
     rank = group.join().rank
     seen = {"loads": [], "held": []}
     noting(loading, "with_weights", lambda loaded: seen["loads"].append(loaded.repository.name))
-    noting(blueprint, "built_hollow", lambda model: seen["held"].append(sum(not p.is_meta for p in model.parameters())))
+    noting(blueprint, "built_on_meta", lambda net: seen["held"].append(sum(not p.is_meta for p in net.parameters())))
     if rank == 0:
         toys.arm()
     with suppress(Interrupted):

@@ -1,0 +1,6 @@
+defaults:
+  - entities
+  - /shared/shards@_here_
+  - _self_
+
+_target_: entity_shards

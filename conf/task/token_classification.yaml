@@ -1,0 +1,2 @@
+_target_: token_classification
+label_smoothing: 0.0

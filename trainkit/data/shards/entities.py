@@ -1,0 +1,9 @@
+from dataclasses import dataclass
+
+from trainkit.data.shards.text import TextShards
+from trainkit.data.text.entities import EntityTexts
+
+
+@dataclass(kw_only=True)
+class EntityShards(TextShards, EntityTexts):
+    """Texts with named entities, in tar or Parquet shards. `data=shards` means this in place of entities."""
