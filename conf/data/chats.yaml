@@ -10,3 +10,5 @@ prompt_column: null
 answer_column: null
 system: null
 chat_template: null
+template_options: {}
+verbatim_chats: false

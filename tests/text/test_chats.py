@@ -2,8 +2,10 @@
 
 import itertools
 import json
+import re
 from pathlib import Path
 
+import pyarrow.parquet
 import pytest
 
 from tests.support import cli
@@ -17,10 +19,6 @@ TEMPLATES = {
     "spaces around answers": (
         "{% for m in messages %}{% if m.role == 'user' %}[INST] {{ m.content }} [/INST]"
         "{% else %} {{ m.content }} <|end|>{% endif %}{% endfor %}"
-    ),
-    "the last answer differs": (
-        "{% for m in messages %}<|start|>{{ m.role }}\n{{ '(final)\n' if loop.last and m.role == 'assistant' }}"
-        "{{ m.content }}<|end|>\n{% endfor %}{{ '<|start|>assistant\n(final)\n' if add_generation_prompt }}"
     ),
 }
 # Each answer also stands in a question, or is a word of the template.
@@ -71,7 +69,7 @@ def test_the_text_is_that_of_transformers(root, name):
     assert answers == ["pear<|end|>", "assistant<|end|>", "é🙂<|end|>"]
 
 
-def test_all_that_follows_the_prompt_is_scored(root, capsys):
+def test_all_that_follows_the_prompt_is_scored(root):
     path = write_csv("a.csv", [("Hi", "42")], ("prompt", "answer"))
     assert marked(load(root, path, chat_template="plain")) == ["User: Hi\nAssistant:⟦ 42<|end|>⟧"]
     thinking = CHAT_TEMPLATE.replace(
@@ -79,10 +77,63 @@ def test_all_that_follows_the_prompt_is_scored(root, capsys):
     )
     Path("own.jinja").write_text(thinking)
     assert marked(load(root, path, chat_template="own.jinja"))[0].endswith("assistant\n⟦<think/>42<|end|>⟧")
-    assert "ends a prompt" not in said(capsys)
-    Path("own.jinja").write_text(CHAT_TEMPLATE.replace("assistant\n{% endif", "assistant\n<think>{% endif"))
-    load(root, path, chat_template="own.jinja")
-    assert "ends a prompt with '<think>'" in said(capsys)
+    Path("own.jinja").write_text(CHAT_TEMPLATE.replace("assistant\n{% endif", "assistant\nWell: {% endif"))
+    assert marked(load(root, path, chat_template="own.jinja"))[0].endswith("assistant\nWell: ⟦42<|end|>⟧")
+
+
+REWRITING = (
+    "{% for m in messages %}{{ m.role }}:{{ '(final)' if loop.last and m.role == 'assistant' }}"
+    "{{ m.content }}<|end|>{% endfor %}{{ 'assistant:(final)' if add_generation_prompt }}"
+)
+
+
+def test_a_chat_whose_earlier_turns_are_rewritten_gives_a_sample_for_each_answer(root, capsys):
+    Path("own.jinja").write_text(REWRITING)
+    chats = [[user(f"a{n}"), assistant("b"), user("c"), assistant("d")] for n in range(20)]
+    path = write_jsonl("a.jsonl", [{"messages": chat} for chat in chats])
+    assert marked(load(root, path, chat_template="own.jinja"))[:2] == [
+        "user:a0<|end|>assistant:(final)⟦b<|end|>⟧",
+        "user:a0<|end|>assistant:b<|end|>user:c<|end|>assistant:(final)⟦d<|end|>⟧",
+    ]
+    assert "20 chat(s) give several samples" in said(capsys)
+    splits = load(root, path, chat_template="own.jinja", val_fraction=0.4).splits().values()
+    train, val = ({split.name(index) for index in range(len(split))} for split in splits)
+    assert val and not train & val and sum(map(len, splits)) == 40
+
+    sft = [*recipe(root, "sft"), "data.root=a.jsonl", "data.chat_template=own.jinja"]
+    cli("check", *sft, "--sample", "13")
+    shown = said(capsys)
+    assert shown.count("a.jsonl, line 13") == shown.count("user:a12<") == 2 and "⟦d<|end|>⟧" in shown
+    with pytest.raises(UsageError, match="no sample comes from '21'"):
+        cli("check", *sft, "--sample", "21")
+
+
+def test_verbatim_chats_are_written_whole_and_cut_off(root):
+    Path("own.jinja").write_text(REWRITING)
+    rows = [{"messages": [user("a"), assistant("b") | {"train": False}, user("c"), assistant("d")]}]
+    assert marked(load(root, write_jsonl("a.jsonl", rows), chat_template="own.jinja", verbatim_chats=True)) == [
+        "user:a<|end|>assistant:⟦b<|end|>⟧user:c<|end|>assistant:(final)⟦d<|end|>⟧"
+    ]
+
+
+def test_a_long_chat_is_split_at_its_turns_and_keeps_its_system_message(root, capsys):
+    turns = [message for n in range(12) for message in (user(f"q{n}"), assistant(f"a{n}" + "~" * 200 * (n == 7)))]
+    data = load(root, write_jsonl("a.jsonl", [{"messages": turns}]), chat_template="plain", system="Hm", max_length=120)
+    samples = marked(data)
+    assert 2 < len(samples) < 8 and data.train.kept_lengths().max() <= 120
+    assert all(sample.startswith("System: Hm\nUser: q") for sample in samples)
+    assert re.findall("⟦(.*?)⟧", "".join(samples)) == [f" a{n}<|end|>" for n in range(12) if n != 7]
+    assert re.search("1 train sample.* left out.*lose their oldest turns", said(capsys))
+
+
+def test_template_options_reach_training_and_predict(root):
+    Path("own.jinja").write_text("{{ mood }} " + CHAT_TEMPLATE)
+    rows = [{"prompt": "a", "answer": "b"}, {"prompt": "a", "answer": "b", "chat_template_kwargs": {"mood": "Sad"}}]
+    data = load(root, write_jsonl("a.jsonl", rows), chat_template="own.jinja", template_options={"mood": "Glad"})
+    assert [sample.split()[0] for sample in marked(data)] == ["Glad", "Sad"]
+    assert data.info.text.tokenizer.decode(data.input.encode(data.input.given("a"))).startswith("Glad")
+    with pytest.raises(UsageError, match=r"template_options.mod: the chat template has no such variable"):
+        load(root, "a.jsonl", chat_template="own.jinja", template_options={"mod": 1})
 
 
 def test_a_key_that_first_comes_late_is_used(root):
@@ -115,6 +166,118 @@ FORMS = {
 def test_the_usual_forms_give_the_same_chat(root, form):
     data = load(root, FORMS[form](), chat_template="plain", system="Hm")
     assert marked(data) == ["System: Hm\nUser: Name it\n\na pear\nAssistant:⟦ fruit<|end|>⟧"]
+
+
+def sharegpt(*turns):
+    return [{"from": role, "value": text, **dict(flags)} for role, text, *flags in turns]
+
+
+@pytest.mark.parametrize(
+    ("row", "is_scored"),
+    [
+        ({"history": [["a", "b"]], "instruction": "c", "output": "d"}, True),
+        ({"messages": [user("a"), assistant("b") | {"weight": 0}, user("c"), assistant("d") | {"weight": 1}]}, False),
+        (
+            {"conversations": sharegpt(("human", "a"), ("gpt", "b", ("train", False)), ("human", "c"), ("gpt", "d"))},
+            False,
+        ),
+        ({"prompt": [user("a"), assistant("b"), user("c")], "completion": [assistant("d")]}, False),
+    ],
+)
+def test_earlier_turns_are_scored_as_their_form_says(root, row, is_scored):
+    earlier = "⟦ b<|end|>⟧" if is_scored else " b<|end|>"
+    assert marked(load(root, write_jsonl("a.jsonl", [row]), chat_template="plain")) == [
+        f"User: a\nAssistant:{earlier}\nUser: c\nAssistant:⟦ d<|end|>⟧"
+    ]
+
+
+WITH_TOOLS = (
+    "{{ tools | map(attribute='function') | list | tojson if tools }}"
+    "{% for m in messages %}{{ m.role }}:{{ m.content }}"
+    "{% for call in m.tool_calls or [] %}{{ call.function | tojson }}{% endfor %}<|end|>{% endfor %}"
+    "{{ 'assistant:' if add_generation_prompt }}"
+)
+
+
+def openai(name="f", arguments='{"x": 1}'):
+    call = {"id": "c", "type": "function", "function": {"name": name, "arguments": arguments}}
+    result = {"role": "tool", "tool_call_id": "c", "content": "2"}
+    function = {"name": "f", "parameters": {"properties": {"x" if name == "f" else "y": {"type": "integer"}}}}
+    messages = [user("a"), {"role": "assistant", "content": None, "tool_calls": [call]}, result, assistant("b")]
+    return {"messages": messages, "tools": [{"type": "function", "function": function}]}
+
+
+def in_parquet(rows):
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), "a.parquet")
+    return "a.parquet"
+
+
+FUNCTION = openai()["tools"][0]["function"]
+CALL = {"name": "f", "arguments": {"x": 1}}
+TOOL_FORMS = {
+    "openai": lambda: write_jsonl("a.jsonl", [openai()]),
+    "openai's older one": lambda: write_jsonl(
+        "a.jsonl",
+        [
+            {
+                "messages": [
+                    user("a"),
+                    {"role": "assistant", "function_call": {"name": "f", "arguments": '{"x": 1}'}},
+                    {"role": "function", "name": "f", "content": "2"},
+                    assistant("b"),
+                ],
+                "functions": [FUNCTION],
+            }
+        ],
+    ),
+    "llama-factory": lambda: write_jsonl(
+        "a.jsonl",
+        [
+            {
+                "conversations": sharegpt(
+                    ("human", "a"), ("function_call", json.dumps(CALL)), ("observation", "2"), ("gpt", "b")
+                ),
+                "tools": json.dumps([FUNCTION]),
+            }
+        ],
+    ),
+    "parquet": lambda: in_parquet([openai("f", {"x": 1}), openai("g", {"y": 1})]),
+}
+
+
+@pytest.mark.parametrize("form", TOOL_FORMS)
+def test_the_forms_of_a_tool_call_give_the_same_chat(root, form):
+    Path("own.jinja").write_text(WITH_TOOLS)
+    assert marked(load(root, TOOL_FORMS[form](), chat_template="own.jinja"))[0] == (
+        f"{json.dumps([FUNCTION])}user:a<|end|>assistant:⟦{json.dumps(CALL)}<|end|>⟧tool:2<|end|>assistant:⟦b<|end|>⟧"
+    )
+
+
+def answered(**fields):
+    return {"messages": [user("a"), assistant("b") | fields]}
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (openai(), "leaves out the tool definitions. data.chat_template"),
+        (answered(tool_calls=[CALL]), "leaves out .*tool call. data.chat_template"),
+        (
+            answered(tool_calls=[{"name": "f", "arguments": "{x"}]),
+            "arguments of the tool call in message 2 are not JSON",
+        ),
+        (answered(weight=0.5), "has the weight 0.5"),
+        (answered(train_detail=[{"begin_offset": 0, "end_offset": 1, "train": False}]), "scored whole"),
+        (answered(content="b<|end|>c"), "where the model stops"),
+        ({"messages": [user("a") | {"train": True}, assistant("b")]}, "only answers are scored"),
+        ({"messages": [user("a") | {"name": "Al"}, user("c") | {"name": "Bo"}, assistant("b")]}, "speakers"),
+        (answered() | {"images": ["a.png"]}, "it has images"),
+        (answered() | {"kto_tag": False}, "marks a bad answer"),
+    ],
+)
+def test_a_field_that_cannot_be_applied_is_refused(root, row, message):
+    with pytest.raises(UsageError, match=f"line 1: .*{message}"):
+        load(root, write_jsonl("a.jsonl", [row]))
 
 
 def test_samples_with_no_scored_token_are_reported(root, capsys):

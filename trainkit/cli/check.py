@@ -11,6 +11,7 @@ _OUTPUT = Path("check.png")
 
 EXAMPLES = """\
 trainkit check experiment=finetune data.root=~/photos
+trainkit check experiment=sft data.root=chats.jsonl --sample 7
 """
 
 
@@ -24,11 +25,17 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="the picture of a batch (default: check.png)",
     )
+    parser.add_argument(
+        "--sample", metavar="ROW", help="only show what a row of text becomes: its number, or 'train.jsonl, line 7'"
+    )
 
 
 def run(arguments: Namespace) -> None:
     job = options.job_from(arguments)
     with importing_quickly():
-        from trainkit.workflows.check import check
+        from trainkit.workflows.check import check, show_sample
 
-    check(job, default_output(_OUTPUT) if arguments.output is _OUTPUT else arguments.output)
+    if arguments.sample:
+        show_sample(job, arguments.sample)
+    else:
+        check(job, default_output(_OUTPUT) if arguments.output is _OUTPUT else arguments.output)

@@ -122,6 +122,10 @@ class Split(ABC):
         """For a sample that is named by its line: what stands there."""
         return None
 
+    def shown(self, index: int) -> str:
+        """For `check --sample`: a sample as the model gets it."""
+        raise UsageError("--sample is for rows of text and chats. Drop it.")
+
     def unaugmented(self) -> "Split":
         """The same samples as evaluation would see them, where that can be arranged."""
         return self

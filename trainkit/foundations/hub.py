@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,14 @@ class Repository:
             return getattr(transformers, auto_class).from_pretrained(
                 self.name, revision=self.revision, trust_remote_code=self.trust_remote_code, **options
             )
+
+    def stop_ids(self) -> list[int]:
+        """Of the tokens at which its model stops generating. A tokenizer on its own has none."""
+        for auto_class in "GenerationConfig", "AutoConfig":
+            with suppress(UsageError):
+                if (found := getattr(self.load(auto_class), "eos_token_id", None)) is not None:
+                    return [found] if isinstance(found, int) else list(found)
+        return []
 
     def folder(self) -> Path:
         """Of the files that have been loaded. In the hub's cache, its name is the commit."""

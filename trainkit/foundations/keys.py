@@ -62,6 +62,8 @@ _ROLES = {
     "data.tokenizer": Role.FIXED,
     "data.max_length": Role.FIXED,
     "data.chat_template": Role.FIXED,
+    "data.template_options": Role.FIXED,
+    "data.verbatim_chats": Role.FIXED,
     "data.root": Role.PATH,
     "data.labels": Role.PATH,
     "data.exclude": Role.PATH,

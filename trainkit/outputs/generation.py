@@ -52,8 +52,14 @@ class Generated(Output):
     @functools.cached_property
     def stop_ids(self) -> list[int]:
         tokenizer = self.text.tokenizer
-        closing = [ChatTemplate(tokenizer).end_id] if self.text.is_chat and isinstance(tokenizer, Subwords) else []
-        return [one for one in dict.fromkeys([*closing, tokenizer.end_id]) if one is not None]
+        published = tokenizer.stop_ids if isinstance(tokenizer, Subwords) else []
+        closing = self._template.end_ids if self._template else []
+        return [one for one in dict.fromkeys([*closing, tokenizer.end_id, *published]) if one is not None]
+
+    @functools.cached_property
+    def _template(self) -> ChatTemplate | None:
+        tokenizer = self.text.tokenizer
+        return ChatTemplate(tokenizer) if self.text.is_chat and isinstance(tokenizer, Subwords) else None
 
     def run(self, model: Any, task: Any, batch: Any) -> list[list[int]]:
         lengths = batch["attention_mask"].sum(1).tolist()
@@ -95,8 +101,8 @@ class Generated(Output):
         """Some tokenizers drop the space in front of a text's first word, so a continuation is read in its place."""
         decode = self.text.tokenizer.decode
         ids = self._before_the_end(ids)
-        if self.text.is_chat:
-            return decode(ids).strip(" ")
+        if self._template:
+            return self._template.without_markup(decode(ids)).strip(" ")
         return decode([*after, *ids])[len(decode(after)) :]
 
     def _before_the_end(self, ids: Sequence[int]) -> list[int]:

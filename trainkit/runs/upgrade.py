@@ -48,6 +48,7 @@ _ADDED_KEYS = (
     _AddedKey("data", "verbatim_labels", ("boxes", "shards"), earlier=True, until=2),
     _AddedKey("data", "full_shuffle", ("shards", *_TEXT_SHARDS), earlier=False, until=2),
     _AddedKey("data", "pair", ("labelled_text", "labelled_text_shards"), earlier=False, until=2),
+    _AddedKey("data", "verbatim_chats", ("chats", "chat_shards"), earlier=True, until=2),
     _AddedKey("data", "max_row_length", ("labelled_text", "chats", "corpus", *_TEXT_SHARDS), earlier=10**9, until=2),
 )
 
@@ -63,6 +64,8 @@ def upgrade(kind: Kind, stored: Stored, source: Path, format: int | None = None)
         return _config(stored, found)
     if found == 1:
         stored = _FROM_FORMAT_1.get(kind, dict)(stored)
+    if kind == "weights" and (stored.get("input") or {}).get("_target_") == "chat_prompts":
+        stored = stored | {"input": stored["input"] | {"verbatim": True}}
     return stored | {"config": _config(stored["config"], found)} if isinstance(stored.get("config"), dict) else stored
 
 

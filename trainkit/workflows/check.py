@@ -9,6 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from trainkit.assembly.blueprint import Blueprint
 from trainkit.config.job import Job
 from trainkit.data import pictures
 from trainkit.data.split import UNREADABLE, Split
@@ -21,7 +22,7 @@ from trainkit.hooks import overview
 from trainkit.metrics.base import Record
 from trainkit.optim.groups import named_parameters
 from trainkit.outputs.implied import implied_output
-from trainkit.workflows import dry_run
+from trainkit.workflows import code_of_job, dry_run
 
 _MOST_CLASSES_SHOWN = 50
 _MOST_LINES_SHOWN = 100
@@ -53,6 +54,25 @@ def check(job: Job, picture: Path) -> None:
         warnings.show()
     if would_stop and in_the_data.get(UNREADABLE):
         raise UsageError("Training would stop at the unreadable files. Repair them, or set data.skip_unreadable=true.")
+
+
+def show_sample(job: Job, row: str) -> None:
+    """Every sample that came from a row with this number or name, in full. No model is loaded."""
+    config = copy.deepcopy(job.config)
+    if "skip_unreadable" in config["data"]:
+        config["data"]["skip_unreadable"] = True
+    with code_of_job.in_use(job):
+        splits = {name: one for name, one in Blueprint(config).data().splits().items() if isinstance(one, Split)}
+    found = [
+        f"\n{place} ({name}):\n{split.shown(index)}"
+        for name, split in splits.items()
+        for index in range(len(split))
+        if (place := split.name(index)) == row or place.endswith((f" {row}", f"#{row}", f"/{row}"))
+    ]
+    if not found:
+        example = next((f", such as {split.name(0)!r}" for split in splits.values()), "")
+        raise UsageError(f"--sample: no sample comes from {row!r}. Give the number or the name of a row{example}.")
+    terminal.say("\n".join(found))
 
 
 def _show_class_counts(trainer: Trainer) -> None:

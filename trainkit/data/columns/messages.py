@@ -3,36 +3,23 @@
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
 from trainkit.data.columns.base import Binding, Cells, Column, Names, as_list, as_text, has_name, is_empty
+from trainkit.data.columns.chat import Chat, Message, messages_in, tools_in
 from trainkit.data.columns.text import joined, texts_in
 from trainkit.data.readers.json_rows import parse_literal
 from trainkit.data.readers.rows import BadRow, Blob, Rows
-
-Message = dict[str, Any]
 
 _MESSAGES_NAMES = ("messages", "conversations", "conversation", "chat", "dialogue")
 _PROMPT_NAMES = ("prompt", "instruction", "question", "query", "problem", "mr")
 _CONTEXT_NAMES = ("input", "context")
 """Beside a prompt, they follow it. Alone, they are the prompt."""
 _ANSWER_NAMES = ("answer", "completion", "response", "output", "target", "solution", "reference", "ref")
-_ROLES = {
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "bot", "model"), "assistant"),
-    **{role: role for role in ("system", "developer", "tool")},
-}
-
-
-class Chat(NamedTuple):
-    messages: list[Message]
-    tools: list[Any] | None = None
-
-    @staticmethod
-    def from_json(value: str) -> "Chat":
-        return Chat(*json.loads(value))
+_MEDIA_NAMES = ("images", "videos", "audios")
+_VERDICT_NAMES = ("kto_tag", "label")
 
 
 @dataclass(frozen=True)
@@ -45,6 +32,8 @@ class Messages(Column):
     system: str | None = None
     """The message for chats that begin with none."""
     needs_answer: bool = True
+    verbatim: bool = False
+    """Whether messages and tools stay as they are written, and no further column is read."""
 
     arrow_type = pa.large_string()
 
@@ -60,41 +49,47 @@ class Messages(Column):
         needs_answer = prompts and self.needs_answer
         answers = [rows.require("data.answer_column", self.answer, _ANSWER_NAMES)] if needs_answer else []
         system = rows.find("data.system", None, ("system", "systemprompt"))
-        tools = rows.find("", None, ("tools",))
+        tools = rows.find("", None, ("tools",), () if self.verbatim else ("functions",))
+        history = None if self.verbatim or whole else rows.find("", None, ("history",))
+        options = None if self.verbatim else rows.find("", None, ("chattemplatekwargs",))
 
         def parse(cells: Cells) -> str:
-            if whole:
-                messages = messages_in(_structured(cells.get(whole), whole))
-            else:
-                messages = _turns(cells, prompts, "user") + (_turns(cells, answers, "assistant") if answers else [])
-            offered = None if tools is None or is_empty(cells.get(tools)) else _structured(cells[tools], tools)
-            chat = self.chat(messages, as_text(cells.get(system), system) if system else "", offered)
-            return json.dumps(chat, default=str)
+            def structured(column: str | None) -> Any:
+                if column is None or is_empty(cell := cells.get(column)):
+                    return None
+                return _structured(_without_nulls(cell) if rows.pads_with_nulls and not self.verbatim else cell, column)
 
-        return Binding([name for name in (system, whole, *prompts, *answers, tools) if name], parse)
+            def turns(columns: list[str], role: str) -> list[Message]:
+                if isinstance(cells.get(columns[0]), list):
+                    return messages_in(structured(columns[0]), self.verbatim)
+                return [{"role": role, "content": joined(texts_in(cells, columns))}]
 
-    def chat(self, messages: list[Message], system: str = "", tools: list[Any] | None = None) -> Chat:
-        if (system := system or self.system or "") and messages[0]["role"] != "system":
+            messages = messages_in(structured(whole), self.verbatim) if whole else turns(prompts, "user")
+            answer = turns(answers, "assistant") if answers else []
+            offered, variables = structured(tools), structured(options)
+            if not self.verbatim:
+                _refuse_other_meanings(cells, self.needs_answer)
+                if not isinstance(variables, Mapping | None):
+                    raise BadRow(f"the {options} are not a JSON object.")
+                context = [{**one, "weight": 0} if answer and one["role"] == "assistant" else one for one in messages]
+                messages = _earlier_turns(structured(history)) + context
+                offered = offered and tools_in(offered)
+            chat = self.chat(messages + answer, as_text(cells.get(system), system) if system else "")
+            return json.dumps(Chat(chat.messages, offered or None, variables), default=str)
+
+        return Binding([name for name in (system, history, whole, *prompts, *answers, tools, options) if name], parse)
+
+    def chat(self, messages: list[Message], system: str = "") -> Chat:
+        has_one = messages[0]["role"] == "system" or (messages[0]["role"] == "developer" and not self.verbatim)
+        if (system := system or self.system or "") and not has_one:
             messages = [{"role": "system", "content": system}, *messages]
-        return Chat(messages, tools or None)
+        return Chat(messages)
 
     def _prompt_columns(self, rows: Rows) -> list[str]:
         usual = _PROMPT_NAMES, _CONTEXT_NAMES, ("text",)
         found = [rows.require("data.prompt_column", name, *usual) for name in as_list(self.prompt) or [None]]
         context = None if self.prompt else rows.find("data.prompt_column", None, _CONTEXT_NAMES)
         return found if context in (None, *found) else [*found, str(context)]
-
-
-def messages_in(value: Any) -> list[Message]:
-    if not isinstance(value, list) or not value or not all(isinstance(one, Mapping) for one in value):
-        raise BadRow('the messages must be a list like [{"role": "user", "content": …}, …].')
-    return [_message(one, number) for number, one in enumerate(value, start=1)]
-
-
-def _turns(cells: Cells, columns: list[str], role: str) -> list[Message]:
-    if isinstance(cells.get(columns[0]), list):
-        return messages_in(_structured(cells[columns[0]], columns[0]))
-    return [{"role": role, "content": joined(texts_in(cells, columns))}]
 
 
 def _structured(value: Any, column: str) -> Any:
@@ -109,25 +104,28 @@ def _structured(value: Any, column: str) -> Any:
     return [_structured(one, column) if isinstance(one, str) and one.startswith("{") else one for one in value]
 
 
-def _message(given: Mapping[str, Any], number: int) -> Message:
-    # Parquet gives every message all the fields that any has.
-    message = {name: value for name, value in given.items() if value is not None}
-    stated = message.pop("role", None) or message.pop("from", None)
-    role = _ROLES.get(str(stated).lower())
-    if role is None:
-        raise BadRow(f"message {number} has the role {stated!r}. Use system, user, assistant or tool.")
-    if message.get("weight", 1) != 1:
-        raise BadRow(f"message {number} has a weight, but every answer is scored alike. Remove it.")
-    content = _content(message.pop("content", None) or message.pop("value", None), number)
-    if not content.strip() and role in ("user", "assistant") and not message.get("tool_calls"):
-        raise BadRow(f"message {number} has no content.")
-    return {**message, "role": role, "content": content}
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_nulls(item) for name, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
-def _content(value: Any, number: int) -> str:
-    what = f"content of message {number}"
-    if not isinstance(value, list):
-        return as_text(value, what)
-    if not all(isinstance(part, Mapping) and part.get("type") == "text" for part in value):
-        raise BadRow(f"the {what} has parts that are not text.")
-    return "".join(as_text(part.get("text"), what) for part in value)
+def _earlier_turns(history: Any) -> list[Message]:
+    """Alpaca's `history`, whose answers are scored too."""
+    if not history:
+        return []
+    if isinstance(history, list) and all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in history):
+        roles = "user", "assistant"
+        history = [{"role": role, "content": text} for pair in history for role, text in zip(roles, pair, strict=True)]
+    elif not isinstance(history, list) or not isinstance(history[0], Mapping):
+        raise BadRow("the history must be a list of [prompt, answer] pairs. If it is none, rename the column.")
+    return messages_in(history)
+
+
+def _refuse_other_meanings(cells: Cells, is_trained_on: bool) -> None:
+    for name in _MEDIA_NAMES:
+        if isinstance(cells.get(name), list) and cells[name]:
+            raise BadRow(f"it has {name}, and only text reaches the model. Remove the row, or the column.")
+    for name in _VERDICT_NAMES if is_trained_on else ():
+        if str(cells.get(name)).lower() == "false":
+            raise BadRow(f"its {name} is false, which marks a bad answer. Remove the row, or rename the column.")

@@ -13,7 +13,8 @@ from typing import Any
 import torch
 
 from trainkit.data.columns.base import Column, Names, as_list, as_text
-from trainkit.data.columns.messages import Chat, Messages, messages_in
+from trainkit.data.columns.chat import Chat, messages_in
+from trainkit.data.columns.messages import Messages
 from trainkit.data.columns.text import HEADING_NAMES, TEXT_NAMES, Text, joined, texts_in
 from trainkit.data.inputs.base import Example, Item, Prepared
 from trainkit.data.inputs.tables import TableInput, row_items
@@ -220,13 +221,14 @@ class ChatPrompts(Prompts):
         prompt_column: Names = None,
         system: str | None = None,
         encoding: str | None = None,
+        verbatim: bool = False,
     ) -> None:
         super().__init__(text, messages_column or prompt_column or "prompt or messages", encoding)
         self.system = system
         assert isinstance(text.tokenizer, Subwords)
         self._template = ChatTemplate(text.tokenizer)
-        self._as_trained = Messages(messages_column, prompt_column, None, system, needs_answer=False)
-        self._usual = Messages(system=system, needs_answer=False)
+        self._as_trained = Messages(messages_column, prompt_column, None, system, needs_answer=False, verbatim=verbatim)
+        self._usual = Messages(system=system, needs_answer=False, verbatim=verbatim)
 
     def is_one(self, given: Any) -> bool:
         is_a_chat = isinstance(given, list) and bool(given) and isinstance(given[0], Mapping)
@@ -237,12 +239,15 @@ class ChatPrompts(Prompts):
 
     def given(self, source: Any) -> str:
         messages = source if isinstance(source, list) else [{"role": "user", "content": source}]
-        return json.dumps(self._usual.chat(messages_in(messages)), default=str)
+        return json.dumps(self._usual.chat(messages_in(messages, self._usual.verbatim)), default=str)
 
     def encode(self, value: Any) -> list[int]:
         chat = Chat.from_json(value)
-        asked = Chat(chat.messages[:-1], chat.tools) if chat.messages[-1]["role"] == "assistant" else chat
-        return _within_context(self._template.prompt(asked), self.text)
+        asked = chat.with_messages(chat.messages[:-1]) if chat.messages[-1]["role"] == "assistant" else chat
+        prompt = (
+            self._template.rendered(asked, is_prompt=True) if self._usual.verbatim else self._template.prompt(asked)
+        )
+        return _within_context(self.text.tokenizer.encode([prompt])[0], self.text)
 
 
 def _within_context(prompt: list[int], text: Tokenization) -> list[int]:

@@ -19,6 +19,8 @@ _ROWS_AT_ONCE = 256
 
 
 class _Columnar(Rows):
+    pads_with_nulls = True
+
     def __init__(self, schema: pa.Schema, name: str, options: ReadOptions) -> None:
         super().__init__(name, options)
         self.header = schema.names

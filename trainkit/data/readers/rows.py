@@ -84,6 +84,8 @@ class Rows(ABC):
     unit = "row"
     numbers_are_keys = False
     """As in a shard, whose samples are named from 0 unless they have keys."""
+    pads_with_nulls = False
+    """Whether each object within a column has all the fields that any has, as in Arrow."""
     delimiter: str | None = None
     aliases: Mapping[str, str] = {}
     """For some columns, another name by which they are found."""

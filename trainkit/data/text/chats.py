@@ -5,20 +5,24 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from trainkit.data.bundle import Data
 from trainkit.data.columns.base import Names
-from trainkit.data.columns.messages import Chat, Messages
+from trainkit.data.columns.chat import Chat
+from trainkit.data.columns.messages import Messages
 from trainkit.data.info import DataInfo
 from trainkit.data.inputs.texts import ChatPrompts
 from trainkit.data.readers.locating import ShardFile
 from trainkit.data.table import SampleTable, Schema
-from trainkit.data.text.chat_template import PLAIN_TEMPLATE, ChatTemplate
+from trainkit.data.text.chat_samples import ChatSampler
+from trainkit.data.text.chat_template import PLAIN_TEMPLATE, ChatTemplate, with_defaults
 from trainkit.data.text.encoder import Encoder
 from trainkit.data.text.row_source import AllRows, RowSource
 from trainkit.data.text.samples import Sample
 from trainkit.data.text.source import Stores
 from trainkit.data.text.tokenizers import Subwords, Tokenization, Tokenizer
+from trainkit.data.text.verbatim_chats import VerbatimSampler
 from trainkit.foundations import terminal
 from trainkit.foundations.arguments import PositiveInt
 from trainkit.foundations.errors import UsageError
@@ -33,15 +37,19 @@ class ChatEncoder(Encoder):
     def schema(self) -> Schema:
         return {"messages": self.messages}
 
+    @property
+    def when_too_long(self) -> str:
+        return super().when_too_long if self.messages.verbatim else "lose their oldest turns"
+
     def tokenise(self, table: SampleTable, tokenization: Tokenization) -> list[Sample]:
         assert isinstance(tokenization.tokenizer, Subwords)
-        template, most = ChatTemplate(tokenization.tokenizer), tokenization.max_length
+        kind = VerbatimSampler if self.messages.verbatim else ChatSampler
+        sampler = kind(tokenization.tokenizer, tokenization.max_length)
         samples = []
-        for chat in map(Chat.from_json, table["messages"]):
-            ids, loss_mask = template.encode(chat)
-            # Several answers to one prompt must not be divided between training and validation.
-            asked = [message["content"] for message in chat.messages if message["role"] != "assistant"]
-            samples.append(Sample(ids[:most], len(ids), loss_mask[:most], identity=json.dumps(asked)))
+        for row, chat in enumerate(map(Chat.from_json, table["messages"])):
+            # Neither a chat's samples nor several answers to one prompt may be divided between the splits.
+            asked = json.dumps([message["content"] for message in chat.messages if message["role"] != "assistant"])
+            samples += [dataclasses.replace(one, identity=asked, row=row) for one in sampler.samples(chat)]
         return samples
 
 
@@ -50,12 +58,14 @@ class Chats(RowSource):
     """Conversations as `messages`, or prompt and answer columns, in CSV, Excel, JSON Lines or Parquet.
 
     Args:
-        max_length: Chats are cut off after this many tokens. By default 2,048, or fewer if the model takes no more.
+        max_length: A longer chat is split at its turns. By default 2,048, or fewer if the model takes no more.
         messages_column: Holds a list of messages. By default, the one with a name such as messages or conversations.
         prompt_column: By default, prompt, instruction or the like, then any input or context. A list is joined.
         answer_column: By default, answer, completion, response or the like.
         system: A system message for the chats that have none, also in `predict`.
         chat_template: A Jinja file, or `plain`. By default, the tokenizer's own if it has one.
+        template_options: Variables of the template, such as `enable_thinking`. `predict` and exports keep them.
+        verbatim_chats: Give each chat to the template once and as it is written, and cut it off at `max_length`.
     """
 
     max_length: PositiveInt | None = None
@@ -64,6 +74,8 @@ class Chats(RowSource):
     answer_column: str | None = None
     system: str | None = None
     chat_template: str | None = None
+    template_options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    verbatim_chats: bool = False
 
     is_chat = True
     usual_max_length = 2048
@@ -71,7 +83,8 @@ class Chats(RowSource):
     def encoder(self) -> Encoder:
         if self.messages_column and (self.prompt_column or self.answer_column):
             raise UsageError("Set either data.messages_column, or data.prompt_column and data.answer_column.")
-        return ChatEncoder(Messages(self.messages_column, self.prompt_column, self.answer_column, self.system))
+        columns = self.messages_column, self.prompt_column, self.answer_column
+        return ChatEncoder(Messages(*columns, self.system, verbatim=self.verbatim_chats))
 
     def choose_tokenizer(self, files: Sequence[ShardFile]) -> Tokenizer:
         tokenizer = super().choose_tokenizer(files)
@@ -84,21 +97,18 @@ class Chats(RowSource):
         else:
             template = PLAIN_TEMPLATE
             terminal.say("Chats are written as `User: …` and `Assistant: …`. data.chat_template can name a template.")
-        tokenizer = dataclasses.replace(tokenizer, chat_template=template)
-        _ = ChatTemplate(tokenizer).end_id  # an unfit template is refused once, and not for each row
-        if unseen := ChatTemplate(tokenizer).unseen_end_of_prompts():
-            terminal.warn(
-                f"The chat template ends a prompt with {unseen!r:.60}, but not a training chat's question. So "
-                "`predict` asks otherwise than training did. data.chat_template can name another."
-            )
-        return tokenizer
+        tokenizer = dataclasses.replace(tokenizer, chat_template=with_defaults(template, self.template_options))
+        return dataclasses.replace(tokenizer, end_ids=ChatTemplate(tokenizer).end_ids)
 
     def assemble(self, stores: Stores, tokenization: Tokenization) -> Data:
+        if divided := sum(found.divided_rows for store in stores.values() for found in store.findings):
+            terminal.say(f"{divided:,} chat(s) give several samples: the template rewrites turns, or they are long.")
         splits, fingerprint = self.divide(AllRows(stores))
+        columns = self.messages_column, self.prompt_column
         return Data(
             splits.get("train"),
             splits.get("val"),
             splits.get("test"),
             info=DataInfo(fingerprint=fingerprint),
-            input=ChatPrompts(tokenization, self.messages_column, self.prompt_column, self.system),
+            input=ChatPrompts(tokenization, *columns, self.system, verbatim=self.verbatim_chats),
         )

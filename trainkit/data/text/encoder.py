@@ -20,6 +20,11 @@ class Encoder(ABC):
     """Of its files. A folder's are those of the first set that it has any of, as the others may be their source."""
 
     @property
+    def when_too_long(self) -> str:
+        """What happens to samples that are longer than `max_length`, for messages."""
+        return "are cut off"
+
+    @property
     @abstractmethod
     def schema(self) -> Schema:
         """A column called `label` is kept with each sample."""
@@ -34,4 +39,4 @@ class Encoder(ABC):
 
     @abstractmethod
     def tokenise(self, table: SampleTable, tokenization: Tokenization) -> list[Sample]:
-        """A sample for each row. It raises `BadRow` if any of them is at fault."""
+        """A sample for each row, or samples that name their `row`. It raises `BadRow` if any of them is at fault."""

@@ -113,5 +113,6 @@ def _count_cut_texts(splits: Mapping[str, TextRows]) -> None:
     cut = {name: np.count_nonzero(split.column("length") > split.kept_lengths()) for name, split in splits.items()}
     if any(cut.values()):
         counts = ", ".join(f"{cut[name]:,} of {len(split):,} in {name}" for name, split in splits.items() if cut[name])
-        max_length = next(iter(splits.values())).store.tokeniser.tokenization.max_length
-        terminal.warn(f"Samples are cut off after data.max_length={max_length} tokens: {counts}.")
+        tokeniser = next(iter(splits.values())).store.tokeniser
+        fate, max_length = tokeniser.reader.encoder.when_too_long, tokeniser.tokenization.max_length
+        terminal.warn(f"Samples {fate} after data.max_length={max_length} tokens: {counts}.")

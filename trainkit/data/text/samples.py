@@ -27,6 +27,8 @@ class Sample:
     """Further arrays with a value for each token."""
     identity: str = ""
     """Rows in which it is equal are duplicates, and stay in one split. Only its hash is kept."""
+    row: int | None = None
+    """Its place in the table, where a row may give several samples."""
 
 
 def padded(rows: Sequence[Tokens], pad_id: int, type_ids: Sequence[Tokens] | None = None) -> dict[str, torch.Tensor]:

@@ -1,7 +1,7 @@
 """Splits whose samples are rows of a cache."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -72,22 +72,24 @@ class TextRows(Split):
         median, high = np.percentile(lengths, [50, 95])
         words = f"median {median:,.0f}, 95% up to {high:,.0f}, longest {lengths.max():,}; "
         if cut := np.count_nonzero(lengths > kept):
-            return (
-                f"{words}{cut:,} sample(s) are cut off, which loses {1 - kept.sum() / lengths.sum():.1%} of the tokens"
-            )
+            fate, lost = self.store.tokeniser.reader.encoder.when_too_long, 1 - kept.sum() / lengths.sum()
+            return f"{words}{cut:,} sample(s) {fate}, which loses {lost:.1%} of the tokens"
         return f"{words}none is cut off"
 
     def findings(self, splits: Mapping[str, Any]) -> Mapping[str, list[str]]:
         return {UNREADABLE: self._problems, "Duplicates across splits": _duplicates_across(splits)}
 
-    def _example(self) -> dict[str, str]:
-        (sample,) = self.samples(np.zeros(1, np.int64))
-        assert sample.loss_mask is not None
+    def shown(self, index: int, shorten: Callable[[str], str] = str) -> str:
+        (sample,) = self.samples(np.array([index]))
+        if sample.loss_mask is None:
+            return shorten(self.tokenizer.decode(np.asarray(sample.tokens).tolist()))
         edges = np.flatnonzero(np.diff(sample.loss_mask)) + 1
         stretches = zip(np.split(sample.tokens, edges), np.split(sample.loss_mask, edges), strict=True)
-        texts = [(self.tokenizer.decode(tokens.tolist()), scored[0]) for tokens, scored in stretches]
-        marked = "".join(f"⟦{shortened(text)}⟧" if is_scored else shortened(text) for text, is_scored in texts)
-        return {"A sample, ⟦scored⟧": marked}
+        texts = [(shorten(self.tokenizer.decode(tokens.tolist())), scored[0]) for tokens, scored in stretches]
+        return "".join(f"⟦{text}⟧" if is_scored else text for text, is_scored in texts)
+
+    def _example(self) -> dict[str, str]:
+        return {"A sample, ⟦scored⟧": self.shown(0, shortened)}
 
 
 class LabelledRows(TextRows):
@@ -124,10 +126,11 @@ class LabelledRows(TextRows):
     def findings(self, splits: Mapping[str, Any]) -> Mapping[str, list[str]]:
         return {**super().findings(splits), "Duplicates with conflicting labels": _conflicts(splits)}
 
+    def shown(self, index: int, shorten: Callable[[str], str] = str) -> str:
+        return f"{super().shown(index, shorten)} → {self.label_in_words(index)}"
+
     def _example(self) -> dict[str, str]:
-        (sample,) = self.samples(np.zeros(1, np.int64))
-        text = shortened(self.tokenizer.decode(np.asarray(sample.tokens).tolist()))
-        return {"A sample": f"{text} → {self.label_in_words(0)}"}
+        return {"A sample": self.shown(0, shortened)}
 
     def label_in_words(self, index: int) -> str:
         target = self._targets[self._numbers[index]]

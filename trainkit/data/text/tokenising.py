@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -35,6 +36,8 @@ class Findings:
     """Those that the files declare."""
     units: list[str] = field(default_factory=list)
     """For each file, what its rows are called."""
+    divided_rows: int = 0
+    """How many gave several samples."""
     lacks: str = ""
     """The message about a column that a test file does not have."""
 
@@ -117,4 +120,6 @@ class Tokeniser:
             for row in range(len(table)) if len(table) > 1 else ():  # to find which
                 self._add(table.take([row]), rows, add, findings)
         else:
-            add(table, samples)
+            sources = [place if sample.row is None else sample.row for place, sample in enumerate(samples)]
+            findings.divided_rows += sum(count > 1 for count in Counter(sources).values())
+            add(table.take(sources) if len(sources) != len(table) else table, samples)

@@ -101,6 +101,10 @@ class Subwords(Tokenizer):
     longest: int
     """The most tokens that its model takes."""
     chat_template: str | None = None
+    stop_ids: list[int] = dataclasses.field(default_factory=list)
+    """Those at which its published model stops."""
+    end_ids: list[int] = dataclasses.field(default_factory=list)
+    """Those with which the chat template closes an answer or a tool call."""
 
     @staticmethod
     def of(repository: Repository) -> "Subwords":
@@ -114,7 +118,9 @@ class Subwords(Tokenizer):
         definition = base64.b64encode(zlib.compress(backend.to_str().encode())).decode()
         special = {role: token for role, token in loaded.special_tokens_map.items() if isinstance(token, str)}
         template = loaded.get_chat_template() if loaded.chat_template else None
-        return Subwords(definition, special, int(min(loaded.model_max_length, 2**31)), template)
+        published = repository.stop_ids() if loaded.eos_token else []
+        stop_ids = [one for one in published if one in backend.get_added_tokens_decoder()]
+        return Subwords(definition, special, int(min(loaded.model_max_length, 2**31)), template, stop_ids)
 
     @functools.cached_property
     def vocab_size(self) -> int:
