@@ -15,12 +15,14 @@ if TYPE_CHECKING:
     from trainkit.metrics.base import Metric
     from trainkit.outputs.base import Output
     from trainkit.tasks.base import Task, Update
+    from trainkit.tasks.frozen import Frozen
     from trainkit.workflows.api import train
     from trainkit.workflows.predictor import load
 
 __all__ = [
     "Data",
     "Example",
+    "Frozen",
     "Hook",
     "Input",
     "Interrupted",
@@ -52,6 +54,7 @@ if not TYPE_CHECKING:
             "metrics.base": ["Metric"],
             "outputs.base": ["Output"],
             "tasks.base": ["Task", "Update"],
+            "tasks.frozen": ["Frozen"],
             "workflows.api": ["train"],
             "workflows.predictor": ["load"],
         },

@@ -4,8 +4,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from tests import toys
-from tests.support import QUIET, assert_same, assert_same_run
-from trainkit import Data, Hook, Interrupted, Task, Trainer
+from tests.support import QUIET, assert_same, assert_same_run, load
+from trainkit import Data, Frozen, Hook, Interrupted, Task, Trainer
 from trainkit.hooks import PreciseBN
 
 
@@ -69,6 +69,23 @@ def test_a_teacher_in_the_task_stays_as_it_is():
     task = Distil()
     assert modes_in_steps(two_part_net(), task=task) == [(True, True)] * 6
     assert_same(task.state_dict(), Distil().state_dict())
+
+
+def test_a_frozen_model_is_consulted_in_eval_mode_and_never_saved():
+    class Distil(Task):
+        def __init__(self):
+            super().__init__()
+            self.teacher = Frozen(toys.net(1, noisy=True))
+
+        def train_step(self, model, batch):
+            targets = self.teacher(batch[0])
+            assert not targets.requires_grad
+            assert_same(targets, reference(batch[0]))
+            return F.mse_loss(model(batch[0]), targets)
+
+    reference = toys.net(1, noisy=True).eval()
+    Trainer(toys.net(), Data(toys.points()), task=Distil(), hooks=QUIET, run_dir="run", steps=3).fit()
+    assert load("run")["task"] == load("run", "checkpoints/last.pt")["task"] == {}
 
 
 def test_a_models_own_train_method_is_obeyed():

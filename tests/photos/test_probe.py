@@ -111,6 +111,8 @@ def test_it_reports_teaches_and_exports(probe):
     assert sections["mistakes"]["figures"] and all(figure["pictures"] for figure in sections["mistakes"]["figures"])
     student = train("experiment=distill", f"task.teacher={run}", "model=mlp", "trainer.steps=2")
     assert rows(student)[-1]["train/teacher"] > 0
+    with pytest.raises(UsageError, match="frozen model would get features"):
+        train(*probe, "task=distill", f"task.teacher={run}")
 
     cli("export", run, "--format", "hf", "--output", "exported")
     exported = transformers.pipeline("image-classification", "exported")

@@ -84,7 +84,7 @@ class Blueprint:
         if self.config.get("probe"):
             state = stored_model() if stored and stored_model else None
             section = env_vars.filled(self.config["data"])
-            built, data = probing.probed(built, data, Settings(**self.settings), section, state)
+            built, data = probing.probed(built, task, data, Settings(**self.settings), section, state)
         trainer = Trainer(
             built,
             data,

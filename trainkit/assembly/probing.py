@@ -21,10 +21,11 @@ from trainkit.foundations.errors import UsageError
 from trainkit.foundations.model_calls import scores_of
 from trainkit.foundations.sections import flatten
 from trainkit.models.probe import Probe
+from trainkit.tasks.frozen import frozen_models
 
 _IDLE_WHEN_SET = (
     *("data.flip", "data.vertical_flip", "data.color_jitter", "data.erase", "data.transforms", "data.crop_padding"),
-    *("data.views", "data.train_size", "task.cutmix", "task.teacher"),
+    *("data.views", "data.train_size", "task.cutmix"),
     *("model.lora", "trainer.activation_checkpointing", "trainer.sync_bn"),
 )
 _IDLE_WHEN_CHANGED = ("crop_area", "crop_aspect")
@@ -47,11 +48,18 @@ def refuse_idle_keys(config: Mapping[str, Any], source: Component) -> None:
 
 
 def probed(
-    model: nn.Module, data: Data, settings: Settings, section: Mapping[str, Any], stored: Mapping[str, Any] | None
+    model: nn.Module,
+    task: nn.Module,
+    data: Data,
+    settings: Settings,
+    section: Mapping[str, Any],
+    stored: Mapping[str, Any] | None,
 ) -> tuple[Probe, Data]:
     """The model and data to train with. A run that is continued takes its backbone from the `stored` state."""
     if data.info.preprocessing is None:
         raise UsageError("probe=true needs images, as from data=folder. Set probe=null.")
+    if frozen_models(task):
+        raise UsageError("With probe=true, the task's frozen model would get features and no images. Set probe=null.")
     inventories = {name: inventory_of(split) for name, split in data.splits().items()}
     pool = Pool({name: getattr(data, name).unaugmented() for name in inventories})
     probe = Probe(model)

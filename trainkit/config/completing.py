@@ -98,7 +98,7 @@ def _takes_a_url(key: str, section: Mapping[str, Any]) -> bool:
     if key in ("data.root", "data.index_dir"):
         sharded = [source for source in BUILT_IN["data"].items() if source[0].endswith("shards")]
         return any(section.get("_target_") in name_and_path for name_and_path in sharded)
-    return key in ("run.mirror", "init_from", "task.teacher")
+    return key in keys_with(Role.URL)
 
 
 def _is_users_own(kind: str, section: Mapping[str, Any]) -> bool:

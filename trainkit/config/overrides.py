@@ -14,7 +14,6 @@ from trainkit.foundations.errors import UsageError
 from trainkit.foundations.keys import Role, keys_with
 
 _TEXT_KEYS = (*keys_with(Role.PATH), "run.name", "data.images", "data.masks")
-_TEXT_OR_STRUCTURE = ("data.sampler", "task.teacher")
 _COMMA_OUTSIDE_BRACES = re.compile(r",(?![^{}]*\})")
 _SHARD_OR_SPLIT = re.compile(r"data\.root=.*(\.(tar(\.\w+)?|tgz|parquet)|/(train|val\w*|test)/?)'?", re.IGNORECASE)
 
@@ -69,7 +68,7 @@ def _value(key: str, value: str, multirun: bool) -> str:
         return value
     if value.isspace() or (key == "data.label_separator" and len(value) == 1):
         return quoted(value)  # Hydra would strip a space, and sweep over a comma
-    if key in _TEXT_KEYS and not (key in _TEXT_OR_STRUCTURE and value.startswith(("[", "{"))):
+    if key in _TEXT_KEYS and not (key in keys_with(Role.STRUCTURE) and value.startswith(("[", "{"))):
         may_sweep = multirun and not key.startswith("run.") and not _exists(value)
         if may_sweep and value.startswith(("choice(", "glob(")):
             return value

@@ -30,6 +30,7 @@ from trainkit.foundations import out_of_memory
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.seeds import Purpose, derive, seed_globals
 from trainkit.tasks.base import Task
+from trainkit.tasks.frozen import frozen_models
 
 _SMALLEST_LOSS_SCALE = 2.0**-14
 
@@ -57,6 +58,8 @@ class Learner:
             recompute_activations(model, settings.blocks, self.device)
         self.parallel = parallel
         self.model = parallel.place(model, task, settings)
+        for frozen in frozen_models(task):
+            parallel.place_frozen(frozen)
         self.task = task
         self.averaged: dict[str, nn.Module] = {}
         """Further models to evaluate and save: `ema` is logged as `val_ema/…`."""

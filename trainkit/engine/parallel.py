@@ -42,6 +42,10 @@ class Parallel:
         task.to(self.device)
         return model.to(self.device)
 
+    def place_frozen(self, model: nn.Module) -> None:
+        """After `place`, for a model that the task only consults. Collective."""
+        model.to(self.device)
+
     def describe(self) -> str:
         return ""
 

@@ -17,6 +17,10 @@ class Role(Flag):
     """Says where results are kept. It is never shown as a change or a difference."""
     PATH = auto()
     """Typed as text, and stored so that it works from any directory."""
+    URL = auto()
+    """A path that may also be a URL."""
+    STRUCTURE = auto()
+    """A path that may also be a list or a component."""
     OUTSIDE = auto()
     """Runs code or writes outside the run's folder, so a stored value is followed only with `--trust`."""
 
@@ -25,12 +29,12 @@ class Role(Flag):
 _ROLES = {
     "seed": Role.FIXED,
     "imports": Role.OUTSIDE,
-    "init_from": Role.FIXED | Role.PATH,
+    "init_from": Role.FIXED | Role.PATH | Role.URL,
     "probe": Role.FIXED,
     "run.name": Role.FIXED,
     "run.dir": Role.MACHINERY | Role.PLACE | Role.PATH,
     "run.root": Role.MACHINERY | Role.PLACE | Role.PATH,
-    "run.mirror": Role.MACHINERY | Role.PLACE | Role.PATH | Role.OUTSIDE,
+    "run.mirror": Role.MACHINERY | Role.PLACE | Role.PATH | Role.URL | Role.OUTSIDE,
     "sweep": Role.MACHINERY | Role.PLACE,
     "model": Role.FIXED,
     "model.weights": Role.PATH,
@@ -41,7 +45,7 @@ _ROLES = {
     "model.options.pretrained_cfg_overlay": Role.OUTSIDE,
     "model.trust_remote_code": Role.OUTSIDE,
     "task._target_": Role.FIXED,
-    "task.teacher": Role.PATH | Role.OUTSIDE,
+    "task.teacher": Role.PATH | Role.URL | Role.STRUCTURE | Role.OUTSIDE,
     "data._target_": Role.FIXED,
     "data.batch_size": Role.FIXED,
     "data.drop_last": Role.FIXED,
@@ -50,7 +54,7 @@ _ROLES = {
     "data.repeats": Role.FIXED,
     "data.views": Role.FIXED,
     "data.require_classes": Role.FIXED,
-    "data.sampler": Role.PATH,
+    "data.sampler": Role.PATH | Role.STRUCTURE,
     "data.classes": Role.FIXED,
     "data.split_by": Role.FIXED,
     "data.pixel_range": Role.FIXED,

@@ -15,7 +15,7 @@ from trainkit.foundations import terminal
 from trainkit.foundations.arguments import BelowOne, Fraction, NonNegative, Positive
 from trainkit.foundations.errors import listing
 from trainkit.foundations.model_calls import call_model, scores_of
-from trainkit.foundations.nested import tensors_in
+from trainkit.foundations.nested import to_device
 from trainkit.metrics.adapters import Metrics
 from trainkit.outputs import Classes
 from trainkit.tasks import Classification
@@ -60,7 +60,6 @@ class Distill(Classification):
         super().__init__(*facts, label_smoothing, class_weights, mixup, cutmix, metrics, train_metrics)
         self.teacher_share = teacher_share
         self.temperature = temperature
-        # A plain object, not a module: the teacher is neither trained, sent between ranks nor saved.
         self.teacher = Teacher(teacher, trust_teacher, classes, multi_label, preprocessing) if for_training else None
 
     def training_loss(self, label_loss: Tensor, inputs: Any, logits: Tensor) -> dict[str, Tensor]:
@@ -91,7 +90,7 @@ class Distill(Classification):
             )
 
 
-class Teacher:
+class Teacher(trainkit.Frozen):
     def __init__(
         self, place: str, trust: bool, classes: Sequence[str], multi_label: bool, students: Preprocessing | None
     ) -> None:
@@ -105,8 +104,8 @@ class Teacher:
             raise UsageError(f"task.teacher: {place} does not know {listing(unknown)}. Use the data that it had.")
         if not classes:
             raise UsageError("task=distill needs data with classes.")
+        super().__init__(loaded.model)
         self.place = place
-        self.model = loaded.model.requires_grad_(False)
         self.columns = torch.tensor([loaded.classes.index(name) for name in classes])
         self.students = students
         self.own: Preprocessing | None = getattr(loaded.input, "preprocessing", None)
@@ -119,14 +118,10 @@ class Teacher:
 
     @torch.no_grad()
     def logits(self, inputs: Any) -> Tensor:
-        device = tensors_in(inputs)[0].device
-        if self.columns.device != device:
-            self.model.to(device)
-            self.columns = self.columns.to(device)
         if self.own and self.students:
             inputs = self.own.converted(inputs, self.students)
         scores: Tensor = scores_of(call_model(self.model, inputs))
-        return scores[:, self.columns]
+        return scores[:, to_device(self.columns, scores.device)]
 
     def _check_inputs(self) -> None:
         own, students = self.own, self.students

@@ -17,6 +17,7 @@ from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.nested import to_device
 from trainkit.foundations.seeds import globals_preserved
 from trainkit.outputs.destination import row_of
+from trainkit.tasks.frozen import frozen_models
 from trainkit.workflows.trained import Trained
 
 
@@ -46,6 +47,8 @@ class Predictor:
             option = files.prefix + ("encoding" if files.encoding else "sheet")
             raise UsageError(f"This model reads no tables, so {option} has no meaning. Drop it.")
         self._task = None if task is None else task.to(self._device)
+        for frozen in () if task is None else frozen_models(task):
+            frozen.to(self._device)
         self._batch_size = (batch_size or trained.evaluated_with["batch_size"]) if self.input.takes_batches else 1
         self.classes = list(trained.info.classes or ())
 

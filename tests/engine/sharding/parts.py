@@ -5,6 +5,7 @@ import random
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.distributed.tensor import DTensor
 
 import trainkit
 
@@ -79,6 +80,16 @@ class Generating(trainkit.Task):
         for _ in range(1 + int(batch[1][0])):
             inputs = F.pad(model(inputs), (0, 1))
         return {"spread": inputs.square().mean() + model.head.weight.sum()}
+
+
+class Taught(trainkit.Task):
+    def __init__(self):
+        super().__init__()
+        self.teacher = trainkit.Frozen(Net(noisy=True, seed=5))
+
+    def train_step(self, model, batch):
+        assert isinstance(self.teacher.model.embed.weight, DTensor) == self.single_pass
+        return F.mse_loss(model(batch[0]), self.teacher(batch[0]))
 
 
 class Overflowing(trainkit.Task):

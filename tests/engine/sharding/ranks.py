@@ -105,6 +105,7 @@ CASES = {
         "eval_batch_size": 2,
         "steps": 1,
     },
+    "frozen_model": lambda: {"task": parts.Taught(), "micro_batch_size": 2, "eval_batch_size": 2},
     "skipping": lambda: {"data": Data(toys.Noisy(22, poisoned=5), batch_size=7), "on_nonfinite": "skip"},
     "unfreezing": lambda: {"hooks": {"thaw": Unfreeze()}},
     "hook_on_one_rank": lambda: {"hooks": {"mine": SamplesOnMain(), "ema": EMA(0.5)}, "steps": 2},

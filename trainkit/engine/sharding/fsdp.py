@@ -58,6 +58,9 @@ class FullySharded(Parallel):
         self.group.broadcast([*task.parameters(), *model.buffers(), *task.buffers()])
         return model
 
+    def place_frozen(self, model: nn.Module) -> None:
+        self._models.append(ShardedModel(model, None, self._mesh, self.device, self.group))
+
     def describe(self) -> str:
         copies = f", in {self._mesh.size(0)} copies" if self._mesh.ndim > 1 else ""
         return f"FSDP: {len(self._live.blocks)} blocks over {self._mesh.size(-1)} ranks{copies}"
