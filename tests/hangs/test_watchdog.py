@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.support import TRAINKIT, Process, command, free_port, summary, torchrun
+from tests import toys
+from tests.support import QUIET, TRAINKIT, Process, command, free_port, summary, torchrun
+from trainkit import Data, Trainer
 from trainkit.engine import learner, results
 from trainkit.foundations.hang_diagnosis import HangDiagnosis
 from trainkit.foundations.rank_status import Status
@@ -111,6 +113,23 @@ def test_a_rank_that_waits_behind_its_gpu_is_not_blamed():
 
     headline = HangDiagnosis(60, [status(0, results.__file__), status(1, "mine.py")]).headline()
     assert headline.startswith("Rank 1 has made no progress") and "step 8" in headline
+
+
+def test_each_phase_of_a_run_is_seen_in_the_stack():
+    seen = set()
+
+    def note(*_):
+        seen.add(" > ".join(Stack.of_thread(threading.get_ident()).phases))
+
+    model = toys.net()
+    model.register_forward_pre_hook(note)
+    trainer = Trainer(model, Data(toys.points(), toys.points()), hooks=QUIET, steps=1)
+    for event in "setup", "before_train", "after_backward":
+        trainer.on(event, note)
+    trainer.fit()
+    in_steps = {"the training step", "the training step > a hook"}
+    assert seen >= {"setting up > a hook", "the sanity check > evaluation", "evaluation", *in_steps}
+    assert "a hook" not in seen
 
 
 def test_compiling_is_seen_in_the_stack():

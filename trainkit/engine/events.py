@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from trainkit.data.split import MicroBatch
+from trainkit.foundations import stacks
 from trainkit.foundations.errors import UsageError, suggest
 from trainkit.metrics.base import Record
 from trainkit.metrics.sections import Table
@@ -104,6 +105,7 @@ class Events:
         return self.current.batch
 
     @contextmanager
+    @stacks.phase(stacks.SETTING_UP)
     def set_up(self, owners: Collection[str]) -> Iterator[None]:
         """`setup`, unless a hook has had it; then `close` for each of them, however the block ends."""
         begun: list[str] = []

@@ -26,7 +26,7 @@ from trainkit.engine.recomputation import recompute_activations
 from trainkit.engine.results import Outcome, PartResult, StepResult, UpdateResult, for_the_log, read_numbers
 from trainkit.engine.settings import Settings
 from trainkit.engine.undo import SavedBuffers
-from trainkit.foundations import out_of_memory
+from trainkit.foundations import out_of_memory, stacks
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.seeds import Purpose, derive, seed_globals
 from trainkit.tasks.base import Task
@@ -97,6 +97,7 @@ class Learner:
         )
 
     @out_of_memory.advising(out_of_memory.IN_TRAINING)
+    @stacks.phase(stacks.TRAINING_STEP)
     def step(self, parts: list[MicroBatch], batch_size: int) -> StepResult:
         """Take the coming step on this rank's micro-batches of a global batch. Collective."""
         step = self._progress.step + 1

@@ -34,7 +34,7 @@ from trainkit.engine.sanity_check import SanityCheck
 from trainkit.engine.settings import Settings
 from trainkit.engine.stopping import Stopping
 from trainkit.engine.undo import are_equal
-from trainkit.foundations import env_vars, out_of_memory, terminal
+from trainkit.foundations import env_vars, out_of_memory, stacks, terminal
 from trainkit.foundations.errors import Interrupted, PeerFailed, TrainingError, TrainkitError, UsageError
 from trainkit.foundations.seeds import Purpose, derive, globals_preserved, seed_globals
 from trainkit.foundations.stop_timer import after_a_stop_signal
@@ -228,6 +228,7 @@ class Session:
         self._write_status(self._ending())
         self.events.fire("after_train")
 
+    @stacks.phase(stacks.SETTING_UP)
     def _fire_before_train(self, owners: Collection[str]) -> None:
         # The same on every rank and at every resume, so that what a hook draws here needs no saving.
         seed_globals(derive(self.settings.seed, Purpose.HOOKS, *b"before_train"), self.learner.device)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import listing
 from trainkit.foundations.rank_status import Status
-from trainkit.foundations.stacks import Stack
+from trainkit.foundations.stacks import TRAINING_STEP, Stack
 
 _MOST_STACKS_SHOWN = 3
 _ABOUT_COLLECTIVES = (
@@ -70,7 +70,7 @@ def _place(status: Status) -> str:
     doing = f", in {' > '.join(phases)}" if phases else ""
     if status.steps_done is None:
         return f"outside the training loop{doing}"
-    if "the training step" in phases or phases[:1] == ["loading data"]:
+    if TRAINING_STEP in phases or phases[:1] == ["loading data"]:
         return f"at step {status.steps_done + 1}{doing}"
     return f"at step {status.steps_done}{doing or ', between steps'}"
 

@@ -10,22 +10,23 @@ import tempfile
 import time
 import traceback
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
 from trainkit.foundations.torch_internals import COMPILER_FILES
 
+SETTING_UP = "setting up"
+TRAINING_STEP = "the training step"
+
 _OURS = f"{Path(__file__).parent.parent}/"
 _TORCH = f"{Path(torch.__file__).parent}/"
 _PHASES = {
-    f"{_OURS}engine/events.py:set_up": "setting up",
-    f"{_OURS}engine/session.py:_fire_before_train": "setting up",
     f"{_OURS}engine/sanity_check.py": "the sanity check",
-    f"{_OURS}engine/learner.py:step": "the training step",
     f"{_OURS}engine/evaluator.py": "evaluation",
     f"{_OURS}engine/eval_accumulator.py": "computing metrics",
     f"{_OURS}engine/events.py": "a hook",
@@ -34,7 +35,9 @@ _PHASES = {
     "<frozen importlib": "importing",
     **dict.fromkeys(COMPILER_FILES, "compiling"),
 }
-_SLOW_PHASES = {"setting up", "computing metrics", "checkpointing", "importing", "compiling"}
+"""By the start of a file's path. `phase` marks single functions."""
+_MARKED: dict[tuple[str, str], str] = {}
+_SLOW_PHASES = {SETTING_UP, "computing metrics", "checkpointing", "importing", "compiling"}
 """These cannot tick, however honest their work."""
 _COLLECTIVE_FILES = (f"{_TORCH}distributed/", f"{_TORCH}nn/parallel/")
 _DEVICE_READING_FILES = (f"{_OURS}engine/results.py", f"{_OURS}engine/waits.py", f"{_TORCH}cuda/")
@@ -43,10 +46,28 @@ _DUMP_SECONDS = 0.5
 _DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def phase(name: str) -> Callable[[_Function], _Function]:
+    """Marks a function. A phase is read from the stack, so it is known even of a process that can no longer run."""
+
+    def mark(function: _Function) -> _Function:
+        _MARKED[function.__code__.co_filename, function.__code__.co_name] = name
+        return function
+
+    return mark
+
+
 class Frame(NamedTuple):
     file: str
     line: int
     function: str
+
+    @property
+    def phase(self) -> str | None:
+        of_the_file = next((name for start, name in _PHASES.items() if self.file.startswith(start)), None)
+        return _MARKED.get((self.file, self.function), of_the_file)
 
 
 @dataclass(frozen=True)
@@ -65,9 +86,7 @@ class Stack:
     @property
     def phases(self) -> list[str]:
         """From the outermost in."""
-        places = [f"{frame.file}:{frame.function}" for frame in self.frames]
-        found = (phase for place in places for start, phase in _PHASES.items() if place.startswith(start))
-        return list(dict.fromkeys(found))
+        return list(dict.fromkeys(name for frame in self.frames if (name := frame.phase)))
 
     @property
     def is_in_a_slow_phase(self) -> bool:
@@ -77,7 +96,7 @@ class Stack:
     def waits_for_ranks(self) -> bool:
         """In a collective; in the backward pass, which ends in one; or behind a GPU, whose host runs ahead of NCCL."""
         file = self.frames[-1].file if self.frames else ""
-        is_in_backward = file.startswith(f"{_TORCH}autograd/") and "the training step" in self.phases
+        is_in_backward = file.startswith(f"{_TORCH}autograd/") and TRAINING_STEP in self.phases
         return is_in_backward or file.startswith((*_COLLECTIVE_FILES, *_DEVICE_READING_FILES))
 
     @property
