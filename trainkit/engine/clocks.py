@@ -1,7 +1,8 @@
 """When things are due, and how long they take."""
 
+import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
@@ -65,8 +66,8 @@ class Stopwatch:
             self._progress.count_seconds(phase, time.perf_counter() - start)
             self._book_total()
 
-    def logged_values(self) -> dict[str, float]:
-        """Of the steps since the last call."""
+    def logged_values(self, averages: Mapping[str, float]) -> dict[str, float]:
+        """Of the steps since the last call. Each `train/NAME_per_sample` among the `averages` gives a speed."""
         progress = self._progress
         steps = progress.step - self._window_step
         if not steps:
@@ -81,6 +82,9 @@ class Stopwatch:
             "time/eta": pace * (progress.total_steps - progress.step),
             "memory/peak_mb": devices.peak_memory(self._device) / 1e6,
         }
+        for name, count in averages.items():
+            if unit := re.fullmatch(r"train/(\w+)_per_sample", name):
+                values[f"time/{unit[1]}_per_second"] = count * values["time/samples_per_second"]
         self._start_window()
         return values
 

@@ -178,11 +178,7 @@ class Loop:
         if not self.progress.step_has_a_row:
             routine |= self.learner.optimizer_values(self.progress.rates)
             routine |= self.averages.logged_values()
-            routine |= self._stopwatch.logged_values()
-            if {"train/tokens_per_sample", "time/samples_per_second"} <= routine.keys():
-                routine["time/tokens_per_second"] = (
-                    routine["train/tokens_per_sample"] * routine["time/samples_per_second"]
-                )
+            routine |= self._stopwatch.logged_values(routine)
         self.events.current.logged = self.progress.extend_row(routine)
         self.journal.write_row(self.progress.row, self.progress.summary())
         self.checkpointer.raise_if_failed()
