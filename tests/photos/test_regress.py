@@ -12,6 +12,7 @@ from sklearn import metrics
 
 import trainkit
 from tests import toys
+from tests.data.shards.making import write_parquet
 from tests.support import assert_same, assert_same_run, cli, command, load, rows, train, write_image
 from trainkit import Interrupted, UsageError
 from trainkit.data.files.regression import Regression
@@ -161,8 +162,10 @@ def test_results_never_replace_the_table():
     for arguments in ["predict", run, "photos", "--output"], ["eval", run, "--save"]:
         with pytest.raises(UsageError, match=r"may be the model's data|would be lost"):
             cli(*arguments, "photos/measured.csv")
-    with pytest.raises(UsageError, match="lists images"):
-        cli("audit", "data.root=photos/measured.csv")
+    write_parquet("photos/measured.parquet", {"path": ["0.png", "1.png"], "weight": [1.0, 2.0]})
+    for table in "measured.csv", "measured.parquet":
+        with pytest.raises(UsageError, match="lists images"):
+            cli("audit", f"data.root=photos/{table}")
 
 
 def test_init_from_matches_targets_by_name():

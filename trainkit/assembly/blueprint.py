@@ -118,8 +118,7 @@ class Blueprint:
 
     def model(self, info: DataInfo, restoring: bool) -> nn.Module:
         model = self._unchecked_model(info, restoring)
-        is_built_in = self.target("model").__module__.startswith("trainkit.")
-        if is_built_in and getattr(model, "takes_the_datas_input", True) and info.input_shape:
+        if hasattr(self.target("model"), "expected_input") and info.input_shape:  # it was designed for other sizes
             _check_input_size(model, info.input_shape, info.preprocessing and info.preprocessing.pad_multiple)
         return model
 

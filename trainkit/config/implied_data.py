@@ -1,7 +1,8 @@
 """Chooses the data source where the command leaves it open: for experiments that take any images, and for shards."""
 
-import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,6 @@ from trainkit.foundations.paths import local_path
 from trainkit.runs.folder import RunFolder
 
 _EXPERIMENTS = ("gan", "distill", "simclr")
-_IMAGE_NAME = re.compile(rb"\w\.(jpe?g|png|tiff?|bmp|webp|heic)\b", re.IGNORECASE)
 _STUDENTS_OWN = ("_target_", "batch_size", "drop_last", "shuffle", "balance", "repeats", "sampler", "views")
 
 
@@ -55,9 +55,17 @@ def with_experiment_to_audit(overrides: Sequence[str]) -> list[str]:
 
 
 def _lists_images(table: Path) -> bool:
-    with table.open("rb") as file:
-        lines = file.read(4096).replace(b"\0", b"").splitlines()
-    return 2 * sum(bool(_IMAGE_NAME.search(line)) for line in lines) > len(lines)
+    """False for a file that cannot be read, of which the data source will tell."""
+    from trainkit.data.columns.image import Image
+    from trainkit.data.readers.formats import open_table
+    from trainkit.data.readers.rows import ReadOptions
+    from trainkit.data.table import options_for
+
+    paths = Image(table.parent)
+    with suppress(UsageError), open_table(table, options_for({"image": paths}, ReadOptions())) as rows:
+        found = [paths.is_data(list(map(str, row.cells.values()))) for row in islice(rows, 50)]
+        return 2 * sum(found) > len(found)
+    return False
 
 
 def with_kind_of_shards(overrides: Sequence[str], replaced: object) -> list[str]:
@@ -94,7 +102,9 @@ def _first_value(override: Any) -> Any:
 
 
 def _is_a_standard_set(section: Mapping[str, Any]) -> bool:
-    return str(BUILT_IN["data"].get(section["_target_"], section["_target_"])).startswith("trainkit.data.benchmarks.")
+    from trainkit.data.archives import DOWNLOADABLE
+
+    return section["_target_"] in DOWNLOADABLE
 
 
 def _holds_idx_files(root: Any) -> bool:

@@ -18,7 +18,6 @@ class Generator(nn.Module):
         width: Channels of the last hidden layer. Each earlier one has twice as many.
     """
 
-    takes_the_datas_input = False
     mean: Tensor
     std: Tensor
 

@@ -95,8 +95,8 @@ def _draw_batch(trainer: Trainer, path: Path) -> list[tuple[str, Any]]:
     part = trainer.loaders["train"].preview(0, min(trainer.data.batch_size, _MOST_PICTURES))
     with trainer.session.sanity_check.dry_run():
         batch = trainer.events.prepare(part.batch, "train")
-    originals = pictures.images_in(Record.of(batch, {}), slice(None)) if trainer.config.get("probe") else None
-    inputs = interface.inputs_of(batch) if originals is None else originals
+    originals = Record.of(batch, {}).get("meta")
+    inputs = originals.read(slice(None)) if isinstance(originals, pictures.Originals) else interface.inputs_of(batch)
     if not (plain := interface.input.pictures(inputs, longest=192)):
         return []
     tiles = (interface.output or implied_output(trainer.data.info)).annotate(plain, batch)

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from trainkit.assembly.plain_keys import checked_settings
 from trainkit.assembly.trust import foreign_code, without_destinations
 from trainkit.config.job import Job
-from trainkit.foundations import process, terminal
+from trainkit.foundations import process, registry, terminal
+from trainkit.foundations.catalog import BUILT_IN
 from trainkit.foundations.errors import TIME_LIMIT_STATUS, Interrupted, UsageError
 from trainkit.foundations.lazy import import_torch_compiler, importing_quickly
 from trainkit.runs.folder import RunFolder
@@ -177,7 +178,8 @@ def _suggest_next_steps(trainer: "Trainer", report: Path | None) -> None:
     interface = trainer.session.interface
     info = trainer.data.info
     output = interface.output or implied_output(info)
-    built = ["model"] if type(output).__module__.startswith("trainkit.") else ["model", "task"]
+    is_users = interface.output and registry.target_of("output", type(output)) not in BUILT_IN["output"]
+    built = ["model", "task"] if is_users else ["model"]
     destination = f" --output {output.usage}" if output.usage else ""
     commands.append(f"{_command(trainer, 'predict', built)} {interface.input.usage}{destination}")
     exported = "hf --output model/" if info.base_model and info.text else "onnx --output model.onnx"
