@@ -184,6 +184,12 @@ def test_two_spellings_of_a_label_are_refused(root):
     assert len(load(root, path, verbatim_labels=True).info.classes) == 5
 
 
+def test_check_marks_a_rows_entities(root, capsys):
+    path = write_conll("a.conll", [(["saw"], ["B-tool"]), (["an", "old", "owl"], ["O", "B-bird", "I-bird"])])
+    assert cli("check", *recipe(root, "ner"), f"data.root={path}", "data.val_fraction=0", "--sample", "3") == 0
+    assert "an ⟦old owl: bird⟧" in capsys.readouterr().out
+
+
 def test_a_span_may_be_widened_to_its_words(root):
     path = write_jsonl("a.jsonl", [{"text": "my pears, too", "label": [[2, 7, "fruit"]]}])
     assert contents(load(root, path, widen_spans=True)) == [("my pears, too", [[3, 8, "fruit"]])]

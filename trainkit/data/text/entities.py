@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -97,6 +97,13 @@ class EntityRows(TextRows):
     def text(self, index: int) -> str:
         return shortened(super().text(index) or "")
 
+    def shown(self, index: int, shorten: Callable[[str], str] = str) -> str:
+        ((words, tags),) = self._tagged(np.array([index]))
+        text = words.text
+        for (start, end, label), _ in reversed(list(words.entities(tags[words.starts >= 0], self._labels))):
+            text = f"{text[:start]}⟦{text[start:end]}: {label}⟧{text[end:]}"
+        return shorten(text)
+
     def _tagged(self, indices: Indices) -> list[tuple[Words, Indices]]:
         found = []
         for sample, number in zip(self.samples(indices), self._numbers[indices], strict=True):
@@ -107,11 +114,7 @@ class EntityRows(TextRows):
 
     def _example(self) -> dict[str, str]:
         with_entities = (index for index, number in enumerate(self._numbers) if self._distinct[number])
-        ((words, tags),) = self._tagged(np.array([next(with_entities, 0)]))
-        text = words.text
-        for (start, end, label), _ in reversed(list(words.entities(tags[words.starts >= 0], self._labels))):
-            text = f"{text[:start]}⟦{text[start:end]}: {label}⟧{text[end:]}"
-        return {"A sample": shortened(text)}
+        return {"A sample": self.shown(next(with_entities, 0), shortened)}
 
 
 @dataclass(kw_only=True)
