@@ -227,6 +227,13 @@ def test_only_a_disk_that_has_the_run_starts_while_the_mirror_is_away(sweep, mon
     assert max(summary(path.parent)["step"] for path in Path("store").rglob("summary.json")) == 13
 
 
+def test_a_share_that_is_not_mounted_starts_nothing():
+    Path("share").mkdir()
+    with pytest.raises(TrainingError, match=r"(?s)no folder .*share/runs.*nothing was started"):
+        train(*RUN, "run.mirror=share/runs/mine")
+    assert not list(Path("share").iterdir())
+
+
 def test_another_runs_mirror_is_never_overwritten():
     stopped("run.mirror=store", "run.dir=first")
     stopped("run.dir=second")

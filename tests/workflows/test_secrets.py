@@ -1,6 +1,7 @@
 """What the environment gives a config is in no file, and reports and exports have no paths of this machine."""
 
 import io
+import json
 import os
 import shutil
 import sys
@@ -14,6 +15,8 @@ import trainkit
 from tests.support import ROOT, cli, command, load, make_photos, summary, train
 from tests.text.making import labelled, make_encoder, write_csv
 from trainkit import UsageError
+from trainkit.foundations import env_vars
+from trainkit.foundations.paths import without_folders
 from trainkit.outputs.base import Output
 from trainkit.tasks import Classification
 
@@ -144,3 +147,22 @@ def test_adapters_name_no_folder(monkeypatch):
         cli("export", run, "--trust", "--format=hf", "--output", f"merged{number}")
         assert_no_paths(f"adapter{number}", f"merged{number}", run / "report.html")
         assert bool(holders("private-models", run)) == bool(number)
+
+
+def test_a_value_becomes_a_reference_only_where_its_variable_stands(monkeypatch):
+    monkeypatch.setenv("FOLD", "1")
+    make_photos("v1/fold1")
+    run = train("data=folder", "data.root=v1/fold${oc.env:FOLD}", "data.image_size=16", "trainer.steps=1")
+    assert load(run)["config"]["data"]["root"].endswith("v1/fold${oc.env:FOLD}")
+
+
+def test_a_secret_is_masked_in_its_escaped_forms(monkeypatch):
+    monkeypatch.setenv("MY_KEY", "line one\nback\\slash é")
+    value = env_vars.filled(KEY)
+    for form in str, repr, ascii, json.dumps:
+        assert env_vars.masked(form(value)).strip("'\"") == "${MY_KEY}"
+
+
+def test_a_folders_name_may_have_spaces():
+    assert without_folders("in /home/al/My Photos/al private/1.jpg: bad") == "in .../1.jpg: bad"
+    assert without_folders("No /a/b.csv. Try train/ or val/") == "No .../b.csv. Try train/ or val/"

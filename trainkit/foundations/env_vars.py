@@ -3,6 +3,7 @@
 The value is filled in only for what is being built. Whoever builds from a stored config has checked for trust.
 """
 
+import json
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -13,7 +14,7 @@ from trainkit.foundations.errors import UsageError
 _REFERENCE = re.compile(r"\$\{oc\.env:([^{}]+)\}")
 _SHORTEST_MASKED = 6  # a shorter value, such as `1` or `val`, would match all over a log
 _names_by_value: dict[str, str] = {}
-"""Of the variables that this process has filled in."""
+"""Of the variables that this process has filled in, also as a message would escape them."""
 _references_by_text: dict[str, str] = {}
 
 
@@ -26,9 +27,11 @@ def filled(value: Any, key: str | None = None) -> Any:
             if key is None:
                 return reference[0]
             raise UsageError(f"{key} needs the environment variable {name}, which is not set. Set it.")
-        if len(os.environ[name]) >= _SHORTEST_MASKED:
-            _names_by_value[os.environ[name]] = name
-        return os.environ[name]
+        value = os.environ[name]
+        if len(value) >= _SHORTEST_MASKED:
+            escaped = repr(value), ascii(value), json.dumps(value), json.dumps(value, ensure_ascii=False)
+            _names_by_value.update(dict.fromkeys([value, *(form[1:-1] for form in escaped)], name))
+        return value
 
     def fill(written: str) -> str:
         text = _REFERENCE.sub(read, written)

@@ -7,7 +7,9 @@ from pathlib import Path
 from trainkit.foundations.errors import UsageError
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.:-]*://")
-_FOLDERS_OF_A_PATH = re.compile(r"""(?:(?<![^\s='"`(\[,])|(?<=://))/+(?:[^/\s'",]+/)*(?=[^/\s'",])""")
+_FOLDER = r"""[^/\s'",]+(?:(?<![.:;]) [^/\s'",]+){0,8}/"""
+"""Its name may have spaces, but does not run on into another sentence."""
+_FOLDERS_OF_A_PATH = re.compile(rf"""(?:(?<![^\s='"`(\[,])|(?<=://))/+(?:{_FOLDER})*(?=[^/\s'",])""")
 _MOST_NAME_BYTES = 255
 
 

@@ -62,7 +62,7 @@ class Texts(TableInput):
         self._cut_off = 0
 
     def find(self, typed: Sequence[str], skip: Path) -> Sequence[Any]:
-        """What could be the name of a file must be one. Anything else is a text."""
+        """What could be the name of a file must be one, and so must anything that would replace earlier results."""
         found: list[str | Path] = []
         for word in typed:
             if os.path.isdir(word):  # noqa: PTH112 (never raises, however long the text)
@@ -71,7 +71,7 @@ class Texts(TableInput):
                 if not _is_source(Path(word), skip) and Path(word).suffix.lower() in SUFFIXES:
                     raise UsageError(f"--output would replace the input {word}. Name another file.")
                 found.append(Path(word))
-            elif _BARE_NAME.fullmatch(word) or (skip != Path("-") and _SIGN_OF_A_PATH.search(word)):
+            elif _BARE_NAME.fullmatch(word) or (skip != Path("-") and (skip.exists() or _SIGN_OF_A_PATH.search(word))):
                 raise UsageError(f"There is no file or folder {word}. For a text, write --text {shlex.quote(word)}.")
             else:
                 found.append(word)

@@ -28,7 +28,8 @@ class Store:
         self._fs, root = remote.file_system(url, key)
         self._root = root.rstrip("/")
         protocols = self._fs.protocol
-        self._is_atomic = not _ATOMIC.isdisjoint([protocols] if isinstance(protocols, str) else protocols)
+        self._protocols = [protocols] if isinstance(protocols, str) else protocols
+        self._is_atomic = not _ATOMIC.isdisjoint(self._protocols)
 
     def is_file(self) -> bool:
         with self._reaching(), suppress(FileNotFoundError):
@@ -99,6 +100,8 @@ class Store:
             if self._is_atomic:
                 write(path)
                 return
+            if "file" in self._protocols and not self._fs.isdir(around := posixpath.dirname(self._root)):
+                raise OSError(f"there is no folder {around}. Mount it, or create it.")  # or this disk would fill in
             folder = posixpath.dirname(path)
             temporary = f"{folder}/.{uuid.uuid4().hex[:16]}{files.PARTIAL}"
             self._fs.makedirs(folder, exist_ok=True)
