@@ -46,6 +46,7 @@ trainer:
 
 eval:
   every: 1epochs
+  at_least: null # so many evaluations, however short the run
   batch_size: null
   autocast: false
   save: []

@@ -41,6 +41,8 @@ CORE = (
     "hooks/test_hooks",
     "metrics",
     "optim",
+    "scores/test_intervals",
+    "scores/test_leaks",
     "tasks",
     "workflows/test_continuation",
     "workflows/test_never_silent",

@@ -11,6 +11,7 @@ trainer:
   steps: 700
   precision: auto
 eval:
+  at_least: 3
   every: 350steps
   batch_size: 32
 checkpoint:

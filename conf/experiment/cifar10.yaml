@@ -25,4 +25,5 @@ schedule:
 task:
   label_smoothing: 0.1
 eval:
+  at_least: 4
   every: 5epochs

@@ -21,6 +21,7 @@ optimizer:
 schedule:
   warmup: 1epochs
 eval:
+  at_least: 4
   every: 25epochs
 log:
   every: 20steps

@@ -6,3 +6,5 @@ defaults:
 
 optimizer:
   lr: 3.0e-3
+eval:
+  at_least: 4

@@ -15,5 +15,6 @@ model:
 task:
   label_smoothing: 0.1
 eval:
+  at_least: 3
   every: null
   batch_size: 256

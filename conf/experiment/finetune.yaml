@@ -18,6 +18,8 @@ schedule:
   warmup: 0.5epochs
 task:
   label_smoothing: 0.1
+eval:
+  at_least: 4
 log:
   every: 10steps
 

@@ -20,6 +20,7 @@ hooks:
   ema:
     decay: 0.99
 eval:
+  at_least: 4
   every: 500steps
 checkpoint:
   every: 500steps

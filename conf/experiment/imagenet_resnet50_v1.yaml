@@ -26,3 +26,5 @@ optimizer:
 schedule:
   milestones: [30, 60]
   gamma: 0.1
+eval:
+  at_least: 4

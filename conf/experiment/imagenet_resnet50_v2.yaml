@@ -39,3 +39,5 @@ hooks:
   ema:
     decay: 0.998908
     every: 32steps
+eval:
+  at_least: 4

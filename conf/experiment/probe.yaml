@@ -14,6 +14,7 @@ optimizer:
   lr: 3.0e-3
   weight_decay: 10.0
 eval:
+  at_least: 4
   every: null
 checkpoint:
   every: null

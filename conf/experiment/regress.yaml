@@ -15,6 +15,8 @@ optimizer:
     backbone: {lr_scale: 0.1}
 schedule:
   warmup: 0.5epochs
+eval:
+  at_least: 4
 log:
   every: 10steps
 

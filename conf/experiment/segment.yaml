@@ -19,6 +19,7 @@ optimizer:
 schedule:
   warmup: 1epochs
 eval:
+  at_least: 4
   every: 4epochs
 log:
   every: 10steps

@@ -21,6 +21,8 @@ schedule:
 task:
   max_tokens: 128
   temperature: 0.0
+eval:
+  at_least: 3
 checkpoint:
   every: 100steps
 log:

@@ -16,6 +16,8 @@ optimizer:
   lr: 2.0e-3
 schedule:
   warmup: 0.2epochs
+eval:
+  at_least: 4
 
 # Values for one choice of a group.
 only_with:

@@ -21,6 +21,7 @@ schedule:
 task:
   label_smoothing: 0.1
 eval:
+  at_least: 4
   batch_size: 128
 log:
   every: 10steps

@@ -1,9 +1,9 @@
 # Options of folder, manifest, masks and shards.
+defaults:
+  - splits@_here_
+  - _self_
+
 val_fraction: 0.2
-split_seed: 0
-split_by: content
-fold: null
-folds: null
 channels: 3
 bands: null
 pixel_range: auto

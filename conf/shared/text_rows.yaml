@@ -1,5 +1,8 @@
 # Options of labelled_text and chats.
-split_seed: 0
+defaults:
+  - splits@_here_
+  - _self_
+
 split_column: null
 group_column: null
 max_eval_samples: null

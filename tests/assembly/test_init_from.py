@@ -1,4 +1,5 @@
 import shutil
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -71,15 +72,19 @@ def test_two_models_in_one_file_are_refused():
         transfer(nn.Linear(2, 2), state, "file")
 
 
-def test_another_split_of_the_same_photos_is_pointed_out():
+def test_weights_without_a_record_of_their_samples_are_judged_by_their_split():
     common = ["data=folder", f"data.root={make_photos('photos')}", "data.image_size=8", "model=mlp", "trainer.steps=1"]
     first = train(*common, "data.split_by=position", "data.split_seed=3")
+    weights = torch.load(first / "weights/best.pt")
+    del weights["data"]["samples"]
+    torch.save(weights, first / "weights/best.pt")
     advice = "data.split_by=position data.split_seed=3"
 
     def warnings_with(*overrides):
         return " ".join(summary(train(*common, f"init_from={first}", *overrides))["warnings"])
 
-    assert f"set {advice}." in warnings_with()
+    with pytest.raises(UsageError, match=f"add {advice}"):
+        warnings_with()
     assert not warnings_with(*advice.split())
     make_photos("photos", ["red"], count=12)
     assert "has drawn a new split" in warnings_with(*advice.split())
@@ -96,17 +101,17 @@ def test_another_split_of_the_same_photos_is_pointed_out():
         ("abz", {}, None),
         ("abz", {"val_fraction": 0.1}, None),
         ("abz", {"val_fraction": 0}, None),
-        ("abz", {"val_fraction": 0.5}, "set data.val_fraction=0.2."),
-        ("abz", {"val_fraction": 0.1, "split_seed": 1}, "set data.split_seed=0."),
+        ("abz", {"val_fraction": 0.5}, "add data.val_fraction=0.2."),
+        ("abz", {"val_fraction": 0.1, "split_seed": 1}, "add data.split_seed=0."),
         ("xyz", {"val_fraction": 0.5}, None),
     ],
 )
 def test_a_grown_copy_is_known_by_its_classes(classes, changes, advice, capsys):
     section = {"root": "first", "split_by": "content", "split_seed": 0, "val_fraction": 0.2}
     earlier = UsedData(section, DataInfo(list("abc"), fingerprint="1"))
-    compare(earlier, UsedData(section | {"root": "second"} | changes, DataInfo(list(classes), fingerprint="2")))
-    said = capsys.readouterr().out
-    assert advice in said if advice else not said
+    with pytest.raises(UsageError, match=advice) if advice else nullcontext():
+        compare(earlier, UsedData(section | {"root": "second"} | changes, DataInfo(list(classes), fingerprint="2")))
+    assert not capsys.readouterr().out
 
 
 def test_the_file_is_read_once(monkeypatch):

@@ -17,11 +17,11 @@ from tests import toys
 from tests.support import assert_same
 from trainkit import Data
 from trainkit.data.augment import Augment, jitter
+from trainkit.data.holdout import Holdout
 from trainkit.data.image.splits import crop_boxes
 from trainkit.data.loaders import loaders_for
 from trainkit.data.order import BatchPartition, Order
 from trainkit.data.preprocessing import Preprocessing
-from trainkit.data.splits import Holdout
 from trainkit.foundations.group import Group
 from trainkit.foundations.seeds import spread
 
@@ -102,11 +102,11 @@ def test_random_resized_crops_are_distributed_as_torchvisions(shape):
 
 def test_holdouts_are_stratified_and_folds_partition():
     labels, groups = np.repeat([0, 1, 2], [50, 20, 1]), np.arange(71) // 3
-    assert np.bincount(labels[Holdout(0.2).choose(labels)]).tolist() == [10, 4]
+    assert np.bincount(labels[Holdout(0.2).by_position(labels)]).tolist() == [10, 4]
     for grouping in None, groups:
-        folds = [Holdout(0.2, fold=fold, folds=4).choose(labels, grouping) for fold in range(4)]
+        folds = [Holdout(0.2, fold=fold, folds=4).by_position(labels, grouping) for fold in range(4)]
         assert (sum(folds) == 1).all()
-    chosen = Holdout(0.3).choose(labels, groups)
+    chosen = Holdout(0.3).by_position(labels, groups)
     assert not set(groups[chosen]) & set(groups[~chosen]) and 0.2 < chosen.mean() < 0.4
 
 

@@ -263,10 +263,17 @@ def test_lora_files_hold_only_what_trains_and_refuse_another_base(root):
 def test_a_mistyped_file_is_no_text(runs):
     run = runs("classifier")
     texts = ["a pear", "tickets.cvs", "What goes in requirements.txt"]
-    cli("predict", run, "--text", texts[0], "--text", texts[1], "--text", texts[2], "--output", "out.jsonl")
+    cli("predict", run, texts[0], "--text", texts[1], "--text", texts[2], "--output", "out.jsonl")
     written = Path("out.jsonl").read_text()
     assert [json.loads(line)["text"] for line in written.splitlines()] == texts
-    for name in "tickets.cvs", "tickets", "exports/tickets.xlsx", "new tickets.cvs", "My Documents/tickets", "new tickets":
+    for name in (
+        "tickets.cvs",
+        "tickets",
+        "exports/tickets.xlsx",
+        "new tickets.cvs",
+        "My Documents/tickets",
+        "new tickets",
+    ):
         with pytest.raises(UsageError, match=r"no file or folder .* --text"):
             cli("predict", run, name, "--output", "out.jsonl")
     assert Path("out.jsonl").read_text() == written

@@ -9,16 +9,17 @@ from typing import Any
 import torch
 from torch import nn
 
-from trainkit.assembly import probing
+from trainkit.assembly import earlier_data, probing
 from trainkit.assembly.columns import refuse_unsuited_data
 from trainkit.assembly.components import SHARED_OPTIONS, Component
-from trainkit.assembly.init_from import init_from, init_task_from
+from trainkit.assembly.init_from import init_from, init_task_from, seen_by
 from trainkit.assembly.meta_init import built_on_meta
 from trainkit.assembly.plain_keys import checked_settings
 from trainkit.data.bundle import Data, Source
 from trainkit.data.custom import with_input_shape
 from trainkit.data.info import DataInfo
 from trainkit.data.padding import padded_scores
+from trainkit.data.split import Indices
 from trainkit.engine import devices
 from trainkit.engine.hook import Hook
 from trainkit.engine.hook_set import DEFAULT_HOOKS
@@ -104,7 +105,8 @@ class Blueprint:
         `continued` is that of a run which goes on. It keeps its classes, its framing and its tokenizer.
         """
         model, source = self._component("model"), self._component("data")
-        facts: dict[str, Any] = {"saved_info": saved_info, "continued": continued}
+        seen = self._seen(saved_info, continued)
+        facts: dict[str, Any] = {"saved_info": saved_info, "continued": continued, "seen": seen}
         if source.lacks("expected_input") and not saved_info and any(map(model.options.get, ("pretrained", "weights"))):
             facts["expected_input"] = getattr(model.target, "expected_input", lambda **_: None)(**model.options)
         if source.lacks("expected_text") and not saved_info:
@@ -114,7 +116,8 @@ class Blueprint:
         built = source.build(facts)
         data = built.load_on(group.join()) if isinstance(built, Source) else built
         _expect(data, Data, "data", "trainkit.Data (for a Dataset, use data=custom)")
-        return dataclasses.replace(data, **source.shared)
+        data = dataclasses.replace(data, **source.shared)
+        return data if saved_info else earlier_data.with_record(data, seen)
 
     def model(self, info: DataInfo, restoring: bool) -> nn.Module:
         model = self._unchecked_model(info, restoring)
@@ -141,6 +144,15 @@ class Blueprint:
     def target(self, kind: str) -> Any:
         """The class or function that a section names."""
         return self._component(kind).target
+
+    def _seen(self, saved_info: DataInfo | None, continued: DataInfo | None) -> Indices | None:
+        """The hashes of what the model has been trained on, if that is known. Collective."""
+        if saved_info:
+            return saved_info.samples.seen() if saved_info.samples else None
+        if continued:
+            return continued.samples.never_scored() if continued.samples else None
+        place = env_vars.filled(self.config.get("init_from"), "init_from")
+        return group.join().on_main(lambda: seen_by(place)) if place else None
 
     def _model_to_train(self, info: DataInfo, restoring: bool) -> tuple[nn.Module, Any]:
         """With what the file of `init_from` holds. Under FSDP, only rank 0 loads any weights. Collective."""

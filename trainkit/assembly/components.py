@@ -40,7 +40,7 @@ SUPPLIED: dict[str, tuple[str, ...]] = {
     "hook": FROM_THE_DATA,
     "loss": FROM_THE_DATA,
     "metric": FROM_THE_DATA,
-    "data": ("expected_input", "expected_text", "saved_info", "continued"),
+    "data": ("expected_input", "expected_text", "saved_info", "continued", "seen"),
     "optimizer": ("params", "model"),
     "schedule": ("optimizer",),
 }

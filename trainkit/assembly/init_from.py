@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from trainkit.assembly import earlier_data
 from trainkit.assembly.earlier_data import UsedData
 from trainkit.data.info import DataInfo
+from trainkit.data.split import Indices
 from trainkit.foundations import tensor_files, terminal
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.tensor_files import TensorFile
@@ -33,10 +34,7 @@ def init_from(
 
     `build` makes the same architecture for other data, without pretrained weights. `data` is that section.
     """
-    try:
-        path = find_weights(place)
-    except UsageError as error:
-        raise UsageError(f"init_from: {error}") from None
+    path = _weights_at(place)
     source = f"init_from={shown(path)}"
     file = tensor_files.read_with_metadata(path)
     file = file._replace(content=formats.with_whole_model(file.content, path))
@@ -56,6 +54,20 @@ def init_from(
     if earlier:
         earlier_data.compare(earlier, UsedData(data or {}, info))
     return file.content
+
+
+def seen_by(place: str) -> Indices | None:
+    """The hashes of the samples that those weights were trained on, if they record them."""
+    path = _weights_at(place)
+    earlier = _data_behind(tensor_files.read_with_metadata(path, mapped=True), path)
+    return earlier.info.samples.seen() if earlier and earlier.info.samples else None
+
+
+def _weights_at(place: str) -> Path:
+    try:
+        return find_weights(place)
+    except UsageError as error:
+        raise UsageError(f"init_from: {error}") from None
 
 
 def init_task_from(task: Task, stored: Any, target: str) -> None:

@@ -24,6 +24,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="CSV",
         help="the findings (default: audit.csv); a page of pictures goes beside it",
     )
+    parser.add_argument(
+        "--groups", type=options.path, metavar="CSV", help="also write the near-duplicates, for data.group_file"
+    )
 
 
 def run(arguments: Namespace) -> None:
@@ -35,7 +38,7 @@ def run(arguments: Namespace) -> None:
     with importing_quickly():
         from trainkit.workflows.audit.command import audit
 
-    audit(job, arguments.output or _unused_name())
+    audit(job, arguments.output or _unused_name(), arguments.groups)
 
 
 def _unused_name() -> Path:

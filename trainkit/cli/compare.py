@@ -3,8 +3,9 @@
 from argparse import ArgumentParser, Namespace
 
 from trainkit.cli import options
-from trainkit.foundations import files, row_files
+from trainkit.foundations import files, process, row_files, terminal
 from trainkit.foundations.errors import UsageError
+from trainkit.foundations.lazy import importing_quickly
 from trainkit.runs.mirror import places
 from trainkit.runs.mirror.downloads import results_at
 from trainkit.runs.ranking import Ranking
@@ -14,6 +15,7 @@ from trainkit.workflows.report.sweep_page import write_comparison
 EXAMPLES = """\
 trainkit compare runs/
 trainkit compare runs/a runs/b --metric test/accuracy --output comparison.html
+trainkit compare runs/old runs/new --on ~/photos --output changes.csv
 """
 
 
@@ -27,10 +29,23 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--output", "-o", type=options.path, metavar="FILE", help="also write a .csv table or an .html page"
     )
+    parser.add_argument(
+        "--on",
+        nargs="+",
+        metavar=("DATA", "OVERRIDE"),
+        help="score two runs on the samples of this data.root that neither was trained on",
+    )
+    parser.add_argument("--split", choices=["val", "test"], help="with --on; default: val, or test if there is no val")
+    parser.add_argument("--trust", action="store_true", help="with --on: run the code that the runs name")
     parser.add_argument("--json", action="store_true", help="print a list with one object a run, best first")
 
 
 def run(arguments: Namespace) -> None:
+    if arguments.on:
+        _compare_on(arguments)
+        return
+    if arguments.split or arguments.trust:
+        raise UsageError("--split and --trust are for --on. To rank by the test split, give --metric test/NAME.")
     folders = list(map(results_at, arguments.folders))
     for folder in folders:
         if not folder.is_dir():
@@ -51,6 +66,7 @@ def run(arguments: Namespace) -> None:
             "status": run.status,
             "metric": ranking.monitor.metric,
             "value": run.value,
+            "scored_on": ranking.setting_of(run).cohort + 1,
             "seconds": run.seconds,
             "settings": {key: run.settings.get(key) for key in ranking.keys},
             "metrics": run.summary.get("metrics", {}),
@@ -58,3 +74,17 @@ def run(arguments: Namespace) -> None:
         for run in ranking.runs
     ]
     print("[\n" + ",\n".join(map(files.to_json, objects)) + "\n]")
+
+
+def _compare_on(arguments: Namespace) -> None:
+    if len(arguments.folders) != 2 or arguments.metric or arguments.mode or process.is_launched():
+        raise UsageError("--on compares two runs by their task's main metric, in one process: compare A B --on DATA.")
+    if arguments.output:
+        row_files.check_destination(arguments.output, "--output")
+    with importing_quickly():
+        from trainkit.workflows.paired import compare_on
+
+    with terminal.stdout_reserved(arguments.json):
+        figures = compare_on(arguments.folders, arguments.on, arguments.split, arguments.trust, arguments.output)
+    if arguments.json:
+        print(files.to_json(figures, indent=2))

@@ -179,6 +179,7 @@ def _complete(config: DictConfig, hydra_node: Any) -> None:
     with open_dict(config):
         completing.apply_only_with(config, hydra_node.runtime.choices, overridden)
         completing.settle_length(config.trainer, overridden)
+        completing.settle_evaluations(config.get("eval"), overridden)
         if OmegaConf.is_missing(config.run, "name") or not OmegaConf.is_interpolation(config.run, "name"):
             config.run.name = str(config.run.get("name") or completing.default_name(hydra_node.runtime.choices))
 

@@ -26,6 +26,12 @@ def settle_length(trainer: Any, overridden: Collection[str]) -> None:
         trainer["epochs"] = DEFAULT_EPOCHS
 
 
+def settle_evaluations(section: Any, overridden: Collection[str]) -> None:
+    """A typed `eval.every` is taken as it is."""
+    if "eval.every" in overridden and "eval.at_least" not in overridden and OmegaConf.is_dict(section):
+        section["at_least"] = None
+
+
 def apply_only_with(config: Any, choices: Mapping[str, Any], overridden: Collection[str]) -> None:
     """`only_with.GROUP.CHOICE` holds values for GROUP that suit that choice alone. Typed ones win."""
     section = config.pop("only_with", None) or {}

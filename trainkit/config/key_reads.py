@@ -9,6 +9,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 
 from trainkit.assembly.plain_keys import TOP_LEVEL
 from trainkit.config import references
+from trainkit.foundations.interpolations import absolute
 
 Place = tuple[Any, ...]
 """The names that lead to a value."""
@@ -42,7 +43,7 @@ def unread(config: DictConfig, hydra_node: DictConfig) -> tuple[str, ...]:
 def mentioned(expressions: references.References) -> set[str]:
     """Every word that may be a key. For expressions that cannot be run."""
     return {
-        references.absolute(key, word)
+        absolute(key, word)
         for key, expression in expressions.items()
         for word in _WORD.findall(expression[expression.index("${") :])
     }
@@ -84,7 +85,7 @@ def _trace_reads(config: DictConfig, leaves: Mapping[Place, Any], wanted: list[P
 
 def _tables(expressions: references.References) -> set[str]:
     """`${widths.${size}}` reads one entry, but the others are no typos."""
-    return {references.absolute(key, table) for key, text in expressions.items() for table in _TABLE.findall(text)}
+    return {absolute(key, table) for key, text in expressions.items() for table in _TABLE.findall(text)}
 
 
 def _resolve(config: DictConfig, place: Place) -> None:

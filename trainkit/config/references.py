@@ -1,20 +1,18 @@
 """Interpolations. A run stores their values; a record of the expressions lets a resumed run follow them."""
 
 import functools
-import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from trainkit.config.overrides import literal
 from trainkit.foundations import config_limits
 from trainkit.foundations.errors import UsageError
+from trainkit.foundations.interpolations import PLAIN, sources_of
 from trainkit.foundations.keys import Role, role_of
 
 References = dict[str, str]
 """The expression of each key that has one. A list's items have their positions as names."""
 
-_PLAIN = re.compile(r"\$\{\s*([\w.\[\]-]+)\s*\}")
-_SELECTED = re.compile(r"\$\{\s*oc\.select:\s*([\w.\[\]-]+)")
 _ABSENT = object()
 
 
@@ -57,7 +55,7 @@ def put_back(references: References, config: dict[str, Any]) -> None:
 
 def refuse_stale(references: References, before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
     for key, expression in references.items():
-        for source in _sources(key, expression):
+        for source in sources_of(key, expression):
             value = _select(after, source)
             if value == _select(before, source):
                 continue
@@ -80,7 +78,7 @@ def check_expansion(unresolved: Mapping[str, Any]) -> None:
     def values_in(key: str) -> int:
         count = 0
         for leaf, value in _leaves(_select(unresolved, key), key):
-            sources = _sources(leaf, value) if isinstance(value, str) else []
+            sources = sources_of(leaf, value) if isinstance(value, str) else []
             count += 1 + sum(map(values_in, sources))
         return count
 
@@ -93,25 +91,13 @@ def check_expansion(unresolved: Mapping[str, Any]) -> None:
 
 
 def is_plain(expression: str) -> bool:
-    return "${" not in _PLAIN.sub("_", expression) and "\\" not in expression
-
-
-def _sources(key: str, expression: str) -> list[str]:
-    return [absolute(key, written) for written in _PLAIN.findall(expression) + _SELECTED.findall(expression)]
-
-
-def absolute(key: str, written: str) -> str:
-    """`.lr` is beside `key`, and each further dot is a level up."""
-    name = written.lstrip(".")
-    levels_up = len(written) - len(name)
-    section = key.split(".")[:-levels_up] if levels_up else []
-    return ".".join([*section, *re.findall(r"[\w-]+", name)])
+    return "${" not in PLAIN.sub("_", expression) and "\\" not in expression
 
 
 def _resolves_to(value: Any, key: str, expression: str, config: Mapping[str, Any]) -> bool:
     """For a plain expression."""
-    sources = [_select(config, source) for source in _sources(key, expression)]
-    if _PLAIN.fullmatch(expression):  # a reference alone keeps its source's type
+    sources = [_select(config, source) for source in sources_of(key, expression)]
+    if PLAIN.fullmatch(expression):  # a reference alone keeps its source's type
         return bool(sources[0] == value)
     if not all(isinstance(source, str | int | float) and source != "" for source in sources):
         return False
@@ -119,7 +105,7 @@ def _resolves_to(value: Any, key: str, expression: str, config: Mapping[str, Any
     if sum(len(str(source)) for source in sources) > len(str(value)):
         return False
     texts = map(str, sources)
-    return bool(_PLAIN.sub(lambda _: next(texts), expression) == value)
+    return bool(PLAIN.sub(lambda _: next(texts), expression) == value)
 
 
 def overlap(one: str, other: str) -> bool:

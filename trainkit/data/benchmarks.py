@@ -10,10 +10,10 @@ from trainkit.data import archives
 from trainkit.data.archives import Archive, Labelled
 from trainkit.data.augment import Augment
 from trainkit.data.bundle import Data
+from trainkit.data.holdout import Holdout
 from trainkit.data.in_memory import InMemoryImages
 from trainkit.data.info import DataInfo
 from trainkit.data.preprocessing import Preprocessing
-from trainkit.data.splits import Holdout
 from trainkit.foundations.arguments import BelowOne, Count, Fraction, PositiveInt
 
 _GARMENTS = [

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
+from numpy.typing import NDArray
 from torch.utils.data import DataLoader, IterableDataset
 
 from trainkit.data.dataset import Collate, DatasetSplit, class_names
 from trainkit.data.exclusion import without_excluded
+from trainkit.data.grouping import Groups
 from trainkit.data.info import DataInfo
 from trainkit.data.inputs.base import Input
 from trainkit.data.inputs.images import Images
@@ -69,6 +71,7 @@ class Data(Batching):
     self_sharded: bool = False
     info: DataInfo = field(default_factory=DataInfo)
     input: Input | None = None
+    groups: Groups | None = None
 
     def __post_init__(self) -> None:
         check_fields(self, "data")
@@ -109,6 +112,12 @@ class Data(Batching):
         named = {"train": self.train, "val": self.val, "test": self.test}
         return {name: split for name, split in named.items() if split is not None}
 
+    def groups_in(self, split: str) -> NDArray[Any] | None:
+        """For each sample, a number that it shares with its group and its copies. None if all are independent."""
+        samples = self.splits()[split]
+        hashes = samples.hashes() if isinstance(samples, Split) else None
+        return self.groups.of(hashes) if self.groups and hashes is not None else hashes
+
     def identity(self) -> dict[str, Any]:
         """What must stay the same for a step to mean the same samples."""
         sizes = {name: len(split) for name, split in self.splits().items() if isinstance(split, Split)}
@@ -118,6 +127,7 @@ class Data(Batching):
             "order": {**order, "classes": self.info.classes},
             "sizes": sizes,
             "contents": contents,
+            "tables": {name: getattr(split, "tables", None) for name, split in self.splits().items()},
         }
         for split in self.splits().values():
             if isinstance(split, Split) and split.sharding:  # so that a change can be named

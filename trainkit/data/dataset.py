@@ -1,5 +1,7 @@
 """Any `torch.utils.data.Dataset` as a split."""
 
+import json
+import zlib
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
@@ -15,6 +17,7 @@ from trainkit.foundations.arguments import IS_FUNCTION
 from trainkit.foundations.seeds import seed_globals
 
 Collate = Annotated[Callable[[list[Any]], Any], IS_FUNCTION]
+_MOST_ROWS_COMPARED = 100_000
 
 
 class DatasetSplit(Split):
@@ -24,7 +27,10 @@ class DatasetSplit(Split):
         self._tensors = dataset.tensors if type(dataset) is TensorDataset and collate is None else None
         self.is_resident = collate is None and _is_only_tensors(dataset)
         # Taken now, before reading can fill any cache that the data set keeps.
-        self._fingerprint = str(getattr(dataset, "fingerprint", None) or checksum(*_arrays_in(dataset)))
+        stated = getattr(dataset, "fingerprint", None)
+        self._fingerprint = str(stated or checksum(*_arrays_in(dataset)))
+        self.tables = None if stated or not (found := list(_tables_in(dataset))) else checksum(*found)
+        """A checksum of those that it holds, if any."""
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -42,6 +48,9 @@ class DatasetSplit(Split):
 
     def fingerprint(self) -> str:
         return self._fingerprint
+
+    def digest(self) -> str:
+        return self.tables or super().digest()
 
     def labels(self) -> Indices | None:
         return _labels_of(self.dataset)
@@ -77,15 +86,50 @@ def _labels_of(dataset: Any) -> Indices | None:
     return labels.astype(np.int64)
 
 
-def _arrays_in(dataset: Any) -> Iterator[NDArray[Any]]:
-    """The numbers that a data set holds in its public attributes. No sample is read."""
+def _held_by(dataset: Any) -> Iterator[tuple[str, Any]]:
+    """Its public attributes, and those of the data sets that it wraps. No sample is read."""
     for name, value in getattr(dataset, "__dict__", {}).items():
         if isinstance(dataset, ConcatDataset | Subset) and name in ("dataset", "datasets"):
             for inner in value if name == "datasets" else [value]:
-                yield from _arrays_in(inner)
-        elif not name.startswith("_") and (name in ("targets", "labels", "indices") or type(value) is not list):
+                yield from [("", inner), *_held_by(inner)]
+        elif not name.startswith("_"):
+            yield name, value
+
+
+def _arrays_in(dataset: Any) -> Iterator[NDArray[Any]]:
+    for name, value in _held_by(dataset):
+        if name in ("targets", "labels", "indices") or type(value) is not list:
             arrays = map(_as_array, value if isinstance(value, tuple) else [value])
             yield from (array for array in arrays if array is not None)
+
+
+def _tables_in(dataset: Any) -> Iterator[NDArray[Any]]:
+    """As text: pandas' and Arrow's tables, Hugging Face's data sets, and lists of rows."""
+    for value in dataset, *(value for _, value in _held_by(dataset)):
+        package = type(value).__module__.partition(".")[0]
+        if package not in ("pandas", "pyarrow", "datasets", "builtins") or not hasattr(value, "__len__"):
+            continue
+        chosen = list(range(0, len(value), 1 + len(value) // _MOST_ROWS_COMPARED))
+        if hasattr(value, "iloc"):
+            rows = value.iloc[chosen].to_numpy().tolist()
+        elif package == "datasets" and hasattr(value, "with_format"):
+            rows = value.with_format("arrow")[chosen].to_pylist()
+        elif hasattr(value, "to_pylist"):
+            rows = value.take(chosen).to_pylist() if chosen else []
+        elif isinstance(value, list) and value and isinstance(value[0], dict):
+            rows = [value[row] for row in chosen]
+        else:
+            continue
+        yield np.array(
+            [len(value), *(zlib.crc32(json.dumps(row, default=_plain, skipkeys=True).encode()) for row in rows)]
+        )
+
+
+def _plain(cell: Any) -> Any:
+    """Other objects count for nothing, as their text may hold an address."""
+    if isinstance(cell, bytes):
+        return zlib.crc32(cell)
+    return None if (array := _as_array(cell)) is None else checksum(array)
 
 
 def _as_array(value: Any) -> NDArray[Any] | None:

@@ -22,7 +22,7 @@ _CHARACTERS_COMPARED = 40
 def without_excluded(splits: Mapping[str, object], place: str) -> tuple[dict[str, Split | None], str]:
     """The splits, with None where nothing is left, and a checksum of what was left out."""
     path = local_path(place, "data.exclude")
-    texts = _read(path)
+    texts = read_by_path(path, "data.exclude", "text")
     unmatched = set(texts)
     remaining: dict[str, Split | None] = {}
     counts: dict[str, int] = {}
@@ -31,7 +31,7 @@ def without_excluded(splits: Mapping[str, object], place: str) -> tuple[dict[str
             raise UsageError("data.exclude needs samples with names, and a stream has none. Drop it.")
         is_kept = np.ones(len(split), bool)
         for index in range(len(split)):
-            if (name := _spelling(split.name(index))) in texts:
+            if (name := spelling(split.name(index))) in texts:
                 _refuse_moved_row(path, name, texts[name], split.text(index))
                 unmatched.discard(name)
                 is_kept[index] = False
@@ -59,19 +59,19 @@ def without_excluded(splits: Mapping[str, object], place: str) -> tuple[dict[str
     return remaining, f"{zlib.crc32(ascii(sorted(texts.keys() - unmatched)).encode()):08x}"
 
 
-def _read(path: Path) -> dict[str, str]:
-    """For each sample's name, the text that the table has beside it, if any."""
+def read_by_path(path: Path, key: str, column: str) -> dict[str, str]:
+    """For each sample's name, what the table has beside it in that column, if anything."""
     if not path.is_file():
-        raise UsageError(f"data.exclude: there is no file {path}.")
+        raise UsageError(f"{key}: there is no file {path}.")
     with open_table(path, ReadOptions(lambda cells: "path" in map(simplified, cells), encoding_key=None)) as rows:
-        names, texts = (rows.find("data.exclude", None, (name,)) for name in ("path", "text"))
+        names, texts = (rows.find(key, None, (name,)) for name in ("path", column))
         if names is None:
-            raise UsageError(f"data.exclude: {path} has no column `path`. Add that header, as `trainkit audit` does.")
+            raise UsageError(f"{key}: {path} has no column `path`. Add that header, as `trainkit audit` does.")
         listed = [(str(row.cells.get(names, "")), str(row.cells.get(texts, "")) if texts else "") for row in rows]
-    return {_spelling(name): text for name, text in listed if name.strip()}
+    return {spelling(name): text for name, text in listed if name.strip()}
 
 
-def _spelling(name: str) -> str:
+def spelling(name: str) -> str:
     """One for all the ways of writing it. An apostrophe in front keeps a spreadsheet from running it."""
     name = re.sub(r", row (\d+)$", r", line \1", clean_cell(name))
     return os.path.normpath(name.removeprefix("'").replace("\\", "/"))

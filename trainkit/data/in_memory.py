@@ -1,5 +1,6 @@
 """Images of one size, held as a single uint8 tensor."""
 
+import functools
 import hashlib
 
 import numpy as np
@@ -39,9 +40,19 @@ class InMemoryImages(Split):
     def labels(self) -> Indices:
         return self._labels
 
-    def inventory(self) -> Inventory:
+    def hashes(self) -> Indices:
+        return self._hashes
+
+    @functools.cached_property
+    def _hashes(self) -> Indices:
         digests = (hashlib.sha1(image.tobytes()).digest()[:8] for image in self._images.cpu().numpy())
-        return Inventory(np.frombuffer(b"".join(digests), np.int64), self._labels)
+        return np.frombuffer(b"".join(digests), np.int64)
+
+    def inventory(self) -> Inventory:
+        return Inventory(self._hashes, self._labels)
+
+    def subset(self, indices: Indices) -> Split:
+        return InMemoryImages(self._images[indices], self._targets[indices], self._preprocessing, self._augment)
 
     def unaugmented(self) -> Split:
         return InMemoryImages(self._images, self._targets, self._preprocessing, Augment())

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainkit.data.preprocessing import Preprocessing
+from trainkit.data.sample_record import SampleRecord
 from trainkit.data.text.tokenizers import Tokenization
 
 IGNORED = -100
@@ -45,6 +46,7 @@ class DataInfo:
     target_stds: list[float] | None = None
     excluded: str | None = None
     """A checksum of the samples that `data.exclude` left out."""
+    samples: SampleRecord | None = dataclasses.field(default=None, compare=False, repr=False)
 
     @property
     def counted(self) -> str:
@@ -79,7 +81,8 @@ class DataInfo:
         return dataclasses.replace(self, target_means=means, target_stds=stds)
 
     def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        samples = self.samples.to_tensors() if self.samples else None
+        return dataclasses.asdict(dataclasses.replace(self, samples=None)) | {"samples": samples}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "DataInfo":
@@ -88,4 +91,6 @@ class DataInfo:
             values["preprocessing"] = Preprocessing(**values["preprocessing"])
         if values.get("text"):
             values["text"] = Tokenization.from_dict(values["text"])
+        if values.get("samples"):
+            values["samples"] = SampleRecord.from_tensors(values["samples"])
         return cls(**values)

@@ -12,11 +12,10 @@ from trainkit.data import label_checks
 from trainkit.data.columns.class_label import ClassLabel, Label, flagged, is_flags
 from trainkit.data.info import DataInfo
 from trainkit.data.spelling import composed
+from trainkit.data.split import Flags
 from trainkit.data.splits import TEST
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, listing, nearest
-
-Flags = NDArray[np.bool_]
 
 
 class Labels(NamedTuple):

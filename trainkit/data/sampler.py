@@ -122,7 +122,7 @@ def _read_weights(path: Path, split: Split) -> NDArray[Any]:
 def _weights_by_name(path: Path, split: Split) -> NDArray[Any]:
     """The table may list held-out files too, since the user cannot know which those are."""
     with open_table(path, ReadOptions(_has_weights, is_data=lambda _: False, encoding_key=None)) as rows:
-        names, numbers = (rows.find("data.sampler", None, usual) for usual in (PATH_NAMES, _WEIGHT_NAMES))
+        names, numbers = (rows.find("data.sampler", None, usual) for usual in ((*PATH_NAMES, "imageid"), _WEIGHT_NAMES))
         if names is None or numbers is None:
             raise UsageError(f"data.sampler: {path} needs the columns path and weight. It has {listing(rows.header)}.")
         column = Values(numbers, key="data.sampler", settles_the_mark="Write it without a thousands separator.")

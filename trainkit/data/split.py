@@ -14,6 +14,7 @@ from trainkit.foundations.errors import UsageError
 from trainkit.foundations.seeds import Seeds
 
 Indices = NDArray[np.int64]
+Flags = NDArray[np.bool_]
 UNREADABLE = "Unreadable files"
 """The heading of the findings that would stop a run."""
 
@@ -93,6 +94,17 @@ class Split(ABC):
     def fingerprint(self) -> str:
         """Changes when the samples do, but not when they move."""
 
+    def hashes(self) -> Indices | None:
+        """Of each sample's input, where that is known without reading them. Copies have the same."""
+        return None
+
+    def digest(self) -> str:
+        """The same wherever these samples are scored, however they are prepared for a model."""
+        if (hashes := self.hashes()) is not None:
+            return checksum(np.sort(hashes))
+        labels = self.labels()
+        return checksum(np.array(len(self)) if labels is None else labels)
+
     def name(self, index: int) -> str:
         """What to call a sample in messages and reports."""
         return f"#{index}"
@@ -111,7 +123,7 @@ class Split(ABC):
         return None if labels is None else np.bincount(labels[labels >= 0], minlength=classes).tolist()
 
     def subset(self, indices: Indices) -> "Split":
-        """Only these samples, for `data.exclude`."""
+        """Only these samples. A split that has `hashes` must define it."""
         raise UsageError("data.exclude needs samples with names: image files, or rows of text. Drop it.")
 
     def cells(self, indices: Indices) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from trainkit.engine.results import Outcome, PartResult, StepResult, UpdateResult, read_in_place
 from trainkit.foundations.group import Group
+from trainkit.runs.monitor import name_of_loss
 from trainkit.tasks.base import DEFAULT_UPDATE
 
 _MOST_UNREAD_STEPS = 200
@@ -116,7 +117,7 @@ def step_values(step: StepResult) -> dict[str, float]:
                 if prefix:
                     values[f"{prefix}loss"] = values.get(f"{prefix}loss", 0.0) + loss
                 if name not in ("loss", f"{prefix}loss"):
-                    values[name] = values.get(name, 0.0) + loss
+                    values[name_of_loss(name)] = values.get(name_of_loss(name), 0.0) + loss
         if update.parts[0].statistics or len(update.parts) > 1:
             values |= _mean_statistics(update.parts)
         if update.outcome is Outcome.UPDATED:

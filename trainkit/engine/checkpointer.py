@@ -1,15 +1,18 @@
 """Finds, saves and loads checkpoints and weights. Rank 0 writes all but the shards; every rank reads for itself."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
 from torch import Tensor, nn
 
-from trainkit.foundations import terminal
+from trainkit.foundations import tensor_files, terminal
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.group import Group
+from trainkit.runs import formats
 from trainkit.runs.checkpoints import CheckpointFiles, ReadOnce
+from trainkit.runs.find_weights import best_among
 from trainkit.runs.folder import DONE, RunFolder
 from trainkit.runs.weights import WeightsFiles
 
@@ -66,6 +69,24 @@ class Checkpointer:
             self._checkpoints.wait()
             self._weights.save(name, content)
             self._prune_weights()
+
+    def best_weights(self, records: Mapping[str, Any]) -> str:
+        """The name of those that `predict` will take, once the final ones are saved. Collective."""
+        return self._group.on_main(
+            lambda: best_among({path.stem for path in self._folder.weights.glob("*.pt")}, records) or "final"
+        )
+
+    def read_weights(self, name: str) -> Mapping[str, Any] | None:
+        """Every rank maps the file. Only one with a disk of its own needs rank 0's copy. Collective."""
+        path = self._folder.weights / f"{name}.pt"
+        stored = None
+        with suppress(UsageError):
+            stored = formats.in_todays_form(tensor_files.read(path, mapped=True), path)
+        steps = self._group.gather(stored and stored["step"])
+        if steps[0] is None:
+            terminal.warn(f"{path} cannot be read, so the last scores are those of the final weights.")
+            return None
+        return stored if len(set(steps)) == 1 else self._group.from_main(stored)
 
     def wait(self) -> None:
         """Until the latest checkpoint is on disk."""

@@ -1,4 +1,4 @@
-"""What one model has scored on one rank's batches, and the evaluation that the ranks' tallies add up to."""
+"""What one model has scored on one rank's batches, and the evaluation that the ranks' shares add up to."""
 
 import copy
 import math
@@ -6,13 +6,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from trainkit.engine.results import read_numbers
 from trainkit.foundations.errors import UsageError
 from trainkit.metrics.base import Metric, widen
+from trainkit.metrics.estimates import Estimate, Ratio
 from trainkit.metrics.sections import Section
 from trainkit.metrics.whole_set import Collection
+from trainkit.runs.monitor import name_of_loss
 from trainkit.tasks.base import is_scalar
 
 
@@ -25,6 +29,20 @@ class Evaluation:
     """Any other results that are not single numbers."""
     columns: dict[str, Any] = field(default_factory=dict)
     """The collected values of each sample."""
+    metrics: Sequence[Metric] = ()
+    batch_losses: Sequence[tuple[int, Mapping[str, tuple[float, float]]]] = ()
+    """For each batch: its first sample, and the sum and the count of each named loss."""
+
+    def estimates(self) -> dict[str, Estimate]:
+        """Of the scalars that are made of samples."""
+        return {name: estimate for metric in self.metrics for name, estimate in metric.estimates().items()}
+
+    def loss_by_batch(self) -> Estimate:
+        """For a task that gives no loss for each sample."""
+        firsts, batches = zip(*sorted(self.batch_losses, key=lambda batch: batch[0]), strict=True)
+        names = dict.fromkeys(name for batch in batches for name in batch)
+        sums, counts = np.array([[batch.get(name, (0, 0)) for batch in batches] for name in names], float).T
+        return Ratio(samples=np.array(firsts), parts=sums * np.count_nonzero(counts.sum(0)), wholes=counts)
 
     def plain(self, sample_name: Callable[[int], str]) -> dict[str, Any]:
         """The sections and details, for JSON. Empty if there are none."""
@@ -58,25 +76,34 @@ class Means(dict[str, tuple[Any, Any]]):
 
 class EvalAccumulator:
     def __init__(self, metrics: Iterable[Metric], collect: Sequence[str]) -> None:
-        self.losses = Means()
         self.statistics = Means()
+        self._batch_losses: list[tuple[int, Any]] = []
         self.metrics = [copy.deepcopy(metric) for metric in metrics]
         self._collection = Collection(collect) if collect else None
         if self._collection:
             self.metrics.append(self._collection)
 
+    def add_losses(self, first_sample: int, losses: Means) -> None:
+        """Those of one batch."""
+        self._batch_losses += [(first_sample, losses)] if losses else []
+
     def state_dict(self) -> tuple[Any, ...]:
-        return dict(self.losses), dict(self.statistics), [metric.state_dict() for metric in self.metrics]
+        numbers = iter(read_numbers([one for _, own in self._batch_losses for pair in own.values() for one in pair]))
+        batch_losses = [
+            (first, {name: (next(numbers), next(numbers)) for name in own}) for first, own in self._batch_losses
+        ]
+        return batch_losses, dict(self.statistics), [metric.state_dict() for metric in self.metrics]
 
     def merge(self, state: tuple[Any, ...]) -> None:
-        losses, statistics, metric_states = state
-        self.losses.merge(losses)
+        batch_losses, statistics, metric_states = state
+        self._batch_losses += batch_losses
         self.statistics.merge(statistics)
         for metric, metric_state in zip(self.metrics, metric_states, strict=True):
             metric.merge(metric_state)
 
     def compute(self) -> Evaluation:
         result = Evaluation(self._loss_values() | self.statistics.compute())
+        result.metrics, result.batch_losses = self.metrics, self._batch_losses
         for metric in self.metrics:
             for name, value in metric.compute().items():
                 if isinstance(value, Section):
@@ -93,8 +120,10 @@ class EvalAccumulator:
 
     def _loss_values(self) -> dict[str, float]:
         """The sum first, then each named loss. One that had no targets is left out of the sum."""
-        means = self.losses.compute()
-        if not means:
+        losses = Means()
+        for _, of_batch in sorted(self._batch_losses, key=lambda batch: batch[0]):
+            losses.merge(of_batch)
+        if not (means := losses.compute()):
             return {}
-        total = sum(means[name] for name, (_, count) in self.losses.items() if count)
-        return {"loss": total, **{name: mean for name, mean in means.items() if name != "loss"}}
+        total = sum(means[name] for name, (_, count) in losses.items() if count)
+        return {"loss": total, **{name_of_loss(name): mean for name, mean in means.items() if name != "loss"}}

@@ -11,7 +11,7 @@ from trainkit.data.loaders import Loader
 from trainkit.data.order import BatchPartition
 from trainkit.data.split import MicroBatch
 from trainkit.engine import backend_flags, devices
-from trainkit.engine.eval_accumulator import EvalAccumulator, Evaluation
+from trainkit.engine.eval_accumulator import EvalAccumulator, Evaluation, Means
 from trainkit.engine.events import Events
 from trainkit.engine.modes import evaluating
 from trainkit.engine.parallel import Parallel
@@ -58,9 +58,16 @@ class Evaluator:
 
     def evaluate(self, loader: Loader, models: Models, collect: Sequence[str] = ()) -> dict[str, Evaluation]:
         """Each model's results, from one pass over the data. `collect` names values to keep by sample. Collective."""
-        self.group.broadcast(buffer for module in (*models.values(), self.task) for buffer in module.buffers())
-        parts = self.stopping.interruptibly(loader.one_pass(self.batch_size))
-        return self._evaluate(loader, parts, models, collect, self.group)
+        return self._evaluate(
+            loader, self._one_pass(loader, models, self.batch_size), models, collect, self.group, True
+        )
+
+    def measure(self, loader: Loader, model: nn.Module, batch_size: int | None = None) -> Evaluation:
+        """For a pass that is not logged. Hooks only prepare its batches, and it generates no texts. Collective."""
+        models = {loader.name: model}
+        with self.events.only("prepare_batch"):
+            parts = self._one_pass(loader, models, batch_size or self.batch_size)
+            return self._evaluate(loader, parts, models, (), self.group)[loader.name]
 
     def try_first_batch(self, loader: Loader, models: Models, collect: Sequence[str] = ()) -> dict[str, Evaluation]:
         """The same on one batch, on each rank alone."""
@@ -71,12 +78,22 @@ class Evaluator:
     ) -> dict[str, Evaluation]:
         return self._evaluate(loader, parts, models, collect, Group())
 
+    def _one_pass(self, loader: Loader, models: Models, batch_size: int) -> Iterable[MicroBatch]:
+        self.group.broadcast(buffer for module in (*models.values(), self.task) for buffer in module.buffers())
+        return self.stopping.interruptibly(loader.one_pass(batch_size))
+
     def _fitting(self, samples: int) -> int:
         return self.settings.eval_batch_size or min(self.progress.micro_batch_size or samples, samples)
 
     @out_of_memory.advising(out_of_memory.IN_EVALUATION)
     def _evaluate(
-        self, loader: Loader, parts: Iterable[MicroBatch], models: Models, collect: Sequence[str], group: Group
+        self,
+        loader: Loader,
+        parts: Iterable[MicroBatch],
+        models: Models,
+        collect: Sequence[str],
+        group: Group,
+        with_texts: bool = False,
     ) -> dict[str, Evaluation]:
         current = self.events.current
         accumulators = {name: EvalAccumulator(self.task.metrics(), collect) for name in models}
@@ -103,7 +120,7 @@ class Evaluator:
             results = {name: self._pooled(accumulator, collect, group) for name, accumulator in accumulators.items()}
             for name, record in first_records.items() if group.rank == 0 else ():
                 self._add_drawings(results[name], record)
-                if group is self.group:  # a dry run would only lose time by it
+                if with_texts:
                     self._add_texts(results[name], name, models[name], first_batch)
         return results
 
@@ -113,9 +130,11 @@ class Evaluator:
         losses, outputs = split_output(output, f"{type(self.task).__name__}.eval_step", needs_loss=False)
         size = len(part.indices)
         counts: Any = self.task.count_targets(model, part.batch)
+        of_batch = Means()
         for name, loss in losses.items():
             count = counts.get(name) if isinstance(counts, Mapping) else counts
-            accumulator.losses.add(name, loss, size if count is None else count)
+            of_batch.add(name, loss, size if count is None else count)
+        accumulator.add_losses(int(part.indices[0]), of_batch)
         for name, value in outputs.items():
             if is_scalar(value):
                 accumulator.statistics.add(name, value, size)

@@ -19,6 +19,7 @@ from trainkit.engine.interface import Interface
 from trainkit.engine.learner import Learner
 from trainkit.engine.progress import Progress
 from trainkit.engine.results import Outcome
+from trainkit.engine.scoring import Scoring
 from trainkit.engine.settings import Settings
 from trainkit.engine.stopping import Stopping
 from trainkit.engine.undo import undoing_changes
@@ -48,10 +49,12 @@ class Loop:
     stopping: Stopping
     checkpointer: Checkpointer
     journal: Journal
+    scoring: Scoring
 
     def __post_init__(self) -> None:
         per_epoch = self.progress.steps_per_epoch
-        self._evaluation_timer = Timer(self.settings.eval_every, per_epoch)
+        self._evaluation_timer = Timer(self.settings.eval_interval(per_epoch, self.progress.total_steps), per_epoch)
+        self._validation: Mapping[str, Evaluation] = {}
         self._log_timer = Timer(self.settings.log_every, per_epoch)
         self._checkpoint_timer = Timer(self.settings.checkpoint_every, per_epoch)
         self._stopwatch = Stopwatch(self.progress, self.learner.device, self.bottlenecks)
@@ -62,6 +65,8 @@ class Loop:
         partition = BatchPartition(self.group.rank, self.group.size, progress.micro_batch_size)
         batches = self.loaders["train"].steps(range(progress.step, progress.total_steps), partition)
         try:
+            with self._stopwatch.timing("evaluation"):
+                self.scoring.score_untrained()
             if progress.step_is_open:  # the run was interrupted in this step's evaluation
                 self._close_step()
             while not (progress.is_ending or self.stopping.is_pause_due):
@@ -133,7 +138,7 @@ class Loop:
         with self.learner.between_steps():
             with self._stopwatch.timing("evaluation"):
                 self._fire_seeded("before_eval")
-                self._evaluate("val")
+                self._evaluate()
             self.progress.log({TRAINING_LOSS: self.averages.epoch_loss()})
             self.progress.count_evaluation(self.averages.logged_values())
             with self._stopwatch.timing("saving"):  # the best weights are written here
@@ -157,11 +162,11 @@ class Loop:
             self.events.fire_for(self.hooks_that_log_the_monitor, "after_eval")
             return dict(progress.metrics)
 
-    def _evaluate(self, split: str) -> None:
-        if split not in self.loaders:
+    def _evaluate(self) -> None:
+        if (loader := self.loaders.get("val")) is None:
             return
-        loader = self.loaders[split]
-        results = self.evaluator.evaluate(loader, self.learner.evaluated_models(split), self.settings.eval_save)
+        results = self.evaluator.evaluate(loader, self.learner.evaluated_models("val"), self.settings.eval_save)
+        self._validation = results if self.progress.is_ending else {}
         self._note(results)
         for name, result in results.items():
             self.journal.write_evaluation(name, self.progress.step, result.plain(loader.sample_name), result.columns)
@@ -201,7 +206,7 @@ class Loop:
         self.learner.finish()
         with self._stopwatch.timing("evaluation"):
             self._fire_seeded("before_finish")
-            self._evaluate("test")
+            self.scoring.score_final(self._validation, self.settings.eval_save)
         for name, model in self.learner.evaluated_models("final").items():
             self.checkpointer.save_weights(name, model)
         if self.progress.unlogged:

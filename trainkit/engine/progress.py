@@ -39,6 +39,10 @@ class Progress:
     """The last line of metrics.jsonl."""
     best: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By weights file."""
+    untrained: dict[str, float] = field(default_factory=dict)
+    """The scores before the first step, where the task asks for them."""
+    conclusion: dict[str, Any] = field(default_factory=dict)
+    """The `result`, `intervals` and `baselines` of a run that has ended."""
     seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(_PHASES, 0.0))
 
     @property
@@ -106,6 +110,12 @@ class Progress:
     def forget_best(self, name: str) -> None:
         del self.best[name]
 
+    def set_untrained(self, scores: dict[str, float]) -> None:
+        self.untrained = scores
+
+    def conclude(self, conclusion: dict[str, Any]) -> None:
+        self.conclusion = conclusion
+
     def stop_early(self, reason: str) -> None:
         self.stop_reason = reason
 
@@ -116,6 +126,7 @@ class Progress:
         """For a run that had ended, and now has more to do."""
         self.finished = False
         self.stop_reason = None
+        self.conclusion = {}
 
     def go_to(self, weights: Mapping[str, Any]) -> None:
         """Stand where the run stood when it saved these weights."""
@@ -133,6 +144,7 @@ class Progress:
             "metrics": self.metrics,
             "best": None,
             **self.best,
+            **self.conclusion,
             "seconds": self.seconds,
         }
 

@@ -31,7 +31,8 @@ def check_data(stored: Stored, seed: int, now: Stored, accepted: Collection[str]
             f"{now['sizes'].get('train')}.{which} Restore it. {_START_ANEW.replace('Use', 'Or use')}"
         )
     for split in {**before["contents"], **now["contents"]}:
-        if any(before[part].get(split) != now[part].get(split) for part in ("sizes", "contents")):
+        parts = before.keys() & {"sizes", "contents", "tables"}
+        if any(before[part].get(split) != now[part].get(split) for part in parts):
             if "data" not in accepted:
                 raise UsageError(
                     f"The data set has changed: the {split} samples are not those that this run has used.{which} "

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import tempfile
 import threading
 import time
@@ -16,6 +17,7 @@ from torch import nn
 
 from trainkit.data.bundle import Data
 from trainkit.data.loaders import Loader
+from trainkit.data.split import Split
 from trainkit.engine import backend_flags
 from trainkit.engine.averages import TrainingAverages
 from trainkit.engine.bottlenecks import Bottlenecks
@@ -31,6 +33,7 @@ from trainkit.engine.origin import Origin
 from trainkit.engine.parallel import Parallel
 from trainkit.engine.progress import Progress
 from trainkit.engine.sanity_check import SanityCheck
+from trainkit.engine.scoring import Scoring
 from trainkit.engine.settings import Settings
 from trainkit.engine.stopping import Stopping
 from trainkit.engine.undo import are_equal
@@ -293,9 +296,16 @@ class Session:
     def _about(self) -> dict[str, Any]:
         return {
             "monitor": dataclasses.asdict(self.monitor),
+            "digests": self._digests,
             "warnings": self._warnings.messages[:_MOST_WARNINGS_KEPT],
             "config": self.origin.config,  # JSON reads much faster than YAML, which `compare` needs
         }
+
+    @functools.cached_property
+    def _digests(self) -> dict[str, str]:
+        """By which `compare` knows whether runs were scored on the same samples."""
+        scored = {"val": self.data.val, "test": self.data.test}
+        return {name: split.digest() for name, split in scored.items() if isinstance(split, Split)}
 
     def _close_files(self) -> None:
         for part in self.checkpointer, self._journal:
@@ -346,4 +356,15 @@ class Session:
             stopping=self.stopping,
             checkpointer=self.checkpointer,
             journal=self._journal,
+            scoring=Scoring(
+                data=self.data,
+                loaders=self.loaders,
+                progress=self.progress,
+                learner=self.learner,
+                evaluator=self.evaluator,
+                hooks=self.hooks,
+                monitor=self.monitor,
+                checkpointer=self.checkpointer,
+                journal=self._journal,
+            ),
         )

@@ -1,12 +1,13 @@
 """The trainer's settings. `trainer.epochs` is `epochs` here, and `eval.every` is `eval_every`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from trainkit.foundations.arguments import Count, Positive, PositiveInt, check_value, signature_of
 from trainkit.foundations.errors import UsageError, suggest
-from trainkit.foundations.intervals import Clock, Every, EveryOrClock
+from trainkit.foundations.intervals import Clock, Every, EveryOrClock, Interval
 
 SECTIONS = ("eval", "log", "checkpoint", "monitor")
 
@@ -37,6 +38,7 @@ class Settings:
     max_skipped: PositiveInt = 25
 
     eval_every: Every | None = "1epochs"
+    eval_at_least: PositiveInt | None = None
     eval_batch_size: PositiveInt | None = None
     eval_autocast: bool = False
     eval_save: Sequence[str] = ()
@@ -71,6 +73,13 @@ class Settings:
                 "trainer.blocks is for trainer.parallel=fsdp or trainer.activation_checkpointing. "
                 "Set one, or set it to null."
             )
+
+    def eval_interval(self, steps_per_epoch: int, total_steps: int) -> str:
+        """`eval.every`, or a shorter one if the run would otherwise have too few evaluations."""
+        steps = Interval.parse(self.eval_every or "0steps").steps(steps_per_epoch) or total_steps
+        if math.ceil(total_steps / steps) < (count := self.eval_at_least or 1):
+            steps = min(math.ceil(total_steps / count), (total_steps - 1) // (count - 1)) or 1
+        return f"{steps}steps"
 
     def _refuse_what_fsdp_cannot_do(self) -> None:
         refusals = {

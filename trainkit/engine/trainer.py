@@ -63,7 +63,7 @@ class Trainer:
         **settings: Any,
     ) -> None:
         _check_arguments(model, data, task, schedule)
-        task = Classification(data.info.classes) if task is None else task
+        task = Classification(data.info.classes, data.info.class_counts) if task is None else task
         self.data = data
         self.settings = Settings.of(settings)
         self.device = devices.pick(self.settings.device)

@@ -116,6 +116,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "r2": "trainkit.metrics.regression.R2",
         "roc_auc": "trainkit.metrics.whole_set.RocAuc",
         "average_precision": "trainkit.metrics.whole_set.AveragePrecision",
+        "sample_mean": "trainkit.metrics.adapters.SampleMean",
         "whole_set": "trainkit.metrics.whole_set.WholeSet",
     },
 }

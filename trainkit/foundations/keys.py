@@ -71,6 +71,7 @@ _ROLES = {
     "data.root": Role.PATH,
     "data.labels": Role.PATH,
     "data.exclude": Role.PATH,
+    "data.group_file": Role.PATH,
     "data.targets": Role.FIXED,
     # Older runs hold `false`, which gives the same samples as the default wherever that is not refused.
     "data.mask_extension": Role.MACHINERY,

@@ -10,6 +10,7 @@ from trainkit.engine.optimizer_state import group_names
 from trainkit.engine.trainer import Trainer
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import listing
+from trainkit.runs.scores import scores_in
 
 Rows = list[tuple[str, str]]
 
@@ -41,7 +42,7 @@ def results(trainer: Trainer) -> Rows:
         if split.startswith(("val", "test")) and "/" not in name:
             by_split.setdefault(split, []).append(f"{name} {terminal.number(value)}")
     rows = [("train", f"loss {terminal.number(trainer.metrics.get('train/epoch_loss'))}, the mean of the last epoch")]
-    rows += [(split, "  ".join(values)) for split, values in by_split.items()]
+    rows += [(split, "  ".join(values)) for split, values in by_split.items() if split.startswith("val")]
     for name, best in trainer.progress.best.items():
         rows.append(
             (
@@ -49,6 +50,11 @@ def results(trainer: Trainer) -> Rows:
                 f"{best['metric']} {terminal.number(best['value'])} in epoch {best['epoch']}, step {best['step']}",
             )
         )
+    rows += [(split, "  ".join(values)) for split, values in by_split.items() if split.startswith("test")]
+    if scores := scores_in(trainer.progress.conclusion):
+        result = trainer.progress.conclusion["result"]
+        weights = f"of weights/{result['weights']}.pt, from step {result['step']}, which predict and export use"
+        rows.append(("score", "\n".join([*map(str, scores), weights])))
     if trainer.progress.skipped_steps:
         rows.append(("skipped", f"{trainer.progress.skipped_steps} step(s)"))
     return [*rows, ("folder", terminal.short_path(trainer.run_dir))]

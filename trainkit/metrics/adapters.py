@@ -3,14 +3,15 @@
 import copy
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor
 
 from trainkit.foundations import registry
-from trainkit.foundations.arguments import signature_of
+from trainkit.foundations.arguments import IS_FUNCTION, signature_of
 from trainkit.foundations.errors import UsageError
+from trainkit.foundations.nested import concatenated, to_cpu
 from trainkit.metrics.base import Metric, Record, SummedMetric, sample_count, widen
 from trainkit.metrics.whole_set import WholeSetOfScores, name_of
 
@@ -40,14 +41,53 @@ def _as_metric(item: Any, classes: Sequence[str] | None) -> Metric:
     if any(base.__module__ == "torchmetrics.metric" for base in type(item).__mro__):
         return _from_torchmetrics(item)
     if callable(item) and not isinstance(item, type):
-        return _SampleMean(item)
+        return _OfTheWholeSplit(item)
     raise UsageError(f"task.metrics: {item!r} is not a metric's name, a metric or a function.")
 
 
-class _SampleMean(SummedMetric):
-    """`function(prediction, target)` returns a batch's mean, or a value for each sample."""
+class _OfTheWholeSplit(Metric):
+    """Calls `function(prediction, target)` once, as if the split were one batch."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.batches: list[tuple[int, int, Any]] = []
+
+    def update(self, record: Record) -> None:
+        pair = to_cpu((record["prediction"], record["target"]))
+        self.batches.append((int(record["index"][0]), len(record["index"]), pair))
+
+    def state_dict(self) -> Any:
+        return self.batches
+
+    def merge(self, state: Any) -> None:
+        self.batches += state
+
+    def compute(self) -> dict[str, float]:
+        _, sizes, pairs = zip(*sorted(self.batches, key=lambda batch: batch[0]), strict=True)
+        try:
+            prediction, target = concatenated(pairs, sizes)
+        except ValueError as error:
+            raise UsageError(
+                f"task.metrics: {name_of(self.function)} gets the whole split at once, but {error}. If it is a mean "
+                "over samples, write {_target_: sample_mean, function: {_target_: …}}. Otherwise use whole_set."
+            ) from None
+        return {name: float(mean) for name, mean in _means(self.function, prediction, target).items()}
+
+
+def _means(function: Callable[..., Any], prediction: Any, target: Any) -> dict[str, Tensor]:
+    result = function(prediction, target)
+    named = result if isinstance(result, Mapping) else {name_of(function): result}
+    return {name: widen(torch.as_tensor(value) * 1.0).mean() for name, value in named.items()}
+
+
+class SampleMean(SummedMetric):
+    """The mean of a function over the samples, a batch at a time. It is wrong for a score such as RMSE or F1.
+
+    Args:
+        function: Takes `(prediction, target)`, and returns a batch's mean, or a value for each sample.
+    """
+
+    def __init__(self, function: Annotated[Callable[..., Any], IS_FUNCTION]) -> None:
         super().__init__()
         self.function = function
 
@@ -55,9 +95,7 @@ class _SampleMean(SummedMetric):
         self.merge(self.measure(record["prediction"], record["target"]))  # it may want more than the scores
 
     def measure(self, prediction: Any, target: Any) -> dict[str, Tensor]:
-        samples, result = sample_count(target), self.function(prediction, target)
-        named = result if isinstance(result, Mapping) else {name_of(self.function): result}
-        means = {name: widen(torch.as_tensor(value) * 1.0).mean() for name, value in named.items()}
+        samples, means = sample_count(target), _means(self.function, prediction, target)
         return {"": samples, **{name: mean * samples for name, mean in means.items()}}
 
     def compute(self) -> dict[str, float]:

@@ -3,11 +3,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.model_calls import scores_of
 from trainkit.foundations.nested import fields_of, leaves, tensors_in
+from trainkit.metrics.estimates import Estimate
 
 
 class Record(dict[str, Any]):
@@ -56,6 +58,39 @@ class Metric(ABC):
     @abstractmethod
     def compute(self) -> Mapping[str, Any]:
         """Values by name. Numbers are logged, and a section, such as a `Table`, goes into the report."""
+
+    def estimates(self) -> Mapping[str, Estimate]:
+        """For those of its numbers that can have a confidence interval. It is called only for a final score."""
+        return {}
+
+
+class SampleTerms(Metric):
+    """Keeps a few numbers of each sample. They stay on the device until the end, so that nothing waits for it."""
+
+    def __init__(self) -> None:
+        self.batches: list[Mapping[str, Tensor]] = []
+
+    @abstractmethod
+    def terms(self, record: Record) -> Mapping[str, Tensor]:
+        """Each with a row for each sample."""
+
+    def update(self, record: Record) -> None:
+        self.batches.append({"index": record["index"], **self.terms(record)})
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {name: torch.cat([batch[name] for batch in self.batches]) for name in next(iter(self.batches), ())}
+
+    def merge(self, state: Mapping[str, Tensor]) -> None:
+        self.batches += [state] if state else []
+
+    def compute(self) -> Mapping[str, Any]:
+        return {}
+
+    def columns(self) -> dict[str, NDArray[Any]]:
+        """In data-set order, and with the samples' `index`."""
+        columns = {name: widen(column.cpu()).numpy() for name, column in self.state_dict().items()}
+        order = columns["index"].argsort(kind="stable")
+        return {name: column[order] for name, column in columns.items()}
 
 
 class SummedMetric(Metric):

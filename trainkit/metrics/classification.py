@@ -3,38 +3,55 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from trainkit.foundations.arguments import BelowOne, PositiveInt
 from trainkit.foundations.model_calls import scores_of
-from trainkit.metrics.base import Record, SummedMetric
+from trainkit.metrics.base import Record, SampleTerms, SummedMetric
+from trainkit.metrics.estimates import Baseline, Estimate, Ratio
 from trainkit.metrics.sections import Matrix, Table
 
+MAJORITY = "the majority class"
 
-class Accuracy(SummedMetric):
+
+class Accuracy(SampleTerms):
     """The share of targets among the best-scored classes.
 
     Args:
         top_k: How many classes count as a hit. Logged as `accuracy` for 1, otherwise as `top5` and so on.
     """
 
-    def __init__(self, top_k: PositiveInt = 1) -> None:
+    def __init__(self, top_k: PositiveInt = 1, class_counts: Sequence[int] | None = None) -> None:
         super().__init__()
         self.top_k = top_k
+        self._name = "accuracy" if top_k == 1 else f"top{top_k}"
+        self._majority = int(np.argmax(class_counts)) if class_counts and top_k == 1 else None
 
-    def measure(self, prediction: Tensor, target: Tensor) -> dict[str, Tensor]:
+    def terms(self, record: Record) -> dict[str, Tensor]:
+        scores = scores_of(record["prediction"])
+        prediction, target = _labels(scores, record["target"])
         if self.top_k == 1:
-            prediction, target = _labels(prediction, target)
             hits = prediction == target
         else:
-            target = _labels(prediction, target)[1]
-            hits = prediction.topk(min(self.top_k, prediction.shape[1]), dim=1).indices == target[:, None]
-        return {"hits": hits.sum(), "targets": (target >= 0).sum()}
+            hits = scores.topk(min(self.top_k, scores.shape[1]), dim=1).indices == target[:, None]
+        flags = {"hits": hits, "targets": target >= 0}
+        flags |= {} if self._majority is None else {"majority": target == self._majority}
+        return {name: one.reshape(len(one), -1).sum(1) for name, one in flags.items()}
 
     def compute(self) -> dict[str, float]:
-        name = "accuracy" if self.top_k == 1 else f"top{self.top_k}"
-        return {name: _ratio(self.totals["hits"], self.totals["targets"]).item()}
+        totals = self.state_dict()
+        return {self._name: _ratio(totals["hits"].sum(), totals["targets"].sum()).item()}
+
+    def estimates(self) -> dict[str, Estimate]:
+        if len({len(column) for column in self.state_dict().values()}) > 1:  # the task has flattened its samples
+            return {}
+        terms = self.columns()
+        ratio = Ratio(samples=terms["index"], parts=terms["hits"], wholes=terms["targets"], is_share=True)
+        if self._majority is not None:
+            ratio.baseline = Baseline(MAJORITY, float(terms["majority"].sum() / max(terms["targets"].sum(), 1)))
+        return {self._name: ratio}
 
 
 class _ByClass(SummedMetric):
@@ -47,12 +64,7 @@ class _ByClass(SummedMetric):
             self.merge(self.measure(*_labels(prediction, target)))
 
     def measure(self, prediction: Tensor, target: Tensor) -> Mapping[str, Tensor]:
-        size, counted = len(self.classes), target >= 0
-        return {
-            "hits": _histogram(target, counted & (prediction == target), size),
-            "predicted": _histogram(prediction, counted, size),
-            "actual": _histogram(target, counted, size),
-        }
+        return _counts(prediction, target, len(self.classes))
 
     def scores(self) -> dict[str, Tensor]:
         """NaN where a class was neither present nor predicted."""
@@ -136,6 +148,28 @@ class IoU(Confusion):
         }
 
 
+class SampleIoU(SampleTerms):
+    """Gives mean IoU its interval. `prediction` and `target` are lists of label maps."""
+
+    def __init__(self, classes: Sequence[str], class_counts: Sequence[int] | None) -> None:
+        super().__init__()
+        self._class_count = len(classes)
+        self._majority = int(np.argmax(class_counts)) if class_counts else None
+
+    def terms(self, record: Record) -> dict[str, Tensor]:
+        pairs = _each_size(record["prediction"], record["target"])
+        counts = [_counts(*_labels(*pair), self._class_count) for pair in pairs]
+        return {name: torch.stack([one[name] for one in counts]) for name in counts[0]}
+
+    def estimates(self) -> dict[str, Estimate]:
+        terms = self.columns()
+        unions, actual = terms["predicted"] + terms["actual"] - terms["hits"], terms["actual"].sum(0)
+        ratio = Ratio(samples=terms["index"], parts=terms["hits"], wholes=unions, is_share=True)
+        if self._majority is not None and actual.any():
+            ratio.baseline = Baseline(MAJORITY, float(actual[self._majority] / actual.sum() / np.count_nonzero(actual)))
+        return {"miou": ratio}
+
+
 def _each_size(prediction: Any, target: Any) -> Iterator[tuple[Tensor, Tensor]]:
     """Images of different sizes come as lists."""
     yield from (zip(prediction, target, strict=True) if isinstance(prediction, list) else [(prediction, target)])
@@ -147,6 +181,15 @@ def _labels(prediction: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     if prediction.numel() == len(prediction):  # one logit for two classes
         return (prediction.flatten() > 0).long(), target.flatten().round().long()
     return prediction.argmax(1), target.argmax(1) if target.shape == prediction.shape else target.long()
+
+
+def _counts(prediction: Tensor, target: Tensor, size: int) -> dict[str, Tensor]:
+    counted = target >= 0
+    return {
+        "hits": _histogram(target, counted & (prediction == target), size),
+        "predicted": _histogram(prediction, counted, size),
+        "actual": _histogram(target, counted, size),
+    }
 
 
 def _histogram(values: Tensor, counted: Tensor, size: int) -> Tensor:

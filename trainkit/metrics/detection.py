@@ -1,6 +1,7 @@
 """COCO's mean average precision, and the confidence threshold with the best F1."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,11 @@ from trainkit.data.boxes.labels import Kind
 from trainkit.data.boxes.table import Truth
 from trainkit.foundations import pulse
 from trainkit.metrics.base import Metric, Record
+from trainkit.metrics.estimates import Baseline, Estimate, Ranked
 from trainkit.metrics.sections import Plot, Table
 
 _LEAST_OVERLAP = 0.5
+_COCO_OVERLAPS = np.linspace(_LEAST_OVERLAP, 0.95, 10)
 _SIZES = ("small", "medium", "large")
 _AT_50, _AT_75 = 0, 5  # among COCO's ten overlaps
 _MOST_CURVES = 9
@@ -35,12 +38,12 @@ class Matches(NamedTuple):
         return self.found_at < max(threshold, np.finfo(float).tiny), self.is_false & (found.confidences >= threshold)
 
 
-def match(found: Found, truth: Truth) -> Matches:
+def match(found: Found, truth: Truth, least_overlap: float = _LEAST_OVERLAP) -> Matches:
     """As COCO does: the most confident box chooses first."""
     shared = geometry.shared_areas(found.corners, truth.corners)
     own = geometry.areas(found.corners)[:, None]
     overlaps = shared / np.where(truth.kinds == Kind.CROWD, own, own + geometry.areas(truth.corners) - shared)
-    overlaps *= (found.labels[:, None] == truth.labels) & (overlaps >= _LEAST_OVERLAP)
+    overlaps *= (found.labels[:, None] == truth.labels) & (overlaps >= least_overlap)
     is_optional = truth.kinds != Kind.OBJECT
     found_at = np.where(is_optional, np.inf, 0)
     is_hit = np.zeros(len(overlaps), bool)
@@ -101,6 +104,26 @@ class MeanAveragePrecision(Metric):
             "precision_recall": _curves(of_all_sizes[_AT_50], self.classes, maps50),
             "f1_by_confidence": _f1_curve(images, threshold),
         }
+
+    def estimates(self) -> dict[str, Estimate]:
+        indices = sorted(self.by_index)
+        images = [self.by_index[index] for index in indices]
+        matches = [[match(one.found, one.truth, overlap) for one in images] for overlap in _COCO_OVERLAPS]
+        objects = (one.truth.labels[one.truth.kinds == Kind.OBJECT] for one in images)
+        ranked = Ranked(
+            samples=np.array(indices),
+            is_share=True,
+            baseline=Baseline("finding nothing", 0.0),
+            rows=np.repeat(np.arange(len(images)), [len(one.found.labels) for one in images]),
+            labels=np.concatenate([one.found.labels for one in images]),
+            confidences=np.concatenate([one.found.confidences for one in images]),
+            is_hit=np.stack([np.concatenate([one.is_hit for one in own]) for own in matches], 1),
+            is_false=np.stack([np.concatenate([one.is_false for one in own]) for own in matches], 1),
+            positives=np.stack([np.bincount(labels, minlength=len(self.classes)) for labels in objects]),
+            threshold=best_threshold(images),
+            is_coco=True,
+        )
+        return {"map": ranked, "map50": replace(ranked, is_hit=ranked.is_hit[:, :1], is_false=ranked.is_false[:, :1])}
 
 
 def best_threshold(images: Sequence[Scored]) -> float:

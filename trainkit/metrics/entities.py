@@ -4,8 +4,11 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from trainkit.data.columns.entities import Span
 from trainkit.metrics.base import Metric, Record
+from trainkit.metrics.estimates import Baseline, Estimate, Ratio
 from trainkit.metrics.sections import Figure, Gallery, Table
 
 _LEGEND = {"found": (22, 163, 74), "missed": (234, 179, 8), "false": (220, 38, 38)}
@@ -21,18 +24,29 @@ class EntityF1(Metric):
     def __init__(self, labels: Sequence[str]) -> None:
         self.labels = labels
         self.counts: Counter[tuple[str, str]] = Counter()
+        self.by_sample: list[tuple[int, int, int]] = []
+        """Its index, and the numerator and the denominator of its F1."""
 
     def update(self, record: Record) -> None:
-        for entities, actual in zip(record["prediction"], record["target"], strict=True):
+        for index, entities, actual in zip(
+            record["index"].tolist(), record["prediction"], record["target"], strict=True
+        ):
             predicted = {entity.span for entity in entities}
+            self.by_sample.append((index, 2 * len(predicted & set(actual)), len(predicted) + len(actual)))
             for kind, spans in ("right", predicted & set(actual)), ("predicted", predicted), ("actual", actual):
                 self.counts.update((kind, span.label) for span in spans)
 
     def state_dict(self) -> Any:
-        return list(self.counts.items())
+        return list(self.counts.items()), self.by_sample
 
     def merge(self, state: Any) -> None:
-        self.counts.update(dict(state))
+        self.counts.update(dict(state[0]))
+        self.by_sample += state[1]
+
+    def estimates(self) -> dict[str, Estimate]:
+        samples, parts, wholes = np.array(sorted(self.by_sample)).T
+        nothing = Baseline("finding nothing", 0.0)
+        return {"f1": Ratio(samples=samples, parts=parts, wholes=wholes, is_share=True, baseline=nothing)}
 
     def compute(self) -> Mapping[str, Any]:
         of_labels = [self._scores([label]) for label in self.labels]

@@ -1,11 +1,13 @@
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from trainkit.metrics.base import SummedMetric, sample_count, widen
+from trainkit.metrics.estimates import Baseline, Estimate, Ratio
 from trainkit.metrics.sections import Plot, Table
 from trainkit.metrics.whole_set import Collection
 
@@ -50,9 +52,26 @@ class R2(_Errors):
 class TargetErrors(Collection):
     """MAE, RMSE and R² of each named target, and their means. A target that is NaN counts for nothing."""
 
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(self, names: Sequence[str], training_means: Sequence[float]) -> None:
         super().__init__(["prediction", "target"])
         self.names = names
+        self._means = torch.tensor(training_means)
+
+    def estimates(self) -> dict[str, Estimate]:
+        return {"mae": self.mean_error(torch.abs)}
+
+    def mean_error(self, error: Callable[[Tensor], Tensor], pools_targets: bool = False) -> Ratio:
+        """`error` takes the differences from the targets."""
+        columns = self.columns()
+        target = columns["target"].double()
+
+        def ratio(prediction: Tensor) -> Ratio:
+            parts, wholes = error(prediction - target).where(target.isfinite(), 0).numpy(), target.isfinite().numpy()
+            if pools_targets:
+                parts, wholes = parts.sum(1), wholes.sum(1)
+            return Ratio(samples=columns["index"].numpy(), parts=parts, wholes=wholes)
+
+        return replace(ratio(columns["prediction"]), baseline=Baseline("the mean value", ratio(self._means).value()))
 
     def compute(self) -> dict[str, Any]:
         columns = self.columns()

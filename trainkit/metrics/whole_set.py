@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from trainkit.foundations.arguments import IS_FUNCTION
@@ -13,6 +14,7 @@ from trainkit.foundations.errors import UsageError
 from trainkit.foundations.model_calls import scores_of
 from trainkit.foundations.nested import fields_of, leaves
 from trainkit.metrics.base import Metric, Record
+from trainkit.metrics.estimates import Baseline, Estimate, Ranked
 
 
 class Collection(Metric):
@@ -110,6 +112,26 @@ class AveragePrecision(WholeSetOfScores):
             lambda *columns: _mean_over_classes("average_precision_score", *columns), name="average_precision"
         )
 
+    def estimates(self) -> dict[str, Estimate]:
+        columns = self.columns()
+        scores, truth = _by_class(columns["prediction"], columns["target"])
+        if not scores.size or not np.isfinite(scores).all():
+            return {}
+        rows, labels = np.indices(scores.shape).reshape(2, -1)
+        ranked = Ranked(
+            samples=columns["index"].numpy(),
+            is_share=True,
+            baseline=Baseline("a constant answer", float(truth.mean())),
+            rows=rows,
+            labels=labels,
+            confidences=scores.ravel(),
+            is_hit=truth.reshape(-1, 1),
+            is_false=~truth.reshape(-1, 1),
+            positives=truth,
+            threshold=0.0 if columns["target"].numel() == columns["prediction"].numel() else 0.5,
+        )
+        return {self.name: ranked}
+
 
 def name_of(function: Any) -> str:
     function = getattr(function, "func", function)
@@ -122,10 +144,8 @@ def _keep(column: Any) -> Any:
     return [_keep(row) if isinstance(row, Tensor) else row for row in column]
 
 
-def _mean_over_classes(score: str, logits: Tensor, target: Tensor) -> float:
-    """Classes that are always or never present have no score, and are left out."""
-    from sklearn import metrics
-
+def _by_class(logits: Tensor, target: Tensor) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Scores and truth, with a column for each class. Those that are always or never present are left out."""
     logits = logits.double().reshape(len(logits), -1)
     if target.numel() == logits.numel():
         scores, truth = logits.numpy(), target.reshape(logits.shape).numpy() > 0.5
@@ -133,8 +153,14 @@ def _mean_over_classes(score: str, logits: Tensor, target: Tensor) -> float:
         scores, truth = logits.softmax(1).numpy(), target.numpy().reshape(-1, 1) == np.arange(logits.shape[1])
         if logits.shape[1] == 2:
             scores, truth = scores[:, 1:], truth[:, 1:]
-    if not np.isfinite(scores).all():
+    is_defined = truth.any(0) & ~truth.all(0)
+    return scores[:, is_defined], truth[:, is_defined]
+
+
+def _mean_over_classes(score: str, logits: Tensor, target: Tensor) -> float:
+    from sklearn import metrics
+
+    scores, truth = _by_class(logits, target)
+    if not scores.size or not np.isfinite(scores).all():
         return math.nan
-    defined = np.flatnonzero(truth.any(0) & ~truth.all(0))
-    values = [getattr(metrics, score)(truth[:, column], scores[:, column]) for column in defined]
-    return float(np.mean(values)) if values else math.nan
+    return float(np.mean([getattr(metrics, score)(*column) for column in zip(truth.T, scores.T, strict=True)]))

@@ -13,6 +13,7 @@ from trainkit import Example, Input, Item, Metric, Output, Task, Update, UsageEr
 from trainkit.data import pictures
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.foundations.arguments import NonNegative, PositiveInt
+from trainkit.metrics.estimates import Estimate, Recomputed
 
 _HIDDEN = 192
 _PROJECTIONS = 256
@@ -31,6 +32,7 @@ class Gan(Task):
 
     monitor = "val/distance"
     monitor_mode = "min"
+    scores_before_training = True
 
     def __init__(
         self,
@@ -104,6 +106,7 @@ class SlicedDistance(Metric):
 
     def __init__(self) -> None:
         self.projected: list[Tensor] = []
+        self.indices: list[Tensor] = []
         self.directions: Tensor | None = None
 
     def update(self, record: Any) -> None:
@@ -112,16 +115,30 @@ class SlicedDistance(Metric):
             directions = torch.randn(images.shape[2], _PROJECTIONS, generator=torch.Generator().manual_seed(0))
             self.directions = F.normalize(directions, dim=0).to(images.device)
         self.projected.append(images @ self.directions)
+        self.indices.append(record["index"])
 
-    def state_dict(self) -> list[Tensor]:
-        return self.projected
+    def state_dict(self) -> Any:
+        return self.projected, self.indices
 
-    def merge(self, state: list[Tensor]) -> None:
-        self.projected += state
+    def merge(self, state: Any) -> None:
+        self.projected += state[0]
+        self.indices += state[1]
 
     def compute(self) -> dict[str, Tensor]:
-        generated, real = torch.cat(self.projected, 1).sort(1).values
-        return {"distance": (generated - real).abs().mean()}
+        return {"distance": _distance(torch.cat(self.projected, 1))}
+
+    def estimates(self) -> dict[str, Estimate]:
+        projected, samples = torch.cat(self.projected, 1), torch.cat(self.indices).numpy()
+        return {
+            "distance": Recomputed(
+                samples=samples, score=lambda kept: float(_distance(projected[:, torch.from_numpy(kept)]))
+            )
+        }
+
+
+def _distance(projected: Tensor) -> Tensor:
+    generated, real = projected.sort(1).values
+    return (generated - real).abs().mean()
 
 
 class Samples(Output):

@@ -1,6 +1,5 @@
 """SimCLR (Chen et al., 2020): two views of an image must find each other among all those of the global batch."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +12,8 @@ from trainkit import Metric, Output, Task, UsageError
 from trainkit.foundations.arguments import Positive, PositiveInt
 from trainkit.foundations.heads import features_of
 from trainkit.foundations.model_calls import scores_of
-from trainkit.metrics.whole_set import WholeSet
+from trainkit.metrics.estimates import Estimate, Ratio
+from trainkit.metrics.whole_set import Collection
 
 _NEIGHBOUR_TEMPERATURE = 0.07
 _QUERIES_AT_ONCE = 1024
@@ -44,6 +44,7 @@ class SimCLR(Task):
         self.temperature = temperature
         self.neighbours = neighbours
         self.has_labels = bool(classes) and not multi_label
+        self.scores_before_training = self.has_labels
         self.monitor = "val/knn_accuracy" if self.has_labels else "train/epoch_loss"
 
     def train_step(self, model: nn.Module, batch: Any) -> dict[str, Tensor]:
@@ -72,27 +73,34 @@ class SimCLR(Task):
         return views[:, 0]
 
     def metrics(self) -> list[Metric]:
-        score = functools.partial(knn_accuracy, neighbours=self.neighbours)
-        return [WholeSet(score, ["features", "target"])] if self.has_labels else []
+        return [KnnAccuracy(self.neighbours)] if self.has_labels else []
 
     def output(self, info: Any) -> Output:
         return Features()
 
 
-def knn_accuracy(features: Tensor, labels: Tensor, neighbours: int) -> float:
+class KnnAccuracy(Collection):
     """Each sample is classified by the others nearest to it, the nearer ones counting more (Wu et al., 2018)."""
-    count = len(labels)
-    if count < 2:
-        return math.nan
-    features = F.normalize(features, dim=1)
-    right = 0
-    for rows in torch.arange(count).split(_QUERIES_AT_ONCE):
-        similarities = (features[rows] @ features.T).scatter(1, rows[:, None], -math.inf)
-        nearness, nearest = similarities.topk(min(neighbours, count - 1))
-        votes = torch.zeros(len(rows), int(labels.max()) + 1)
-        votes.scatter_add_(1, labels[nearest], (nearness / _NEIGHBOUR_TEMPERATURE).exp())
-        right += int((votes.argmax(1) == labels[rows]).sum())
-    return right / count
+
+    def __init__(self, neighbours: int) -> None:
+        super().__init__(["features", "target"])
+        self.neighbours = neighbours
+
+    def compute(self) -> dict[str, float]:
+        return {name: estimate.value() for name, estimate in self.estimates().items()}
+
+    def estimates(self) -> dict[str, Estimate]:
+        columns = self.columns()
+        features, labels, count = F.normalize(columns["features"], dim=1), columns["target"], len(columns["target"])
+        hits = []
+        for rows in torch.arange(count).split(_QUERIES_AT_ONCE):
+            similarities = (features[rows] @ features.T).scatter(1, rows[:, None], -math.inf)
+            nearness, nearest = similarities.topk(min(self.neighbours, count - 1))
+            votes = torch.zeros(len(rows), int(labels.max()) + 1)
+            votes.scatter_add_(1, labels[nearest], (nearness / _NEIGHBOUR_TEMPERATURE).exp())
+            hits.append(votes.argmax(1) == labels[rows])
+        parts, wholes = torch.cat(hits).numpy(), torch.full((count,), count > 1).numpy()
+        return {"knn_accuracy": Ratio(samples=columns["index"].numpy(), parts=parts, wholes=wholes, is_share=True)}
 
 
 class Features(Output):

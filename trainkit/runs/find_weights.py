@@ -2,8 +2,9 @@
 
 import functools
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, suggest
@@ -45,10 +46,13 @@ def _choose(place: object, name: str | None, run: Path, files: Collection[str]) 
     present = {Path(file).stem: file for file in sorted(files) if _WEIGHTS.fullmatch(file)}
     if name is not None and name not in present:
         raise UsageError(f"--weights: {place} has no {name}. {suggest(name, present)}")
-    summary = RunFolder(run).summary()
-    scored = {n: summary[n] for n in ("best", "best_ema") if summary.get(n) and n in present}
-    ranked = sorted(scored, key=lambda n: -Monitor("value", scored[n]["mode"]).score(scored[n]))
-    for candidate in [name] if name else [*ranked, "best", "final", "last"]:
-        if candidate in present:
-            return present[candidate]
+    if chosen := name or best_among(present, RunFolder(run).summary()):
+        return present[chosen]
     raise UsageError(f"{place} has no weights yet. Is it a run folder?")
+
+
+def best_among(names: Collection[str], summary: Mapping[str, Any]) -> str | None:
+    """The weights that stand for a run."""
+    scored = {name: summary[name] for name in ("best", "best_ema") if summary.get(name)}
+    ranked = sorted(scored, key=lambda name: -Monitor("value", scored[name]["mode"]).score(scored[name]))
+    return next((name for name in (*ranked, "best", "final", "last") if name in names), None)

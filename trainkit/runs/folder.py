@@ -214,9 +214,6 @@ class RunFolder:
             recovery.warn_of_damage(path, "Its results are left out until the run's next evaluation.")
         return {}
 
-    def evaluated_splits(self) -> list[str]:
-        return sorted(path.stem for path in self.evaluations.glob("[!.]*.json"))
-
     def environment(self) -> dict[str, Any]:
         """Empty if it is absent or damaged."""
         environment = files.read_json(self.environment_file)

@@ -1,5 +1,6 @@
 """The metric by which weights and runs are ranked."""
 
+import functools
 import math
 import re
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ TRAINING_LOSS = "train/epoch_loss"
 _LOWER = {"loss", "error", "mae", "mse", "rmse", "perplexity", "entropy", "nll"}
 _HIGHER = {"accuracy", "acc", "top5", "f1", "iou", "miou", "auc", "auroc", "precision", "recall", "r2"}
 _HIGHER |= {"map", "map50", "map75", "mar"}
+_NAMES_OF_SCORES = _HIGHER | {"dice", "jaccard", "tversky", "giou", "ciou", "diou", "ssim", "psnr", "similarity"}
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,13 @@ class Monitor:
         if not isinstance(value, int | float) or not math.isfinite(value):
             return -math.inf
         return value if self.mode == "max" else -value
+
+
+@functools.cache
+def name_of_loss(name: str) -> str:
+    """What a named loss is logged as. One that is called `dice` or `iou` would be taken for that score."""
+    words = set(re.split(r"[/_]", name.lower()))
+    return f"{name}_loss" if words & _NAMES_OF_SCORES and not words & _LOWER else name
 
 
 def _on_split(metric: str, split: str) -> str:

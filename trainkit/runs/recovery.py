@@ -20,6 +20,7 @@ _SUMMARY_TYPES: dict[str, Any] = {
     "seconds": dict,
     "monitor": dict,
     "pause": dict,
+    **dict.fromkeys(("result", "intervals", "baselines", "digests"), dict),
     "best": dict | None,
     "best_ema": dict | None,
 }
@@ -102,7 +103,7 @@ def _summary_in(path: Path, _modified: int) -> dict[str, Any]:
         ended = "early_stopped" if progress["stop_reason"] else "finished"
         summary |= {"status": ended if progress["finished"] else "interrupted", "reason": progress["stop_reason"]}
         summary |= {name: progress[name] for name in ("skipped_steps", "metrics", "seconds")}
-        summary |= progress["best"]
+        summary |= progress["best"] | progress.get("conclusion", {})
     best = summary["best"] or {"metric": TRAINING_LOSS, "mode": "min"}
     summary["monitor"] = {"metric": best["metric"], "mode": best["mode"]}
     return summary | {"config": content["config"]}

@@ -4,6 +4,7 @@ Files are upgraded each time they are read, and never rewritten for it.
 """
 
 import copy
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -32,6 +33,8 @@ class _AddedKey(NamedTuple):
 
 _FILE_SOURCES = ("folder", "manifest", "masks")
 _TEXT_SHARDS = ("labelled_text_shards", "chat_shards", "corpus_shards")
+_IMAGE_SOURCES = (*_FILE_SOURCES, "boxes", "regression", "shards")
+_TEXT_ROWS = ("labelled_text", "chats", "labelled_text_shards", "chat_shards")
 _ADDED_KEYS = (
     _AddedKey("data", "split_by", _FILE_SOURCES, earlier="position"),
     _AddedKey("data", "pixel_range", _FILE_SOURCES, earlier="per_file"),
@@ -50,6 +53,9 @@ _ADDED_KEYS = (
     _AddedKey("data", "pair", ("labelled_text", "labelled_text_shards"), earlier=False, until=2),
     _AddedKey("data", "verbatim_chats", ("chats", "chat_shards"), earlier=True, until=2),
     _AddedKey("data", "max_row_length", ("labelled_text", "chats", "corpus", *_TEXT_SHARDS), earlier=10**9, until=2),
+    _AddedKey("data", "split_by", (*_IMAGE_SOURCES, *_TEXT_ROWS), earlier="content", until=2),
+    _AddedKey("data", "group_by", (*_IMAGE_SOURCES, *_TEXT_ROWS), earlier="none", until=2),
+    _AddedKey("data", "keep_copies", (*_IMAGE_SOURCES, *_TEXT_ROWS), earlier=True, until=2),
 )
 
 
@@ -66,7 +72,14 @@ def upgrade(kind: Kind, stored: Stored, source: Path, format: int | None = None)
         stored = _FROM_FORMAT_1.get(kind, dict)(stored)
     if kind == "weights" and (stored.get("input") or {}).get("_target_") == "chat_prompts":
         stored = stored | {"input": stored["input"] | {"verbatim": True}}
-    return stored | {"config": _config(stored["config"], found)} if isinstance(stored.get("config"), dict) else stored
+    if isinstance(stored.get("progress"), dict):
+        stored = stored | {"progress": {"untrained": {}, "conclusion": {}} | stored["progress"]}
+    if not isinstance(stored.get("config"), dict):
+        return stored
+    if _is_segmentation(stored["config"]):
+        logged = stored.keys() & {"progress", "scalars", "metrics", "monitor", "best", "best_ema"}
+        stored = stored | {name: _with_dice_loss(stored[name]) for name in logged}
+    return stored | {"config": _config(stored["config"], found)}
 
 
 def _config(config: Stored, format: int) -> Stored:
@@ -76,7 +89,21 @@ def _config(config: Stored, format: int) -> Stored:
         targets = [*key.components, *(BUILT_IN[key.section][name] for name in key.components)]
         if isinstance(section, dict) and section.get("_target_") in targets:
             section[key.name] = section.get(key.name) or key.earlier
+    if _is_segmentation(config) and "monitor" in config:
+        config["monitor"] = _with_dice_loss(config["monitor"])
     return config
+
+
+def _is_segmentation(config: Stored) -> bool:
+    task = config.get("task")
+    return isinstance(task, dict) and task.get("_target_") in ("segmentation", BUILT_IN["task"]["segmentation"])
+
+
+def _with_dice_loss(value: Any) -> Any:
+    """The Dice loss was logged as `dice`."""
+    if isinstance(value, dict):
+        return {_with_dice_loss(name): _with_dice_loss(item) for name, item in value.items()}
+    return f"{value}_loss" if isinstance(value, str) and re.fullmatch(r"((train|val|test)\w*/)?dice", value) else value
 
 
 def _weights(stored: Stored) -> Stored:

@@ -54,6 +54,9 @@ class Task(nn.Module):
     monitor_mode: Literal["min", "max"] | None = None
     """Whether a lower or a higher `monitor` is better. It may be left out where the name shows it."""
 
+    scores_before_training = False
+    """True evaluates the model before its first step, and shows that score as the baseline."""
+
     calls_forward = True
     """False if the steps reach the model through other methods; `torch.compile` then takes the whole step."""
 

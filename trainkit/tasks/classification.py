@@ -66,7 +66,7 @@ class Classification(Task):
         self.monitor = "val/average_precision" if multi_label else "val/accuracy"
         self.register_buffer("weight", weight_tensor(class_weights, classes, class_counts), persistent=False)
         self._scored = [
-            MultiLabel(classes or ()) if multi_label else Accuracy(),
+            MultiLabel(classes or ()) if multi_label else Accuracy(class_counts=class_counts),
             *as_metrics(metrics, classes),
         ]
         self._train_metrics = train_metrics

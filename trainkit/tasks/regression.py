@@ -12,6 +12,7 @@ from trainkit.foundations.errors import UsageError
 from trainkit.foundations.model_calls import call_model, scores_of
 from trainkit.foundations.nested import to_device
 from trainkit.metrics.base import Metric, Record
+from trainkit.metrics.estimates import Estimate
 from trainkit.metrics.regression import TargetErrors
 from trainkit.metrics.sections import Figure, Gallery
 from trainkit.outputs.values import Values
@@ -64,7 +65,7 @@ class Regression(Task):
         return batch[1].isfinite().sum()
 
     def metrics(self) -> list[Metric]:
-        return [TargetErrors(self.values.names), LargestErrors(self.values, self.preprocessing)]
+        return [ErrorsAndLoss(self.values, self.loss), LargestErrors(self.values, self.preprocessing)]
 
     def output(self, info: DataInfo) -> Values:
         return self.values
@@ -80,6 +81,18 @@ class Regression(Task):
         is_known = target.isfinite()
         wanted = ((target - self.means) / self.stds).nan_to_num()  # or the gradient would be NaN even where masked
         return (self.loss(standardised, wanted, reduction="none") * is_known).sum() / is_known.sum().clamp_min(1)
+
+
+class ErrorsAndLoss(TargetErrors):
+    def __init__(self, values: Values, loss: Any) -> None:
+        super().__init__(values.names, values.means)
+        self._stds, self._loss = torch.tensor(values.stds), loss
+
+    def estimates(self) -> dict[str, Estimate]:
+        def loss(errors: Tensor) -> Tensor:
+            return self._loss(errors / self._stds, torch.zeros_like(errors), reduction="none")
+
+        return super().estimates() | {"loss": self.mean_error(loss, pools_targets=True)}
 
 
 class LargestErrors(WorstRows):

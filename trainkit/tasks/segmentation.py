@@ -13,7 +13,7 @@ from trainkit.foundations.arguments import NonNegative
 from trainkit.foundations.errors import UsageError
 from trainkit.metrics.adapters import Metrics, as_metrics
 from trainkit.metrics.base import Metric, Record, widen
-from trainkit.metrics.classification import IoU
+from trainkit.metrics.classification import IoU, SampleIoU
 from trainkit.outputs.base import Output
 from trainkit.outputs.masks import Masks, scores_at
 from trainkit.tasks.base import StepOutput, Task
@@ -59,6 +59,7 @@ class Segmentation(Task):
         self.factors = {"cross_entropy": cross_entropy, "dice": dice, "aux": aux}
         weight = weight_tensor(class_weights, classes, class_counts)
         self.register_buffer("weight", torch.ones(len(classes)) if weight is None else weight, persistent=False)
+        self._by_sample = SampleIoU(classes, class_counts)
         self._metrics = as_metrics(metrics, classes)
 
     def train_step(self, model: Any, batch: Any) -> StepOutput:
@@ -89,7 +90,7 @@ class Segmentation(Task):
         return Masks.of(info, self.classes)
 
     def metrics(self) -> list[Metric]:
-        return [IoU(self.classes), WorstMasks(self.classes, self.preprocessing), *self._metrics]
+        return [IoU(self.classes), self._by_sample, WorstMasks(self.classes, self.preprocessing), *self._metrics]
 
     def draw(self, record: Record) -> Mapping[str, Tensor]:
         if not pictures.are_images(record["input"][0][None]):

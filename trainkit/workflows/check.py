@@ -147,9 +147,7 @@ def _evaluation_seconds(trainer: Trainer) -> float:
     start = time.perf_counter()
     trainer.evaluator.try_first_batch(trainer.loaders["val"], trainer.learner.evaluated_models("val"))
     per_sample = (time.perf_counter() - start) / min(trainer.evaluator.batch_size, len(trainer.data.val))
-    every = (
-        Interval.parse(trainer.settings.eval_every or "0steps").steps(trainer.steps_per_epoch) or trainer.total_steps
-    )
+    every = Interval.parse(trainer.settings.eval_interval(trainer.steps_per_epoch, trainer.total_steps)).amount
     tested = len(trainer.data.test) if isinstance(trainer.data.test, Split) else 0
     return per_sample * (math.ceil(trainer.total_steps / every) * len(trainer.data.val) + tested)
 

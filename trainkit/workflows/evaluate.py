@@ -1,13 +1,12 @@
 """`trainkit eval`."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import Tensor, nn
 
 from trainkit.assembly.blueprint import Blueprint
@@ -15,25 +14,27 @@ from trainkit.assembly.earlier_data import DRAW_KEYS
 from trainkit.config.application import Application
 from trainkit.config.stored import amend
 from trainkit.data.bundle import Data
+from trainkit.data.info import DataInfo
 from trainkit.data.pictures import are_images
+from trainkit.data.sample_record import without_seen
 from trainkit.data.split import Split
 from trainkit.engine import devices
 from trainkit.engine.eval_accumulator import Evaluation
 from trainkit.engine.hook import Hook
 from trainkit.engine.hook_set import DEFAULT_HOOKS
 from trainkit.engine.origin import Origin
+from trainkit.engine.scoring import main_metrics, uncertainty
 from trainkit.engine.trainer import Trainer
 from trainkit.foundations import output_files, process, row_files, terminal
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.model_calls import scores_of
-from trainkit.metrics.base import Record
 from trainkit.metrics.sections import Table
-from trainkit.outputs.base import Output, Scores
+from trainkit.outputs.base import Output
 from trainkit.runs.samples import write_collection
-from trainkit.tasks.base import is_scalar
+from trainkit.runs.scores import Score
 from trainkit.workflows import launch, ranks
 from trainkit.workflows.data_guard import refuse_to_replace_data
-from trainkit.workflows.saved_rows import with_cells
+from trainkit.workflows.saved_rows import evaluate_with_rows, for_a_file, output_of, saved_keys
 from trainkit.workflows.trained import Trained
 
 _SETTABLE = (
@@ -48,7 +49,6 @@ _SETTABLE = (
     "trainer.precision",
     "trainer.tf32",
 )
-_USUAL_KEYS = ("prediction", "target")
 _MOST_ROWS_SHOWN = 50
 
 
@@ -74,7 +74,7 @@ def _evaluate(request: EvalRequest) -> dict[str, float]:
     if request.save:
         row_files.check_destination(request.save, "--save", (".csv", ".jsonl", ".npz"))
     trained = Trained.open(request.run, request.weights, request.trust, sections=None).on_base(request.base)
-    config = _config(trained, request)
+    config = config_for(trained, request)
     for used in (trained.config, config) if request.save else ():
         refuse_to_replace_data(used, Path(str(request.save)), "--save")
     if config["trainer"]["processes"] > 1 and not process.is_launched():
@@ -87,38 +87,45 @@ def _evaluate(request: EvalRequest) -> dict[str, float]:
 
 def _measure(trained: Trained, config: Mapping[str, Any], request: EvalRequest) -> dict[str, float]:
     terminal.say(trained.describe())
-    trainer, split = _trainer(trained, Blueprint(config), request.split)
-    loader = trainer.loaders["val"]
-    output = trainer.session.interface.output or Scores()
+    blueprint = Blueprint(config)
+    data = blueprint.data(saved_info=trained.info)
+    split = chosen_split(data, request.split)
+    if split != "train":
+        leave_out_seen(data, split, trained.info)
+    trainer = trainer_on(trained, blueprint, data, split)
+    loader, output = trainer.loaders["val"], output_of(trainer)
     if request.flip and not trainer.task.calls_forward:
         raise UsageError("--flip needs a task that calls the model on images; task=module does not.")
     model = _Mirrored(trainer.model, output) if request.flip else trainer.model
 
-    saves_arrays = request.save is not None and request.save.suffix.lower() == ".npz"
-    rows: list[dict[str, Any]] = []
+    ending = request.save.suffix.lower() if request.save else None
     with trainer.session.preparing_batches(trained.content["hooks"]):
-        keys = _saved_keys(trainer, model) if request.save else []
-
-        def keep_rows(_: Trainer) -> None:
-            if request.save and not saves_arrays:
-                rows.extend(_rows(trainer, output, keys))
-
-        trainer.on("after_eval_step", keep_rows, replace=True)
-        result = trainer.evaluator.evaluate(loader, {split: model}, keys if saves_arrays else ())[split]
+        if ending in (".csv", ".jsonl"):
+            result, rows = evaluate_with_rows(trainer, model)
+        else:
+            result = trainer.evaluator.evaluate(
+                loader, {split: model}, _keys_to_save(trainer, model) if ending else ()
+            )[split]
+        names = main_metrics(trainer.task, config["monitor"]["metric"], result.scalars)
+        found = uncertainty(result, names, trainer.data, loader, trainer.evaluator, model)
 
     _show(result, split, trainer.data.val)
-    rows = sorted((row for part in trainer.group.gather(rows) for row in part), key=lambda row: row["index"])
+    for name in names:
+        ends = found["intervals"].get(name), found["baselines"].get(name)
+        terminal.say(
+            str(Score(f"{split}/{name}", result.scalars[name], *ends, found["samples"], found["groups"])), "bold"
+        )
     if request.save and trainer.rank == 0:
-        if saves_arrays:
+        if ending == ".npz":
             with output_files.replacing(request.save) as temporary:
                 write_collection(temporary, result.columns)
         else:
-            _write_rows(request.save, rows, output, trainer.data.val)
+            row_files.write_rows(request.save, for_a_file(rows, output, trainer.data.val, ending == ".csv"))
         terminal.say(f"Each sample's result is in {request.save}")
     return {f"{split}/{name}": value for name, value in result.scalars.items()}
 
 
-def _config(trained: Trained, request: EvalRequest) -> dict[str, Any]:
+def config_for(trained: Trained, request: EvalRequest) -> dict[str, Any]:
     for override in request.overrides:
         key = override.lstrip("+~").partition("=")[0]
         if not any(key == allowed or key.startswith(f"{allowed}.") for allowed in _SETTABLE):
@@ -143,25 +150,43 @@ def _config(trained: Trained, request: EvalRequest) -> dict[str, Any]:
     if has_other_data and "data.exclude" not in typed and config["data"].get("exclude"):
         terminal.say("The run's data.exclude is for its own data, so nothing is left out here.")
         config["data"]["exclude"] = None
+    if has_other_data and "data.group_file" not in typed and config["data"].get("group_file"):
+        config["data"]["group_file"] = None
     if config["trainer"]["precision"] == "auto":
         config["trainer"]["precision"] = trained.precision_on(devices.pick(config["trainer"]["device"]))
     return config
 
 
-def _trainer(trained: Trained, blueprint: Blueprint, wanted: str | None) -> tuple[Trainer, str]:
-    """A trainer whose validation data is the chosen split, and which stands where the weights were saved."""
-    data = blueprint.data(saved_info=trained.info)
+def chosen_split(data: Data, wanted: str | None) -> str:
     splits = data.splits()
     name = wanted or next((name for name in ("val", "test") if name in splits), "val")
     if name not in splits:
         raise UsageError(f"The data has no {name} split. Choose one with --split: {', '.join(splits)}.")
-    if data.info.classes and trained.info.classes and data.info.classes != trained.info.classes:
+    return name
+
+
+def leave_out_seen(data: Data, name: str, info: DataInfo) -> None:
+    split, count = without_seen(getattr(data, name), info.samples.seen() if info.samples else None)
+    if split is None:
+        raise UsageError(f"The model was trained on all {count:,} {name} samples. Give it others.")
+    if count:
+        terminal.say(f"Left out: {count:,} of {count + len(split):,} {name} samples. The model was trained on them.")
+    setattr(data, name, split)
+
+
+def trainer_on(trained: Trained, blueprint: Blueprint, data: Data, name: str, info: DataInfo | None = None) -> Trainer:
+    """Its validation data is the named split, and it stands where the weights were saved.
+
+    `info` is for the task, if that has more classes than the model.
+    """
+    info = info or trained.info
+    if data.info.classes and info.classes and data.info.classes != info.classes:
         raise UsageError("This data's classes are not those that the model was trained on, or not in that order.")
     if data.info.excluded and data.info.excluded != trained.info.excluded:
         terminal.warn("data.exclude leaves out other samples than in training, so the scores are not the logged ones.")
-    split = splits[name]
+    split = data.splits()[name]
     split = split.unaugmented() if isinstance(split, Split) else split
-    info = dataclasses.replace(trained.info, preprocessing=data.info.preprocessing)
+    info = dataclasses.replace(info, preprocessing=data.info.preprocessing)
     preparing = {
         key: hook.build(info.facts())
         for key, hook in blueprint.hooks().items()
@@ -169,14 +194,14 @@ def _trainer(trained: Trained, blueprint: Blueprint, wanted: str | None) -> tupl
     }
     trainer = Trainer(
         trained.model(blueprint),
-        Data(split, split, workers=data.workers, info=info),
+        Data(split, split, workers=data.workers, info=info, groups=data.groups),
         task=trained.task(blueprint, info, strict=False),  # overrides may have changed its losses
         hooks=dict.fromkeys(DEFAULT_HOOKS) | preparing,
         **blueprint.settings,
     )
     trainer.session.origin = Origin(trained.config)
     trainer.progress.go_to(trained.content)
-    return trainer, name
+    return trainer
 
 
 class _Mirrored(nn.Module):
@@ -196,37 +221,12 @@ class _Mirrored(nn.Module):
         return (scores_of(self.model(images)) + mirrored) / 2
 
 
-def _saved_keys(trainer: Trainer, model: nn.Module) -> list[str]:
-    """`eval.save`; or else the prediction and the target, or whatever else the task gives for each sample."""
-    if trainer.settings.eval_save:
-        return list(trainer.settings.eval_save)
+def _keys_to_save(trainer: Trainer, model: nn.Module) -> list[str]:
     keys: list[str] = []
-
-    def note_keys(_: Trainer) -> None:
-        record = trainer.record
-        given = Record.of(trainer.batch, {"index": None})
-        own = [key for key, value in record.items() if key not in given and not is_scalar(value)]
-        keys.extend([key for key in _USUAL_KEYS if key in record] if "prediction" in record else own)
-
-    trainer.on("after_eval_step", note_keys, replace=True)
+    trainer.on("after_eval_step", lambda _: keys.extend(saved_keys(trainer)), replace=True)
     with trainer.session.sanity_check.dry_run("after_eval_step"):
         trainer.evaluator.try_first_batch(trainer.loaders["val"], {"val": model})
-    if not keys:
-        raise UsageError("--save: the task's eval_step returns nothing for each sample. Return a `prediction` too.")
-    return keys
-
-
-def _rows(trainer: Trainer, output: Output, keys: Sequence[str]) -> Iterator[dict[str, Any]]:
-    indices = trainer.record["index"].tolist()
-    for index, row in zip(indices, output.compare(trainer.record, keys), strict=True):
-        yield {"index": index, "path": trainer.loaders["val"].sample_name(index), **row}
-
-
-def _write_rows(path: Path, rows: list[dict[str, Any]], output: Output, split: Any) -> None:
-    if path.suffix.lower() == ".csv":
-        rows = [{"index": row["index"], "path": row["path"], **flat} for row in rows for flat in output.csv_rows(row)]
-    indices = np.array([row["index"] for row in rows], np.int64)
-    row_files.write_rows(path, with_cells(rows, split.cells(indices)) if isinstance(split, Split) else rows)
+    return keys.copy()  # the callback stays
 
 
 def _show(result: Evaluation, name: str, split: Any) -> None:

@@ -73,6 +73,10 @@ def _fit(plan: continuation.Plan, pause_at: Fraction | None, mirror: "Mirroring 
         trainer.stopping.pause_at = pause_at
         if mirror:
             mirror.follow(trainer)
+        if plan.job.config["data"].get("folds") and trainer.data.val is not None:
+            from trainkit.workflows.folds import keep_predictions
+
+            trainer.on("before_finish", keep_predictions)
         if plan.changes:
             changes = "\n".join(f"Changed {change}" for change in plan.changes)
             trainer.on("before_train", lambda _: terminal.say(changes, "yellow"))

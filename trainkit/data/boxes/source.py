@@ -11,7 +11,7 @@ from trainkit.data.boxes.splits import Cropping, RandomBoxCrops, WholeBoxes
 from trainkit.data.boxes.table import BoxTable, Orientation, tabulate
 from trainkit.data.bundle import Data
 from trainkit.data.files.masks import rarest_class
-from trainkit.data.files.source import FileSource, undivided
+from trainkit.data.files.source import FileSource
 from trainkit.data.image.framing import as_size
 from trainkit.data.image.store import Store
 from trainkit.data.info import DataInfo
@@ -85,7 +85,7 @@ class Boxes(FileSource):
         owners, labels = table.rows["file"], table.rows["label"]
         memberships = np.unique(np.stack([owners, labels], 1), axis=0)
         of_files = Membership(table.classes, memberships, rarest_class(owners, labels, len(found.images)))
-        files, fingerprint = self.divide(undivided(found, store, usable, of_files))
+        files, fingerprint = self.divide(self.undivided(found, store, usable, of_files))
         findings = found.annotations.findings
         splits: dict[str, Any] = {name: WholeBoxes(store, chosen, table, findings) for name, chosen in files.items()}
         if "train" in files:

@@ -14,7 +14,8 @@ from trainkit.data.readers.scanning import EXTENSIONS, is_image_name
 from trainkit.data.table import PATH
 from trainkit.foundations.errors import UsageError, listing
 
-PATH_NAMES = ("path", "file", "filename", "filepath", "image", "imagepath", "imagename", "imageid", "img")
+PATH_NAMES = ("path", "file", "filename", "filepath", "image", "imagepath", "imagename", "img")
+_NAMES = PATH_NAMES, ("imageid",)
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Image(Column):
         return any(map(is_image_name, cells))
 
     def is_in(self, header: list[str]) -> bool:
-        return has_name(header, self.given, PATH_NAMES) and not self.is_data(header)
+        return has_name(header, self.given, *_NAMES) and not self.is_data(header)
 
     def bind(self, rows: Rows, taken: Collection[str]) -> Binding:
         first = next((row.cells for row in rows), None)
@@ -39,7 +40,7 @@ class Image(Column):
             raise UsageError(f"{rows.name} has a header but no rows.")
         if any(isinstance(cell, Blob) or (isinstance(cell, dict) and "bytes" in cell) for cell in first.values()):
             raise UsageError(f"{rows.name} holds the images themselves. Use data=shards data.root={rows.name}.")
-        named = rows.find("data.path_column", self.given, PATH_NAMES)
+        named = rows.find("data.path_column", self.given, *_NAMES)
         found = [named] if named else [name for name, cell in first.items() if is_image_name(str(cell).strip())]
         if len(found) != 1:
             raise rows.missing("data.path_column")

@@ -1,14 +1,25 @@
 """The optional columns that say where a sample belongs: its split and its group."""
 
+import itertools
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from trainkit.data.columns.base import Binding, Cells, Column, as_name
-from trainkit.data.columns.class_label import is_spreadsheet_error
+from trainkit.data.columns.base import Binding, Cells, Column, as_name, is_empty
+from trainkit.data.columns.class_label import LABEL_NAMES, is_spreadsheet_error
 from trainkit.data.readers.rows import BadRow, Rows
+from trainkit.data.spelling import clean_cell, simplified
 from trainkit.data.splits import SPLIT_NAMES
+
+_OF_A_PERSON = re.compile(
+    r"(patient|speaker|participant|person|user|customer|client|author|writer)(id|no|nr|number|name)?|subjectid|group"
+)
+_IDENTIFIER = re.compile(r"(.*[ _.-])?(id|uid|uuid)|(?-i:.*[a-z](ID|Id|UID))|session|video|recording", re.IGNORECASE)
+_OF_A_CLASS = re.compile(f"({'|'.join(itertools.chain(*LABEL_NAMES))})id")
+_UNKNOWN = ("-", "?", "na", "n/a", "#n/a", "nan", "none", "null", "unknown")
+_ROWS_SEARCHED = 20_000
 
 
 @dataclass(frozen=True)
@@ -55,3 +66,32 @@ class GroupName(Column):
             return group
 
         return Binding([column], parse)
+
+
+@dataclass(frozen=True)
+class Identifier(Column):
+    """A column whose name says that it identifies something, such as a patient, and whose values repeat."""
+
+    arrow_type = pa.string()
+
+    def bind(self, rows: Rows, taken: Collection[str]) -> Binding | None:
+        free = [name for name in rows.columns if name not in taken and not _OF_A_CLASS.fullmatch(simplified(name))]
+        people = [name for name in free if _OF_A_PERSON.fullmatch(simplified(name))]
+        seen: dict[str, set[str]] = {name: set() for name in (*people, *filter(_IDENTIFIER.fullmatch, free))}
+        repeating = set()
+        for row in itertools.islice(rows, _ROWS_SEARCHED) if seen else ():
+            for name, values in seen.items():
+                value = _identifier_in(row.cells.get(name))
+                repeating |= {name} if value and value in values else set()
+                values.add(value)
+            if next(iter(seen)) in repeating:
+                break
+        column = next(filter(repeating.__contains__, seen), None)
+        return None if column is None else Binding([column], lambda cells: _identifier_in(cells.get(column)))
+
+
+def _identifier_in(cell: object) -> str:
+    """In one spelling, since P12 and p12 on two sides of a split would leak."""
+    is_plain = isinstance(cell, str | int | float) and not is_empty(cell)
+    name = clean_cell(str(cell)).casefold().removesuffix(".0") if is_plain else ""
+    return "" if name in _UNKNOWN else name.encode(errors="replace").decode()

@@ -37,6 +37,9 @@ class FeatureSplit(Split):
     def name(self, index: int) -> str:
         return self.images.name(index)
 
+    def hashes(self) -> Indices:
+        return self._inventory.contents
+
     def inventory(self) -> Inventory:
         return self._inventory
 

@@ -42,7 +42,7 @@ class Folder(LabelledImages):
         """Hugging Face keeps a set of images in shards, on its hub and on disk."""
         if not (is_url(self.root) or _holds_only_shards(Path(self.root).expanduser())):
             return super().load()
-        shared = {field.name for field in fields(self)} & {field.name for field in fields(Shards)}
+        shared = {field.name for field in fields(self) if field.init} & {field.name for field in fields(Shards)}
         return Shards(**{name: getattr(self, name) for name in shared}).load_on(self._group)
 
     def list_files(self) -> Listing:

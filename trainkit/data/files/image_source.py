@@ -4,19 +4,18 @@ import dataclasses
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from trainkit.data.augment import Augment
 from trainkit.data.bundle import Data, Source
+from trainkit.data.division import Division
 from trainkit.data.image.pixel_options import PixelOptions
 from trainkit.data.image.pixel_range import Extents, seen_in
 from trainkit.data.info import DataInfo
 from trainkit.data.inputs.images import Images
 from trainkit.data.preprocessing import Preprocessing
-from trainkit.data.split import Indices
-from trainkit.data.splits import Holdout, Undivided, divide
 from trainkit.foundations import terminal
-from trainkit.foundations.arguments import BelowOne, Count, Fraction, Positive, PositiveInt
+from trainkit.foundations.arguments import Fraction, Positive
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.group import Group
 
@@ -24,15 +23,9 @@ _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
 @dataclass(kw_only=True)
-class ImageSource(PixelOptions, Source):
+class ImageSource(PixelOptions, Division, Source):
     """
     Args:
-        val_fraction: Share of the images that is held out when there is no validation split; 0 for none.
-        split_seed: Chooses those images. It is apart from `seed`, so that runs compare.
-        split_by: With `content`, an image keeps its side when files are added, removed or moved, and copies
-            stay together. `position` takes exactly the same share of each class, but any change redraws it.
-        fold: With `folds`, which one to validate on, from 0.
-        folds: Cut the training and validation images together into this many folds.
         verbatim_labels: Take folder names, labels and mask values as they are written, even where
             they do not look like classes.
         mean: Of each channel, for values from 0 to 1. By default, the pretrained weights' or ImageNet's.
@@ -48,14 +41,8 @@ class ImageSource(PixelOptions, Source):
     """
 
     expected_input: Mapping[str, Any] | None = None
-    saved_info: DataInfo | None = None
     continued: DataInfo | None = None
 
-    val_fraction: BelowOne = 0.2
-    split_seed: Count = 0
-    split_by: Literal["content", "position"] = "content"
-    fold: Count | None = None
-    folds: PositiveInt | None = None
     verbatim_labels: bool = False
     mean: Sequence[float] | None = None
     std: Sequence[Positive] | None = None
@@ -86,7 +73,7 @@ class ImageSource(PixelOptions, Source):
             del self._group
 
     def check_options(self) -> None:
-        self._holdout = Holdout(self.val_fraction, self.split_seed, self.fold, self.folds, self.split_by)
+        self.holdout()
         if not all(map(callable, self.transforms)):
             raise UsageError("data.transforms: write each as {_target_: torchvision.transforms.v2.NAME}.")
 
@@ -121,9 +108,6 @@ class ImageSource(PixelOptions, Source):
     def augment(self) -> Augment:
         return Augment(0, self.flip, self.vertical_flip, self.color_jitter, self.erase)
 
-    def divide(self, images: Undivided) -> tuple[dict[str, Indices], str]:
-        return divide(images, self._holdout, self.saved_info)
-
     def judge_problems(self, problems: Sequence[str], root: object, leaves_none: bool) -> None:
         """Stops at the files that cannot be used, or says that they are skipped."""
         lines = "".join(f"\n  {problem}" for problem in problems[:10]) + "\n  …" * (len(problems) > 10)
@@ -139,4 +123,5 @@ class ImageSource(PixelOptions, Source):
         assert data.info.preprocessing is not None
         data.input = Images(data.info.preprocessing, data.info.input_shape, self.max_pixels, seen_in(extents))
         data.info = dataclasses.replace(data.info, has_own_val=has_val and not self.folds)
+        data.groups = self.groups
         return data

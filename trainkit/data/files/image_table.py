@@ -11,7 +11,8 @@ import pyarrow as pa
 from trainkit.data import label_checks
 from trainkit.data.columns.base import Column
 from trainkit.data.columns.image import Image
-from trainkit.data.columns.membership import GroupName, SplitName
+from trainkit.data.columns.membership import GroupName, Identifier, SplitName
+from trainkit.data.grouping import Grouping
 from trainkit.data.readers.formats import DELIMITED, JSON, WORKBOOKS
 from trainkit.data.readers.listing import ListedRows, Listing
 from trainkit.data.readers.rows import BadRow, ReadOptions, place_of
@@ -29,7 +30,7 @@ class ImageTable:
         labels: The table: a path from here, or from `root`. By default, labels.csv or the only table in `root`.
         path_column: By default, the one with a name such as path, file or image.
         split_column: Holds train, val or test. By default, `split` if there is one.
-        group_column: Images of one group stay in one split. By default, `group` if there is one.
+        group_column: Images of one group stay in one split. By default, `group`, or see `group_by`.
         encoding: Of the table, such as cp1252, where it is not Unicode.
         sheet: Of a workbook in which several have data.
     """
@@ -57,14 +58,15 @@ class ImageTable:
         path = path if path.is_file() else _only_table(root)
         return root if self.root else path.parent, path
 
-    def table_file(self, path: Path, root: Path, verbatim: bool, **targets: Column) -> TableFile:
-        schema = {
+    def table_file(self, path: Path, root: Path, verbatim: bool, guesses_groups: bool, **targets: Column) -> TableFile:
+        schema: dict[str, Column] = {
             "image": Image(root, self.path_column),
             "split": SplitName(self.split_column, ("split", "set", "subset")),
             "group": GroupName(self.group_column, ("group", "groupid"), verbatim),
         }
+        schema |= targets | ({"identifier": Identifier()} if guesses_groups and not self.group_column else {})
         sheet = None if self.sheet is None else str(self.sheet)
-        return TableFile(path, schema | targets, ReadOptions(encoding=self.encoding, sheet=sheet))
+        return TableFile(path, schema, ReadOptions(encoding=self.encoding, sheet=sheet))
 
 
 def listed(
@@ -108,7 +110,10 @@ def listed(
     place = table.arrow.column_names.index(target)
     merged = SampleTable(table.arrow.set_column(place, target, pa.array(targets, table.arrow[target].type)))
     merged = merged.take([firsts[image] for image in sorted(firsts)])
-    return Listing(root, merged, ListedRows(file, unit, np.array(merged["row"], np.int64)))
+    found = Listing(root, merged, ListedRows(file, unit, np.array(merged["row"], np.int64)))
+    if column := next((name for name in ("group", "identifier") if name in merged), None):
+        found.grouping = Grouping(typed.use.used[column][0], merged[column], is_guess=column == "identifier")
+    return found
 
 
 def check_groups(found: Listing) -> None:

@@ -10,17 +10,18 @@ from numpy.typing import NDArray
 
 from trainkit.data.bundle import Data
 from trainkit.data.columns.class_label import ClassLabel
+from trainkit.data.division import Undivided
 from trainkit.data.files.image_source import ImageSource
-from trainkit.data.files.source import FileSource, undivided
+from trainkit.data.files.source import FileSource
 from trainkit.data.image.framing import Framing, Size, as_size
 from trainkit.data.image.splits import RandomCrops, WholeImages
 from trainkit.data.image.store import ImageStore, Store
 from trainkit.data.info import DataInfo
-from trainkit.data.labels import Encoded, Flags, LabelEncoder, Labels, point_out_untrained
+from trainkit.data.labels import Encoded, LabelEncoder, Labels, point_out_untrained
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.readers.listing import Listing
-from trainkit.data.split import Indices
-from trainkit.data.splits import TRAIN, VAL, Membership, Undivided
+from trainkit.data.split import Flags, Indices
+from trainkit.data.splits import TRAIN, VAL, Membership
 from trainkit.foundations.arguments import Must, PositiveInt, Range
 from trainkit.foundations.errors import UsageError
 
@@ -139,5 +140,5 @@ class LabelledImages(LabelledSource, FileSource):
             self._targets = targets[labels.numbers]
 
     def assemble(self, found: Listing, store: Store, readable: Indices) -> Data:
-        images = undivided(found, store, readable, Membership.of(self._classes, self._targets))
+        images = self.undivided(found, store, readable, Membership.of(self._classes, self._targets))
         return self.labelled_data(store, images, self._classes, self._targets)

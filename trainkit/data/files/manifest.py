@@ -33,7 +33,7 @@ class Manifest(ImageTable, LabelledImages):
 
     def list_files(self) -> Listing:
         root, path = self.root_and_table()
-        file = self.table_file(path, root, self.verbatim_labels, label=self.label_type())
+        file = self.table_file(path, root, self.verbatim_labels, self.group_by != "none", label=self.label_type())
         with file.open() as typed:
             found = listed(file, typed, typed.table(refuse), root, "label", self._merged)
         found.declared_classes = typed.rows.class_names.get(typed.use.used["label"][0], ())

@@ -9,7 +9,7 @@ import numpy as np
 from trainkit.data.bundle import Data
 from trainkit.data.files import mask_checks, mask_classes
 from trainkit.data.files.mask_classes import ClassValues, MaskValues
-from trainkit.data.files.source import FileSource, undivided
+from trainkit.data.files.source import FileSource
 from trainkit.data.image.splits import RandomMaskCrops, WholeMasks
 from trainkit.data.image.store import Store
 from trainkit.data.info import IGNORED, DataInfo
@@ -101,7 +101,7 @@ class Masks(FileSource):
         of_entry = np.array([numbers[value] for value in values.of_entry.tolist()], np.int16)
         memberships = np.stack([owners, of_entry], 1)[of_entry >= 0]
         of_files = Membership(list(classes), memberships, rarest_class(owners, of_entry, len(found.images)))
-        files, fingerprint = self.divide(undivided(found, store, readable, of_files))
+        files, fingerprint = self.divide(self.undivided(found, store, readable, of_files))
         splits: dict[str, Any] = {name: WholeMasks(store, chosen, of_entry) for name, chosen in files.items()}
         crop = self._crop(store, files.get("train", readable))
         if "train" in files:

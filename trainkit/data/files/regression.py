@@ -11,7 +11,7 @@ from trainkit.data.bundle import Data
 from trainkit.data.columns.values import Values
 from trainkit.data.files.image_table import ImageTable, listed
 from trainkit.data.files.labelled import LabelledSource
-from trainkit.data.files.source import FileSource, undivided
+from trainkit.data.files.source import FileSource
 from trainkit.data.image.store import Store
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.readers.listing import Listing
@@ -53,7 +53,8 @@ class Regression(ImageTable, LabelledSource, FileSource):
             raise UsageError("data.classes has no meaning for numbers. Name their columns with data.targets.")
         root, path = self.root_and_table()
         trained_on = self.saved_info.target_names if self.saved_info else None
-        file = self.table_file(path, root, self.verbatim_labels, targets=Values(self.targets, self.decimal, trained_on))
+        values = Values(self.targets, self.decimal, trained_on)
+        file = self.table_file(path, root, self.verbatim_labels, self.group_by != "none", targets=values)
         with file.open() as typed:
             columns = typed.use.used["targets"]
             if trained_on and len(columns) != len(trained_on):
@@ -70,7 +71,7 @@ class Regression(ImageTable, LabelledSource, FileSource):
 
     def assemble(self, found: Listing, store: Store, readable: Indices) -> Data:
         targets = np.array(found.table["targets"], np.float32)
-        data = self.labelled_data(store, undivided(found, store, readable, None), [], targets)
+        data = self.labelled_data(store, self.undivided(found, store, readable, None), [], targets)
         names = (self.saved_info and self.saved_info.target_names) or found.target_names
         return dataclasses.replace(data, info=dataclasses.replace(data.info, multi_label=False, target_names=names))
 

@@ -9,16 +9,18 @@ import numpy as np
 
 from trainkit.data.bundle import Data
 from trainkit.data.cache import open_cache
+from trainkit.data.division import Undivided
 from trainkit.data.files import copies
 from trainkit.data.files.image_source import ImageSource
 from trainkit.data.files.node import Node
 from trainkit.data.files.packed import PackedStrings
+from trainkit.data.grouping import roboflow_copies
 from trainkit.data.image import decoding
 from trainkit.data.image.cache import open_store
 from trainkit.data.image.store import ImageFiles, Store
 from trainkit.data.readers.listing import Listing
 from trainkit.data.split import Indices
-from trainkit.data.splits import Membership, Undivided
+from trainkit.data.splits import Membership
 
 
 @dataclass(kw_only=True)
@@ -64,8 +66,10 @@ class FileSource(ImageSource):
     @abstractmethod
     def assemble(self, found: Listing, store: Store, readable: Indices) -> Data: ...
 
-
-def undivided(found: Listing, store: Store, readable: Indices, classes: Membership | None) -> Undivided:
-    is_readable = np.isin(np.arange(len(found.table)), readable)
-    groups = found.table.get("group")
-    return Undivided(found.given, is_readable, store.scan.checksums[:, 0], classes and (lambda: classes), groups)
+    def undivided(self, found: Listing, store: Store, readable: Indices, classes: Membership | None) -> Undivided:
+        is_readable = np.isin(np.arange(len(found.table)), readable)
+        groupings = [found.grouping] if found.grouping else []
+        groupings += [roboflow_copies(found.images)] if self.group_by != "none" else []
+        return Undivided(
+            found.given, is_readable, store.scan.checksums[:, 0], store.name, classes and (lambda: classes), groupings
+        )

@@ -36,6 +36,9 @@ class StoredSplit(Split):
     def name(self, index: int) -> str:
         return self.store.name(int(self.files[index]))
 
+    def hashes(self) -> Indices:
+        return self.store.checksums(self.files)[:, 0]
+
     def cells(self, indices: Indices) -> list[dict[str, Any]]:
         return self.rows(self.files[indices]) if self.rows else super().cells(indices)
 

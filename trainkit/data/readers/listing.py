@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from trainkit.data.columns.class_label import ClassLabel
+from trainkit.data.grouping import Grouping
 from trainkit.data.readers.rows import place_of
 from trainkit.data.split import Indices
 from trainkit.data.splits import split_numbers
@@ -44,6 +45,7 @@ class Listing:
     rows: ListedRows | None = None
     declared_classes: Sequence[str] = ()
     target_names: list[str] = field(default_factory=list)
+    grouping: Grouping | None = None
 
     @staticmethod
     def of(root: Path, **columns: Sequence[Any]) -> "Listing":

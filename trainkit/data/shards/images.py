@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from trainkit.data.bundle import Data
 from trainkit.data.cache import Cache, open_cache
 from trainkit.data.columns.class_label import LABEL_NAMES, ClassLabel
+from trainkit.data.division import Undivided
 from trainkit.data.files.labelled import LabelledSource
 from trainkit.data.files.node import Node
 from trainkit.data.image import pixel_range
@@ -31,7 +32,7 @@ from trainkit.data.shards.shard_set import (
     refuse_other_copies,
     warn_if_fetched_to_validate,
 )
-from trainkit.data.splits import Membership, Undivided, split_numbers
+from trainkit.data.splits import Membership, split_numbers
 from trainkit.data.table import ColumnUse
 from trainkit.foundations import pulse, terminal
 from trainkit.foundations.errors import UsageError, listing
@@ -125,7 +126,9 @@ class Shards(ShardOptions, LabelledSource):
                 f"The images in {self.root} have no labels. Their columns are {found.columns()}. "
                 "Name one as data.label_column, or put a file such as 1.cls beside 1.jpg."
             )
-        images = Undivided(given, is_usable, store.every_checksum(), lambda: Membership.of(classes, targets))
+        images = Undivided(
+            given, is_usable, store.every_checksum(), shards.name, lambda: Membership.of(classes, targets)
+        )
         return self.labelled_data(store, images, classes, targets)
 
 

@@ -17,7 +17,7 @@ from trainkit.data.shards.text_store import ShardTokens, index_tokens
 from trainkit.data.text.chats import Chats
 from trainkit.data.text.corpus import Corpus, characters_in
 from trainkit.data.text.labelled import LabelledText
-from trainkit.data.text.source import Stores, TextSource, by_split
+from trainkit.data.text.source import Stores, TextSource
 from trainkit.data.text.tokenising import Tokeniser
 
 
@@ -40,7 +40,7 @@ class TextShards(ShardOptions, TextSource):
 
     def stores(self, files: Sequence[ShardFile], tokeniser: Tokeniser) -> Stores:
         index = self._index(files, tokeniser.settings, functools.partial(index_tokens, tokeniser, self._cache))
-        stores = {split: ShardTokens(own, tokeniser, index, self) for split, own in by_split(files).items()}
+        stores = {split: ShardTokens(own, tokeniser, index, self) for split, own in self.by_split(files).items()}
         for store in stores.values():
             refuse_other_copies(store.shards.fingerprints(), self._node)
         describe([store.shards for store in stores.values()])

@@ -48,6 +48,7 @@ class ShardTokens(TokenStore):
             pulse.tick()
             records, facts = index.read(shard, "records", "facts")
             own = {name: records[name] for name in records.dtype.names}
+            own.setdefault("group", np.zeros(len(records), np.int8))
             labels.append(labels_in(facts, own.pop("labels")))
             own["tokens_end"] = own["tokens_end"].astype(np.int64) + token_count
             for name, column in own.items():

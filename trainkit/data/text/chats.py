@@ -103,7 +103,7 @@ class Chats(RowSource):
     def assemble(self, stores: Stores, tokenization: Tokenization) -> Data:
         if divided := sum(found.divided_rows for store in stores.values() for found in store.findings):
             terminal.say(f"{divided:,} chat(s) give several samples: the template rewrites turns, or they are long.")
-        splits, fingerprint = self.divide(AllRows(stores))
+        splits, fingerprint = self.splits_of(AllRows(stores))
         columns = self.messages_column, self.prompt_column
         return Data(
             splits.get("train"),

@@ -21,7 +21,7 @@ from trainkit.data.readers.conll import CONLL, ConllRows
 from trainkit.data.readers.formats import JSON, WORKBOOKS
 from trainkit.data.readers.rows import BadRow, ReadOptions, Rows
 from trainkit.data.split import Indices, Request, checksum
-from trainkit.data.splits import SPLITS, TRAIN, Membership
+from trainkit.data.splits import SPLITS, Membership
 from trainkit.data.table import SampleTable, Schema
 from trainkit.data.text.encoder import Encoder
 from trainkit.data.text.row_source import AllRows, RowSource
@@ -145,7 +145,7 @@ class EntityTexts(RowSource):
 
     def assemble(self, stores: Stores, tokenization: Tokenization) -> Data:
         rows = AllRows(stores)
-        labels, may_train = rows.labels(), rows.given <= TRAIN
+        labels, may_train = rows.labels(), self.may_train(rows)
         if not (self.saved_info or any(labels.distinct[number] for number in np.unique(labels.numbers[may_train]))):
             raise UsageError(f"No training row in {self.root} has an entity. Check data.root and data.label_column.")
         if not (self.saved_info or self.continued or self.verbatim_labels):
@@ -157,7 +157,7 @@ class EntityTexts(RowSource):
         )
         encoder = LabelEncoder(ClassLabel(multi_label=True, verbatim=True), None, saved, continued, rows.place, "texts")
         names, flags = encoder.encode(labels, rows.is_usable, may_train)
-        splits, fingerprint = self.divide(rows, lambda: Membership.of(names, flags[labels.numbers]))
+        splits, fingerprint = self.splits_of(rows, lambda: Membership.of(names, flags[labels.numbers]))
         train, val, test = (EntityRows(splits[name], names) if name in splits else None for name in SPLITS)
         info = DataInfo(tags_of(names), fingerprint=fingerprint)
         return Data(train, val, test, info=info, input=WholeTexts(tokenization, self.text_column, self.encoding))

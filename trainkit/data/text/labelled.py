@@ -103,8 +103,10 @@ class LabelledText(RowSource):
         encoder = LabelEncoder(
             self.encoder().label, self.classes, self.saved_info, self.continued, rows.place, "texts", list(declared)
         )
-        encoded = encoder.encode(labels, rows.is_usable, rows.given <= TRAIN)
-        splits, fingerprint = self.divide(rows, lambda: Membership.of(encoded.classes, encoded.targets[labels.numbers]))
+        encoded = encoder.encode(labels, rows.is_usable, self.may_train(rows))
+        splits, fingerprint = self.splits_of(
+            rows, lambda: Membership.of(encoded.classes, encoded.targets[labels.numbers])
+        )
         ends = np.cumsum([len(store.labels.distinct) for store in rows.stores])
         of_stores = dict(zip(map(id, rows.stores), np.split(encoded.targets, ends[:-1]), strict=True))
         labelled = {

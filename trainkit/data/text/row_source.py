@@ -1,22 +1,26 @@
 """Text data in which each row is a sample, and how its rows are divided into splits."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trainkit.data.columns.membership import GroupName, SplitName
+from trainkit.data.bundle import Data
+from trainkit.data.columns.membership import GroupName, Identifier, SplitName
+from trainkit.data.division import Division, Undivided
+from trainkit.data.grouping import Grouping
 from trainkit.data.labels import Labels
-from trainkit.data.split import Indices
-from trainkit.data.splits import NO_SPLIT, SPLITS, TRAIN, Holdout, Membership, Undivided, divide, split_numbers
+from trainkit.data.readers.locating import ShardFile
+from trainkit.data.split import Flags, Indices
+from trainkit.data.splits import NO_SPLIT, SPLITS, TRAIN, VAL, Membership, split_numbers
 from trainkit.data.table import Schema
 from trainkit.data.text.source import Stores, TextSource
 from trainkit.data.text.splits import TextRows
 from trainkit.data.text.store import TokenStore
 from trainkit.foundations import terminal
-from trainkit.foundations.arguments import Count, PositiveInt
+from trainkit.foundations.arguments import PositiveInt
 from trainkit.foundations.errors import UsageError, listing
 
 
@@ -64,28 +68,53 @@ class AllRows:
 
 
 @dataclass(kw_only=True)
-class RowSource(TextSource):
+class RowSource(TextSource, Division):
     """
     Args:
-        split_seed: Chooses the rows that are held out. It is apart from `seed`, so that runs compare.
         split_column: Holds train, val or test. By default, `split` if there is one.
-        group_column: Rows of one group are held out together.
+        group_column: Rows of one group stay in one split. By default, see `group_by`.
         max_eval_samples: Evaluate only so many rows of the validation and test splits, evenly spaced.
     """
 
-    split_seed: Count = 0
     split_column: str | None = None
     group_column: str | None = None
     max_eval_samples: PositiveInt | None = None
 
-    def other_columns(self) -> Schema:
-        return {"split": SplitName(self.split_column), "group": GroupName(self.group_column)}
+    def load(self) -> Data:
+        self.holdout()
+        data = super().load()
+        data.groups = self.groups
+        data.info = replace(data.info, has_own_val=data.info.has_own_val and not self.folds)
+        return data
 
-    def divide(self, rows: AllRows, classes: Callable[[], Membership] | None = None) -> tuple[dict[str, TextRows], str]:
+    def by_split(self, files: Sequence[ShardFile]) -> dict[str | None, list[ShardFile]]:
+        """A split is read from one store, so with folds the validation files join the training files."""
+        pooled = next((file.split for file in files if file.split in (None, "train")), "train")
+        return super().by_split(
+            [replace(file, split=pooled) if self.folds and file.split == "val" else file for file in files]
+        )
+
+    def other_columns(self) -> Schema:
+        guesses = self.group_by != "none" and not self.group_column
+        return {
+            "split": SplitName(self.split_column),
+            "group": Identifier() if guesses else GroupName(self.group_column),
+        }
+
+    def may_train(self, rows: AllRows) -> Flags:
+        return rows.given <= (VAL if self.folds else TRAIN)
+
+    def splits_of(
+        self, rows: AllRows, classes: Callable[[], Membership] | None = None
+    ) -> tuple[dict[str, TextRows], str]:
         """The splits, and the fingerprint of all rows."""
-        groups = rows.column("group").astype(str).tolist() if self.group_column else ()
-        samples = Undivided(rows.given, rows.is_usable, rows.column("identity"), classes, groups)
-        chosen, fingerprint = divide(samples, Holdout(self.val_fraction, self.split_seed), self.saved_info)
+        uses = (use for store in rows.stores for found in store.findings for use in found.column_uses())
+        groupings = []
+        if column := next((use.used["group"][0] for use in uses if "group" in use.used), None):
+            names = [str(number or "") for number in rows.column("group").tolist()]
+            groupings.append(Grouping(column, names, is_guess=not self.group_column))
+        samples = Undivided(rows.given, rows.is_usable, rows.column("identity"), rows.place, classes, groupings)
+        chosen, fingerprint = self.divide(samples)
         problems = [problem for store in rows.stores for found in store.findings for problem in found.problems]
         splits = {}
         for name, members in chosen.items():

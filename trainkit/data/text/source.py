@@ -110,8 +110,12 @@ class TextSource(Source):
             terminal.say(f"Passed over: {listing(passed_over)}.")
         return files
 
+    def by_split(self, files: Sequence[ShardFile]) -> dict[str | None, list[ShardFile]]:
+        splits = dict.fromkeys(file.split for file in files)
+        return {split: [file for file in files if file.split == split] for split in splits}
+
     def stores(self, files: Sequence[ShardFile], tokeniser: Tokeniser) -> Stores:
-        return {split: FileTokens(own, tokeniser, self._cache) for split, own in by_split(files).items()}
+        return {split: FileTokens(own, tokeniser, self._cache) for split, own in self.by_split(files).items()}
 
     def tokenization(self, files: Sequence[ShardFile]) -> Tokenization:
         """A run keeps the tokenizer that it began with, whatever its source holds now."""
@@ -171,11 +175,6 @@ class TextSource(Source):
         if is_empty:
             raise UsageError(f"data.root: {self.root} has no rows.")
         return {split: store for split, store in stores.items() if len(store)}
-
-
-def by_split(files: Sequence[ShardFile]) -> dict[str | None, list[ShardFile]]:
-    splits = dict.fromkeys(file.split for file in files)
-    return {split: [file for file in files if file.split == split] for split in splits}
 
 
 def _tokenizer_in(path: Path) -> Tokenizer:

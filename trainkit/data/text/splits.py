@@ -54,6 +54,9 @@ class TextRows(Split):
     def name(self, index: int) -> str:
         return self.store.place(self.rows[index])
 
+    def hashes(self) -> Indices:
+        return self.column("identity")
+
     def cells(self, indices: Indices) -> list[dict[str, Any]]:
         return self.store.cells(self.rows[indices])
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from trainkit.data.cache import key_for, scratch_beside
+from trainkit.data.columns.membership import Identifier
 from trainkit.data.readers.locating import ShardFile
 from trainkit.data.readers.rows import BadRow, Damaged, MissingColumn, ReadOptions, Row, Rows
 from trainkit.data.shards.unpacking import fetched
@@ -64,6 +65,12 @@ class TextReader:
     in_shards: bool = False
     """Whether rows are named as a shard's samples are."""
 
+    @property
+    def schema(self) -> Schema:
+        """A column that is found by its name alone takes only what the others leave."""
+        last = {name: column for name, column in self.others.items() if isinstance(column, Identifier)}
+        return {name: one for name, one in self.others.items() if name not in last} | {**self.encoder.schema} | last
+
     @contextmanager
     def rows(self, file: ShardFile, scratch: Path) -> Iterator[Rows]:
         """`scratch` is for a file that must be fetched or unpacked, and is not kept. Raises `Damaged`."""
@@ -81,7 +88,7 @@ class TextReader:
             try:
                 with self.rows(file, scratch) as rows:
                     if rows.header or any(True for _ in rows):
-                        findings.add_file(typed := TypedRows(rows, {**self.others, **self.encoder.schema}))
+                        findings.add_file(typed := TypedRows(rows, self.schema))
                         yield from ((number, rows, table) for table in typed.batches(findings.add_problem))
             except Damaged as error:
                 findings.add_problem(f"{file.name}: the {'shard' if self.in_shards else 'file'} is damaged ({error}).")

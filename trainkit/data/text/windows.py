@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trainkit.data.split import UNREADABLE, Indices, Request, Split
+from trainkit.data.split import UNREADABLE, Indices, Request, Split, checksum
 from trainkit.data.text.samples import Sample, next_token_batch
 from trainkit.data.text.splits import shortened
 from trainkit.data.text.store import TokenStore
@@ -47,6 +47,9 @@ class Windows(Split):
 
     def fingerprint(self) -> str:
         return f"{self.store.fingerprint} {self.span} {self.tokenization.max_length}"
+
+    def digest(self) -> str:
+        return checksum(np.array(f"{self.store.fingerprint} {self.span}".encode()))
 
     def name(self, index: int) -> str:
         start = int(self._starts_and_edges(np.array([index]))[0][0])

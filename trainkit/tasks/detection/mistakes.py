@@ -1,5 +1,6 @@
 """The images that a detector gets most wrong, with their missed and false boxes marked."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from trainkit.data.boxes.found import Found
 from trainkit.data.boxes.geometry import Placement
 from trainkit.data.boxes.table import Truth
 from trainkit.data.preprocessing import Preprocessing
+from trainkit.foundations.errors import listing
 from trainkit.metrics.base import Record
 from trainkit.metrics.detection import MeanAveragePrecision, Scored
 from trainkit.metrics.sections import Figure, Gallery
@@ -38,8 +40,8 @@ class Shown(NamedTuple):
             int(record["index"][row]), pictures.thumbnails(image, preprocessing, _LONGEST_SIDE)[0].cpu(), scored
         )
 
-    def marked(self, classes: Sequence[str], threshold: float) -> list[Tensor]:
-        """One picture with the true boxes, and one with those that were found. Only mistakes get their class's name."""
+    def marked(self, threshold: float) -> list[Tensor]:
+        """One picture with the true boxes, and one with those that were found. Names would hide small objects."""
         found, truth, matches = self.scored
         is_missed, is_false = matches.mistakes(found, threshold)
         is_hit = matches.is_hit & (found.confidences >= threshold)
@@ -48,15 +50,17 @@ class Shown(NamedTuple):
         def drawn(boxes: Truth | Found, is_right: Any, is_wrong: Any, mistake: str) -> Tensor:
             corners = placement.moved(boxes.corners)
             marks = [Mark(box, _COLORS["right"]) for box in corners[is_right]]
-            wrong = zip(corners[is_wrong], boxes.labels[is_wrong], strict=True)
-            return with_boxes(self.picture, marks + [Mark(box, _COLORS[mistake], classes[n]) for box, n in wrong])
+            return with_boxes(self.picture, marks + [Mark(box, _COLORS[mistake]) for box in corners[is_wrong]])
 
         is_found = np.isfinite(matches.found_at) & ~is_missed
         return [drawn(truth, is_found, is_missed, "missed"), drawn(found, is_hit, is_false, "false")]
 
-    def count_mistakes(self, threshold: float) -> tuple[int, int]:
-        is_missed, is_false = self.scored.matches.mistakes(self.scored.found, threshold)
-        return int(is_missed.sum()), int(is_false.sum())
+    def mistakes(self, classes: Sequence[str], threshold: float) -> dict[str, Counter[str]]:
+        """How many boxes of each class are missed, and how many are false."""
+        found, truth, matches = self.scored
+        is_missed, is_false = matches.mistakes(found, threshold)
+        labels = {"Missed": truth.labels[is_missed], "False": found.labels[is_false]}
+        return {kind: Counter(classes[label] for label in own) for kind, own in labels.items() if len(own)}
 
 
 class ScoresAndWorstImages(MeanAveragePrecision):
@@ -84,12 +88,14 @@ class ScoresAndWorstImages(MeanAveragePrecision):
     def compute(self) -> dict[str, Any]:
         scores = super().compute()
         threshold = scores["threshold"]
+        counted = [(shown, shown.mistakes(self.classes, threshold)) for shown in self.worst]
         figures = []
-        for shown in sorted(self.worst, key=lambda shown: -sum(shown.count_mistakes(threshold))):
-            missed, false = shown.count_mistakes(threshold)
-            if missed or false:
-                pair = shown.marked(self.classes, threshold)
-                figures.append(Figure(pair, f"{missed} missed, {false} false", index=shown.sample))
+        for shown, mistakes in sorted(counted, key=lambda one: -sum(counts.total() for counts in one[1].values())):
+            named = {
+                kind: listing(f"{n} {name}" for name, n in counts.most_common()) for kind, counts in mistakes.items()
+            }
+            if caption := " ".join(f"{kind}: {names}." for kind, names in named.items()):
+                figures.append(Figure(shown.marked(threshold), caption, index=shown.sample))
         note = f"Truth, and boxes from confidence {threshold:.2f}. A right one has the class and an IoU of 0.5 or more."
         return scores | {"mistakes": Gallery("Worst images", figures, note, _COLORS)}
 

@@ -74,7 +74,7 @@ class Detection(Task):
 
     def draw(self, record: Record) -> Mapping[str, Tensor]:
         rows = range(min(_DRAWN_IMAGES, len(record["input"])))
-        pairs = [Shown.of(record, row, self.preprocessing).marked(self.classes, USUAL_THRESHOLD) for row in rows]
+        pairs = [Shown.of(record, row, self.preprocessing).marked(USUAL_THRESHOLD) for row in rows]
         captions = [("truth", "black"), ("prediction", "black")] * len(pairs)
         return {"boxes": pictures.grid([tile for pair in pairs for tile in pair], columns=2, captions=captions)}
 

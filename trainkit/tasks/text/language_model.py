@@ -15,7 +15,8 @@ from trainkit.data.text.tokenizers import Tokenization
 from trainkit.foundations.arguments import Count, NonNegative, PositiveInt
 from trainkit.foundations.model_calls import call_model, is_decoder, scores_of
 from trainkit.foundations.nested import to_device
-from trainkit.metrics.base import Metric, Record, SummedMetric
+from trainkit.metrics.base import Metric, Record, SampleTerms
+from trainkit.metrics.estimates import Estimate, Ratio
 from trainkit.metrics.sections import Table
 from trainkit.outputs.generation import Generated
 from trainkit.tasks.base import StepOutput, Task
@@ -36,6 +37,7 @@ class LanguageModel(Task):
     columns = ("text", "next_tokens")
     head = "text-generation"
     has_varying_shapes = True
+    scores_before_training = True
 
     def __init__(
         self,
@@ -114,17 +116,18 @@ class LanguageModel(Task):
         return [prompt for prompt, _ in found.values()], [following for _, following in found.values()]
 
 
-class Perplexity(SummedMetric):
+class Perplexity(SampleTerms):
     """e to the mean loss over all tokens."""
 
-    def update(self, record: Record) -> None:
-        self.merge(self.measure(record["sample_loss"], record["tokens"]))
-
-    def measure(self, prediction: Tensor, target: Tensor) -> dict[str, Tensor]:
-        return {"loss": (prediction * target).sum(), "tokens": target.sum()}
+    def terms(self, record: Record) -> dict[str, Tensor]:
+        return {"loss": record["sample_loss"] * record["tokens"], "tokens": record["tokens"]}
 
     def compute(self) -> dict[str, float]:
-        return {"perplexity": math.exp(min(float(self.totals["loss"]) / float(self.totals["tokens"]), 700))}
+        return {"perplexity": math.exp(min(self.estimates()["loss"].value(), 700))}
+
+    def estimates(self) -> dict[str, Estimate]:
+        terms = self.columns()
+        return {"loss": Ratio(samples=terms["index"], parts=terms["loss"], wholes=terms["tokens"])}
 
 
 def _tensor(array: NDArray[Any], device: torch.device) -> Tensor:

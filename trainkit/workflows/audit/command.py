@@ -1,5 +1,6 @@
 """From a job to the table of findings and their page."""
 
+import copy
 import dataclasses
 import shlex
 from collections import Counter
@@ -33,12 +34,17 @@ _FEWEST_SAMPLES = 4
 Row = Mapping[str, Any]
 
 
-def audit(job: Job, output: Path) -> None:
+def audit(job: Job, output: Path, groups: Path | None = None) -> None:
     if process.world_size() > 1:
         raise UsageError("This command works on one process. Run it without torchrun.")
     _refuse_to_replace(output, env_vars.filled(job.config["data"].get("exclude")))
+    if groups:
+        row_files.check_destination(groups, "--groups", (".csv",))
+    config = copy.deepcopy(job.config)
+    if "keep_copies" in config["data"]:  # they are among what it looks for
+        config["data"]["keep_copies"] = True
     with code_of_job.in_use(job):
-        subject, auditor = _examined(job.config)
+        subject, auditor = _examined(config)
     findings = auditor.findings()
     rows = [_row(finding, subject, auditor) for finding in findings]
     if rows:
@@ -48,6 +54,17 @@ def audit(job: Job, output: Path) -> None:
         output_files.write_text(output, ",".join(_COLUMNS) + "\r\n")
     page = _write_page(output_files.default_output(output.with_suffix(".html")), output, subject, findings, rows)
     _summarise(subject, rows, output, page)
+    if groups:
+        _write_groups(groups, findings, subject.pool.names)
+
+
+def _write_groups(path: Path, findings: Sequence[Finding], names: Sequence[str]) -> None:
+    originals = {row: one.original for one in findings if one.original is not None for row in (one.original, one.row)}
+    if not originals:
+        terminal.say(f"There are no near-duplicates, so {path} is not written.")
+        return
+    row_files.write_rows(path, ({"path": names[row], "group": names[first]} for row, first in originals.items()))
+    terminal.say(f"To keep near-duplicates in one split instead, add data.group_file={shlex.quote(str(path))}")
 
 
 def _examined(config: Mapping[str, Any]) -> tuple[Subject, Auditor]:

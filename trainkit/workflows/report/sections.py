@@ -38,7 +38,8 @@ def _plot(section: Section) -> Section:
     # JSON has null for a value that was not finite.
     series = {name: [(x, y) for x, y in points if None not in (x, y)] for name, points in section["series"].items()}
     options = {name: section[name] for name in ("x_label", "y_label", "joined", "diagonal")}
-    return {"chart": chart("", series, **options)}
+    points = [point for own in series.values() for point in own]
+    return {"only_point": points[0]} if len(points) == 1 else {"chart": chart("", series, **options)}
 
 
 def _gallery(section: Section) -> Section:

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from trainkit.foundations.paths import without_folders
+from trainkit.runs import cross_validation
 from trainkit.runs.folder import RunFolder
 from trainkit.runs.ranking import Ranking, Run, metrics_at_pause
-from trainkit.workflows.report import pages
+from trainkit.workflows.report import pages, sections
 from trainkit.workflows.report.charts import COLORS, Chart, Point, chart
 
 _MOST_CURVES = 10
@@ -23,20 +24,26 @@ _DOT_COLORS = {_CUT_SHORT: "#cbd5e1", _WHOLE: COLORS[0]}
 def write_comparison(ranking: Ranking, path: Path) -> Path:
     names = list(dict.fromkeys([ranking.monitor.metric, "train/loss"]))
     curves = {_label(run): _curves(run, names) for run in ranking.runs[:_MOST_CURVES]}
+    pooled = cross_validation.pooled(ranking.settings[0]) if ranking.is_ranked else {}
     return pages.write_page(
         path,
         "sweep.html",
         name=path.parent.name if path.name == "report.html" else path.stem,
         ranking=ranking,
+        pooled=pooled,
+        matrices=sections.laid_out(pooled)["matrix"],
         curves=list(
             filter(
                 None,
-                (chart(name, {run: found.get(name, []) for run, found in curves.items()}) for name in names),
+                (
+                    chart(name, {run: found[name] for run, found in curves.items() if len(found[name]) > 1})
+                    for name in names
+                ),
             )
         ),
         most_curves=_MOST_CURVES,
         dot_colors=_DOT_COLORS if any(run.is_cut_short for run in ranking.runs) else {},
-        scatters=list(filter(None, (_against(ranking, key) for key in ranking.keys))),
+        scatters=list(filter(None, (_against(ranking, key) for key in ranking.setting_keys))),
     )
 
 
@@ -80,7 +87,7 @@ def _against(ranking: Ranking, key: str) -> Chart | None:
     for kind, place, (_, value) in zip(kinds, places, pairs, strict=True):
         dots[kind].append((place, value))
     drawn = chart(f"{ranking.monitor.metric} against {key}", dots, key, joined=False, x_ticks=ticks)
-    if drawn is None:
+    if drawn is None or len(pairs) < 2:
         return None
     series = [dataclasses.replace(one, color=_DOT_COLORS[one.name]) for one in drawn.series]
     return dataclasses.replace(drawn, series=series)

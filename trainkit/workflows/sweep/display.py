@@ -78,7 +78,7 @@ class Display:
         if status in DONE:
             metric = summary["monitor"]["metric"]
             value, seconds = (
-                terminal.number(summary["best"]["value"] if summary["best"] else summary["metrics"].get(metric)),
+                terminal.number(value_of(summary, Monitor(**summary["monitor"]))),
                 terminal.duration(summary.get("seconds", {}).get("total", 0.0)),
             )
             terminal.say(f"{start}{name}: {status}, {metric} {value}, {seconds}", "green")

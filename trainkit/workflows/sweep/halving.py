@@ -20,7 +20,8 @@ from trainkit.foundations.errors import UsageError, listing
 from trainkit.runs.folder import DONE, RunFolder
 from trainkit.runs.monitor import Monitor
 from trainkit.runs.pause import DROPPED, PAUSED, pause_step
-from trainkit.runs.ranking import REPEATS, value_of
+from trainkit.runs.ranking import value_of
+from trainkit.runs.repeats import keys_of_repeats
 from trainkit.runs.scorebook import Scorebook, Scores
 from trainkit.runs.sweep_folder import SweepFolder
 from trainkit.workflows import continuation
@@ -220,7 +221,8 @@ class _Contest:
 def _settings_in(folder: SweepFolder) -> list[Setting]:
     settings: dict[str, Setting] = {}
     for name, trial in folder.trials().items():
-        key = continuation.experiment_key(trial["config"], but=(*REPEATS, "run.name"))
+        repeats = keys_of_repeats(trial["records"], folder.path / name)
+        key = continuation.experiment_key(trial["config"], but={*repeats, "run.name"})
         settings.setdefault(key, []).append(name)
     return list(settings.values())
 

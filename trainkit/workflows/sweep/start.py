@@ -1,6 +1,7 @@
 """Starts or continues a sweep, and ends it with a leaderboard."""
 
 import dataclasses
+import functools
 import itertools
 import shlex
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +18,7 @@ from trainkit.foundations import files, process, row_files, slurm, terminal
 from trainkit.foundations.errors import Interrupted, TrainingError, UsageError, listing
 from trainkit.foundations.output_files import default_output
 from trainkit.foundations.paths import with_ending
+from trainkit.runs import cross_validation
 from trainkit.runs.folder import DONE, RunFolder, siblings
 from trainkit.runs.mirror.store import joined
 from trainkit.runs.pause import DROPPED, PAUSED
@@ -211,6 +213,10 @@ def _announce(stack: ExitStack, folder: SweepFolder, total: int, pending: Trials
 
 def _conclude(folder: SweepFolder, status: int) -> int:
     ranking = Ranking([folder.path])
+    if cross_validation.folds_of(ranking.settings[0]):
+        from trainkit.workflows import folds  # it imports torch
+
+        _try_writing(folder.path / "out_of_fold.csv", functools.partial(folds.pool, ranking))
     writers: dict[str, Callable[[Path], object]] = {
         "report.html": lambda path: write_comparison(ranking, path),
         "leaderboard.csv": lambda path: row_files.write_rows(path, ranking.records()),

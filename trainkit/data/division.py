@@ -1,0 +1,242 @@
+"""Divides a set's samples into splits, so that nothing which is scored has been trained on."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainkit.data.grouping import (
+    ROBOFLOW_TITLE,
+    Grouping,
+    Groups,
+    by_file,
+    by_folder,
+    by_pattern,
+    confined_classes,
+    units_of,
+)
+from trainkit.data.holdout import Holdout, SplitBy
+from trainkit.data.info import DataInfo
+from trainkit.data.split import Flags, Indices, checksum
+from trainkit.data.splits import NO_SPLIT, SPLIT_NAMES, SPLITS, TRAIN, VAL, Membership
+from trainkit.foundations import terminal
+from trainkit.foundations.arguments import BelowOne, Count, PositiveInt
+from trainkit.foundations.errors import UsageError, listing
+from trainkit.foundations.seeds import derive
+
+_ENOUGH_FOR_AN_EVEN_SPLIT = 50
+
+
+@dataclass(frozen=True)
+class Undivided:
+    """What decides each sample's split."""
+
+    given: NDArray[np.int8]
+    """The split that it came with."""
+    is_usable: Flags
+    contents: Indices
+    """A hash of each."""
+    name: Callable[[int], str]
+    find_classes: Callable[[], Membership] | None = None
+    """Called only where they are needed, since they take much memory."""
+    groupings: Sequence[Grouping] = ()
+    """Those that the storage gives."""
+
+    @functools.cached_property
+    def classes(self) -> Membership:
+        """Samples without classes are all of one, which has no name."""
+        return self.find_classes() if self.find_classes else Membership.of([], np.zeros(len(self.given), np.int64))
+
+    def classes_of(self, chosen: Indices) -> Membership:
+        names, pairs, strata = self.classes
+        if len(chosen) < len(strata):
+            pairs = pairs[np.isin(pairs[:, 0], chosen)]
+            pairs[:, 0] = np.searchsorted(chosen, pairs[:, 0])
+        return Membership(names, pairs, strata[chosen])
+
+
+@dataclass(kw_only=True)
+class Division:
+    """
+    Args:
+        val_fraction: Share of the samples that is held out when there is no validation split; 0 for none.
+        split_seed: Chooses those samples. It is apart from `seed`, so that runs compare.
+        split_by: `stratified` holds out that share of each class, and a new sample moves at most one other.
+            With `content` none ever moves, but the shares are right only on average. With `position`, any change
+            to the files draws a new split.
+        fold: With `folds`, which one to validate on, from 0. With `all`, every fold trains.
+        folds: Cut the training and validation samples together into this many folds.
+        group_by: What else keeps samples in one split. `auto` takes an identifier that repeats, such as a column
+            patient_id, and Roboflow's copies. `folder` also takes each image's sub-folder, and `none` nothing.
+        group_pattern: A regular expression. Files in whose name it finds the same text stay in one split.
+        group_file: A CSV file with the columns `path` and `group`, as `trainkit audit --groups` writes it.
+        keep_copies: Also train on the copies of validation and test samples, and on their groups.
+    """
+
+    saved_info: DataInfo | None = None
+    seen: Indices | None = None
+    """The hashes of what the model has already been trained on."""
+
+    val_fraction: BelowOne = 0.2
+    split_seed: Count = 0
+    split_by: SplitBy = "stratified"
+    fold: Count | Literal["all"] | None = None
+    folds: PositiveInt | None = None
+    group_by: Literal["auto", "folder", "none"] = "auto"
+    group_pattern: str | None = None
+    group_file: str | None = None
+    keep_copies: bool = False
+
+    groups: Groups | None = field(default=None, init=False)
+    """Set by `divide`, if there are any."""
+
+    def holdout(self) -> Holdout:
+        return Holdout(self.val_fraction, self.split_seed, self.fold, self.folds, self.split_by)
+
+    def divide(self, samples: Undivided) -> tuple[dict[str, Indices], str]:
+        """The samples of each split, and the fingerprint of the whole set."""
+        fingerprint = checksum(np.sort(samples.contents[samples.is_usable]))
+        splits = np.where(samples.is_usable, np.maximum(samples.given, TRAIN), NO_SPLIT).astype(np.int8)
+        if self.folds:
+            splits[splits == VAL] = TRAIN
+        groupings = self._groupings(samples)
+        if not self.keep_copies:
+            self._leave_out_copies(samples, splits, [one for one in groupings if not one.is_guess])
+        pooled = np.flatnonzero(splits == TRAIN)
+        if self.saved_info and self.saved_info.fingerprint != fingerprint and (samples.given == NO_SPLIT).all():
+            splits[pooled[self._unseen(samples.contents[pooled], [one.of(pooled) for one in groupings])]] = VAL
+        elif VAL not in splits and len(pooled) and self.holdout().share:
+            groupings = [self._leaving_each_class_two(one, samples, pooled) for one in groupings]
+            groupings = [one for one in groupings if any(one.names)]
+            splits[pooled[self._drawn(samples, pooled, [one.of(pooled) for one in groupings])]] = VAL
+        if groupings:
+            order = np.argsort(samples.contents)
+            self.groups = Groups(samples.contents[order], units_of(0, samples.contents, groupings)[order])
+        for grouping in () if self.saved_info else groupings:
+            _describe(grouping, splits)
+        return {name: np.flatnonzero(splits == n) for n, name in enumerate(SPLITS) if n in splits}, fingerprint
+
+    def _groupings(self, samples: Undivided) -> list[Grouping]:
+        asked = []
+        if self.group_by == "folder" or self.group_pattern or self.group_file:
+            paths = list(map(samples.name, range(len(samples.given))))
+            if self.group_by == "folder":
+                asked.append(by_folder(paths, {*SPLIT_NAMES, *map(str.lower, samples.classes.names)}))
+            if self.group_pattern:
+                asked.append(by_pattern(paths, self.group_pattern))
+            if self.group_file:
+                asked.append(by_file(paths, self.group_file))
+            for grouping in () if self.saved_info else asked:
+                if not any(grouping.names):
+                    raise UsageError(
+                        f"No sample, such as {paths[0]}, gets a group by {grouping.title}. Check that key."
+                    )
+        return [one for one in (*samples.groupings, *asked) if any(one.names)]
+
+    def _leave_out_copies(self, samples: Undivided, splits: NDArray[np.int8], groupings: Sequence[Grouping]) -> None:
+        if not (is_scored := splits > TRAIN).any():
+            return
+        units = units_of(0, samples.contents, groupings)
+        is_copy = (splits == TRAIN) & np.isin(units, units[is_scored])
+        splits[is_copy] = NO_SPLIT
+        if self.saved_info or not is_copy.any():
+            return
+        what = f"copies of validation or test samples{', or in a group with one' * bool(groupings)}"
+        names, pairs, _ = samples.classes
+        lost = np.setdiff1d(pairs[is_copy[pairs[:, 0]], 1], pairs[splits[pairs[:, 0]] == TRAIN, 1])
+        if len(lost) or TRAIN not in splits:
+            of_class = f" of the class {listing(names[number] for number in lost)}" if names else ""
+            raise UsageError(
+                f"All training samples{of_class} are {what}, so the scores would mean nothing. "
+                "Keep each in one split; `trainkit check data.keep_copies=true` lists the copies."
+            )
+        example = samples.name(int(is_copy.argmax()))
+        terminal.say(f"Left out of training: {is_copy.sum():,} sample(s) that are {what}, such as {example}.")
+
+    def _unseen(self, contents: Indices, groupings: Sequence[Grouping]) -> Flags:
+        """Of a trained model's other data."""
+        if self.seen is None:
+            terminal.warn(
+                f"These samples differ from the run's, and its weights do not record what they were trained on. So "
+                f"all {len(contents):,} are evaluated. If the model was trained on some, the scores are too high."
+            )
+            return np.ones(len(contents), bool)
+        units = units_of(0, contents, groupings)
+        is_seen = np.isin(units, units[np.isin(contents, self.seen)])
+        if is_seen.all():
+            raise UsageError("The model was trained on all these samples, or on their groups. Give it others.")
+        if is_seen.any():
+            group = ", or on their groups" * bool(groupings)
+            terminal.say(
+                f"Left out: {is_seen.sum():,} of {len(units):,} samples. The model was trained on them{group}."
+            )
+        return ~is_seen
+
+    def _leaving_each_class_two(self, grouping: Grouping, samples: Undivided, pooled: Indices) -> Grouping:
+        """A guess gives way where it would keep a class from training or from validating."""
+        if not grouping.is_guess:
+            return grouping
+        names, pairs, _ = samples.classes_of(pooled)
+        confined = confined_classes(grouping.of(pooled), pairs, max(0.5 / self.holdout().share, 2))
+        freed = set(pooled[pairs[np.isin(pairs[:, 1], confined), 0]].tolist())
+        if len(freed) == len(pooled) and not self.saved_info:
+            terminal.say(f"Not grouped by {grouping.title}, since all samples{' of a class' * bool(names)} share one.")
+        elif freed and not self.saved_info:
+            terminal.warn(
+                f"All samples of the class {listing(names[number] for number in confined)} share one {grouping.title}. "
+                "They are divided all the same, so that class's score is too high. Add samples from others."
+            )
+        return grouping._replace(names=["" if n in freed else name for n, name in enumerate(grouping.names)])
+
+    def _drawn(self, samples: Undivided, pooled: Indices, groupings: Sequence[Grouping]) -> Flags:
+        holdout, classes, contents = self.holdout(), samples.classes_of(pooled), samples.contents[pooled]
+        units = units_of(derive(self.split_seed), contents, groupings)
+        if groupings and (count := len(np.unique(units))) < (self.folds or 2):
+            raise UsageError(
+                f"{count} group(s) by {listing(one.title for one in groupings)} are too few to split; those that "
+                "share a sample count as one. Check data.folds, data.group_by and data.group_column."
+            )
+        is_seen = np.isin(contents, () if self.seen is None else self.seen)
+        if self.split_by == "position":
+            is_one_column = len(groupings) == 1 and all(groupings[0].names)
+            together = np.array(groupings[0].names) if is_one_column else units if groupings else None
+            held = holdout.by_position(classes.strata, together) & ~is_seen
+        else:
+            held = holdout.by_hash(units, classes.pairs, is_seen)
+        if not self.saved_info:
+            _point_out_uneven_split(held, holdout.share, classes, bool(is_seen.any()))
+        return held
+
+
+def _describe(grouping: Grouping, splits: NDArray[np.int8]) -> None:
+    names = np.array(grouping.names)
+    is_grouped = (names != "") & (splits != NO_SPLIT)
+    if shared := np.isin(names[is_grouped & (splits > TRAIN)], names[splits == TRAIN]).sum():
+        terminal.warn(
+            f"{shared:,} validation or test sample(s) share their {grouping.title} with training samples, as the "
+            f"data's own splits put them so. The scores may be too high. Give each {grouping.title} one split."
+        )
+    elif (count := len(set(names[is_grouped]))) < is_grouped.sum():
+        is_unasked = grouping.is_guess or grouping.title == ROBOFLOW_TITLE
+        terminal.say(
+            f"Grouped by {grouping.title}: {is_grouped.sum():,} samples in {count:,} groups, each within one split."
+            + " To turn that off, set data.group_by=none." * is_unasked
+        )
+
+
+def _point_out_uneven_split(held: Flags, wanted_share: float, classes: Membership, has_seen_some: bool) -> None:
+    fix = "Another data.split_seed may help."
+    if has_seen_some:
+        fix = "Only samples that the model has never been trained on can validate, so add some."
+    members, numbers = classes.pairs.T
+    absent = np.setdiff1d(np.flatnonzero(np.bincount(numbers)), numbers[held[members]])
+    if not held.any():
+        terminal.warn(f"Nothing is held out for validation, as no class has a sample or a group to spare. {fix}")
+    elif len(held) >= _ENOUGH_FOR_AN_EVEN_SPLIT and not wanted_share / 3 <= held.mean() <= wanted_share * 2:
+        terminal.warn(f"{held.mean():.0%} of the samples are held out, where {wanted_share:.0%} were asked for. {fix}")
+    elif len(absent) and classes.names:
+        names = listing(classes.names[number] for number in absent)
+        terminal.say(f"No validation sample is of the class {names}, which has none to spare.")

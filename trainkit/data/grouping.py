@@ -1,0 +1,101 @@
+"""Samples that belong together, such as one patient's. In two splits, they would make a score too high."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+import numpy as np
+
+from trainkit.data.exclusion import read_by_path, spelling
+from trainkit.data.split import Indices
+from trainkit.foundations.errors import UsageError
+from trainkit.foundations.paths import local_path
+from trainkit.foundations.seeds import Seeds, spread
+
+ROBOFLOW_TITLE = "the name before Roboflow's .rf."
+_ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9a-zA-Z]{16,}\.\w+$")
+
+
+class Grouping(NamedTuple):
+    title: str
+    names: Sequence[str]
+    """Of each sample's group. Empty for a sample that is in none."""
+    is_guess: bool = False
+    """For a column that was taken by its name, and may mean something else."""
+
+    def of(self, samples: Indices) -> "Grouping":
+        return self._replace(names=[self.names[sample] for sample in samples.tolist()])
+
+
+class Groups(NamedTuple):
+    """Leads from a sample's hash to a number that stands for its group."""
+
+    hashes: Indices
+    """Sorted."""
+    numbers: Seeds
+
+    def of(self, hashes: Indices) -> Seeds:
+        return self.numbers[np.searchsorted(self.hashes, hashes)]
+
+
+def by_pattern(paths: Sequence[str], pattern: str) -> Grouping:
+    try:
+        compiled = re.compile(pattern)
+    except re.error as error:
+        raise UsageError(f"data.group_pattern: {pattern} is no regular expression ({error}).") from None
+    matches = (compiled.search(path if "/" in pattern else path.rpartition("/")[2]) for path in paths)
+    return Grouping("data.group_pattern", [(match and match[min(compiled.groups, 1)]) or "" for match in matches])
+
+
+def by_folder(paths: Sequence[str], not_groups: set[str]) -> Grouping:
+    """By its name alone, so that cat/anna and dog/anna are one group."""
+    folders = (PurePosixPath(path).parent.name for path in paths)
+    return Grouping("sub-folder", ["" if name.lower() in not_groups else name for name in folders])
+
+
+def by_file(paths: Sequence[str], place: str) -> Grouping:
+    listed = read_by_path(local_path(place, "data.group_file"), "data.group_file", "group")
+    return Grouping("data.group_file", [listed.get(spelling(path), "").strip() for path in paths])
+
+
+def roboflow_copies(paths: Sequence[str]) -> Grouping:
+    names = [match[1] if ".rf." in path and (match := _ROBOFLOW_COPY.search(path)) else "" for path in paths]
+    return Grouping(ROBOFLOW_TITLE, names)
+
+
+def units_of(seed: int, contents: Indices, groupings: Sequence[Grouping]) -> Seeds:
+    """A hash that the samples of a group share. It comes from the group's name, or without one from the content.
+
+    Groups that share a sample take the highest of their hashes, so none moves from training to validation.
+    """
+    hashes = spread(seed, contents)
+    if not groupings:
+        return hashes
+    partitions = [np.unique(contents, return_inverse=True)[1]]
+    for grouping in groupings:
+        # A table that has been through pandas may spell 12 as 12.0.
+        spelled = [re.sub(r"^(\d+)\.0$", r"\1", name) for name in grouping.names]
+        names, group_of = np.unique(spelled, return_inverse=True)
+        digests = b"".join(hashlib.sha256(name.encode(errors="replace")).digest()[:8] for name in names)
+        is_grouped = (names != "")[group_of]
+        hashes = np.where(is_grouped, spread(seed, np.frombuffer(digests, "<u8"))[group_of], hashes)
+        partitions.append(np.where(is_grouped, group_of, len(names) + np.arange(len(contents))))
+    while True:
+        before = hashes
+        for sets in partitions:
+            highest = np.zeros(sets.max() + 1, np.uint64)
+            np.maximum.at(highest, sets, hashes)
+            hashes = highest[sets]
+        if (before == hashes).all():
+            return hashes
+
+
+def confined_classes(grouping: Grouping, memberships: Indices, fewest: float) -> Indices:
+    """Those with at least `fewest` samples, all of which are in one group. They could not both train and validate."""
+    names, group_of = np.unique(grouping.names, return_inverse=True)
+    samples, classes = memberships.T
+    pairs = np.unique(np.stack([classes, group_of[samples]], 1), axis=0)
+    alone = pairs[(np.bincount(pairs[:, 0])[pairs[:, 0]] == 1) & (names[pairs[:, 1]] != ""), 0]
+    return alone[np.bincount(classes)[alone] >= fewest]
