@@ -16,7 +16,7 @@ from tests.support import assert_same, cli, command, load, make_photos, rows, su
 from trainkit import UsageError
 from trainkit.config.application import Application
 from trainkit.config.implied_data import with_implied_data
-from trainkit.recipes.simclr import knn_accuracy
+from trainkit.recipes.simclr import KnnAccuracy
 from trainkit.workflows.continuation import Plan
 from trainkit.workflows.train import assemble
 
@@ -86,7 +86,9 @@ def test_simclr_in_micro_batches_equals_a_plain_loop_on_the_whole_batch():
 def test_the_neighbour_score_is_scikit_learns():
     features, labels = toys.points(60).tensors
     judge = KNeighborsClassifier(5, metric="cosine", weights=lambda distances: np.exp((1 - distances) / 0.07))
-    assert knn_accuracy(features, labels, 5) == pytest.approx(
+    metric = KnnAccuracy(5)
+    metric.update({"features": features, "target": labels, "index": torch.arange(60)})
+    assert metric.compute()["knn_accuracy"] == pytest.approx(
         cross_val_score(judge, features, labels, cv=LeaveOneOut()).mean()
     )
 
