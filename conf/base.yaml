@@ -23,6 +23,7 @@ run:
 trainer:
   epochs: null # 10 when neither this nor steps is set
   steps: null
+  overfit_batches: null # to debug: train and validate on the same so many batches
   time_limit: null
   timeout: null # without progress; 30min when ranks wait for each other
   device: auto

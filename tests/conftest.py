@@ -2,6 +2,7 @@ import os
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side, and compare results bit for bit
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["XDG_STATE_HOME"] = os.devnull  # so runs count as someone else's, unless a test has the `own_runs` fixture
 
 import pytest
 import torch
@@ -47,7 +48,7 @@ CORE = (
     "workflows/test_continuation",
     "workflows/test_never_silent",
 )
-SLOW_IN_CORE = ("config/test_config.py::test_every_shipped_config", "metrics/test_large_counts")
+SLOW_IN_CORE = ("tasks/test_lightning", "config/test_config.py::test_every_shipped_config", "metrics/test_large_counts")
 STARTS_PROCESSES = {"command", "Process", "torchrun", "s3"}
 
 settings.register_profile(
@@ -64,6 +65,11 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def own_runs(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
 
 
 @pytest.fixture(scope="session")

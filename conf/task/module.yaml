@@ -1,2 +1,3 @@
 _target_: module
 metrics: []
+lightning: true

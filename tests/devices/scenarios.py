@@ -264,3 +264,12 @@ def test_find_lr_and_a_task_of_the_users_own():
     run = train(*own, "trainer.steps=2")
     Image.new("L", (8, 8)).save("blank.png")
     assert cli("predict", run, "blank.png", "--output", "out", "--trust") == 0
+
+
+def test_a_lightning_module_with_the_debugging_aids():
+    from tests.tasks.test_lightning import OWN
+
+    common = [*OWN, "+model.form=plateau", "trainer.overfit_batches=2", "+hooks=[norms]"]
+    on_device, on_cpu = (train(*common, f"trainer.device={device}") for device in ("gpu", "cpu"))
+    assert rows(on_device)[-1] == pytest.approx(rows(on_cpu)[-1], abs=1e-4)
+    assert cli("predict", on_device, "--split", "val", "-o", "rows.csv", "--trust") == 0

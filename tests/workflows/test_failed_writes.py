@@ -44,12 +44,12 @@ def test_a_vanished_run_is_not_made_again(event):
 @pytest.mark.parametrize(
     ("plugin", "arguments"),
     [
-        ("hydra_submitit_launcher", ["hydra/launcher=submitit_local", "seed=0"]),
-        ("hydra_optuna_sweeper", ["search=optuna", "seed=0,1", "hydra.sweeper.n_trials=3"]),
+        ("hydra_plugins.hydra_submitit_launcher", ["hydra/launcher=submitit_local", "seed=0"]),
+        ("optuna", ["search=optuna", "seed=0,1", "hydra.sweeper.n_trials=3"]),
     ],
 )
 def test_a_plugins_trial_does_not_make_a_vanished_sweep_again(plugin, arguments):
-    pytest.importorskip(f"hydra_plugins.{plugin}")
+    pytest.importorskip(plugin)
     toys.arm()
     waits = ["+hooks.mishap._target_=tests.toys.Mishap", "+hooks.mishap.kind=wait"]
     sweep = Process(*TRAINKIT, "train", "-m", *SMALL, *waits, *arguments, "run.dir=sweep")

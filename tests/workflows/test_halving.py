@@ -285,9 +285,9 @@ def test_mistakes_are_refused_before_anything_is_written(overrides, message):
 
 @pytest.mark.parametrize(
     ("plugin", "module"),
-    [("search=optuna", "hydra_optuna_sweeper"), ("hydra/launcher=submitit_local", "hydra_submitit_launcher")],
+    [("search=optuna", "optuna"), ("hydra/launcher=submitit_local", "hydra_plugins.hydra_submitit_launcher")],
 )
 def test_plugins_are_refused(plugin, module):
-    pytest.importorskip(f"hydra_plugins.{module}")
+    pytest.importorskip(module)
     with pytest.raises(UsageError, match="not with a sweeper or launcher plugin"):
         cli(*SWEEP, plugin, "sweep.halving=3", "optimizer.lr=0.1,0.01")

@@ -121,10 +121,8 @@ def test_weights_from_before_a_change_run_with_the_code_that_they_had(run, go, c
     assert [gain_of(trainkit.load(run, weights=name, trust=True)) for name in ("early", "final")] == [1, 2]
 
 
-@pytest.mark.parametrize("place", ["project", "moved"])
-def test_a_fix_takes_effect_and_the_first_copy_stays(run, go, tmp_path, place, capsys):
-    (tmp_path / "project").rename(tmp_path / place)
-    go(place)
+def test_a_fix_takes_effect_and_the_first_copy_stays(run, go, capsys):
+    go("project")
     write(".", {"gains/base.py": "BASE = 2\n"})
     assert gain_of(trainkit.load(run, trust=True)) == 2
     assert "changed since the run: gains/base.py." in capsys.readouterr().out
@@ -133,15 +131,20 @@ def test_a_fix_takes_effect_and_the_first_copy_stays(run, go, tmp_path, place, c
     assert kept(run, 1) == PROJECT and kept(run, 2) == PROJECT | {"gains/base.py": "BASE = 2\n"}
     go("elsewhere")
     assert gain_of(trainkit.load(run, trust=True)) == 2
-    sys.path.append(str(run / "code/1"))
-    assert gain_of(trainkit.load(run, trust=True)) == 1
+
+
+def test_a_module_that_is_gone_comes_from_the_copy(run, go):
+    shutil.rmtree("parts")
+    write(".", {"gains/base.py": "BASE = 2\n"})
+    go("project")
+    assert gain_of(trainkit.load(run, trust=True)) == 2
 
 
 def test_changes_out_of_reach_are_named(run, go, capsys):
     write(".", {"gains/base.py": "BASE = 2\n"})
     go("elsewhere")
     assert gain_of(trainkit.load(run, trust=True)) == 1
-    assert "has changed: gains/base.py. The run's copy is used" in capsys.readouterr().out
+    assert "changed since the run: gains/base.py. The run's copy is used" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("is_project_gone", [False, True])
@@ -151,7 +154,7 @@ def test_a_namesake_is_not_imported(run, go, tmp_path, is_project_gone):
     if is_project_gone:
         shutil.rmtree(tmp_path / "project")
     cli("resume", run, "--trust", "trainer.steps=3")
-    assert any("has another own_net.py" in warning for warning in summary(run)["warnings"])
+    assert summary(run)["step"] == 3 and not (run / "code/2").exists()
 
 
 def test_two_versions_in_one_process(run, go, tmp_path):
@@ -162,12 +165,6 @@ def test_two_versions_in_one_process(run, go, tmp_path):
     first, second = trainkit.load(run, trust=True), trainkit.load(other, trust=True)
     assert [gain_of(first), gain_of(second), gain_of(first)] == [1, 3, 1]
     assert sys.modules["own_net"] is imported and registry.resolve("model", "own_net", "") is imported.Net
-
-
-def test_an_outdated_import_gives_way_to_the_copy(run):
-    for folder in ".", run / "code/1":  # as if another process had trained it after the edit
-        write(folder, {"gains/base.py": "BASE = 5\n"})
-    assert gain_of(trainkit.load(run, trust=True)) == 5
 
 
 def test_a_weights_file_on_its_own(run, go, capsys):
@@ -273,7 +270,7 @@ def test_a_process_spawned_by_a_rank_imports_the_copy(run, go):
 import multiprocessing, pathlib
 from trainkit.runs.own_code import choice, copies
 if __name__ == "__main__":
-    with choice.choose(copies.Copy.latest(pathlib.Path({str(run)!r}))).in_use():
+    with choice.Choice(copies.Copy.latest(pathlib.Path({str(run)!r})), None).in_use():
         child = multiprocessing.get_context("spawn").Process(target=exec, args=("import gains.gain",))
         child.start()
         child.join()

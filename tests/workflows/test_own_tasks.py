@@ -84,7 +84,6 @@ def test_the_autoencoder_on_two_ranks_with_micro_batches(autoencoder):
 
 
 def test_a_search_follows_the_tasks_direction(autoencoder):
-    pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
     search = ["search=optuna", "optimizer.lr=interval(0.0001,0.01)", "hydra.sweeper.n_trials=2", "run.dir=sweep"]
     command("train", "-m", *autoencoder, *search)
     best = max(summary(trial.parent)["best"]["value"] for trial in Path("sweep").glob("*/summary.json"))

@@ -96,14 +96,6 @@ def test_two_trials_on_two_ranks_give_two_folders_with_either_launcher():
         assert_same_run(trial, "outer" / trial.relative_to("sweep"))
 
 
-def test_an_optuna_search_follows_the_monitor():
-    pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
-    command(*SWEEP, "search=optuna", "optimizer.lr=tag(log,interval(0.0001,0.1))", "hydra.sweeper.n_trials=3")
-    assert statuses() == ["finished"] * 3
-    best = max(summary(trial)["best"]["value"] for trial in trials())
-    assert f"best_value: {best}" in Path("sweep/optimization_results.yaml").read_text()
-
-
 def test_a_preempted_submitit_job_continues():
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
     toys.arm()

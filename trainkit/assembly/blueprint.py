@@ -14,6 +14,7 @@ from trainkit.assembly.columns import refuse_unsuited_data
 from trainkit.assembly.components import SHARED_OPTIONS, Component
 from trainkit.assembly.init_from import init_from, init_task_from, seen_by
 from trainkit.assembly.meta_init import built_on_meta
+from trainkit.assembly.own_optimizer import yields_to_the_task
 from trainkit.assembly.plain_keys import checked_settings
 from trainkit.data.bundle import Data, Source
 from trainkit.data.custom import with_input_shape
@@ -86,12 +87,13 @@ class Blueprint:
             state = stored_model() if stored and stored_model else None
             section = env_vars.filled(self.config["data"])
             built, data = probing.probed(built, task, data, Settings(**self.settings), section, state)
+        is_the_tasks = task.own_optimizer(built) is not None and yields_to_the_task(self.config)
         trainer = Trainer(
             built,
             data,
             task=task,
-            optimizer=optimizer,
-            schedule=schedule,
+            optimizer=None if is_the_tasks else optimizer,
+            schedule=None if is_the_tasks else schedule,
             hooks=named | {name: None for name in DEFAULT_HOOKS if name not in named},
             run_dir=run_dir,
             **self.settings,

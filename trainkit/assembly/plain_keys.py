@@ -25,6 +25,7 @@ class _OtherKeys:
     run_name: str
     run_dir: str | None
     run_mirror: str | None
+    run_workdir: str | None
     trainer_processes: PositiveInt
     sweep_jobs: PositiveInt | Literal["auto"]
     sweep_fail_fast: bool

@@ -4,6 +4,7 @@ import textwrap
 
 COMMANDS = {
     "train": "Train a model; with -m, a sweep of them",
+    "init": "Write a small project of your own to start from",
     "resume": "Continue or extend a run or a sweep, from its folder",
     "check": "Inspect the config, the data and one step, without starting a run",
     "audit": "Find wrong labels, near-duplicates and outliers in the data",

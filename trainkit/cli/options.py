@@ -25,11 +25,15 @@ def add_overrides(parser: ArgumentParser, with_config_name: bool = True) -> None
     parser.add_argument("overrides", nargs="*", default=[], help="key=value, group=name, +key=value or ~key")
     parser.add_argument("--config-dir", "-cd", metavar="DIR", help="your config files; they win over built-in ones")
     if with_config_name:
-        parser.add_argument("--config-name", "-cn", metavar="NAME", help="the primary config (default: config)")
+        parser.add_argument(
+            "--config-name", "-cn", metavar="NAME", help="the primary config (default: conf/config.yaml, if it is here)"
+        )
 
 
 def add_trust(parser: ArgumentParser) -> None:
-    parser.add_argument("--trust", action="store_true", help="allow the imports and import paths in the stored config")
+    parser.add_argument(
+        "--trust", action="store_true", help="run the code of a run that you did not make on this machine"
+    )
 
 
 def add_accept(parser: ArgumentParser) -> None:
@@ -51,5 +55,5 @@ def job_from(arguments: Namespace) -> Job:
     from trainkit.config.implied_data import with_implied_data
     from trainkit.config.overrides import normalise
 
-    app = Application(arguments.config_dir, arguments.config_name)
+    app = Application.for_new_runs(arguments.config_dir, arguments.config_name)
     return app.job(with_implied_data(normalise(arguments.overrides, multirun=False), app))

@@ -1,5 +1,7 @@
 """`trainkit predict`."""
 
+import os
+import re
 from argparse import ArgumentParser, Namespace
 
 from trainkit.cli import options
@@ -13,7 +15,9 @@ trainkit predict runs/segment new_scans/ --output predicted_masks/ --overlays
 trainkit predict runs/detect photos/ --output boxes.jsonl --overlays
 trainkit predict runs/text_classify tickets.csv --output predictions.csv
 trainkit predict runs/char_gpt --text 'ROMEO:' --max-tokens 500
+trainkit predict runs/forecast --split test data.test.path=new.csv --output forecasts.csv
 """
+_OVERRIDE = re.compile(r"\+*data(\.[\w.]+)?=")
 _FLAGS = (
     "text",
     "encoding",
@@ -38,6 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="INPUT",
         help="images, folders or glob patterns; tables of texts or image paths; for data=custom, .npy or .npz files",
     )
+    parser.add_argument("--split", choices=["train", "val", "test"], help="of your own data; overrides may change it")
     parser.add_argument("--text", action="append", help="a text or a prompt, whatever it looks like; may be repeated")
     parser.add_argument("--encoding", metavar="NAME", help="of files that are not Unicode, such as cp1252")
     parser.add_argument("--sheet", metavar="NAME", help="of a workbook in which several have data")
@@ -60,16 +65,20 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    if not arguments.inputs and not arguments.text:
-        raise UsageError("Name the files or folders to predict for, or give a --text.")
+    overrides = [one for one in arguments.inputs if _OVERRIDE.match(one) and not os.path.lexists(one)]
+    inputs = [one for one in arguments.inputs if one not in overrides]
+    names_a_dataset = bool(arguments.split or overrides)
+    if names_a_dataset and (inputs or arguments.text):
+        raise UsageError("Predict either for files and texts, or for a Dataset with --split and data.… overrides.")
+    if not (names_a_dataset or inputs or arguments.text):
+        raise UsageError("Name the files or folders to predict for, or give a --text or a --split.")
     with importing_quickly():
         from trainkit.workflows.predict import predict
         from trainkit.workflows.trained import Trained
 
-    trained = Trained.open(arguments.run, arguments.weights, arguments.trust, sections=["model"]).on_base(
-        arguments.base
-    )
+    sections = None if names_a_dataset else ["model"]
+    trained = Trained.open(arguments.run, arguments.weights, arguments.trust, sections).on_base(arguments.base)
     given = {name: getattr(arguments, name) for name in _FLAGS}
     flags = {name: value for name, value in given.items() if value is not None and value is not False}
     with trained.code.in_use():
-        return predict(trained, arguments.inputs, arguments.output, arguments.device, flags)
+        return predict(trained, inputs, arguments.output, arguments.device, flags, arguments.split, overrides)

@@ -10,6 +10,7 @@ from trainkit.config.application import Application
 from trainkit.config.implied_data import with_implied_data
 from trainkit.config.multirun import Multirun, asks_for_multirun
 from trainkit.config.overrides import normalise
+from trainkit.foundations import terminal
 
 EXAMPLES = """\
 trainkit train data=fashion_mnist trainer.epochs=4
@@ -34,7 +35,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    app = Application(arguments.config_dir, arguments.config_name)
+    with terminal.stdout_reserved(bool(arguments.cfg)):
+        app = Application.for_new_runs(arguments.config_dir, arguments.config_name)
     multirun = arguments.multirun or "hydra.mode=MULTIRUN" in arguments.overrides
     overrides = with_implied_data(normalise(arguments.overrides, multirun), app)
     accepted = tuple(arguments.accept)
@@ -49,15 +51,9 @@ def run(arguments: Namespace) -> int:
     if config is None or asks_for_multirun(config):
         from trainkit.workflows.sweep.start import start
 
-        return start(Multirun(app, overrides), _flags(app), accepted)
+        return start(Multirun(app, overrides), accepted)
 
     from trainkit.workflows.train import train
 
     app.run(config, lambda job: train(dataclasses.replace(job, accepted=accepted)))
     return 0
-
-
-def _flags(app: Application) -> list[str]:
-    """What a command needs, besides overrides, to compose the same config."""
-    flags = ["--config-dir", str(app.config_dir)] if app.config_dir else []
-    return flags + (["--config-name", app.config_name] if app.config_name != "config" else [])

@@ -24,7 +24,7 @@ from trainkit.config.job import Job
 from trainkit.config.overrides import parse
 from trainkit.config.reference_record import to_record
 from trainkit.config.source import UserSource
-from trainkit.foundations import config_limits, import_path
+from trainkit.foundations import config_limits, import_path, terminal
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.paths import local_path
 from trainkit.runs.folder import COMPOSED_RECORD, REFERENCES_RECORD, RunFolder
@@ -33,6 +33,7 @@ T = TypeVar("T")
 _PACKAGE = Path(__file__).parent.parent
 # Inside the package once installed; beside it in a checkout.
 BUILT_IN_CONFIGS = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+_PROJECT_CONFIG = Path("conf/config.yaml")
 
 
 class Application:
@@ -53,6 +54,21 @@ class Application:
         if self.config_dir:
             search_path.prepend("main", f"user://{self.config_dir}")
         self.hydra = Hydra("trainkit", ConfigLoaderImpl(search_path))
+
+    @property
+    def flags(self) -> list[str]:
+        """What a command needs, besides overrides, to compose the same config."""
+        flags = ["--config-dir", str(self.config_dir)] if self.config_dir else []
+        return flags + (["--config-name", self.config_name] if self.config_name != "config" else [])
+
+    @staticmethod
+    def for_new_runs(config_dir: str | Path | None, config_name: str | None) -> "Application":
+        """Where neither is given, a project's own `conf/config.yaml` is used."""
+        is_a_project = _PROJECT_CONFIG.is_file() and not _PROJECT_CONFIG.parent.samefile(BUILT_IN_CONFIGS)
+        if config_dir is not None or config_name is not None or not is_a_project:
+            return Application(config_dir, config_name)
+        terminal.say(f"Config: {_PROJECT_CONFIG}. For trainkit's own defaults, add --config-name base.")
+        return Application(_PROJECT_CONFIG.parent)
 
     def compose(self, overrides: Sequence[str], mode: RunMode = RunMode.RUN, name: str | None = None) -> DictConfig:
         parse(overrides)  # names the one that is malformed
@@ -163,6 +179,7 @@ def to_job(config: DictConfig) -> Job:
     config_limits.check_config(plain, "The composed config")  # or the run could not read it back
     plain = env_reads.with_references(task_config, plain)
     completing.anchor_paths(plain)
+    completing.record_workdir(plain)
     records = {
         COMPOSED_RECORD: OmegaConf.to_yaml(task_config),
         ".hydra/hydra.yaml": OmegaConf.to_yaml(HydraConfig.instance().cfg),

@@ -12,6 +12,7 @@ from trainkit.foundations.errors import UsageError
 from trainkit.foundations.keys import Role, keys_with
 from trainkit.foundations.paths import is_url, local_path
 from trainkit.foundations.remote import refuse_credentials
+from trainkit.foundations.sections import targets_in
 
 DEFAULT_EPOCHS = 10
 _NEVER_FILES = ("characters", "plain")
@@ -48,6 +49,13 @@ def apply_only_with(config: Any, choices: Mapping[str, Any], overridden: Collect
 def default_name(choices: Mapping[str, Any]) -> str:
     parts = [choices["experiment"]] if choices.get("experiment") else [choices.get("data"), choices.get("model")]
     return "-".join(str(part).rpartition("/")[2] for part in parts if part) or "run"
+
+
+def record_workdir(config: dict[str, Any]) -> None:
+    """trainkit cannot tell which arguments of the user's own components are paths, so it keeps their directory."""
+    built_in = {name for components in BUILT_IN.values() for name in components}
+    if config.get("imports") or not set(targets_in(config)) <= built_in:
+        config["run"].setdefault("workdir", str(Path.cwd()))
 
 
 def anchor_paths(config: dict[str, Any]) -> None:

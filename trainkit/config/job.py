@@ -17,7 +17,11 @@ class Job:
     unread_keys: tuple[str, ...] = ()
     """The user's own keys that no `${…}` reads."""
     stored_code: Path | None = None
-    """A trusted run's copy of the user's code, for the modules that are not found here."""
+    """A trusted run's copy of the user's code."""
+    workdir: Path | None = None
+    """Where a trusted run began."""
+    is_own: bool = True
+    """False for a stored config that this user did not make."""
 
     def in_folder(self, folder: Path) -> "Job":
         config = copy.deepcopy(self.config)

@@ -108,6 +108,7 @@ class Evaluator:
                 seed = derive(self.settings.seed, Purpose.EVALUATION, int(part.indices[0]))
                 seed_globals(seed, self.device)
                 part = MicroBatch(self.events.prepare(part.batch, loader.name), part.indices)
+                current.eval_batch_index = int(part.indices[0]) // self.batch_size
                 first_batch = part.batch if first_batch is None else first_batch
                 for name, model in models.items():
                     seed_globals(derive(seed), self.device)  # so that each model meets the same noise
@@ -115,7 +116,7 @@ class Evaluator:
                     current.record = self._score(model, part, accumulators[name])
                     first_records.setdefault(name, current.record)
                     self.events.fire("after_eval_step")
-            current.record = Record()
+            current.record, current.eval_batch_index = Record(), None
 
             results = {name: self._pooled(accumulator, collect, group) for name, accumulator in accumulators.items()}
             for name, record in first_records.items() if group.rank == 0 else ():

@@ -47,11 +47,13 @@ class Current:
     """This rank's micro-batches in the step, as the loader gave them."""
     batch: Any = None
     split: str = "train"
+    eval_batch_index: int | None = None
     update: str | None = None
     skipped: bool = False
     record: Record = field(default_factory=Record)
     logged: dict[str, float] = field(default_factory=dict)
     images: dict[str, Tensor] = field(default_factory=dict)
+    histograms: dict[str, Tensor] = field(default_factory=dict)
     texts: dict[str, Table] = field(default_factory=dict)
 
 

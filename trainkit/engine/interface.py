@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from torch import nn
+
 from trainkit.data.bundle import Data
 from trainkit.data.inputs import forms
 from trainkit.data.inputs.base import Input
 from trainkit.data.inputs.tensors import Tensors
 from trainkit.data.portable import to_stored
+from trainkit.engine.model_inputs import watched_inputs
 from trainkit.foundations import env_vars
 from trainkit.foundations.errors import UsageError
 from trainkit.outputs.base import Output
@@ -19,9 +22,11 @@ _OBSERVED_STEPS = 8
 
 
 class Interface:
-    def __init__(self, data: Data, task: Task) -> None:
+    def __init__(self, data: Data, task: Task, model: nn.Module | None) -> None:
+        """`model` is None if one rank cannot call it alone."""
         refuse_hidden_layers(task)
         self._task = task
+        self._model = model
         self._form: forms.Form | None = None
         self.output: Output | None = output_of(task, data.info)
         self._declared_input = (self.output and self.output.input()) or data.input
@@ -37,13 +42,18 @@ class Interface:
         if step > _OBSERVED_STEPS and self._form is not None:
             return
         if self._declared_input is None and (inputs := self.inputs_of(batch)) is not None:
+            is_a_guess = isinstance(inputs, Mapping) and type(self._task).model_inputs is Task.model_inputs
+            if self._form is None and is_a_guess and self._model is not None:
+                inputs = inputs if (watched := watched_inputs(self._task, self._model, batch)) is None else watched
             try:
-                self._form = self._form or forms.form_of(inputs)
+                self._form = self._form or forms.with_keys(forms.form_of(inputs), inputs, batch)
                 forms.note_varying_axes(self._form, inputs)
             except RuntimeError:  # such as a nested tensor, which has no shape. Only `export` needs the form.
                 self._form = {"value": None}
 
     def inputs_of(self, batch: Any) -> Any:
+        if (picked := self.input.picked_from(batch)) is not None:
+            return picked
         with suppress(UsageError):  # a subclass may train on batches that its base task cannot take apart
             return None if batch is None else self._task.model_inputs(batch)
         return None

@@ -68,6 +68,12 @@ class Learner:
         self.channels_last = False
         self.modes = Modes({"model": self.model, "task": task})
 
+        build = task.own_optimizer(self.model) if optimizer is None else None
+        self.has_the_tasks_optimizer = build is not None
+        if build:
+            optimizer, own_schedule = build()
+            schedule = schedule or own_schedule
+            _freeze_all_but(optimizer, self.model)
         scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == "fp16")
         self.optimizations, self._frozen = optimizations_for(
             self.model, task, optimizer, schedule, scaler, batch_size, progress
@@ -289,3 +295,10 @@ def _refuse_built_optimizers(given: GivenOptimizer) -> None:
             "FSDP replaces the model's parameters, so an optimizer that was built beforehand would train none of "
             "them. Pass a recipe for it, as in OptimizerRecipe(torch.optim.AdamW, lr=1e-3)."
         )
+
+
+def _freeze_all_but(optimizer: torch.optim.Optimizer, model: nn.Module) -> None:
+    """A module that gives its optimizer only some parameters means the others to stay as they are."""
+    held = {parameter for group in optimizer.param_groups for parameter in group["params"]}
+    for parameter in model.parameters():
+        parameter.requires_grad_(parameter.requires_grad and parameter in held)

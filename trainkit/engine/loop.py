@@ -189,6 +189,7 @@ class Loop:
         self.checkpointer.raise_if_failed()
         self.events.fire("on_log")
         self.events.current.images = {}
+        self.events.current.histograms = {}
         self.events.current.texts = {}
 
     def _read_steps(self) -> None:

@@ -17,6 +17,7 @@ class Settings:
     seed: Count = 0
     epochs: PositiveInt | None = None
     steps: PositiveInt | None = None
+    overfit_batches: PositiveInt | None = None
     time_limit: Clock | None = None
     timeout: Clock | None = None
     device: str = "auto"

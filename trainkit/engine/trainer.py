@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from trainkit.data.bundle import Data
 from trainkit.data.loaders import loaders_for
+from trainkit.data.overfitting import with_few_batches
 from trainkit.engine import devices
 from trainkit.engine.averages import TrainingAverages
 from trainkit.engine.evaluator import Evaluator
@@ -27,6 +28,7 @@ from trainkit.foundations import dtensors, env_vars, group, pulse
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.read_only import read_only
 from trainkit.metrics.base import Record
+from trainkit.metrics.sections import Table
 from trainkit.optim.schedule import Schedule
 from trainkit.runs.claim import FolderClaim
 from trainkit.runs.monitor import Monitor
@@ -64,8 +66,10 @@ class Trainer:
     ) -> None:
         _check_arguments(model, data, task, schedule)
         task = Classification(data.info.classes, data.info.class_counts) if task is None else task
-        self.data = data
         self.settings = Settings.of(settings)
+        if self.settings.overfit_batches:
+            data = with_few_batches(data, self.settings.overfit_batches)
+        self.data = data
         self.device = devices.pick(self.settings.device)
         self.group = group.join(self.settings.timeout)
         devices.refuse_shared_gpu(self.device, self.group)
@@ -80,6 +84,7 @@ class Trainer:
         self.stopping = Stopping(self.group, self.progress)
         self.averages = TrainingAverages(self.group, self.progress.steps_per_epoch)
         parallel = _parallel_for(self.device, self.group, self.settings)
+        task.attach_to(self, model)
         self.learner = Learner(
             model,
             task,
@@ -113,7 +118,7 @@ class Trainer:
             loaders=self.loaders,
             learner=self.learner,
             evaluator=self.evaluator,
-            interface=Interface(data, task),
+            interface=Interface(data, task, None if parallel.is_sharded else self.learner.model),
             averages=self.averages,
             stopping=self.stopping,
             claim=FolderClaim(Path(run_dir).expanduser().absolute() if run_dir else None, self.group),
@@ -154,7 +159,14 @@ class Trainer:
 
     def log_image(self, name: str, image: Tensor) -> None:
         """Show a C×H×W picture (uint8, or floats from 0 to 1) in TensorBoard, at the next log."""
-        self.events.current.images[name] = image.detach().cpu()
+        self.events.current.images[name] = image.detach().clone()
+
+    def log_histogram(self, name: str, values: Tensor) -> None:
+        """Likewise. Of each name, the latest before a log is shown, so no step waits for the device."""
+        self.events.current.histograms[name] = values.detach().clone()
+
+    def log_text(self, name: str, text: str) -> None:
+        self.events.current.texts[name] = Table(name, {name: [str(text)]})
 
     def save_weights(self, name: str, model: nn.Module | None = None) -> None:
         """Write `weights/<name>.pt`, from rank 0."""
@@ -229,6 +241,12 @@ class Trainer:
     def indices(self) -> list[int]:
         """This rank's samples in the current step."""
         return [index for part in self.events.current.parts for index in part.indices.tolist()]
+
+    @property
+    def batch_index(self) -> int:
+        """The number of the batch under way, within its epoch or its evaluation."""
+        index = self.events.current.eval_batch_index
+        return self.step % self.steps_per_epoch if index is None else index
 
     @property
     def skipped(self) -> bool:

@@ -94,6 +94,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "ema": "trainkit.hooks.ema.EMA",
         "precise_bn": "trainkit.hooks.precise_bn.PreciseBN",
         "early_stop": "trainkit.hooks.early_stop.EarlyStop",
+        "norms": "trainkit.hooks.norms.Norms",
         "profiler": "trainkit.hooks.profiler.Profiler",
         "mlflow": "trainkit.hooks.trackers.hooks.MLflow",
         "wandb": "trainkit.hooks.trackers.hooks.WandB",

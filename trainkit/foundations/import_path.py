@@ -8,6 +8,8 @@ import os
 import sys
 
 _comes_first = False
+users_directory: str | None = None
+"""Set while a stored run works in the folder where it began."""
 
 
 def withdraw_working_directory() -> None:
@@ -25,9 +27,10 @@ def put_first(comes_first: bool) -> None:
     _comes_first = comes_first
 
 
-def admit_working_directory() -> None:
-    here = os.getcwd()  # noqa: PTH109
-    if here not in sys.path:
+def admit_working_directory(as_last_resort: bool = False) -> None:
+    """Away from its own folder, a stored run has its copy. Only a module that is not found may be the user's."""
+    here = users_directory or os.getcwd()  # noqa: PTH109
+    if here not in sys.path and (as_last_resort or not users_directory):
         sys.path.insert(0 if _comes_first else len(sys.path), here)
 
 

@@ -3,6 +3,8 @@
 import functools
 import importlib
 import importlib.metadata
+import importlib.util
+import sys
 from collections.abc import Callable, Collection, Iterable
 from types import ModuleType
 from typing import Any, TypeVar
@@ -59,6 +61,13 @@ def may_be_the_users(path: str) -> bool:
     return path.partition(".")[0] not in _PACKAGES_OF_UNTRUSTED_CONFIGS
 
 
+def make_findable(path: str) -> None:
+    """Before a module or an import path is imported."""
+    top = path.partition(".")[0]
+    if top and may_be_the_users(top):
+        import_path.admit_working_directory(as_last_resort=top not in sys.modules and not importlib.util.find_spec(top))
+
+
 def check_kind(kind: str) -> None:
     if kind not in KINDS:
         raise UsageError(f"There is no kind of component called {kind!r}. {suggest(kind, KINDS)}")
@@ -113,8 +122,7 @@ def _import_if_present(name: str) -> ModuleType | None:
     """None if the module does not exist. An error inside the module is the user's, and propagates."""
     if not all(name.split(".")):
         return None
-    if may_be_the_users(name):
-        import_path.admit_working_directory()
+    make_findable(name)
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:

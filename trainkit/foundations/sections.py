@@ -1,6 +1,6 @@
 """A config section holds its target's arguments beside options that every target of the kind has."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from trainkit.foundations.arguments import Signature, check_options, signature_of
@@ -24,6 +24,15 @@ def split_options(
         {name: value for name, value in options.items() if name in common},
         {name: value for name, value in options.items() if name not in common or name in settable},
     )
+
+
+def targets_in(value: Any) -> Iterator[str]:
+    """Each `_target_`, however deep."""
+    if isinstance(value, Mapping):
+        yield from [value["_target_"]] if isinstance(value.get("_target_"), str) else []
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        yield from targets_in(item)
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "", keeps_empty: bool = False) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from trainkit.foundations import env_vars, process, pulse, streams
+from trainkit.foundations import env_vars, process, pulse, streams, workdir
 
 T = TypeVar("T")
 _SECONDS_BETWEEN_PROGRESS_LINES = 15
@@ -228,7 +228,7 @@ def tensorboard_command(folder: Path) -> str:
 def short_path(path: Path) -> str:
     with suppress(FileNotFoundError, ValueError):  # the working directory is gone, or does not hold it
         path = path.absolute()
-        path = path.relative_to(Path.cwd())
+        path = path.relative_to(workdir.users())
     return str(path)
 
 

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from trainkit.hooks.console import Console
     from trainkit.hooks.early_stop import EarlyStop
     from trainkit.hooks.ema import EMA
+    from trainkit.hooks.norms import Norms
     from trainkit.hooks.precise_bn import PreciseBN
     from trainkit.hooks.profiler import Profiler
     from trainkit.hooks.tensorboard import TensorBoard
@@ -21,6 +22,7 @@ else:
             "console": ["Console"],
             "early_stop": ["EarlyStop"],
             "ema": ["EMA"],
+            "norms": ["Norms"],
             "precise_bn": ["PreciseBN"],
             "profiler": ["Profiler"],
             "tensorboard": ["TensorBoard"],
@@ -28,4 +30,4 @@ else:
         },
     )
 
-__all__ = ["EMA", "Best", "Console", "EarlyStop", "MLflow", "PreciseBN", "Profiler", "TensorBoard", "WandB"]
+__all__ = ["EMA", "Best", "Console", "EarlyStop", "MLflow", "Norms", "PreciseBN", "Profiler", "TensorBoard", "WandB"]

@@ -1,6 +1,8 @@
+import os
+import sys
 import time
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
@@ -48,6 +50,7 @@ class Console(Hook):
             )
             self._task = self._bar.add_task("starting", total=trainer.total_steps, completed=trainer.step, status="")
             self._bar.start()
+            self._breakpoint, sys.breakpointhook = sys.breakpointhook, self._stop_for_the_debugger
 
     def after_step(self, trainer: Trainer) -> None:
         if self._bar is not None and time.monotonic() - self._shown > _REDRAW_SECONDS:
@@ -69,7 +72,7 @@ class Console(Hook):
             terminal.say(f"{_place(trainer)}  {_status(trainer)}")
 
     def after_train(self, trainer: Trainer) -> None:
-        self.close(trainer)
+        self._remove_bar()
         reason, seconds = trainer.progress.stop_reason, terminal.duration(trainer.progress.seconds["total"])
         terminal.say()
         ending = (
@@ -79,9 +82,24 @@ class Console(Hook):
         terminal.say(terminal.table(overview.results(trainer)))
 
     def close(self, trainer: Trainer) -> None:
+        self._remove_bar()
+
+    def _remove_bar(self) -> None:
         if self._bar is not None:
             self._bar.stop()
             self._bar = None
+            sys.breakpointhook = self._breakpoint
+
+    def _stop_for_the_debugger(self, *arguments: Any, **options: Any) -> Any:
+        """`breakpoint()`. The bar stays away, as the user may step through the loop."""
+        if os.environ.get("PYTHONBREAKPOINT") == "0":
+            return None
+        self._remove_bar()
+        if os.environ.get("PYTHONBREAKPOINT") or sys.breakpointhook is not sys.__breakpointhook__:
+            return sys.breakpointhook(*arguments, **options)
+        import pdb
+
+        return pdb.Pdb().set_trace(sys._getframe(1))  # pdb.set_trace would stop here, and not in the user's step
 
     def _draw(self, trainer: Trainer, label: str) -> None:
         assert self._bar is not None

@@ -18,6 +18,8 @@ Rows = list[tuple[str, str]]
 def start(trainer: Trainer) -> Rows:
     config = trainer.session.origin.config
     schedule = {key: value for key, value in config.get("schedule", {}).items() if value}
+    if trainer.learner.has_the_tasks_optimizer:
+        schedule = {"_target_": "the model's"}
     length = f"{trainer.total_steps:,} steps, {trainer.steps_per_epoch:,} an epoch"
     length += f" · {schedule['_target_']} schedule" if schedule else ""
     length += f" · warm-up {schedule['warmup']}" if "warmup" in schedule else ""
@@ -54,6 +56,7 @@ def results(trainer: Trainer) -> Rows:
     if scores := scores_in(trainer.progress.conclusion):
         result = trainer.progress.conclusion["result"]
         weights = f"of weights/{result['weights']}.pt, from step {result['step']}, which predict and export use"
+        weights += "; with trainer.overfit_batches, on the training samples" * bool(trainer.settings.overfit_batches)
         rows.append(("score", "\n".join([*map(str, scores), weights])))
     if trainer.progress.skipped_steps:
         rows.append(("skipped", f"{trainer.progress.skipped_steps} step(s)"))
@@ -87,6 +90,7 @@ def _data(trainer: Trainer) -> str:
     facts = [
         f"{len(s):,} {name}" if isinstance(s, Split) else f"{name} stream" for name, s in trainer.data.splits().items()
     ]
+    facts += ["the same samples, to overfit"] if trainer.settings.overfit_batches else []
     facts += [f"{len(info.classes)} classes"] if info.classes else []
     facts += ["×".join(map(str, info.input_shape))] if info.input_shape else []
     facts += [f"{trainer.loaders['train'].worker_count} workers"] if trainer.data.workers else []

@@ -1,3 +1,6 @@
+import cProfile
+import pstats
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -6,15 +9,18 @@ from trainkit.engine.hook import Hook
 from trainkit.engine.trainer import Trainer
 from trainkit.foundations import terminal
 from trainkit.foundations.arguments import PositiveInt
+from trainkit.runs.own_code.locating import is_users_file
 
 
 class Profiler(Hook):
-    """Records a few steps on rank 0 with torch.profiler, prints the top operators, and saves profile.json.
+    """Records a few steps on rank 0, and saves profile.json.
+
+    It prints the top operators, the user's own functions, and the time spent waiting for data.
 
     Args:
         skip: Steps to let pass first, while caches fill and kernels are chosen.
         steps: Steps to record.
-        rows: Operators to print.
+        rows: Operators to print, and functions.
     """
 
     def __init__(self, skip: PositiveInt = 5, steps: PositiveInt = 5, rows: PositiveInt = 12) -> None:
@@ -35,6 +41,7 @@ class Profiler(Hook):
 
     def close(self, trainer: Trainer) -> None:
         if self._profile is not None:
+            self._functions.disable()
             self._profile.stop()
 
     def _start_if_due(self, trainer: Trainer) -> None:
@@ -43,11 +50,15 @@ class Profiler(Hook):
             activities = [kinds.CPU, kinds.CUDA] if trainer.device.type == "cuda" else [kinds.CPU]
             self._profile = torch.profiler.profile(activities=activities, acc_events=True)
             self._profile.start()
+            self._seconds_before = dict(trainer.progress.seconds)
+            self._functions = cProfile.Profile()
+            self._functions.enable()
 
     def _report(self, trainer: Trainer) -> None:
         profile, self._profile = self._profile, None
         if profile is None:
             return
+        self._functions.disable()
         profile.stop()
         path, steps = trainer.run_dir / "profile.json", max(trainer.step - self._start, 1)
         profile.export_chrome_trace(str(path))
@@ -64,3 +75,22 @@ class Profiler(Hook):
             "bold",
         )
         terminal.say(terminal.table(rows, ["operator", "share", "ms a step", "calls a step"]))
+        self._show_functions(steps)
+        data, compute = (trainer.progress.seconds[name] - self._seconds_before[name] for name in ("data", "compute"))
+        share = data / (data + compute or 1)
+        terminal.say(f"Waiting for data: {1000 * data / steps:.3f} ms a step, which is {share:.1%} of the steps' time.")
+
+    def _show_functions(self, steps: int) -> None:
+        """Those in loader workers are not seen."""
+        measured: Any = pstats.Stats(self._functions)
+        own = [
+            (seconds, f"{name} ({Path(file).name}:{line})", calls)
+            for (file, line, name), (_, calls, _, seconds, _) in measured.stats.items()
+            if is_users_file(file)
+        ]
+        rows = [
+            (name, f"{1000 * seconds / steps:.3f}", f"{calls / steps:g}")
+            for seconds, name, calls in sorted(own, reverse=True)[: self._rows]
+        ]
+        if rows:
+            terminal.say(terminal.table(rows, ["your function, with what it calls", "ms a step", "calls a step"]))

@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import Any, Literal
 
+from torch import Tensor
+
 from trainkit.engine.hook import Hook
 from trainkit.engine.trainer import Trainer
 from trainkit.foundations import files
@@ -74,7 +76,11 @@ class TensorBoard(Hook):
         with self._writing():
             self.writer.file_writer.add_summary(scalars, trainer.step)
             for name, image in trainer.events.current.images.items():
-                self.writer.add_image(as_utf8(name), image, trainer.step)
+                self.writer.add_image(as_utf8(name), _in_numpys_types(image), trainer.step)
+            for name, drawn in trainer.events.current.histograms.items():
+                drawn = _in_numpys_types(drawn).float()
+                if (finite := drawn[drawn.isfinite()]).numel():
+                    self.writer.add_histogram(as_utf8(name), finite, trainer.step)
             for name, table in trainer.events.current.texts.items():
                 rows = (zip(table.columns, row, strict=True) for row in zip(*table.columns.values(), strict=True))
                 parts = (f"**{title}**\n\n{_as_code(text)}" for row in rows for title, text in row)
@@ -122,6 +128,10 @@ class TensorBoard(Hook):
         }
         for summary in hparams(shown, dict.fromkeys([as_utf8(trainer.monitor.metric), "train/loss"], 0))[:2]:
             self.writer.file_writer.add_summary(summary)
+
+
+def _in_numpys_types(tensor: Tensor) -> Tensor:
+    return tensor.cpu().float() if tensor.is_floating_point() else tensor.cpu()
 
 
 def _as_code(text: str) -> str:

@@ -31,6 +31,14 @@ class SweepFolder:
     def halving_file(self) -> Path:
         return self.path / "halving.json"
 
+    @property
+    def search_file(self) -> Path:
+        """A search's command, and the point of each of its trials."""
+        return self.path / "search.json"
+
+    def is_search(self) -> bool:
+        return self.search_file.is_file()
+
     def _record_file(self, name: str) -> Path:
         return self.path / ".trials" / f"{name}.json"
 
@@ -79,13 +87,13 @@ class SweepFolder:
 
     def trials(self, but: Collection[str] = ()) -> dict[str, dict[str, Any]]:
         """By folder name."""
-        return {name: trial for name in self._names() if name not in but and (trial := self.trial(name))}
+        return {name: trial for name in self.names() if name not in but and (trial := self.trial(name))}
 
     def lost_records(self) -> list[Path]:
         """Those that are damaged, and have no other copy."""
-        return [path for name in self._names() if (path := self._record_file(name)).exists() and not self.trial(name)]
+        return [path for name in self.names() if (path := self._record_file(name)).exists() and not self.trial(name)]
 
-    def _names(self) -> list[str]:
+    def names(self) -> list[str]:
         names = {path.stem for path in (self.path / ".trials").glob("*.json")}
         names |= {path.name for path in self.path.glob("[0-9]*")}
         return sorted(filter(_TRIAL_NAME.fullmatch, names))

@@ -43,6 +43,7 @@ _ADDED_KEYS = (
     _AddedKey("data", "verbatim_labels", _FILE_SOURCES, earlier=True),
     _AddedKey("optimizer", "precision", ("muon",), earlier="bf16"),
     _AddedKey("task", "class_axis", ("supervised",), earlier=1),
+    _AddedKey("task", "lightning", ("module",), earlier=False, until=2),
     _AddedKey("data", "mask_extension", ("folder",), earlier=False, until=2),
     _AddedKey("data", "keep_void", ("masks",), earlier=True, until=2),
     _AddedKey("data", "values", ("masks",), earlier="sorted", until=2),

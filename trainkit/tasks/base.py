@@ -1,4 +1,5 @@
 import copy
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -12,10 +13,12 @@ from trainkit.foundations.errors import UsageError
 from trainkit.foundations.nested import fields_of, tensors_in
 from trainkit.metrics.base import Metric, Record
 from trainkit.metrics.sections import Table
+from trainkit.optim.schedule import Schedule
 from trainkit.outputs.base import Output
 
 Count = Tensor | float
 StepOutput = Tensor | Mapping[str, Any]
+OwnOptimizer = Callable[[], tuple[torch.optim.Optimizer, Schedule]]
 
 DEFAULT_UPDATE = "default"
 INPUT_KEYS = ("input", "inputs")
@@ -65,6 +68,31 @@ class Task(nn.Module):
 
     single_pass = False
     """The engine sets it for a sharded model. Every rank's `train_step` must then call the model equally often."""
+
+    def attach_to(self, trainer: Any, model: Any) -> None:
+        """Called once, before the model is placed. A subclass may add callbacks with `trainer.on`."""
+        vars(self)["_trainer_reference"] = weakref.ref(trainer)
+
+    def own_optimizer(self, model: Any) -> OwnOptimizer | None:
+        """A function that builds the optimizer and its schedule once the model is placed, unless one is given."""
+        return None
+
+    def log_image(self, name: str, image: Tensor) -> None:
+        """For a step, as the trainer's method of this name. So are the next two."""
+        if trainer := self._attached():
+            trainer.log_image(name, image)
+
+    def log_histogram(self, name: str, values: Tensor) -> None:
+        if trainer := self._attached():
+            trainer.log_histogram(name, values)
+
+    def log_text(self, name: str, text: str) -> None:
+        if trainer := self._attached():
+            trainer.log_text(name, text)
+
+    def _attached(self) -> Any:
+        """The trainer, or None outside one."""
+        return vars(self).get("_trainer_reference", lambda: None)()
 
     def train_step(self, model: Any, batch: Any) -> StepOutput:
         """Return the mean loss, or a dict with it under `loss` and scalars to log under other keys.

@@ -115,7 +115,7 @@ class Supervised(Task):
         return {"loss": losses, "prediction": _aligned(prediction, target), "target": target}
 
     def model_inputs(self, batch: Any) -> Any:
-        return self._record(batch)["input"]
+        return self._record(batch, has_target=False)["input"]
 
     def count_targets(self, model: Any, batch: Any) -> dict[str, Count] | None:
         record = self._record(batch)
@@ -124,11 +124,11 @@ class Supervised(Task):
     def metrics(self) -> list[Metric]:
         return self._metrics
 
-    def _record(self, batch: Any) -> Record:
+    def _record(self, batch: Any, has_target: bool = True) -> Record:
         record = Record.of(batch, {})
         target_key = self.target_key or next((key for key in TARGET_KEYS if key in record), "target")
         record["input"] = record[self.input_key] if self.input_key else inputs_in(record, [target_key])
-        record["target"] = record[target_key]
+        record["target"] = record[target_key] if has_target else None
         return record
 
 

@@ -18,7 +18,7 @@ def train(
     """Do what `trainkit train` does. Returns the run's summary, with its folder under `dir`."""
     if isinstance(overrides, str):
         raise UsageError('Pass the overrides as a list: trainkit.train(["optimizer.lr=0.1"]).')
-    app = Application(config_dir, config_name)
+    app = Application.for_new_runs(config_dir, config_name)
     job = app.job(with_implied_data(normalise(overrides, multirun=False), app))
     folder = workflow.train(job)
     return {"dir": str(folder), **RunFolder(folder).summary()}

@@ -81,7 +81,8 @@ def _evaluate(request: EvalRequest) -> dict[str, float]:
         return launch.on_ranks(config["trainer"]["processes"], request)
     if process.is_launched():
         ranks.join()
-    with trained.code.in_use():
+    request = dataclasses.replace(request, save=request.save and request.save.absolute())
+    with trained.code.in_use(), trained.code.at_home():
         return _measure(trained, config, request)
 
 
@@ -121,7 +122,7 @@ def _measure(trained: Trained, config: Mapping[str, Any], request: EvalRequest) 
                 write_collection(temporary, result.columns)
         else:
             row_files.write_rows(request.save, for_a_file(rows, output, trainer.data.val, ending == ".csv"))
-        terminal.say(f"Each sample's result is in {request.save}")
+        terminal.say(f"Each sample's result is in {terminal.short_path(request.save)}")
     return {f"{split}/{name}": value for name, value in result.scalars.items()}
 
 
@@ -138,6 +139,7 @@ def config_for(trained: Trained, request: EvalRequest) -> dict[str, Any]:
         "precision": "auto",
     }
     training_only = {"compile": False, "sync_bn": False, "micro_batch_size": None, "epochs": None, "steps": 1}
+    training_only["overfit_batches"] = None
     stored = dict(trained.config)
     stored["trainer"] = stored["trainer"] | machine | training_only
     stored["eval"] = stored["eval"] | {"batch_size": used["batch_size"], "autocast": True}

@@ -1,5 +1,6 @@
 """How a process ends: a short message or a traceback, and the exit status."""
 
+import os
 import signal
 import sys
 import threading
@@ -11,6 +12,7 @@ from types import FrameType
 
 from trainkit.foundations import env_vars, out_of_memory, process, srun_failure, terminal
 from trainkit.foundations.errors import TIME_LIMIT_STATUS, Interrupted, PeerFailed, TrainkitError
+from trainkit.runs.own_code.locating import is_users_file
 
 _LET_RANK_0_SPEAK_SECONDS = 2
 _LET_PEERS_LEAVE_SECONDS = 2
@@ -91,7 +93,17 @@ def _report_and_end_step(error: BaseException, has_joined: bool) -> int:
 def _show(error: BaseException, has_joined: bool) -> int:
     if not isinstance(error, TrainkitError):
         where = f"Rank {process.rank()} failed:\n" if has_joined else ""
-        print(where + env_vars.masked("".join(traceback.format_exception(error))), end="", file=sys.stderr, flush=True)
+        print(where + env_vars.masked(_from_the_users_frame(error)), end="", file=sys.stderr, flush=True)
         return 1
     terminal.complain(str(error))
     return error.exit_status
+
+
+def _from_the_users_frame(error: BaseException) -> str:
+    """The traceback, without the frames that lead to the user's own code."""
+    report = traceback.TracebackException.from_exception(error)
+    first = next((number for number, frame in enumerate(report.stack) if is_users_file(frame.filename)), 0)
+    if not first or os.environ.get("HYDRA_FULL_ERROR") == "1":
+        return "".join(report.format())
+    del report.stack[:first]
+    return f"({first} frames before your code are left out; HYDRA_FULL_ERROR=1 shows them.)\n{''.join(report.format())}"

@@ -60,7 +60,7 @@ def compare_on(runs: Sequence[str], place: Sequence[str], split: str | None, tru
     loaded = []
     for letter, model, config, info in zip("AB", models, configs, infos, strict=True):
         terminal.say(f"{letter}: {model.describe()}")
-        with model.code.in_use():
+        with model.code.in_use(), model.code.at_home():
             loaded.append(Blueprint(config).data(saved_info=info))
     name = chosen_split(loaded[0], split)
     _keep_shared_samples(loaded, name, infos)

@@ -21,8 +21,19 @@ class _NothingRead(Exception):
     """Leaves the writer, so that an earlier file of results is kept."""
 
 
-def predict(trained: Trained, typed: Sequence[str], output: Path | None, device: str, flags: Mapping[str, Any]) -> int:
-    """`flags` are the others that were given. Returns 1 if some inputs could not be read, and 2 if none could."""
+def predict(
+    trained: Trained,
+    typed: Sequence[str],
+    output: Path | None,
+    device: str,
+    flags: Mapping[str, Any],
+    split: str | None = None,
+    overrides: Sequence[str] = (),
+) -> int:
+    """`flags` are the others that were given. Returns 1 if some inputs could not be read, and 2 if none could.
+
+    A `split` or `overrides` name a Dataset, in the place of `typed`.
+    """
     path = output or TERMINAL
     refuse_to_replace_data(trained.config, path, "--output")
     terminal.say(trained.describe())
@@ -34,6 +45,12 @@ def predict(trained: Trained, typed: Sequence[str], output: Path | None, device:
         raise UsageError(f"Say where the results go, as in --output {predictor.output.usage}.")
     _refuse_idle_flags(predictor, flags)
     predictor = predictor.adjusted({name: flags[name] for name in predictor.output.adjustable if name in flags})
+    if split or overrides:
+        from trainkit.workflows.predict_split import predict_split
+
+        count = predict_split(trained, split, overrides, predictor, Destination(path, top_k=flags.get("top_k")))
+        terminal.say(f"Wrote {count:,} prediction(s) to {output}")
+        return 0
     sources = [*(predictor.input.find(typed, skip=path) if typed else ()), *flags.get("text", ())]
     destination = Destination(path, predictor.input.listed(sources), flags.get("top_k"), "overlays" in flags)
 

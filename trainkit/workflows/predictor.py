@@ -35,21 +35,21 @@ class Predictor:
     def __init__(
         self, trained: Trained, device: str = "auto", batch_size: int | None = None, files: FileOptions | None = None
     ) -> None:
-        self._device = devices.pick(device, "device")
-        self._precision = trained.precision_on(self._device)
+        self.device = devices.pick(device, "device")
+        self._precision = trained.precision_on(self.device)
         self._code = trained.code
         with globals_preserved(), self._code.in_use():
-            self.model = trained.model().to(self._device)
+            self.model = trained.model().to(self.device)
             self.input, self.output, task = trained.pipeline()
         if files and isinstance(self.input, TableInput):
             self.input.file_options = files
         elif files and (files.encoding or files.sheet):
             option = files.prefix + ("encoding" if files.encoding else "sheet")
             raise UsageError(f"This model reads no tables, so {option} has no meaning. Drop it.")
-        self._task = None if task is None else task.to(self._device)
+        self._task = None if task is None else task.to(self.device)
         for frozen in () if task is None else frozen_models(task):
-            frozen.to(self._device)
-        self._batch_size = (batch_size or trained.evaluated_with["batch_size"]) if self.input.takes_batches else 1
+            frozen.to(self.device)
+        self.batch_size = (batch_size or trained.evaluated_with["batch_size"]) if self.input.takes_batches else 1
         self.classes = list(trained.info.classes or ())
 
     def __call__(self, given: Any, **options: Any) -> Any:
@@ -78,7 +78,8 @@ class Predictor:
 
     def _answer(self, given: Any) -> Any:
         if self.input.is_batch(given):
-            return self._predict(Prepared(given))
+            picked = self.input.picked_from(given)
+            return self.run(Prepared(given if picked is None else picked))
         is_one = self.input.is_one(given)
         results, problems = [], []
         for item, result in self.results(self.input.read([given] if is_one else given)):
@@ -95,7 +96,7 @@ class Predictor:
         """Each item with its result, or with None if it has a problem. Only one batch is held at a time."""
         for batch in self._batches(items):
             readable = [item for item in batch if not item.problem]
-            results = self._predict(self.input.prepare(readable)) if readable else []
+            results = self.run(self.input.prepare(readable)) if readable else []
             if len(results) != len(readable):
                 name = type(self.output).__name__
                 raise UsageError(
@@ -107,13 +108,14 @@ class Predictor:
     def _batches(self, items: Iterable[Item]) -> Iterator[list[Item]]:
         # Rows of one array are alike, but another file's may have another length.
         for _, alike in groupby(items, lambda item: None if item.row is None or item.place else item.source):
-            while batch := list(islice(alike, self._batch_size)):
+            while batch := list(islice(alike, self.batch_size)):
                 yield batch
 
     @torch.no_grad()
-    def _predict(self, prepared: Prepared) -> Any:
-        with devices.autocast(self._device, self._precision):
-            raw = self.output.run(self.model, self._task, to_device(prepared.batch, self._device))
+    def run(self, prepared: Prepared) -> Any:
+        """The results for a batch that is ready for the model."""
+        with devices.autocast(self.device, self._precision):
+            raw = self.output.run(self.model, self._task, to_device(prepared.batch, self.device))
         return self.output.decode(raw, prepared)
 
 

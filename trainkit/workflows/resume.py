@@ -20,7 +20,7 @@ from trainkit.config.overrides import normalise
 from trainkit.config.reference_record import expressions_in
 from trainkit.config.stored import amend
 from trainkit.foundations import process
-from trainkit.foundations.errors import UsageError, listing
+from trainkit.foundations.errors import UsageError, listing, require_packages
 from trainkit.foundations.paths import is_url, local_path
 from trainkit.runs.folder import RunFolder
 from trainkit.runs.links import refuse_links_out_of
@@ -28,6 +28,7 @@ from trainkit.runs.mirror.store import joined
 from trainkit.runs.sweep_folder import SweepFolder
 from trainkit.workflows import code_of_job, continuation
 from trainkit.workflows.catch_up import catch_up
+from trainkit.workflows.own_runs import is_own_run
 from trainkit.workflows.train import train
 
 
@@ -39,6 +40,8 @@ def resume(path: str, overrides: Sequence[str], app: Application, accepted: tupl
         typed.setdefault("mirror", path)
         path = str(fetched(path, typed.get("dir"), is_its_mirror=typed["mirror"] == path))
     sweep = SweepFolder(local_path(path).absolute())
+    for_the_search = [one for one in overrides if one.lstrip("+").startswith("hydra.sweeper.") and sweep.is_search()]
+    overrides = [one for one in overrides if one not in for_the_search]
 
     ended: dict[Path, Job] = {}
     stored_code = code_of_job.StoredCode()
@@ -55,6 +58,10 @@ def resume(path: str, overrides: Sequence[str], app: Application, accepted: tupl
         return dataclasses.replace(job, accepted=accepted)
 
     def job_for(config: Mapping[str, Any], folder: Path) -> Job:
+        is_own = is_own_run(config, code_of_job.copy_for(folder))
+        return dataclasses.replace(admitted(config, folder, trust or is_own), is_own=is_own)
+
+    def admitted(config: Mapping[str, Any], folder: Path, trust: bool) -> Job:
         if not trust:
             require_trust(config, path)
         if "mirror" in typed:
@@ -81,7 +88,14 @@ def resume(path: str, overrides: Sequence[str], app: Application, accepted: tupl
     if sweep.is_sweep():
         from trainkit.workflows.sweep.start import carry_on
 
-        status = carry_on(sweep, job_for, typed["mirror"] if "mirror" in typed else _mirror_of(sweep, trust))
+        mirror = typed["mirror"] if "mirror" in typed else _mirror_of(sweep, trust)
+        search = None
+        if sweep.is_search():
+            require_packages("This search", {"optuna": "optuna"})
+            from trainkit.workflows.sweep.search import Search
+
+            search = Search.stored_in(sweep, [*overrides, *for_the_search], mirror, trust).run
+        status = carry_on(sweep, job_for, mirror, search)
         for trial, job in ended.items() if status <= 1 else ():  # not after a stop
             catch_up(RunFolder(trial), job.config)
         return status
@@ -92,7 +106,8 @@ def resume(path: str, overrides: Sequence[str], app: Application, accepted: tupl
 
 def _mirror_of(sweep: SweepFolder, trust: bool) -> str | None:
     """Each trial's mirror is a folder in it. Without trust, the first trial that names one is refused."""
-    urls = [mirror_in(trial["config"]) for trial in sweep.trials().values()] if trust else []
+    configs = [trial["config"] for trial in sweep.trials().values()]
+    urls = [mirror_in(config) for config in configs if trust or is_own_run(config, None)]
     return next((str(url).rpartition("/")[0] for url in reversed(urls) if url), None)
 
 

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trainkit.assembly.plain_keys import checked_settings
-from trainkit.assembly.trust import foreign_code, without_destinations
+from trainkit.assembly.trust import without_destinations
 from trainkit.config.job import Job
 from trainkit.foundations import process, registry, terminal
 from trainkit.foundations.catalog import BUILT_IN
 from trainkit.foundations.errors import TIME_LIMIT_STATUS, Interrupted, UsageError
 from trainkit.foundations.lazy import import_torch_compiler, importing_quickly
 from trainkit.runs.folder import RunFolder
-from trainkit.workflows import code_of_job, continuation, launch, ranks
+from trainkit.workflows import code_of_job, continuation, launch, own_runs, ranks
 from trainkit.workflows.catch_up import catch_up
 from trainkit.workflows.report.run_page import write_report
 
@@ -71,6 +71,8 @@ def _fit(plan: continuation.Plan, pause_at: Fraction | None, mirror: "Mirroring 
     with terminal.collecting_warnings(), code_of_job.in_use(plan.job):
         trainer = assemble(plan)
         trainer.stopping.pause_at = pause_at
+        if plan.job.is_own and trainer.rank == 0:
+            own_runs.vouch_for_run(trainer, plan.job.config, plan.run_dir)
         if mirror:
             mirror.follow(trainer)
         if plan.job.config["data"].get("folds") and trainer.data.val is not None:
@@ -141,7 +143,7 @@ def _leave_as_it_is(folder: RunFolder) -> None:
         f"The run in {terminal.short_path(folder.path)} has already {how}, at step {summary['step']}; nothing to train."
     )
     place = shlex.quote(terminal.short_path(folder.path))
-    trust = " --trust" if foreign_code(folder.config()) else ""
+    trust = own_runs.trust_flag(folder.config(), folder.path)
     terminal.say(f"To extend it: {terminal.command()} resume {place}{trust} trainer.epochs=N")
     if process.rank() == 0 and not (folder.path / "report.html").exists() and os.access(folder.path, os.W_OK):
         _try_to_report(folder)
@@ -150,7 +152,7 @@ def _leave_as_it_is(folder: RunFolder) -> None:
 def _command(trainer: "Trainer", name: str, sections: list[str] | None = None) -> str:
     stored = trainer.session.origin.config
     config = stored if name == "resume" else without_destinations(stored)
-    trust = " --trust" if foreign_code(config, sections) else ""
+    trust = own_runs.trust_flag(stored, trainer.run_dir) and own_runs.trust_flag(config, trainer.run_dir, sections)
     return f"{terminal.command()} {name} {shlex.quote(terminal.short_path(trainer.run_dir))}{trust}"
 
 
@@ -174,6 +176,7 @@ def _say_how_to_resume(trainer: "Trainer", stop: Interrupted) -> None:
 
 
 def _suggest_next_steps(trainer: "Trainer", report: Path | None) -> None:
+    from trainkit.data.inputs.tensors import Tensors
     from trainkit.outputs.implied import implied_output
 
     if "console" not in trainer.hooks:
@@ -185,7 +188,10 @@ def _suggest_next_steps(trainer: "Trainer", report: Path | None) -> None:
     is_users = interface.output and registry.target_of("output", type(output)) not in BUILT_IN["output"]
     built = ["model", "task"] if is_users else ["model"]
     destination = f" --output {output.usage}" if output.usage else ""
-    commands.append(f"{_command(trainer, 'predict', built)} {interface.input.usage}{destination}")
+    if isinstance(interface.input, Tensors) and commands:
+        commands.append(f"{_command(trainer, 'predict')} --split val{destination}")
+    else:
+        commands.append(f"{_command(trainer, 'predict', built)} {interface.input.usage}{destination}")
     exported = "hf --output model/" if info.base_model and info.text else "onnx --output model.onnx"
     commands.append(f"{_command(trainer, 'export', built)} --format {exported}")
     commands += [terminal.tensorboard_command(trainer.run_dir)] if "tensorboard" in trainer.hooks else []

@@ -26,7 +26,8 @@ from trainkit.runs import formats
 from trainkit.runs.find_weights import find_weights
 from trainkit.runs.mirror.places import shown
 from trainkit.tasks.base import Task
-from trainkit.workflows.code_of_weights import CodeOfWeights
+from trainkit.workflows.code_of_weights import CodeOfWeights, copy_behind
+from trainkit.workflows.own_runs import are_own_weights
 
 
 class Pipeline(NamedTuple):
@@ -54,11 +55,12 @@ class Trained:
         content = formats.read(path)
         if "model" not in content.get("config", {}):
             raise UsageError(f"{path} was trained from Python and names no architecture. Load its `model` state dict.")
+        trust = trust or are_own_weights(content, copy_behind(path, content))
         content["config"] = admitted(content["config"], path, trust, sections)
         if content["config"].get("probe"):
             content["model"] = probe.merged(content["model"])
-        code = CodeOfWeights(path, content.get("code", {}), trust)
-        return Trained(path, content, DataInfo.from_dict(content["data"]), trust, code)
+        code = CodeOfWeights(path, content, trust)
+        return Trained(path.absolute(), content, DataInfo.from_dict(content["data"]), trust, code)
 
     def on_base(self, base: str | None) -> "Trained":
         """For adapters whose base model is now at another place."""
@@ -86,7 +88,8 @@ class Trained:
 
     def model(self, blueprint: Blueprint | None = None) -> nn.Module:
         """On the CPU, in evaluation mode."""
-        model = (blueprint or Blueprint(self.config)).model(self.info, restoring=True)
+        with self.code.at_home():
+            model = (blueprint or Blueprint(self.config)).model(self.info, restoring=True)
         self._load("model", model)
         if self.evaluated_with["channels_last"]:
             devices.set_layout(model, torch.channels_last)
@@ -94,7 +97,8 @@ class Trained:
 
     def task(self, blueprint: Blueprint | None = None, info: DataInfo | None = None, strict: bool = True) -> Task:
         """On the CPU, in evaluation mode."""
-        task = (blueprint or Blueprint(self.config)).task(info or self.info)
+        with self.code.at_home():
+            task = (blueprint or Blueprint(self.config)).task(info or self.info)
         self._load("task", task, strict)
         return task.eval()
 
@@ -107,8 +111,9 @@ class Trained:
         stored = env_vars.filled(stored, str(self.path))
         # Building the task comes first, since that imports the module which registers the output.
         task = self.task() if is_users else None
-        reader = from_stored("input", stored["input"])
-        output = from_stored("output", stored["output"]) if stored["output"] else implied_output(self.info)
+        with self.code.at_home():
+            reader = from_stored("input", stored["input"])
+            output = from_stored("output", stored["output"]) if stored["output"] else implied_output(self.info)
         return Pipeline(reader, output, task)
 
     def precision_on(self, device: torch.device) -> str:

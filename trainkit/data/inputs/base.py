@@ -116,6 +116,10 @@ class Input(Portable):
         """Whether it is a batch that needs no reading."""
         return False
 
+    def picked_from(self, batch: Any) -> Any:
+        """What the model takes of a whole training batch. None if that is not known, or this is no such batch."""
+        return None
+
     def pictures(self, batch: Any, longest: int) -> list[Tensor]:
         """A uint8 picture of each sample, for `check`. Empty if there is nothing to look at."""
         return list(pictures.thumbnails(batch, None, longest)) if pictures.are_images(batch) else []

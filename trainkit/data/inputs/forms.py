@@ -3,14 +3,14 @@
 A weights file holds this instead of real samples, so that sharing a model shares no data.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from trainkit.foundations import registry
-from trainkit.foundations.nested import fields_of, tensors_in
+from trainkit.foundations.nested import fields_of, leaves, tensors_in
 
 Form = dict[str, Any]
 _MOST_COLUMNS = 1024
@@ -31,6 +31,24 @@ def form_of(value: Any) -> Form:
     return {"_target_": target, "fields": {name: form_of(item) for name, item in fields.items()}}
 
 
+def with_keys(form: Form, inputs: Any, batch: Any) -> Form:
+    """Notes where in a training batch each tensor of the input is, if the batch holds it as it is."""
+    keys = {id(leaf): key for key, leaf in leaves(batch)}
+    for described, tensor in zip(tensor_forms(form), tensors_in(inputs), strict=False):
+        if keys.get(id(tensor)):
+            described["key"] = keys[id(tensor)]
+    return form
+
+
+def picked_from(form: Form, batch: Any) -> Any:
+    """The input within a batch like those of training. None if this is no such batch."""
+    found = dict(leaves(batch))
+    wanted = [described.get("key") for described in tensor_forms(form)]
+    if not wanted or not all(isinstance(found.get(key), Tensor) for key in wanted):  # type: ignore[arg-type]
+        return None
+    return _filled(form, lambda described: found[described["key"]])
+
+
 def tensor_forms(form: Form) -> list[Form]:
     """In the order of `tensors_in`."""
     if "tensor" in form:
@@ -49,10 +67,13 @@ def note_varying_axes(form: Form, value: Any) -> None:
 
 def made_up(form: Form, samples: int, generator: torch.Generator, shortened_by: int = 0) -> Any:
     """A batch of random values in this form. `shortened_by` applies to its free axes."""
+    return _filled(form, lambda described: _random(described, samples, generator, shortened_by))
 
+
+def _filled(form: Form, tensor_for: Callable[[Form], Tensor]) -> Any:
     def make(node: Form) -> Any:
         if "tensor" in node:
-            return _random(node["tensor"], samples, generator, shortened_by)
+            return tensor_for(node["tensor"])
         if "mapping" in node:
             return {key: make(item) for key, item in node["mapping"].items()}
         if "sequence" in node:

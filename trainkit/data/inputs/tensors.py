@@ -66,6 +66,9 @@ class Tensors(Input):
         first = given[0] if isinstance(given, list | tuple) and given else given
         return not isinstance(first, str | os.PathLike)
 
+    def picked_from(self, batch: Any) -> Any:
+        return forms.picked_from(self.form, batch) if self.form else None
+
     def _rows(self, source: str, arrays: Mapping[str, Any]) -> Iterator[Item]:
         template = self.example().batch
         wanted = named_tensors(template, "input")

@@ -25,6 +25,7 @@ from trainkit.hooks.trackers.dispatch import Dispatch
 from trainkit.hooks.trackers.identity import TRACKING_FOLDER
 from trainkit.hooks.trackers.messages import StartMessage
 from trainkit.hooks.trackers.pictures import Pictures
+from trainkit.runs import provenance
 from trainkit.runs.folder import DONE, RunFolder
 
 _SECONDS_AFTER_A_SIGNAL = 4
@@ -91,7 +92,8 @@ class Tracker(Hook, ABC):
         if self._finish_in_time(dispatch):
             self._keep_receipt(folder)
         elif trainer.config:
-            command = f"{terminal.command()} resume {shlex.quote(terminal.short_path(folder.path))} --trust"
+            trust = "" if provenance.is_own(provenance.of_config(trainer.session.origin.config)) else " --trust"
+            command = f"{terminal.command()} resume {shlex.quote(terminal.short_path(folder.path))}{trust}"
             when = "To catch it up" if trainer.progress.finished else "It is caught up when the run continues"
             self._say_it_is_behind(dispatch, f"{when}:\n  {command}")
         else:

@@ -45,9 +45,13 @@ class Copy:
         folders = (folder for folder in path.parents if folder.parent.name == _FOLDER)
         return next((Copy(folder) for folder in folders if (folder / _RECORD).is_file()), None)
 
-    @property
-    def run(self) -> Path:
-        return self.path.parent.parent
+    def digests(self) -> dict[str, str | None]:
+        """Of all that it holds. A link, which may lead to anything, has none."""
+        entries = {path.relative_to(self.path).as_posix(): path for path in self.path.rglob("*")}
+        return {
+            name: digest(path.read_bytes()) if path.is_file() and not path.is_symlink() else None
+            for name, path in entries.items()
+        }
 
     @functools.cached_property
     def contents(self) -> dict[str, bytes]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from trainkit.foundations.registry import may_be_the_users
 
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+_TRAINKIT = Path(__file__).parents[2]
 
 
 def homes_of(name: str) -> list[Path]:
@@ -44,6 +45,12 @@ def is_own(home: Path) -> bool:
     real = home.resolve()
     is_library = _LIBRARY_FOLDERS.intersection(real.parts) or real.is_relative_to(_standard_library())
     return not is_library and not _was_installed(home)
+
+
+def is_users_file(name: str) -> bool:
+    """For the file of a frame, which may also be `<string>` or `~`."""
+    path = Path(name).absolute()
+    return path.suffix == ".py" and not path.is_relative_to(_TRAINKIT) and is_own(path)
 
 
 def may_be_own(name: str) -> bool:

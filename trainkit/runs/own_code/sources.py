@@ -10,7 +10,6 @@ from pathlib import Path
 from trainkit.runs.own_code import imports, locating
 
 MOST_BYTES = 5_000_000
-_first_seen: dict[Path, str] = {}
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,7 @@ class Sources:
             if self._bytes + path.stat().st_size > MOST_BYTES:
                 self.too_large.append(relative)
                 return
-            content = read_source(path)
+            content = path.read_bytes()
         except OSError:
             return  # importing it will say why
         self.files[relative] = SourceFile(path, content)
@@ -104,17 +103,6 @@ class Sources:
 
 def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
-
-
-def read_source(path: Path) -> bytes:
-    content = path.read_bytes()
-    _first_seen.setdefault(path, digest(content))
-    return content
-
-
-def was_edited_meanwhile(path: Path) -> bool:
-    """Since this process first read it. A module that is already imported may then be older than its file."""
-    return digest(read_source(path)) != _first_seen[path]
 
 
 def _own_homes(top: str) -> list[Path]:

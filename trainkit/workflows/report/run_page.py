@@ -75,6 +75,8 @@ def _charts(curves: Mapping[str, list[Point]], summary: Mapping[str, Any]) -> It
             by_name.setdefault("learning rate", {})[name or "lr"] = points
         elif key == _TRAINING_LOSSES["epoch"]:
             by_name["loss"]["train, mean of the epoch"] = points
+        elif prefix in ("grad_norm", "weight_norm"):
+            continue  # one for each layer, which TensorBoard shows better
         elif re.fullmatch(r"train|val(_ema)?", prefix) and "/" not in name:
             by_name.setdefault(name, {})[prefix] = points
         elif (

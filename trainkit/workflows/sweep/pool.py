@@ -90,14 +90,16 @@ class Pool:
 
     def run(self, works: Iterable[Work], tick: Callable[[], None] = lambda: None) -> Iterator[tuple[Work, int]]:
         """Yield each work as it ends, with its exit status; a negative one is the signal that killed it."""
-        waiting = list(works)[::-1]
+        waiting = iter(works)
         with process.handling_signals(self.stop):
             try:
-                while self._running or (waiting and not self._is_closed):
+                while True:
                     with process.signals_held():
                         for slot in sorted(set(range(self._size)) - self._running.keys()):
-                            if waiting and not self._is_closed:
-                                self._start(waiting.pop(), slot)
+                            if not self._is_closed and (upcoming := next(waiting, None)):
+                                self._start(upcoming, slot)
+                    if not self._running:
+                        return
                     tick()
                     # A loader worker may hold the sentinel open, so the timeout also serves to notice an exit.
                     multiprocessing.connection.wait(

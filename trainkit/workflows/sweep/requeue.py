@@ -26,7 +26,7 @@ def run_trial(folder: SweepFolder, name: str, job: Job) -> int:
     runner = trials.pool_for([job])
     requeue = cast(Callable[..., Any], signal.signal(_WARNING, lambda *_: runner.stop(signal.SIGTERM)))
     try:
-        status = trials.run(folder, {name: job}, counted=False, runner=runner)
+        status = trials.run(folder, [(name, job)], [job], counted=False, runner=runner)
     finally:
         signal.signal(_WARNING, requeue)
     if RunFolder(folder.path / name).summary().get("status") in DONE:

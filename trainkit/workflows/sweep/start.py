@@ -2,38 +2,33 @@
 
 import dataclasses
 import functools
-import itertools
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from trainkit.assembly.plain_keys import checked_settings
-from trainkit.assembly.trust import foreign_code
 from trainkit.config.job import Job
 from trainkit.config.multirun import Multirun
 from trainkit.foundations import files, process, row_files, slurm, terminal
-from trainkit.foundations.errors import Interrupted, TrainingError, UsageError, listing
+from trainkit.foundations.errors import TrainingError, UsageError, listing
 from trainkit.foundations.output_files import default_output
 from trainkit.foundations.paths import with_ending
-from trainkit.runs import cross_validation
+from trainkit.runs import cross_validation, provenance
 from trainkit.runs.folder import DONE, RunFolder, siblings
-from trainkit.runs.mirror.store import joined
 from trainkit.runs.pause import DROPPED, PAUSED
 from trainkit.runs.ranking import Ranking
-from trainkit.runs.sweep_folder import SweepFolder, trial_name
-from trainkit.workflows import compare, continuation
+from trainkit.runs.sweep_folder import SweepFolder
+from trainkit.workflows import compare, continuation, own_runs
 from trainkit.workflows.report.sweep_page import write_comparison
-from trainkit.workflows.sweep import halving, mirroring, requeue, trials, under_torchrun
+from trainkit.workflows.sweep import enrolment, halving, mirroring, plugins, trials, under_torchrun
+from trainkit.workflows.sweep.enrolment import enrol, is_done
 from trainkit.workflows.sweep.trials import Trials
 
-_NOT_PART_OF_A_TRIAL = ("run.dir=", "run.mirror=", "hydra.", "hydra/", "sweep.", "search=")
 
-
-def start(multirun: Multirun, flags: Sequence[str], accepted: tuple[str, ...]) -> int:
-    """`flags` are the command's, besides overrides, that a trial needs to be repeated."""
+def start(multirun: Multirun, accepted: tuple[str, ...]) -> int:
+    flags = multirun.app.flags
     jobs = [dataclasses.replace(job, accepted=accepted) for job in multirun.grid()]
     for job in jobs:
         checked_settings(job.config)
@@ -56,6 +51,11 @@ def start(multirun: Multirun, flags: Sequence[str], accepted: tuple[str, ...]) -
             )
         return under_torchrun.run(lambda stack: _open(stack, _restored(jobs), constant, flags), _conclude)
     jobs = _restored(jobs)
+    search = None
+    if multirun.is_search:
+        from trainkit.workflows.sweep.search import Search
+
+        search = Search(multirun, accepted)
     if not uses_plugins:
         at_once = trials.parallelism(jobs)
         jobs = [trials.with_share_of_cores(job, at_once) for job in jobs]
@@ -65,14 +65,26 @@ def start(multirun: Multirun, flags: Sequence[str], accepted: tuple[str, ...]) -
     with ExitStack() as stack:
         if uses_plugins:
             folder = _open_folder(stack, jobs)
+            terminal.say(f"Sweep {terminal.short_path(folder.path)}", "bold")
             mode = mode or trials.declared_mode(jobs[0].config)
-            return _through_plugins(multirun, _PluginTrial(folder, constant, flags, mode, not multirun.runs_here))
+            if search:
+                return _conclude_open_ended(folder, search.run(folder, mode, finishes_earlier_trials=True))
+            trial = plugins.PluginTrial(folder, constant, flags, mode, not multirun.runs_here)
+            return _conclude_open_ended(folder, plugins.launch(multirun, trial))
         folder, pending = _open(stack, jobs, constant, flags)
         return _conclude(folder, trials.run_all(folder, pending))
 
 
-def carry_on(folder: SweepFolder, job_for: Callable[[Mapping[str, Any], Path], Job], mirror: str | None) -> int:
-    """`job_for` makes a job from a stored config and the command's overrides. `mirror` is the sweep's."""
+def carry_on(
+    folder: SweepFolder,
+    job_for: Callable[[Mapping[str, Any], Path], Job],
+    mirror: str | None,
+    search: Callable[[SweepFolder], int] | None = None,
+) -> int:
+    """`job_for` makes a job from a stored config and the command's overrides. `mirror` is the sweep's.
+
+    `search` adds further trials, once those that were started have ended.
+    """
 
     def reopen(stack: ExitStack) -> tuple[SweepFolder, Trials]:
         if mirror:
@@ -93,6 +105,8 @@ def carry_on(folder: SweepFolder, job_for: Callable[[Mapping[str, Any], Path], J
             trials.validate(pending)
         for name, job in pending.items():
             is_same = continuation.is_same_experiment(job.config, recorded[name]["config"])
+            if job.is_own:
+                provenance.vouch_for(provenance.of_config(job.config))
             folder.record(name, job.config, job.records, recorded[name]["arguments"] if is_same else None)
         _announce(stack, folder, len(recorded), pending)
         return folder, pending
@@ -107,7 +121,8 @@ def carry_on(folder: SweepFolder, job_for: Callable[[Mapping[str, Any], Path], J
         return under_torchrun.run(reopen, conclude)
     with ExitStack() as stack:
         _, pending = reopen(stack)
-        return conclude(folder, trials.run_all(folder, pending))
+        status = trials.run_all(folder, pending)
+        return conclude(folder, (search(folder) or status) if search and status <= 1 else status)
 
 
 def _restored(jobs: list[Job]) -> list[Job]:
@@ -163,43 +178,18 @@ def _open_folder(stack: ExitStack, jobs: list[Job]) -> SweepFolder:
 def _open(stack: ExitStack, jobs: list[Job], constant: set[str], flags: Sequence[str]) -> tuple[SweepFolder, Trials]:
     folder = _open_folder(stack, jobs)
     halving.refuse_other_factor(folder, jobs)
-    named = _name(folder, jobs, constant)
-    pending = {name: _enrol(folder, name, job, flags) for name, job in named.items() if not _is_done(folder, name)}
-    _announce(stack, folder, len(named), pending)
+    by_name = enrolment.named(folder, jobs, constant)
+    pending = {name: enrol(folder, name, job, flags) for name, job in by_name.items() if not is_done(folder, name)}
+    _announce(stack, folder, len(by_name), pending)
     return folder, pending
 
 
-def _name(folder: SweepFolder | None, jobs: list[Job], constant: set[str]) -> dict[str, Job]:
-    """A trial keeps the folder that its config already has, wherever it now comes in the grid."""
-    swept = [[override for override in job.overrides if override not in constant] for job in jobs]
-    keys = tuple({override.lstrip("+").partition("=")[0] for overrides in swept for override in overrides})
-    recorded = folder.trials() if folder else {}
-    known = {continuation.experiment_key(trial["config"], keys): name for name, trial in recorded.items()}
-    numbers = itertools.count(max((int(name.partition("_")[0]) + 1 for name in recorded), default=0))
-    named = {}
-    for job, overrides in zip(jobs, swept, strict=True):
-        key = continuation.experiment_key(job.config, keys)
-        if key not in known:
-            known[key] = trial_name(next(numbers), overrides)
-        named[known[key]] = job
-    return named
-
-
 def _unfinished(folder: SweepFolder | None, jobs: list[Job], constant: set[str]) -> Trials:
-    return {name: job for name, job in _name(folder, jobs, constant).items() if not (folder and _is_done(folder, name))}
-
-
-def _is_done(folder: SweepFolder, name: str) -> bool:
-    return RunFolder(folder.path / name).summary().get("status") in DONE
-
-
-def _enrol(folder: SweepFolder, name: str, job: Job, flags: Sequence[str]) -> Job:
-    job = job.in_folder(folder.path / name)
-    if url := job.config["run"].get("mirror"):
-        job.config["run"]["mirror"] = joined(url, name)
-    own = [override for override in job.overrides if not override.lstrip("+").startswith(_NOT_PART_OF_A_TRIAL)]
-    folder.record(name, job.config, job.records, [*flags, *own])
-    return job
+    return {
+        name: job
+        for name, job in enrolment.named(folder, jobs, constant).items()
+        if not (folder and is_done(folder, name))
+    }
 
 
 def _announce(stack: ExitStack, folder: SweepFolder, total: int, pending: Trials) -> None:
@@ -233,7 +223,7 @@ def _conclude(folder: SweepFolder, status: int) -> int:
 
 def _say_how_to_continue(folder: SweepFolder, ranking: Ranking) -> None:
     def resume(path: Path) -> str:
-        trust = " --trust" if any(foreign_code(run.summary["config"]) for run in ranking.runs) else ""
+        trust = max(own_runs.trust_flag(run.summary["config"], run.path) for run in ranking.runs)
         return f"  {terminal.command()} resume {shlex.quote(terminal.short_path(path))}{trust}"
 
     if dropped := [run for run in ranking.runs if run.status == DROPPED]:
@@ -259,69 +249,10 @@ def _try_writing(path: Path, write: Callable[[Path], object]) -> Path | None:
     return path
 
 
-@dataclass(frozen=True)
-class _PluginTrial:
-    """What a sweeper or launcher plugin calls for each trial, here or in a SLURM job."""
-
-    folder: SweepFolder
-    constant: set[str]
-    flags: Sequence[str]
-    mode: str
-    is_remote: bool
-
-    def __call__(self, job: Job) -> float:
-        # A launcher's process is not the one that opened the sweep, and must not make its folder again either.
-        self._leave_if_vanished()
-        try:
-            with files.holding(self.folder.path):
-                return self._score(job)
-        finally:
-            self._leave_if_vanished()
-
-    def _leave_if_vanished(self) -> None:
-        if not self.folder.is_sweep():
-            raise Interrupted(TrainingError.exit_status)  # a sweeper would pass over an exception
-
-    def _score(self, job: Job) -> float:
-        with files.locked(self.folder.path / ".trials" / ".lock"):
-            ((name, job),) = _name(self.folder, [job], self.constant).items()
-            job = _enrol(self.folder, name, job, self.flags)
-        status = 0 if _is_done(self.folder, name) else self._run(name, job)
-        if status > 128:
-            raise Interrupted(status)
-        if status:
-            raise TrainingError(f"The trial {name} did not finish; see {self.folder.output_file(name)}")
-        ranking = Ranking([self.folder.path / name])
-        if ranking.monitor.mode != self.mode and not self.is_remote:
-            terminal.complain(
-                f"The search direction must follow {ranking.monitor.metric}. Set monitor.metric and monitor.mode."
-            )
-            raise Interrupted(UsageError.exit_status)  # a sweeper would pass over an exception
-        return float("nan") if ranking.runs[0].value is None else ranking.runs[0].value
-
-    def _run(self, name: str, job: Job) -> int:
-        if requeue.is_submitit_job():
-            return requeue.run_trial(self.folder, name, job)
-        return trials.run(self.folder, {name: job}, counted=False)
-
-
-def _through_plugins(multirun: Multirun, trial: _PluginTrial) -> int:
-    terminal.say(f"Sweep {terminal.short_path(trial.folder.path)}", "bold")
-    status = 0
-    try:
-        multirun.run_with_plugins(trial.folder.path, trial, trial.mode)
-    except Interrupted as stop:
-        status = stop.exit_status
-    except Exception as error:
-        status = 1
-        if trial.folder.trials():
-            terminal.complain(str(error))
-        elif trial.folder.is_sweep():
-            raise
-    if not trial.folder.is_sweep():
-        raise TrainingError(f"{trial.folder.path} was moved or deleted while in use, so nothing more can be saved.")
-    if not trial.folder.trials():
+def _conclude_open_ended(folder: SweepFolder, status: int) -> int:
+    """For a sweep whose trials were not all known at its start."""
+    if not folder.is_sweep():
+        raise TrainingError(f"{folder.path} was moved or deleted while in use, so nothing more can be saved.")
+    if not folder.trials():
         return status
-    return _conclude(
-        trial.folder, status or int(not all(_is_done(trial.folder, name) for name in trial.folder.trials()))
-    )
+    return _conclude(folder, status or int(not all(is_done(folder, name) for name in folder.trials())))

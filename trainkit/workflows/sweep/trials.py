@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import signal
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -93,7 +93,7 @@ def run_all(folder: SweepFolder, pending: Trials) -> int:
         jobs = list(stretch.trials.values())
         pool.preload(job.config for job in jobs)  # before the pool, which imports torch to count the GPUs
         runner = pool_for(jobs)
-        latest = run(folder, stretch.trials, runner=runner, pause_at=stretch.pause_at)
+        latest = run(folder, stretch.trials.items(), jobs, runner=runner, pause_at=stretch.pause_at)
         if runner.stopped_by:
             return latest
         status = status or latest
@@ -104,35 +104,42 @@ def run_all(folder: SweepFolder, pending: Trials) -> int:
 
 def run(
     folder: SweepFolder,
-    trials: Trials,
+    trials: Iterable[tuple[str, Job]],
+    jobs: list[Job],
     counted: bool = True,
     runner: Pool | None = None,
     pause_at: Fraction | None = None,
+    ended: Callable[[str], None] = lambda _: None,
 ) -> int:
-    """Returns the sweep's exit status. A caller that wants to stop the trials itself passes their `runner`."""
-    jobs = list(trials.values())
+    """Returns the sweep's exit status. A caller that wants to stop the trials itself passes their `runner`.
+
+    Each of `trials` is taken only when there is room for it. `jobs` are theirs, or as many that are like them.
+    """
     pool.preload(job.config for job in jobs)
     runner = runner or pool_for(jobs)
     statuses = []
     has_failed_to_save = False
-    works = [
-        Work(
-            name, functools.partial(train, job, pause_at), folder.output_file(name), job.config["trainer"]["processes"]
-        )
-        for name, job in trials.items()
-    ]
-    with Display(folder.path, len(works) if counted else None, pause_at) as display:
-        for work, status in runner.run(works, lambda: display.refresh(runner.running)):
+    started: dict[str, Job] = {}
+
+    def works() -> Iterator[Work]:
+        for name, job in trials:
+            started[name] = job
+            processes = job.config["trainer"]["processes"]
+            yield Work(name, functools.partial(train, job, pause_at), folder.output_file(name), processes)
+
+    with Display(folder.path, len(jobs) if counted else None, pause_at) as display:
+        for work, status in runner.run(works(), lambda: display.refresh(runner.running)):
             run_folder = RunFolder(folder.path / work.name)
             if not is_stop_status(status) and (
                 status != 0 or run_folder.summary().get("status") not in (*DONE, PAUSED)
             ):
-                _mark_failed(run_folder, trials[work.name], pool.last_words(work) or _cause(status))
+                _mark_failed(run_folder, started[work.name], pool.last_words(work) or _cause(status))
                 status = 1
                 has_failed_to_save = bool(runner.stopped_by)
                 if _fails_fast(jobs):
                     runner.close()
             statuses.append(status)
+            ended(work.name)
             display.ended(work.name, work.output)
     if runner.stopped_by and not has_failed_to_save:
         return 128 + runner.stopped_by

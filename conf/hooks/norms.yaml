@@ -1,0 +1,3 @@
+norms:
+  _target_: norms
+  depth: null

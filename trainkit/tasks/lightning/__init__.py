@@ -1,0 +1,1 @@
+"""What `task=module` needs to train a LightningModule. Lightning itself is never imported."""
