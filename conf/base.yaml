@@ -34,6 +34,8 @@ trainer:
   activation_checkpointing: null
   threads: null
   micro_batch_size: null
+  micro_batch_tokens: null
+  memory_gb: null
   precision: fp32
   clip_norm: null
   compile: false

@@ -12,6 +12,8 @@ model:
 trainer:
   epochs: 1
   precision: auto
+  micro_batch_tokens: auto
+  activation_checkpointing: auto
   clip_norm: 1.0
 optimizer:
   lr: 5.0e-4

@@ -6,6 +6,8 @@ lora: null
 lora_alpha: null
 lora_dropout: 0.0
 lora_targets: null
-frozen_precision: fp32
+frozen_precision: auto
+quantize: null
+attention: auto
 options: {}
 trust_remote_code: false

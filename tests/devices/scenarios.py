@@ -21,6 +21,7 @@ from trainkit import Data, Interrupted, Trainer, TrainingError
 from trainkit.hooks import EMA
 from trainkit.models.from_torchvision import torchvision_model
 from trainkit.tasks import Classification, Segmentation
+from trainkit.tasks.text.language_model import LanguageModel
 
 DIGITS = ["trainer.steps=6", "model.channels=[4,8]", "model.pool_after=[1]", "data.val_fraction=0.05"]
 NOISE = ["data.crop_padding=1", "data.erase=0.5", "task.mixup=0.2", "+hooks=[ema,precise_bn]"]
@@ -74,6 +75,21 @@ def test_the_text_recipes_give_the_cpus_result_without_waiting(name):
     on_device = train(*common, f"+hooks.waits._target_={__name__}.NeverWaits")
     assert rows(on_device)[-1] == pytest.approx(rows(train(*common, "trainer.device=cpu"))[-1], rel=1e-2)
     assert cli("predict", on_device, "a pear", "the old saw", "--output", "out.jsonl") == 0
+
+
+def test_a_chat_model_in_4_bits_backs_off_until_its_longest_micro_batch_fits(monkeypatch):
+    step = LanguageModel.train_step
+
+    def with_little_memory(task, model, batch):
+        if (ids := batch["input"]["input_ids"]).numel() > 300 and torch.is_grad_enabled() and not ids.is_cpu:
+            raise torch.OutOfMemoryError
+        return step(task, model, batch)
+
+    monkeypatch.setattr(LanguageModel, "train_step", with_little_memory)
+    common = [*making.recipe(making.make_everything("."), "sft"), "model.quantize=nf4", "task.samples=0"]
+    on_device = train(*common)
+    assert summary(on_device)["memory"]["micro_batch_tokens"] <= 300
+    assert rows(on_device)[-1] == pytest.approx(rows(train(*common, "trainer.device=cpu"))[-1], rel=1e-2)
 
 
 class NeverWaits(trainkit.Hook):

@@ -4,6 +4,7 @@ import csv
 import functools
 import json
 import random
+import shutil
 from pathlib import Path
 
 import torch
@@ -163,6 +164,15 @@ def make_decoder(folder, kind="llama", template=CHAT_TEMPLATE, seed=0, **changes
     ids = {"bos_token_id": 0, "eos_token_id": 1, "pad_token_id": None}
     config = AutoConfig.for_model(kind, vocab_size=len(tokenizer), initializer_range=0.2, **ids | sizes | changes)
     return _save(folder, tokenizer, AutoModelForCausalLM, config, seed)
+
+
+def in_bf16(source, folder):
+    """A copy of a decoder, as most are published."""
+    from transformers import AutoModelForCausalLM
+
+    shutil.copytree(source, folder)
+    AutoModelForCausalLM.from_pretrained(source, dtype=torch.bfloat16).save_pretrained(folder)
+    return Path(folder).absolute()
 
 
 def make_everything(root):

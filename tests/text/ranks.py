@@ -9,7 +9,12 @@ from tests.text.making import RECIPES, recipe
 from trainkit import Interrupted
 from trainkit.foundations import group
 
-NOISE = {"text_classify": [], "ner": [], "char_gpt": ["model.dropout=0.1"], "sft": ["model.lora_dropout=0.1"]}
+NOISE = {
+    "text_classify": [],
+    "ner": [],
+    "char_gpt": ["model.dropout=0.1"],
+    "sft": ["model.lora_dropout=0.1", "model.quantize=nf4", "trainer.micro_batch_tokens=90"],
+}
 MISHAP = "+hooks.mishap._target_=tests.toys.Mishap"
 
 
@@ -28,7 +33,12 @@ if __name__ == "__main__":
     root = sys.argv[1]
     rank = group.join().rank
     for name in RECIPES:
-        train(*steady(root, name), "trainer.micro_batch_size=3", f"run.dir=steady/{name}")
+        train(
+            *steady(root, name),
+            "trainer.micro_batch_size=3",
+            *["trainer.micro_batch_tokens=90"] * (name == "sft"),
+            f"run.dir=steady/{name}",
+        )
         train(*noisy(root, name), f"run.dir=unbroken/{name}")
         if rank == 0:
             toys.arm()

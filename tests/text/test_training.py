@@ -14,7 +14,7 @@ from tests.support import Process, assert_same, assert_same_run, command, rows, 
 from tests.text import ranks
 from tests.text.making import RECIPES, make_decoder, recipe
 from tests.text.test_data import whole
-from trainkit import UsageError
+from trainkit import Hook, UsageError
 from trainkit.data.text.chats import Chats
 from trainkit.data.text.labelled import LabelledText
 from trainkit.data.text.lengths import groups_by_length, packed
@@ -33,9 +33,10 @@ def test_groups_hold_each_sample_once_with_the_longest_last(lengths):
     assert all(lengths[group[-1]] == lengths[group].max() for group in groups)
 
 
-@given(LENGTHS)
-def test_packing_keeps_each_token_and_its_position(lengths):
-    if packing := packed(lengths):
+@given(LENGTHS, st.integers(200, 900))
+def test_packing_keeps_each_token_and_its_position(lengths, widest):
+    if packing := packed(lengths, widest):
+        assert packing.sources.shape[1] <= widest
         real = np.flatnonzero(np.arange(lengths.max()) < lengths[:, None])
         places = packing.places.flat[real]
         assert packing.sources.flat[places].tolist() == real.tolist()
@@ -60,7 +61,7 @@ def test_a_chat_batch_has_the_gradient_of_its_samples_alone(root, kind, pack):
     with model.network.get_output_embeddings().register_forward_hook(lambda *seen: logits.append(seen[-1].shape)):
         found = gradients(LanguageModel(data.info.text, pack=pack).train_step(model, batch)["loss"], model)
     scored = int((batch["target"] >= 0).sum())
-    assert logits == [(1, scored, data.info.text.tokenizer.vocab_size)]
+    assert logits == [(scored, data.info.text.tokenizer.vocab_size)]
 
     samples = zip(batch["input"]["input_ids"], batch["target"], batch["meta"]["length"], strict=True)
     sums = [
@@ -68,6 +69,39 @@ def test_a_chat_batch_has_the_gradient_of_its_samples_alone(root, kind, pack):
         for ids, target, n in samples
     ]
     assert_same(found, gradients(sum(sums) / scored, model), 1e-5)
+
+
+def test_llama_4_takes_the_default_adapters_and_rows_in_which_its_attention_is_not_rescaled(root):
+    sizes = {"intermediate_size": 16, "intermediate_size_mlp": 16, "head_dim": 8, "num_key_value_heads": 2}
+    folder = make_decoder(
+        "model", "llama4_text", num_local_experts=2, no_rope_layers=[0, 0], floor_scale=64, attn_scale=5.0, **sizes
+    )
+    common = [*ranks.steady(root, "sft"), f"model.name={folder}", "trainer.steps=2", "task.samples=0"]
+    assert_alike(train(*common), train(*common, "task.pack=false"))
+
+
+def test_a_variable_length_kernel_gets_the_bounds_of_each_packed_sample(root):
+    """A reference with flash attention's interface stands in for the kernel, which needs a GPU."""
+    from transformers import AttentionInterface
+
+    def by_sample(_layer, query, key, value, _mask, cu_seq_lens_q, max_length_q, **_):
+        lengths = cu_seq_lens_q.diff().tolist()
+        assert len(query) > 1 and max(lengths) <= max_length_q and cu_seq_lens_q.dtype == torch.int32
+        samples = zip(
+            *(one.transpose(0, 1).flatten(1, 2).split(lengths, 1) for one in (query, key, value)), strict=True
+        )
+        mixed = [F.scaled_dot_product_attention(*one, is_causal=True, enable_gqa=True) for one in samples]
+        return torch.cat(mixed, 1).transpose(0, 1).unflatten(0, (len(query), -1)), None
+
+    data = Chats(root=f"{root}/chats.jsonl", tokenizer=f"{root}/decoder").load()
+    batch, task = whole(data.train), LanguageModel(data.info.text)
+    model = hf_model(data.info.text, name=f"{root}/decoder", attention="eager").eval()
+    assert model.network.config._attn_implementation == "eager"
+    expected = gradients(task.train_step(model, batch)["loss"], model)
+    AttentionInterface.register("by_sample", by_sample)
+    model.network.set_attn_implementation("by_sample")
+    model.attention = "flash_attention_2"
+    assert_same(gradients(task.train_step(model, batch)["loss"], model), expected, 1e-5)
 
 
 def test_groups_by_length_have_the_gradient_of_the_padded_batch(root):
@@ -135,12 +169,27 @@ def test_compiling_changes_no_result(root):
     assert_alike(train(*common, "trainer.compile=eager"), train(*common))
 
 
+def test_later_steps_compile_nothing_new(root):
+    torch.compiler.reset()
+    common = [*recipe(root, "sft"), "+model.options.num_hidden_layers=1", "model.lora_targets=[q_proj]"]
+    train(*common, "trainer.steps=12", "trainer.compile=eager", f"+hooks.frozen._target_={__name__}.NoMoreCompiling")
+
+
+class NoMoreCompiling(Hook):
+    def after_step(self, trainer):
+        torch.compiler.set_stance("fail_on_recompile" if 3 <= trainer.step < trainer.total_steps else "default")
+
+    def close(self, trainer):
+        torch.compiler.set_stance("default")
+
+
 @pytest.mark.parametrize(
     ("name", "overrides", "message"),
     [
         ("sft", "model.name={root}/encoder data.tokenizer={root}/decoder", "it sees the tokens that it should predict"),
         ("sft", "model.lora_targets=[qproj]", "no layer is called qproj. Some are: .*q_proj"),
         ("sft", "model.lora_targets=[q_proj,lm_head]", "lm_head shares its weight"),
+        ("sft", "model.attention=flash_attention_2", "needs a CUDA GPU"),
         ("sft", "model.pretrained=false", "LoRA would freeze a random model"),
         ("sft", "model.name=someone/absent", "hf download someone/absent --local-dir FOLDER"),
         ("text_classify", "data.max_length=65", "the model takes 64 tokens"),

@@ -31,6 +31,7 @@ from trainkit.engine.trainer import Trainer
 from trainkit.foundations import env_vars, group, registry
 from trainkit.foundations.arguments import signature_of
 from trainkit.foundations.errors import UsageError
+from trainkit.foundations.precision import Placement
 from trainkit.foundations.seeds import Purpose, derive, seed_globals
 from trainkit.models.hf.base import Pretrained
 from trainkit.models.probe import zero_untrained_rows
@@ -38,12 +39,17 @@ from trainkit.optim.groups import OptimizerRecipe
 from trainkit.optim.schedule import Schedule
 from trainkit.tasks.base import DEFAULT_UPDATE, Task
 
+BeforeModel = Callable[["Blueprint", Data], None]
+"""Called once the data is there, and before any weights are loaded."""
+
 
 class Blueprint:
     """Sections are checked when first needed, so `predict` never imports what only training uses."""
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         self.config, self.settings = config, checked_settings(config)
+        self._placement: Placement | None = None
+        """Known once a trainer is being built."""
         registry.import_modules(config.get("imports", ()))
 
     def trainer(
@@ -52,13 +58,14 @@ class Blueprint:
         run_dir: Path | None,
         stored: DataInfo | None = None,
         stored_model: Callable[[], Any] | None = None,
+        before_model: BeforeModel | None = None,
     ) -> Trainer:
         """`stored` comes from the checkpoint that will be loaded, which makes pretrained weights needless.
 
         `stored_model` reads the model's state from it. Collective.
         """
         # Every section is checked before the data, which may take long, is touched.
-        devices.pick(self.settings.get("device", "auto"))
+        self._placement = self.placement()
         optimizer = self._recipes("optimizer", OptimizerRecipe)
         schedule = self._recipes("schedule", Schedule)
         model, hooks = self._component("model"), self.hooks()
@@ -78,6 +85,8 @@ class Blueprint:
                 dataclasses.replace(data.info, input_shape=stored.input_shape) if stored else with_input_shape(data)
             )
         data.info = dataclasses.replace(data.info, base_model=stored.base_model if stored else None)
+        if before_model:
+            before_model(self, data)
         built, start = self._model_to_train(data.info, restoring=stored is not None)
         data.info = _with_base_of(built, data.info)
         named: dict[str, Hook | None] = {name: hook.build(data.info.facts()) for name, hook in hooks.items()}
@@ -131,10 +140,24 @@ class Blueprint:
         """As a new run's would be before its first step."""
         return self._loaded_model(info, restoring=False)[0]
 
+    def model_on_meta(self, info: DataInfo) -> nn.Module:
+        """With the shapes and types that training would give it, and no values."""
+        self._placement = self.placement()
+        with torch.device("meta"):
+            return self._unchecked_model(info, restoring=False, meta_init=True)
+
     def task(self, info: DataInfo, for_training: bool = False) -> Task:
         self._seed(3)
         return _expect(
             self._component("task").build({**info.facts(), "for_training": for_training}), Task, "task", "trainkit.Task"
+        )
+
+    def placement(self) -> Placement:
+        settings = Settings(**self.settings)
+        device = devices.pick(settings.device)
+        precision = devices.precision_on(device, settings.precision)
+        return Placement(
+            device, precision, precision if settings.eval_autocast else "fp32", settings.parallel == "fsdp"
         )
 
     def hooks(self) -> dict[str, Component]:
@@ -184,6 +207,8 @@ class Blueprint:
         facts = {**info.facts(), "restoring": restoring}
         if not restoring:  # stored weights know their head, and their task may be code that nobody has trusted
             facts["task_head"] = getattr(self.target("task"), "head", None)
+        if self._placement:
+            facts["placement"] = self._placement
         if meta_init:
             facts["meta_init"] = True
         if info.base_model:

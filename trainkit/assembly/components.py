@@ -35,7 +35,7 @@ FROM_THE_DATA = (
     "target_stds",
 )
 SUPPLIED: dict[str, tuple[str, ...]] = {
-    "model": (*FROM_THE_DATA, "restoring", "base_model", "meta_init", "task_head"),
+    "model": (*FROM_THE_DATA, "restoring", "base_model", "meta_init", "task_head", "placement"),
     "task": (*FROM_THE_DATA, "for_training"),
     "hook": FROM_THE_DATA,
     "loss": FROM_THE_DATA,

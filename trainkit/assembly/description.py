@@ -15,7 +15,7 @@ from trainkit.foundations import registry
 from trainkit.foundations.arguments import signature_of
 
 _WIDTH = 98
-_NOT_OF_THE_DATA = ("restoring", "base_model", "meta_init")
+_NOT_OF_THE_DATA = ("restoring", "base_model", "meta_init", "placement")
 
 
 def headline(kind: str, name: str) -> str:

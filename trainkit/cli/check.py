@@ -28,6 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--sample", metavar="ROW", help="only show what a row of text becomes: its number, or 'train.jsonl, line 7'"
     )
+    parser.add_argument("--memory", action="store_true", help="only estimate a text model's memory; loads no weights")
 
 
 def run(arguments: Namespace) -> None:
@@ -38,4 +39,4 @@ def run(arguments: Namespace) -> None:
     if arguments.sample:
         show_sample(job, arguments.sample)
     else:
-        check(job, default_output(_OUTPUT) if arguments.output is _OUTPUT else arguments.output)
+        check(job, default_output(_OUTPUT) if arguments.output is _OUTPUT else arguments.output, arguments.memory)

@@ -27,6 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--output", "-o", type=options.path, required=True, metavar="PATH", help="a file; for hf, a folder"
     )
     parser.add_argument("--adapter", action="store_true", help="for hf: LoRA's adapters alone, as peft loads them")
+    parser.add_argument("--dtype", choices=("fp32", "bf16", "fp16"), help="for hf; default: the base model's")
     parser.add_argument(
         "--with-preprocessing",
         action="store_true",
@@ -48,6 +49,8 @@ def run(arguments: Namespace) -> None:
         raise UsageError(f"Choose a --format: {', '.join(_FORMATS)}.")
     if arguments.adapter and kind != "hf":
         raise UsageError("--adapter is for --format hf. Add that, or drop the flag.")
+    if arguments.dtype and (kind != "hf" or arguments.adapter):
+        raise UsageError("--dtype is for a whole model in --format hf. Drop it.")
     if arguments.input_shape and kind == "hf":
         raise UsageError("--input-shape has no meaning for --format hf. Drop it.")
     if arguments.with_preprocessing and (kind not in ("onnx", "pt2") or arguments.input_shape):
@@ -64,7 +67,7 @@ def run(arguments: Namespace) -> None:
     )
     with trained.code.in_use():
         if kind == "hf":
-            export_hf(trained, arguments.output, arguments.adapter)
+            export_hf(trained, arguments.output, arguments.adapter, arguments.dtype)
         else:
             export(
                 trained, kind, arguments.output, arguments.input_shape, arguments.with_preprocessing, arguments.check_on

@@ -136,6 +136,7 @@ class BatchPartition:
     rank: int = 0
     ranks: int = 1
     micro_batch_size: int | None = None
+    micro_batch_tokens: int | None = None
 
     def largest_share(self, size: int) -> int:
         return math.ceil(size / self.ranks)
@@ -150,6 +151,31 @@ class BatchPartition:
         """This rank's micro-batches within a batch of `size`. There may be none, but never on rank 0."""
         share = self.share(size)
         return [span for span in _cut(share.start, share.stop, self.rounds(size)) if span.stop > span.start]
+
+    def spans_within_budget(self, lengths: Indices) -> list[slice]:
+        """The same for samples with so many tokens. With its padding, only a lone sample may exceed the budget.
+
+        All ranks get equally many, as far as their samples allow, since FSDP needs that and none could go on sooner.
+        """
+        by_rank = [self._filled(lengths, share) for share in _cut(0, len(lengths), self.ranks)]
+        spans = by_rank[self.rank]
+        while 0 < len(spans) < max(map(len, by_rank)):
+            place, fullest = max(enumerate(spans), key=lambda item: item[1].stop - item[1].start)
+            if fullest.stop - fullest.start == 1:
+                break
+            spans = [*spans[:place], *_cut(fullest.start, fullest.stop, 2), *spans[place + 1 :]]
+        return spans
+
+    def _filled(self, lengths: Indices, share: slice) -> list[slice]:
+        spans: list[slice] = []
+        for sample in range(share.start, share.stop):
+            grown = lengths[spans[-1].start if spans else sample : sample + 1]
+            is_too_many = len(grown) > (self.micro_batch_size or math.inf)
+            if spans and not is_too_many and len(grown) * grown.max() <= (self.micro_batch_tokens or math.inf):
+                spans[-1] = slice(spans[-1].start, sample + 1)
+            else:
+                spans.append(slice(sample, sample + 1))
+        return spans
 
 
 def _cut(start: int, stop: int, pieces: int) -> list[slice]:

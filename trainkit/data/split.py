@@ -113,6 +113,10 @@ class Split(ABC):
         """The class of each sample, where that is known without reading them."""
         return None
 
+    def token_counts(self, indices: Indices | slice = slice(None)) -> Indices | None:
+        """For text: how long each of these samples is."""
+        return None
+
     def inventory(self) -> Inventory | None:
         """For frozen features, which are kept by content."""
         return None

@@ -3,13 +3,14 @@
 A device is whatever torch reports as its accelerator, and is asked through torch's module for it.
 """
 
+import math
 import socket
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import nn
 
-from trainkit.foundations import process
+from trainkit.foundations import cores, process
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.group import Group
 from trainkit.foundations.precision import has_bf16_instructions
@@ -88,6 +89,16 @@ def set_layout(model: nn.Module, layout: torch.memory_format) -> None:
             weight = dict(module.named_parameters(recurse=False)).get("weight")  # weight norm computes its own
             if weight is not None:
                 weight.data = weight.data.clone(memory_format=layout)
+
+
+def memory_of(device: torch.device, processes: int = 1) -> float:
+    """Bytes that one of so many processes on this machine may use. Infinite where the device does not tell."""
+    if device.type == "cpu":
+        return process.machine_memory() / processes / cores.trials_at_once()
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory()
+    properties_of = getattr(torch.get_device_module(device), "get_device_properties", None)
+    return properties_of(device).total_memory if properties_of else math.inf
 
 
 def peak_memory(device: torch.device) -> int:

@@ -83,7 +83,8 @@ class Evaluator:
         return self.stopping.interruptibly(loader.one_pass(batch_size))
 
     def _fitting(self, samples: int) -> int:
-        return self.settings.eval_batch_size or min(self.progress.micro_batch_size or samples, samples)
+        limits = samples, self.progress.micro_batch_size, self.progress.memory.get("eval_batch_size")
+        return self.settings.eval_batch_size or min(filter(None, limits))
 
     @out_of_memory.advising(out_of_memory.IN_EVALUATION)
     def _evaluate(

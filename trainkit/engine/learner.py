@@ -54,7 +54,7 @@ class Learner:
         self.precision = devices.precision_on(self.device, settings.precision)
         if settings.parallel == "fsdp":
             _refuse_built_optimizers(optimizer)
-        if settings.activation_checkpointing:
+        if settings.activation_checkpointing is True:
             recompute_activations(model, settings.blocks, self.device)
         self.parallel = parallel
         self.model = parallel.place(model, task, settings)
@@ -117,7 +117,7 @@ class Learner:
         stepped = self._compiled if batch_size == self._full_batch_size else self._plain
         passes = Passes(self._setup, stepped, self._progress.step, parts, weights, batch_size, self._is_training)
         if self._parallel.is_sharded:
-            passes.spare = self._parallel.spare_part(parts, batch_size, self._progress.micro_batch_size)
+            passes.spare = self._parallel.spare_part(parts, batch_size)
 
         results = []
         worst = Outcome.UPDATED

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from trainkit.data.loaders import Loader
-from trainkit.data.order import BatchPartition
 from trainkit.data.split import MicroBatch
 from trainkit.engine import faults
 from trainkit.engine.averages import NonFinite, TrainingAverages
@@ -62,7 +61,7 @@ class Loop:
     def run(self) -> dict[str, float] | None:
         """Train to the end, or to a pause. At a pause, returns the metrics there."""
         progress = self.progress
-        partition = BatchPartition(self.group.rank, self.group.size, progress.micro_batch_size)
+        partition = progress.partition(self.group.rank, self.group.size)
         batches = self.loaders["train"].steps(range(progress.step, progress.total_steps), partition)
         try:
             with self._stopwatch.timing("evaluation"):

@@ -55,9 +55,7 @@ class Parallel:
     def begin_step(self, batch_size: int, micro_batch_size: int | None, modes_may_differ: bool) -> None:
         """`modes_may_differ` between the ranks, if a hook of the user's could have set them. Collective."""
 
-    def spare_part(
-        self, parts: Sequence[MicroBatch], batch_size: int, micro_batch_size: int | None
-    ) -> MicroBatch | None:
+    def spare_part(self, parts: Sequence[MicroBatch], batch_size: int) -> MicroBatch | None:
         """Samples for a pass without weight, if this rank must take one to keep up with the others. Collective."""
         return None
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from trainkit.data.order import BatchPartition
 from trainkit.engine.results import Outcome
 
 _PHASES = ("data", "compute", "evaluation", "saving", "total")
@@ -28,6 +29,8 @@ class Progress:
     stop_reason: str | None = None
     finished: bool = False
     micro_batch_size: int | None = None
+    memory: dict[str, Any] = field(default_factory=dict)
+    """The fields of the `MemoryPlan`, for text whose micro-batches or activation checkpointing follow one."""
     evaluates_in_shares: bool | None = None
     """Whether a rank's evaluation batch may be as small as its share of the global batch. None until that matters."""
     rates: list[float] = field(default_factory=list)
@@ -63,6 +66,12 @@ class Progress:
 
     def divide_batches(self, micro_batch_size: int | None) -> None:
         self.micro_batch_size = micro_batch_size
+
+    def plan_memory(self, plan: Mapping[str, Any]) -> None:
+        self.memory = dict(plan)
+
+    def partition(self, rank: int = 0, ranks: int = 1) -> BatchPartition:
+        return BatchPartition(rank, ranks, self.micro_batch_size, self.memory.get("micro_batch_tokens"))
 
     def divide_evaluation(self, in_shares: bool) -> None:
         self.evaluates_in_shares = in_shares
@@ -146,6 +155,7 @@ class Progress:
             **self.best,
             **self.conclusion,
             "seconds": self.seconds,
+            **({"memory": self.memory} if self.memory else {}),
         }
 
     def state_dict(self) -> dict[str, Any]:

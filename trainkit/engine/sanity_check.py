@@ -12,23 +12,26 @@ from torch import nn
 
 from trainkit.data.loaders import Loader
 from trainkit.data.order import BatchPartition
-from trainkit.engine import compilation
+from trainkit.engine import compilation, devices
 from trainkit.engine.averages import step_values
 from trainkit.engine.evaluator import Evaluator
 from trainkit.engine.events import Events
 from trainkit.engine.hook_set import HookSet
 from trainkit.engine.learner import Learner
+from trainkit.engine.memory import Footprint, MemoryPlan, longest_sample
 from trainkit.engine.progress import Progress
+from trainkit.engine.recomputation import recompute_activations
 from trainkit.engine.results import StepResult, read_in_place
 from trainkit.engine.settings import Settings
-from trainkit.engine.undo import undoing_changes
-from trainkit.foundations import dtensors, terminal
+from trainkit.engine.undo import constant_parameters, undoing_changes
+from trainkit.foundations import cores, dtensors, terminal
 from trainkit.foundations.errors import TrainingError, UsageError, listing, suggest
 from trainkit.foundations.group import Group
 from trainkit.foundations.out_of_memory import is_out_of_memory
 from trainkit.foundations.seeds import has_drawn_since_seeding
 from trainkit.runs.monitor import TRAINING_LOSS, Monitor
 
+_ASK_CHECK = "`trainkit check` with the same overrides says what would fit."
 _ROOM_FOR_OPTIMIZER_AND_DDP = 3  # times the size of the parameters
 
 
@@ -39,6 +42,7 @@ class SanityCheck:
     progress: Progress
     events: Events
     hooks: HookSet
+    splits: Mapping[str, object]
     loaders: Mapping[str, Loader]
     learner: Learner
     evaluator: Evaluator
@@ -49,9 +53,11 @@ class SanityCheck:
             loader.check()
         self._point_out_eval_modes()
         self._choose_layout()
+        self._plan_memory()
         self.progress.divide_batches(self._choose_micro_batch_size())
         partition = BatchPartition(0, self.group.size, self.progress.micro_batch_size)
-        compilation.check(self.settings, self.learner.device, partition.rounds(self.evaluator.global_batch_size))
+        passes = partition.rounds(self.evaluator.global_batch_size) + bool(self.progress.partition().micro_batch_tokens)
+        compilation.check(self.settings, self.learner.device, passes)
         if self.settings.sync_bn and self.group.size > 1:
             self._check_sync_bn()
         if self.progress.evaluates_in_shares is None and self.evaluator.share < self.evaluator.batch_size:
@@ -63,11 +69,13 @@ class SanityCheck:
         """Afterwards the model, the task and the hooks are as they were. `events` fire besides `prepare_batch`."""
         preparing = self.hooks.among(self.events.owners("prepare_batch")).values()
         changeable = [self.learner.model, self.learner.task, self.progress, self.events.current]
-        with undoing_changes(changeable, preparing), self.events.only("prepare_batch", *events):
+        constants = constant_parameters(self.learner.model)
+        with undoing_changes(changeable, preparing, constants), self.events.only("prepare_batch", *events):
             yield
 
-    def _try_step(self, samples: int) -> StepResult:
-        part = self.loaders["train"].preview(self.progress.step, samples)
+    def _try_step(self, samples: int, longest: bool = False) -> StepResult:
+        loader = self.loaders["train"]
+        part = loader.longest(samples) if longest else loader.preview(self.progress.step, samples)
         with self.dry_run():
             return self.learner.step([part], len(part.indices))
 
@@ -100,6 +108,48 @@ class SanityCheck:
             except RuntimeError:  # usually `.view`; any other cause will come up again in step 1
                 self.learner.set_layout(channels_last=False)
 
+    def _plan_memory(self) -> None:
+        """Choose by the estimate. On an accelerator, then try the worst micro-batch, and go lower until it fits."""
+        settings, learner = self.settings, self.learner
+        is_automatic = "auto" in (settings.micro_batch_tokens, settings.activation_checkpointing)
+        longest = longest_sample(self.splits) if is_automatic or settings.micro_batch_tokens else None
+        if longest is None:
+            if isinstance(settings.micro_batch_tokens, int):
+                raise UsageError("trainer.micro_batch_tokens is for text. Use trainer.micro_batch_size.")
+            self.progress.plan_memory({})
+            return
+        footprint = Footprint.of(learner.model, settings, learner.precision, longest, self.group.size)
+        machines = self.group.gather(cores.machine())
+        own = devices.memory_of(learner.device, machines.count(cores.machine()))
+        memory = available = min(self.group.gather(settings.memory_gb * 1e9 if settings.memory_gb else own))
+        share = BatchPartition(0, self.group.size).largest_share(self.evaluator.global_batch_size)
+        # A resumed run keeps its plan while that fits, since dropout and rounding see the micro-batch.
+        stored = MemoryPlan(**self.progress.memory) if self.progress.memory else None
+        if stored and stored.micro_batch_tokens and settings.micro_batch_tokens == "auto":
+            memory = min(memory, footprint.peak(stored.micro_batch_tokens, stored.activation_checkpointing))
+        plan = footprint.plan(settings, share, memory)
+        can_try = is_automatic and learner.device.type != "cpu" and not learner.parallel.is_sharded
+        while True:
+            if plan.activation_checkpointing and settings.activation_checkpointing == "auto":
+                recompute_activations(learner.model, settings.blocks, learner.device)
+            samples = footprint.tokens_in_a_pass(settings, share, plan.micro_batch_tokens) // longest
+            if not can_try or not self.group.all_reduce_max([not self._fits(samples, longest=True)])[0]:
+                break
+            smaller = footprint.plan(
+                settings, share, footprint.peak(samples * longest // 2, plan.activation_checkpointing)
+            )
+            if smaller.estimated_bytes >= plan.estimated_bytes:
+                raise TrainingError(f"A step on the longest sample does not fit in {learner.device}. {_ASK_CHECK}")
+            plan = smaller
+        if plan.estimated_bytes > available and not can_try:
+            needed, present = terminal.size(plan.estimated_bytes), terminal.size(available)
+            terminal.warn(f"Training needs about {needed} of memory, and there are {present}. {_ASK_CHECK}")
+        if stored and stored.micro_batch_tokens != plan.micro_batch_tokens:
+            terminal.say(
+                "The micro-batches differ from those until now, so the run will not match bit for bit.", "yellow"
+            )
+        self.progress.plan_memory(plan._asdict())
+
     def _choose_micro_batch_size(self) -> int | None:
         """For `auto`, halve until a step fits on every rank."""
         wanted = self.settings.micro_batch_size
@@ -116,12 +166,12 @@ class SanityCheck:
             size = math.ceil(size / 2)
         return size
 
-    def _fits(self, samples: int) -> bool:
-        parameters = [parameter for one in self.learner.optimizations for parameter in one.parameters()]
+    def _fits(self, samples: int, longest: bool = False) -> bool:
+        parameters = [p for one in self.learner.optimizations for p in one.parameters() if p.requires_grad]
         reserved = _ROOM_FOR_OPTIMIZER_AND_DDP * sum(parameter.nbytes for parameter in parameters)
         try:
             _ballast = torch.empty(reserved, dtype=torch.uint8, device=self.learner.device)
-            self._try_step(samples)
+            self._try_step(samples, longest)
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
@@ -163,7 +213,9 @@ class SanityCheck:
     def _fill_zero_parameters(self) -> None:
         """A layer that starts at zero would hide what the trained model's scores depend on."""
         generator = torch.Generator().manual_seed(0)
-        for parameter in map(dtensors.local, (*self.learner.model.parameters(), *self.learner.task.parameters())):
+        constants = constant_parameters(self.learner.model)
+        parameters = (*self.learner.model.parameters(), *self.learner.task.parameters())
+        for parameter in (dtensors.local(one) for one in parameters if one not in constants):
             if parameter.is_floating_point() and not parameter.any():
                 parameter.copy_(0.1 * torch.randn(parameter.shape, generator=generator))
 

@@ -18,7 +18,7 @@ from trainkit.engine.evaluator import Evaluator
 from trainkit.engine.hook_set import HookSet
 from trainkit.engine.learner import Learner
 from trainkit.engine.progress import Progress
-from trainkit.engine.undo import undoing_changes
+from trainkit.engine.undo import constant_parameters, undoing_changes
 from trainkit.foundations.tensor_files import load_state
 from trainkit.metrics.estimates import Estimate
 from trainkit.runs.journal import Journal
@@ -150,7 +150,7 @@ class Scoring:
             yield model
             return
         preparing = self.hooks.among(stored["hooks"])
-        with undoing_changes([model, self.learner.task], preparing.values()):
+        with undoing_changes([model, self.learner.task], preparing.values(), constant_parameters(model)):
             load_state(model, stored["model"])
             load_state(self.learner.task, stored["task"])
             for name, hook in preparing.items():

@@ -81,6 +81,7 @@ class Session:
             progress=self.progress,
             events=self.events,
             hooks=self.hooks,
+            splits=self.data.splits(),
             loaders=self.loaders,
             learner=self.learner,
             evaluator=self.evaluator,

@@ -24,9 +24,11 @@ class Settings:
     parallel: Literal["ddp", "fsdp"] | None = None
     shard_across: PositiveInt | Literal["node"] | None = None
     blocks: str | Sequence[str] | None = None
-    activation_checkpointing: bool | None = None
+    activation_checkpointing: bool | Literal["auto"] | None = None
     threads: PositiveInt | None = None
     micro_batch_size: PositiveInt | Literal["auto"] | None = None
+    micro_batch_tokens: PositiveInt | Literal["auto"] | None = None
+    memory_gb: Positive | None = None
     precision: Literal["fp32", "bf16", "fp16", "auto"] = "fp32"
     clip_norm: Positive | None = None
     compile: bool | str = False
@@ -65,6 +67,8 @@ class Settings:
             raise UsageError("trainer.compile_mode is a mode of the default compiler. Set trainer.compile=true.")
         if self.sync_bn and self.micro_batch_size == "auto":
             raise UsageError("trainer.sync_bn cannot go with trainer.micro_batch_size=auto. Give a size.")
+        if self.sync_bn and self.micro_batch_tokens:
+            raise UsageError("trainer.sync_bn cannot go with trainer.micro_batch_tokens. Use micro_batch_size.")
         if self.parallel == "fsdp":
             self._refuse_what_fsdp_cannot_do()
         elif self.shard_across is not None:

@@ -16,14 +16,17 @@ from trainkit.foundations.nested import leaves
 
 
 @contextmanager
-def undoing_changes(objects: Iterable[object], stateful: Iterable[Any] = ()) -> Iterator[None]:
+def undoing_changes(
+    objects: Iterable[object], stateful: Iterable[Any] = (), constants: Iterable[object] = ()
+) -> Iterator[None]:
     """Afterwards the objects have the attributes that they had, and those have the contents that they had.
 
     That covers tensors, arrays, containers, random generators, modules, and instances of classes from the
     objects' own packages. Anything else in a `stateful` object is put back through its `state_dict`.
+    No copy is made of `constants`.
     """
     states = [(one, copy.deepcopy(one.state_dict())) for one in stateful]
-    memento = _Memento([*objects, *(one for one, _ in states)])
+    memento = _Memento([*objects, *(one for one, _ in states)], constants)
     try:
         yield
     finally:
@@ -31,6 +34,13 @@ def undoing_changes(objects: Iterable[object], stateful: Iterable[Any] = ()) -> 
         for one, state in states:
             if not are_equal(one.state_dict(), state):
                 one.load_state_dict(state)
+
+
+def constant_parameters(model: nn.Module) -> set[nn.Parameter]:
+    """Those that are frozen and that no checkpoint holds, such as LoRA's base. A run cannot depend on changing them."""
+    frozen = {name: parameter for name, parameter in model.named_parameters() if not parameter.requires_grad}
+    saved = model.state_dict() if frozen else {}
+    return {parameter for name, parameter in frozen.items() if name not in saved}
 
 
 class SavedBuffers:
@@ -55,10 +65,10 @@ class SavedBuffers:
 
 
 class _Memento:
-    def __init__(self, roots: list[object]) -> None:
+    def __init__(self, roots: list[object], constants: Iterable[object]) -> None:
         self._own_packages = {_package_of(root) for root in roots} - {"trainkit", "torch"}
         self._undo: list[Callable[[], object]] = []
-        seen: dict[int, object] = {}  # holds each value, so that its id is not reused
+        seen = {id(one): one for one in constants}  # holds each value, so that its id is not reused
         waiting: list[Any] = [vars(root) for root in roots]
         while waiting:
             value = waiting.pop()

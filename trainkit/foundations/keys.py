@@ -89,6 +89,7 @@ _ROLES = {
     "trainer.shard_across": Role.MACHINERY,
     "trainer.blocks": Role.MACHINERY,
     "trainer.activation_checkpointing": Role.MACHINERY,
+    "trainer.memory_gb": Role.MACHINERY,
     "trainer.threads": Role.MACHINERY,
     "trainer.device": Role.MACHINERY,
     "trainer.time_limit": Role.MACHINERY,

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from trainkit.foundations.nested import fields_of
 
+LOGITS_AT_ONCE = 1 << 25
 _SCORE_NAMES = ("logits", "out")
 
 
@@ -17,8 +18,15 @@ class Decoder(Protocol):
     takes_packed: bool
     """Whether samples may share a row. Each begins where `position_ids` is 0, and must not see the others."""
 
-    def __call__(self, input_ids: Tensor, *, scored: Tensor, position_ids: Tensor | None = None) -> Tensor:
-        """K×V logits for the K places in `scored`, which count along the rows."""
+    widest_row: int | None
+    """The most tokens that such a row may have."""
+    chunks_logits: bool
+    """Whether its loss needs no more than `LOGITS_AT_ONCE`."""
+
+    def __call__(
+        self, input_ids: Tensor, *, scored: Tensor, targets: Tensor, position_ids: Tensor | None = None
+    ) -> Tensor:
+        """The cross-entropy of each of the K `targets`, at the K places in `scored`, which count along the rows."""
 
     def generate(
         self, prompts: Sequence[Tensor], choose: Callable[[Tensor], Tensor], max_tokens: int, stop_ids: Sequence[int]

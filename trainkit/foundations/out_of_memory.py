@@ -11,6 +11,7 @@ from trainkit.foundations.errors import TrainingError, TrainkitError, in_brief
 
 IN_TRAINING = (
     "Lower trainer.micro_batch_size, which accumulates gradients and keeps data.batch_size, or set it to auto. "
+    "For text, lower trainer.memory_gb or data.max_length. "
     "trainer.activation_checkpointing=true, trainer.precision=bf16 on a GPU, and smaller inputs help too. "
     "If the weights and the optimizer do not fit, use trainer.parallel=fsdp on several GPUs, or a smaller model."
 )

@@ -5,11 +5,13 @@ import torch
 from trainkit.data.order import BatchPartition
 from trainkit.data.split import Split
 from trainkit.engine import devices
+from trainkit.engine.memory import MemoryPlan
 from trainkit.engine.optimization import Optimization
 from trainkit.engine.optimizer_state import group_names
 from trainkit.engine.trainer import Trainer
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import listing
+from trainkit.models.hf import nf4
 from trainkit.runs.scores import scores_in
 
 Rows = list[tuple[str, str]]
@@ -63,15 +65,22 @@ def results(trainer: Trainer) -> Rows:
     return [*rows, ("folder", terminal.short_path(trainer.run_dir))]
 
 
+def plan_in_words(plan: MemoryPlan) -> str:
+    return f"in micro-batches of up to {plan.micro_batch_tokens:,} tokens" if plan.micro_batch_tokens else ""
+
+
 def _device(trainer: Trainer) -> str:
     device = trainer.device
     name = devices.describe(device)
     facts = [name, f"{trainer.world_size} processes" if trainer.world_size > 1 else ""]
     facts += [f"{torch.get_num_threads()} thread(s)" if device.type == "cpu" else "", trainer.learner.precision]
+    recomputes = trainer.settings.activation_checkpointing is True or trainer.progress.memory.get(
+        "activation_checkpointing"
+    )
     facts += [
         "channels-last" if trainer.learner.channels_last else "",
         trainer.learner.parallel.describe(),
-        "activation checkpointing" if trainer.settings.activation_checkpointing else "",
+        "activation checkpointing" if recomputes else "",
         "compiled" if trainer.settings.compile else "",
     ]
     return " · ".join(filter(None, facts))
@@ -80,8 +89,9 @@ def _device(trainer: Trainer) -> str:
 def _model(trainer: Trainer) -> str:
     section = trainer.session.origin.config.get("model", {})
     name = " ".join(str(section[key]) for key in ("_target_", "name") if key in section) or type(trainer.model).__name__
-    total = sum(parameter.numel() for parameter in trainer.model.parameters())
-    frozen = sum(parameter.numel() for parameter in trainer.model.parameters() if not parameter.requires_grad)
+    trained = sum(parameter.numel() for parameter in trainer.model.parameters() if parameter.requires_grad)
+    total = nf4.parameter_count(trainer.model)
+    frozen = total - trained
     return f"{name} · {total:,} parameters" + (f", {frozen:,} of them frozen" if frozen else "")
 
 
@@ -99,6 +109,9 @@ def _data(trainer: Trainer) -> str:
 
 def _batch(trainer: Trainer) -> str:
     size = trainer.data.batch_size
+    if trainer.progress.partition().micro_batch_tokens:
+        processes = f" over {trainer.world_size} processes" * (trainer.world_size > 1)
+        return f"{size} samples{processes}, {plan_in_words(MemoryPlan(**trainer.progress.memory))}"
     spans = BatchPartition(0, trainer.world_size, trainer.progress.micro_batch_size).spans(size)
     largest = spans[0].stop - spans[0].start
     partitions = [f"{trainer.world_size} processes"] if trainer.world_size > 1 else []

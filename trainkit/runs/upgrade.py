@@ -74,7 +74,7 @@ def upgrade(kind: Kind, stored: Stored, source: Path, format: int | None = None)
     if kind == "weights" and (stored.get("input") or {}).get("_target_") == "chat_prompts":
         stored = stored | {"input": stored["input"] | {"verbatim": True}}
     if isinstance(stored.get("progress"), dict):
-        stored = stored | {"progress": {"untrained": {}, "conclusion": {}} | stored["progress"]}
+        stored = stored | {"progress": {"untrained": {}, "conclusion": {}, "memory": {}} | stored["progress"]}
     if not isinstance(stored.get("config"), dict):
         return stored
     if _is_segmentation(stored["config"]):

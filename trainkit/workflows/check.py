@@ -5,6 +5,7 @@ import dataclasses
 import math
 import statistics
 import time
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 from trainkit.assembly.blueprint import Blueprint
 from trainkit.config.job import Job
 from trainkit.data import pictures
+from trainkit.data.bundle import Data
 from trainkit.data.split import UNREADABLE, Split
 from trainkit.engine import devices
 from trainkit.engine.trainer import Trainer
@@ -22,7 +24,7 @@ from trainkit.hooks import overview
 from trainkit.metrics.base import Record
 from trainkit.optim.groups import named_parameters
 from trainkit.outputs.implied import implied_output
-from trainkit.workflows import code_of_job, dry_run
+from trainkit.workflows import code_of_job, dry_run, memory_check
 
 _MOST_CLASSES_SHOWN = 50
 _MOST_LINES_SHOWN = 100
@@ -31,29 +33,56 @@ _TIMED_STEPS = 12
 _TIMING_SECONDS = 5
 
 
-def check(job: Job, picture: Path) -> None:
+class _WithoutWeights(Exception):
+    """Ends the check before the model is loaded."""
+
+
+def check(job: Job, picture: Path, only_memory: bool = False) -> None:
     row_files.check_destination(picture, "--output", (".png",))
     config = copy.deepcopy(job.config)
     would_stop = config["data"].get("skip_unreadable") is False
     if would_stop:  # so that the rest can still be looked at
         config["data"]["skip_unreadable"] = True
+    estimated: list[tuple[str, Any]] = []
+
+    def estimate_memory(blueprint: Blueprint, data: Data) -> None:
+        found = memory_check.estimate(blueprint, data, config["trainer"].get("processes", 1))
+        if found is None and only_memory:
+            raise UsageError("--memory is for text with model=hf. Without it, check measures a step's memory.")
+        estimated.extend(found.rows if found else ())
+        if found and (only_memory or not (found.fits and found.fits_here)):
+            terminal.say(terminal.table([*_about_the_data(data)[0], *estimated]))
+            warnings.show()
+            if not found.fits:
+                raise UsageError("Training would probably run out of memory. The lines above say what needs less.")
+            raise _WithoutWeights
+
     with (
+        suppress(_WithoutWeights),
         terminal.collecting_warnings() as warnings,
-        dry_run.unstarted(dataclasses.replace(job, config=config)) as trainer,
+        dry_run.unstarted(dataclasses.replace(job, config=config), estimate_memory) as trainer,
     ):
         terminal.say(terminal.table(overview.start(trainer)))
         _show_class_counts(trainer)
-        train = trainer.data.train
-        in_the_data = train.findings(trainer.data.splits()) if isinstance(train, Split) else {}
-        findings = list(train.overview(trainer.data.splits()).items()) if isinstance(train, Split) else []
-        findings += [(heading, _finding(lines)) for heading, lines in in_the_data.items()]
+        findings, has_unreadable = _about_the_data(trainer.data)
         findings += _draw_batch(trainer, picture)
-        findings += _try_steps(trainer)
+        findings += _try_steps(trainer) + estimated
         terminal.say()
         terminal.say(terminal.table(findings))
         warnings.show()
-    if would_stop and in_the_data.get(UNREADABLE):
-        raise UsageError("Training would stop at the unreadable files. Repair them, or set data.skip_unreadable=true.")
+        if would_stop and has_unreadable:
+            raise UsageError(
+                "Training would stop at the unreadable files. Repair them, or set data.skip_unreadable=true."
+            )
+
+
+def _about_the_data(data: Data) -> tuple[list[tuple[str, Any]], bool]:
+    """The rows to show, and whether any file is unreadable."""
+    if not isinstance(data.train, Split):
+        return [], False
+    found = data.train.findings(data.splits())
+    rows = [(heading, _finding(lines)) for heading, lines in found.items()]
+    return [*data.train.overview(data.splits()).items(), *rows], bool(found.get(UNREADABLE))
 
 
 def show_sample(job: Job, row: str) -> None:

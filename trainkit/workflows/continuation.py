@@ -74,7 +74,7 @@ def _stays_ended(status: str | None, changed: Collection[str]) -> bool:
 
 def _refuse_idle(changes: Mapping[str, str], run_dir: Path) -> None:
     # A smaller machine needs another micro-batch size, though that is not mere machinery: BatchNorm sees it.
-    idle = [key for key in changes if Role.MACHINERY not in role_of(key) and key != "trainer.micro_batch_size"]
+    idle = [key for key in changes if Role.MACHINERY not in role_of(key) and not key.startswith("trainer.micro_batch_")]
     if idle:
         raise UsageError(
             f"The run in {run_dir} has ended, so this would have no effect: "

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from trainkit.assembly.blueprint import BeforeModel
 from trainkit.config.job import Job
-from trainkit.data.order import BatchPartition
 from trainkit.engine.results import StepResult
 from trainkit.engine.trainer import Trainer
 from trainkit.foundations import process
@@ -18,7 +18,7 @@ from trainkit.workflows.train import assemble
 
 
 @contextmanager
-def unstarted(job: Job) -> Iterator[Trainer]:
+def unstarted(job: Job, before_model: BeforeModel | None = None) -> Iterator[Trainer]:
     """A checked trainer on one process. What several would share becomes micro-batches."""
     if process.world_size() > 1:
         raise UsageError("This command works on one process. Run it without torchrun.")
@@ -32,7 +32,7 @@ def unstarted(job: Job) -> Iterator[Trainer]:
     ):
         trainer_keys["micro_batch_size"] = max(1, math.ceil(batch_size / trainer_keys["processes"]))
     with code_of_job.in_use(job):
-        trainer = assemble(Plan(dataclasses.replace(job, config=config)))
+        trainer = assemble(Plan(dataclasses.replace(job, config=config)), before_model)
         with trainer.session.dry_run():
             yield trainer
 
@@ -42,7 +42,7 @@ def steps(trainer: Trainer, count: int) -> Iterator[StepResult]:
     loader = trainer.loaders["train"]
     progress = trainer.progress
     with trainer.learner.training():
-        for parts in loader.steps(range(count), BatchPartition(micro_batch_size=progress.micro_batch_size)):
+        for parts in loader.steps(range(count), progress.partition()):
             result = trainer.learner.step(parts, loader.batch_size(progress.step))
             progress.count_step(result.outcome, trainer.learner.rates())
             yield result

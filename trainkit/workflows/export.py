@@ -21,6 +21,7 @@ from trainkit.engine import devices
 from trainkit.foundations import env_vars, files, output_files, row_files, tensor_files, terminal
 from trainkit.foundations.errors import TrainingError, UsageError, in_brief, require_packages
 from trainkit.foundations.paths import with_ending, without_folders
+from trainkit.models.hf.base import Pretrained
 from trainkit.workflows.traced import Traced, TracedWithPreprocessing
 from trainkit.workflows.trained import Trained
 
@@ -71,6 +72,8 @@ def export(
         _write_safetensors(model.state_dict() | task_state, output, metadata)
         _say_written(output, "every tensor is equal")
         return
+    if isinstance(model, Pretrained):
+        model.widen()
     devices.set_layout(model, torch.contiguous_format)
     if with_preprocessing:
         example = pipeline.input.raw_example()
@@ -155,7 +158,7 @@ def _weights_beside(output: Path) -> Path:
     return with_ending(output, ".data")
 
 
-def checked_difference(expected: Tensor, found: Tensor, is_exact: bool = True) -> float:
+def checked_difference(expected: Tensor, found: Tensor, is_exact: bool = True, tolerance: float | None = None) -> float:
     """Unless the inputs were exactly the same, whole numbers such as a mask's count by the share that differs."""
     if expected.shape != found.shape:
         raise _ExportFailed(f"The exported model gives the shape {tuple(found.shape)}, and was not kept.")
@@ -166,7 +169,8 @@ def checked_difference(expected: Tensor, found: Tensor, is_exact: bool = True) -
     differences = torch.where(is_same, 0, expected - found).abs()
     difference = float(differences.max()) if differences.numel() else 0.0
     largest = float(expected.nan_to_num(0, 0, 0).abs().max()) if expected.numel() else 0.0
-    if not difference <= (_TOLERANCE if is_exact else _TOLERANCE_AFTER_RESIZING) * max(largest, 1):
+    tolerance = tolerance or (_TOLERANCE if is_exact else _TOLERANCE_AFTER_RESIZING)
+    if not difference <= tolerance * max(largest, 1):
         raise _ExportFailed(f"The exported model differs from the original by {difference:.3g}, and was not kept.")
     return difference
 

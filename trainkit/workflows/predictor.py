@@ -16,6 +16,7 @@ from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.nested import to_device
 from trainkit.foundations.seeds import globals_preserved
+from trainkit.models.hf.base import Pretrained
 from trainkit.outputs.destination import row_of
 from trainkit.tasks.frozen import frozen_models
 from trainkit.workflows.trained import Trained
@@ -39,7 +40,10 @@ class Predictor:
         self._precision = trained.precision_on(self.device)
         self._code = trained.code
         with globals_preserved(), self._code.in_use():
-            self.model = trained.model().to(self.device)
+            self.model = trained.model()
+            if isinstance(self.model, Pretrained):
+                self.model.prepare_to_predict(self.device)
+            self.model.to(self.device)
             self.input, self.output, task = trained.pipeline()
         if files and isinstance(self.input, TableInput):
             self.input.file_options = files

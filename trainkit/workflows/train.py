@@ -21,6 +21,7 @@ from trainkit.workflows.catch_up import catch_up
 from trainkit.workflows.report.run_page import write_report
 
 if TYPE_CHECKING:
+    from trainkit.assembly.blueprint import BeforeModel
     from trainkit.engine.trainer import Trainer
     from trainkit.foundations.group import Group
     from trainkit.workflows.mirroring.run import Mirroring
@@ -96,7 +97,7 @@ def _fit(plan: continuation.Plan, pause_at: Fraction | None, mirror: "Mirroring 
     return trainer.run_dir
 
 
-def assemble(plan: continuation.Plan) -> "Trainer":
+def assemble(plan: continuation.Plan, before_model: "BeforeModel | None" = None) -> "Trainer":
     with importing_quickly():
         import_torch_compiler()
         from trainkit.assembly.blueprint import Blueprint
@@ -125,7 +126,7 @@ def assemble(plan: continuation.Plan) -> "Trainer":
         stored = from_checkpoint("data")
     info = DataInfo.from_dict(stored) if stored else None
     with sources.including_what_loads():
-        return Blueprint(job.config).trainer(origin, plan.run_dir, info, lambda: from_checkpoint("model"))
+        return Blueprint(job.config).trainer(origin, plan.run_dir, info, lambda: from_checkpoint("model"), before_model)
 
 
 def _try_to_report(folder: RunFolder) -> Path | None:

@@ -116,6 +116,13 @@ class Trained:
             output = from_stored("output", stored["output"]) if stored["output"] else implied_output(self.info)
         return Pipeline(reader, output, task)
 
+    def input(self) -> Input:
+        """Without the output, which may need the task."""
+        stored = {"input": self.content["input"]}
+        if not self.is_trusted:
+            require_trust(stored, self.path)
+        return from_stored("input", env_vars.filled(stored, str(self.path))["input"])
+
     def precision_on(self, device: torch.device) -> str:
         """As in the run's evaluations where this device can do that, otherwise fp32."""
         precision = self.evaluated_with["precision"] if device.type == self.evaluated_with["device"] else "fp32"

@@ -16,7 +16,7 @@ CLASSIFY = "experiment=text_classify data.root={root}/labelled.csv model.name={r
 NER = "experiment=ner data.root={root}/tagged.conll model.name={root}/encoder optimizer.eps=1e-3"
 CASES = {
     "lora": f"{SFT} trainer.activation_checkpointing=true +hooks=[ema] +hooks.mishap._target_=tests.toys.Mishap",
-    "tied": f"{SFT} model.lora=null",
+    "tied": f"{SFT} model.lora=null trainer.micro_batch_tokens=90",
     "frozen_in_bf16": f"{SFT} model.frozen_precision=bf16 task.samples=0",
     "classifier": f"{CLASSIFY} model.lora=2",
     "ner": f"{NER} data.max_length=12",

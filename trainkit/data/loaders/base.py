@@ -56,6 +56,10 @@ class Loader(ABC):
     def preview(self, steps_done: int, count: int) -> MicroBatch:
         """`count` samples for a dry run, from the coming step where that is possible. The loader does not advance."""
 
+    def longest(self, count: int) -> MicroBatch:
+        """For a dry run: `count` samples that need as much memory as any."""
+        return self.preview(0, count)
+
     def first_batch(self, batch_size: int) -> MicroBatch:
         return self._first_of(self.batches_alone(batch_size))
 

@@ -47,7 +47,8 @@ class IndexedLoader(Loader):
         def requests() -> Iterator[list[Request]]:
             for step in steps:
                 batch = self._order.batch(step)
-                spans = spans_of(len(batch.indices))
+                lengths = self._split.token_counts(batch.indices) if partition.micro_batch_tokens else None
+                spans = spans_of(len(batch.indices)) if lengths is None else partition.spans_within_budget(lengths)
                 is_undivided = len(spans) == 1 and partition.ranks == 1
                 yield [batch] if is_undivided else [batch.cut(span) for span in spans]
 
@@ -68,6 +69,12 @@ class IndexedLoader(Loader):
     def preview(self, steps_done: int, count: int) -> MicroBatch:
         batch = self._order.batch(steps_done)
         return self._read_here(Request(np.resize(batch.indices, count), np.resize(batch.seeds, count)))
+
+    def longest(self, count: int) -> MicroBatch:
+        if (lengths := self._split.token_counts()) is None:
+            return super().longest(count)
+        indices = np.full(count, lengths.argmax())
+        return self._read_here(Request(indices, spread(self._seed, indices)))
 
     def non_finite_samples(self, steps_done: int, indices: Sequence[int]) -> list[int]:
         batch = self._order.batch(steps_done)

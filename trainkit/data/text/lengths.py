@@ -44,15 +44,17 @@ class Packing(NamedTuple):
     """For each place in the padded batch, its place in the packed rows."""
 
 
-def packed(lengths: Lengths) -> Packing | None:
-    """Several samples end to end in each row. None where that would save nothing."""
+def packed(lengths: Lengths, widest: int | None = None) -> Packing | None:
+    """Several samples end to end in each row, of at most `widest` tokens. None where that would save nothing."""
     fewest = math.ceil(lengths.sum() / max(_WIDTH_THAT_DOUBLES_THE_COST, lengths.max()))
     counts = np.unique(np.geomspace(min(fewest, len(lengths)), len(lengths), 12).round().astype(int))
-    rows = min((_dealt(lengths, count) for count in counts[::-1]), key=lambda rows: _cost(lengths, rows))
-    if len(rows) == len(lengths):
+    ways = [_dealt(lengths, count) for count in counts[::-1]]
+    ways = [rows for rows in ways if widest is None or _width(lengths, rows) <= widest]
+    rows = min(ways, key=lambda rows: _cost(lengths, rows), default=[])
+    if len(rows) in (0, len(lengths)):
         return None
     padded_width = lengths.max()
-    width = max(lengths[row].sum() for row in rows)
+    width = _width(lengths, rows)
     sources = np.zeros((len(rows), width), np.int64)
     positions = np.zeros_like(sources)
     places = np.zeros((len(lengths), padded_width), np.int64)
@@ -79,6 +81,10 @@ def _dealt(lengths: Lengths, count: int) -> list[list[int]]:
     return rows
 
 
+def _width(lengths: Lengths, rows: Sequence[list[int]]) -> int:
+    return max(lengths[row].sum() for row in rows)
+
+
 def _cost(lengths: Lengths, rows: Sequence[list[int]]) -> float:
-    width = max(lengths[row].sum() for row in rows)
+    width = _width(lengths, rows)
     return float(len(rows) * width * (1 + width / _WIDTH_THAT_DOUBLES_THE_COST))

@@ -43,6 +43,10 @@ class TextRows(Split):
     def kept_lengths(self) -> Indices:
         return self.store.kept_lengths()[self.rows]
 
+    def token_counts(self, indices: Indices | slice = slice(None)) -> Indices:
+        rows, ends = self.rows[indices], self.store.records["tokens_end"]
+        return ends[rows] - np.where(rows > 0, ends[rows - 1], 0)
+
     def fingerprint(self) -> str:
         return self._fingerprint
 

@@ -45,6 +45,9 @@ class Windows(Split):
         windows = self.store.stretches(starts, np.minimum(starts + size + 1, high))
         return next_token_batch([Sample(one, len(one)) for one in windows], self.tokenization.tokenizer.pad_id)
 
+    def token_counts(self, indices: Indices | slice = slice(None)) -> Indices:
+        return np.broadcast_to(np.int64(self.tokenization.max_length), len(self))[indices]
+
     def fingerprint(self) -> str:
         return f"{self.store.fingerprint} {self.span} {self.tokenization.max_length}"
 

@@ -12,7 +12,6 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.distributed.tensor.experimental import implicit_replication
 
-from trainkit.data.order import BatchPartition
 from trainkit.data.split import MicroBatch
 from trainkit.engine.copies import copy_of
 from trainkit.engine.optimization import Optimization
@@ -76,9 +75,7 @@ class FullySharded(Parallel):
         if self.group.size > 1:
             self._buffers.synchronize(batch_size, micro_batch_size, modes_may_differ)
 
-    def spare_part(
-        self, parts: Sequence[MicroBatch], batch_size: int, micro_batch_size: int | None
-    ) -> MicroBatch | None:
+    def spare_part(self, parts: Sequence[MicroBatch], batch_size: int) -> MicroBatch | None:
         if self.group.size == 1:
             return None
         if batch_size < self.group.size:  # some ranks have no sample at all
@@ -87,7 +84,7 @@ class FullySharded(Parallel):
             )
             assert lent is not None
             return None if parts else MicroBatch(to_device(lent.batch, self.device), lent.indices)
-        rounds = BatchPartition(0, self.group.size, micro_batch_size).rounds(batch_size)
+        (rounds,) = self.group.all_reduce_max([len(parts)])
         return parts[-1] if len(parts) < rounds else None
 
     def accumulate(self, optimization: Optimization, forwards: Sequence[Forward]) -> None:

@@ -7,12 +7,14 @@ from typing import Annotated, Any, Literal
 import torch
 from torch import nn
 
-from trainkit.foundations import env_vars, registry
+from trainkit.foundations import env_vars, registry, terminal
 from trainkit.foundations.arguments import BelowOne, Count, Must, Positive
 from trainkit.foundations.catalog import HEADS
-from trainkit.foundations.errors import UsageError
+from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.hub import Repository
+from trainkit.foundations.precision import DTYPES, Placement
 from trainkit.models.hf import loading
+from trainkit.models.hf.attention import Attention, use_attention
 from trainkit.models.hf.base import Facts, Pretrained
 from trainkit.models.hf.images import published_input
 from trainkit.models.hf.lora import Lora
@@ -35,6 +37,7 @@ def hf_model(
     restoring: bool = False,
     meta_init: bool = False,
     task_head: str | Sequence[str] | None = None,
+    placement: Placement | None = None,
     name: str = DEFAULT_NAME,
     revision: str | None = None,
     pretrained: bool = True,
@@ -42,7 +45,9 @@ def hf_model(
     lora_alpha: Positive | None = None,
     lora_dropout: BelowOne = 0.0,
     lora_targets: Targets | None = None,
-    frozen_precision: Literal["fp32", "bf16"] = "fp32",
+    frozen_precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto",
+    quantize: Literal["nf4"] | None = None,
+    attention: Attention = "auto",
     options: dict[str, Any] | None = None,
     trust_remote_code: bool = False,
 ) -> nn.Module:
@@ -56,7 +61,10 @@ def hf_model(
         lora_alpha: The adapters' output is scaled by this over the rank. By default, twice the rank.
         lora_dropout: On the adapters' input.
         lora_targets: Names of the layers that get adapters, such as [q_proj,v_proj]. By default, all dense layers.
-        frozen_precision: Of the weights that LoRA freezes. bf16 halves their memory.
+        frozen_precision: Of the weights that LoRA freezes. By default, 16 bits if both the published weights and
+            trainer.precision have 16, and otherwise fp32.
+        quantize: nf4 keeps the frozen linear layers in 4 bits, which is QLoRA.
+        attention: The kernel. By default, flash attention where it is installed and can run, else transformers' own.
         options: Changes to the model's config, such as `hidden_dropout_prob`.
         trust_remote_code: Run the code that comes with the model. Commands that open the run then need `--trust`.
     """
@@ -67,8 +75,12 @@ def hf_model(
     head, kind, settings = _head((base or {}).get("head") or task_head or _USUAL_HEADS, facts)
     rank = _DEFAULT_RANK if lora is True else lora
     adapters = Lora(rank, lora_alpha or 2 * rank, lora_dropout, lora_targets) if rank else None
-    if adapters is None and (lora_alpha or lora_dropout or lora_targets or frozen_precision != "fp32"):
+    if adapters is None and (lora_alpha or lora_dropout or lora_targets or "16" in frozen_precision):
         raise UsageError("model.lora_alpha, lora_dropout, lora_targets and frozen_precision need model.lora=RANK.")
+    if quantize and adapters is None:
+        raise UsageError("model.quantize freezes the model, so it needs adapters. Set model.lora=16.")
+    if quantize and placement and placement.is_sharded:
+        raise UsageError("model.quantize cannot go with trainer.parallel=fsdp. Use ddp, or drop the one.")
     if adapters and not pretrained:
         raise UsageError("LoRA would freeze a random model. Set model.pretrained=true, or model.lora=null.")
 
@@ -80,7 +92,9 @@ def hf_model(
     else:
         config = loading.published_config(repository, options or {}, settings)
     kind.check_config(config)
-    dtype = torch.bfloat16 if frozen_precision == "bf16" else torch.float32
+    published = loading.precision_of(config) if pretrained else "fp32"
+    held = frozen_precision if frozen_precision != "auto" else _frozen_precision(published, placement, base)
+    dtype = DTYPES[held if adapters else "fp32"]
     # No checkpoint holds LoRA's base. But a model on the meta device gets all its values from rank 0.
     if not meta_init and (adapters or (pretrained and not restoring)):
         load = functools.partial(loading.with_weights, repository, kind.auto_class, dtype=dtype)
@@ -90,13 +104,28 @@ def hf_model(
         loaded = loading.without_weights(repository, kind.auto_class, config, dtype)
     model: Pretrained = kind(loaded, facts.tokenizer, base)
     model.base_model["head"] = head
+    model.attention = use_attention(model.network, attention, placement)
+    if not base:
+        model.base_model |= {"precision": published, "frozen_precision": held}
     if adapters:
         if not meta_init:
             model.identify_base()
-        model.add_adapters(adapters)
+        if not base and (tokens := model.untrained_tokens(facts.tokenizer)):
+            model.base_model["trained_tokens"] = tokens
+            if not meta_init:
+                names = listing(facts.tokenizer.decode([one]) for one in tokens)
+                terminal.say(f"The base model has not learned to end an answer, so the rows of {names} train too.")
+        model.add_adapters(adapters, (placement.device if placement else torch.device("cpu")) if quantize else None)
     else:
         model.own_its_weights()
     return model.train()
+
+
+def _frozen_precision(published: str, placement: Placement | None, base: Mapping[str, Any] | None) -> str:
+    """A run keeps what it began with. Under autocast, a frozen fp32 weight would also have a 16-bit copy."""
+    if base:
+        return base.get("frozen_precision", "fp32")
+    return placement.precision if placement and published != "fp32" else "fp32"
 
 
 def _head(declared: str | Sequence[str], facts: Facts) -> tuple[str, Any, dict[str, Any]]:

@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 from torch import nn
 
 from trainkit.foundations import env_vars, terminal
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.hub import Repository, quietly
-from trainkit.models.hf import loading
+from trainkit.foundations.precision import DTYPES
+from trainkit.models.hf import loading, nf4
 from trainkit.models.hf.lora import Lora, WithoutFrozen
 
 
@@ -41,7 +43,10 @@ class Pretrained(nn.Module):
         self.network = loaded.network
         self.base_model = dict(base or {"config": loading.as_stored(loaded.network.config)})
         """Weights files keep it, so that the model can be built again."""
-        self.has_adapters = False
+        self.has_adapters = self.is_quantized = False
+        self.frozen_dtype: torch.dtype = self.network.dtype
+        self.attention: str | None = None
+        """The kernel's name, where it is not transformers' default."""
         self._fresh = loaded.fresh
         self._repository = loaded.repository
         inner = [name for name in loaded.fresh if name.startswith(f"{self.network.base_model_prefix}.")]
@@ -76,27 +81,59 @@ class Pretrained(nn.Module):
             )
         self.base_model = stored
 
-    def add_adapters(self, lora: Lora) -> None:
-        self.network = lora.added_to(self.network, self.peft_task, self.base_model["fresh"])
+    def add_adapters(self, lora: Lora, quantize_on: torch.device | None = None) -> None:
+        tokens = self.base_model.get("trained_tokens", ())
+        self.network = lora.added_to(self.network, self.peft_task, self.base_model.get("fresh", ()), tokens)
+        if quantize_on:
+            nf4.quantize(self.network, quantize_on)
         self.base_model["lora"] = {"rank": lora.rank, "alpha": lora.alpha}
         self.without_frozen = WithoutFrozen(self)
         self.has_adapters = True
+        self.is_quantized = quantize_on is not None
 
-    def save_pretrained(self, folder: Path, as_adapter: bool) -> None:
+    def untrained_tokens(self, tokenizer: Any) -> list[int]:
+        """Those whose embedding rows must train beside the adapters."""
+        return []
+
+    def generation_settings(self) -> dict[str, Any] | None:
+        """Those that the base model was published with. None for a model that does not generate."""
+        return None
+
+    def prepare_to_predict(self, device: torch.device) -> None:
+        """Make it faster at the price of training no further."""
+
+    @property
+    def published_dtype(self) -> torch.dtype:
+        return DTYPES[self.base_model.get("precision", "fp32")]
+
+    def widen(self) -> None:
+        """Hold the same numbers in fp32."""
+        nf4.dequantize(self.network)
+        loading.cast_parameters(self.network, torch.float32)
+
+    def merge(self, dtype: torch.dtype) -> None:
+        """Become a plain transformers model with weights of that type. Quantised ones are unpacked first."""
+        self.widen() if dtype == torch.float32 else nf4.dequantize(self.network)
+        if self.has_adapters:
+            self.network = self.network.merge_and_unload()
+            self.has_adapters = False
+        loading.cast_parameters(self.network, dtype)
+
+    def save_pretrained(self, folder: Path, as_adapter: bool, dtype: torch.dtype) -> None:
         """For transformers, or with `as_adapter` for peft. Merging changes this model."""
-        if as_adapter:
-            config = self.network.active_peft_config
-            name = self.base_model["name"]
-            config.base_model_name_or_path = os.path.relpath(name) if Path(name).is_absolute() else name
-            config.revision = self.base_model["revision"]
-        elif self.has_adapters:
-            self.network = self.network.float().merge_and_unload()
+        if not as_adapter:
+            self.merge(dtype)
+            loading.save(self.network, folder)
+            return
+        config = self.network.active_peft_config
+        name = self.base_model["name"]
+        config.base_model_name_or_path = os.path.relpath(name) if Path(name).is_absolute() else name
+        config.revision = self.base_model["revision"]
         with quietly():
             # Otherwise peft asks the hub whether the vocabulary has grown.
-            self.network.save_pretrained(folder, **{"save_embedding_layers": False} if as_adapter else {})
-            if as_adapter:
-                self.network.config.save_pretrained(folder)  # it has the names of the classes
-                (folder / "README.md").unlink(missing_ok=True)  # a blank model card, with the base's local path
+            self.network.save_pretrained(folder, save_embedding_layers=False)
+            self.network.config.save_pretrained(folder)  # it has the names of the classes
+            (folder / "README.md").unlink(missing_ok=True)  # a blank model card, with the base's local path
 
     def reloaded(self, folder: Path, as_adapter: bool) -> Any:
         """What a user of the saved folder gets."""
@@ -106,6 +143,8 @@ class Pretrained(nn.Module):
             return saved.load(self.auto_class, use_kernels=False)
         import peft
 
-        dtype = self.network.get_input_embeddings().weight.dtype
-        network = loading.with_weights(repository, self.auto_class, saved.load("AutoConfig"), dtype).network
-        return peft.PeftModel.from_pretrained(network, folder, torch_device="cpu")
+        network = loading.with_weights(repository, self.auto_class, saved.load("AutoConfig"), self.frozen_dtype).network
+        adapted = peft.PeftModel.from_pretrained(network, folder, torch_device="cpu", is_trainable=True).eval()
+        if self.is_quantized:
+            nf4.quantize(adapted, torch.device("cpu"))
+        return adapted

@@ -4,14 +4,16 @@ import copy
 import hashlib
 import json
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
-from trainkit.foundations import files, pulse
+from trainkit.foundations import files, paths, pulse
 from trainkit.foundations.errors import UsageError, in_brief, require_packages, suggest
 from trainkit.foundations.hub import Repository, quietly
+from trainkit.foundations.precision import DTYPES
 from trainkit.models import class_rows
 from trainkit.models.published_head import PublishedHead
 
@@ -38,9 +40,12 @@ def published_config(repository: Repository, options: Mapping[str, Any], setting
         raise UsageError(f"{repository.name} is quantised, which trainkit cannot train. Name the original model.")
     # Given while it is built, as a config derives some of its values from others.
     try:
-        return type(config).from_dict({**config.to_dict(), **options, **settings}, name_or_path=repository.name)
+        config = type(config).from_dict({**config.to_dict(), **options, **settings}, name_or_path=repository.name)
     except Exception as error:  # its checks raise classes of the hub's client
         raise UsageError(f"model.options: {in_brief(error)}") from None
+    if "pad_token_id" in settings:  # a model with several parts reads it from that of its text
+        config.get_text_config().pad_token_id = settings["pad_token_id"]
+    return config
 
 
 def stored_config(stored: Mapping[str, Any]) -> Any:
@@ -55,6 +60,35 @@ def stored_config(stored: Mapping[str, Any]) -> Any:
 
 def as_stored(config: Any) -> dict[str, Any]:
     return _harmless(json.loads(config.to_json_string(use_diff=False)))
+
+
+def precision_of(config: Any) -> str:
+    """Of the published weights."""
+    dtype = config.dtype or config.get_text_config().dtype
+    return next((name for name, one in DTYPES.items() if one == dtype), "fp32")
+
+
+def generation_settings(network: Any) -> dict[str, Any] | None:
+    """As in generation_config.json. None for a model that does not generate."""
+    if not network.can_generate():
+        return None
+    settings = json.loads(network.generation_config.to_json_string())
+    return {name: value for name, value in settings.items() if not name.startswith("_")}
+
+
+def cast_parameters(network: Any, dtype: torch.dtype) -> None:
+    """Buffers stay as they are, since rotary frequencies need all their digits."""
+    for parameter in network.parameters():
+        if parameter.is_floating_point():
+            parameter.data = parameter.data.to(dtype)
+
+
+def save(network: Any, folder: Path) -> None:
+    """Without its generation settings: transformers refuses to save some that it has published."""
+    if network.can_generate():
+        network.generation_config = type(network.generation_config)()
+    with quietly():
+        network.save_pretrained(folder)
 
 
 def context_length(config: Any) -> int | None:
@@ -131,13 +165,29 @@ def without_weights(repository: Repository, auto_class: str, config: Any, dtype:
 def identity_of(repository: Repository) -> dict[str, Any]:
     """The commit on the hub, and the SHA-256 of the weight files, end to end."""
     folder = repository.folder()
+    return {"revision": None if repository.is_local else folder.name, "sha256": _remembered_hash(_weight_files(folder))}
+
+
+def _remembered_hash(weights: list[Path]) -> str:
+    """The first process on a machine reads the files, and the others wait for its result."""
+    stamps = [(str(path), (s := path.stat()).st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path in weights]
+    note = paths.cache_folder() / "hashes" / f"{hashlib.sha256(ascii(stamps).encode()).hexdigest()[:24]}.json"
+    found = None
+    with suppress(OSError), files.locked(note.with_suffix(".lock")):  # the cache may be read-only
+        if not (found := files.read_json(note).get("sha256")):
+            found = _hash_of(weights)
+            files.write_json(note, {"sha256": found})
+    return found or _hash_of(weights)
+
+
+def _hash_of(weights: list[Path]) -> str:
     digest = hashlib.sha256()
-    for path in _weight_files(folder):
+    for path in weights:
         with path.open("rb") as file:
             while chunk := file.read(_CHUNK_BYTES):
                 pulse.tick()
                 digest.update(chunk)
-    return {"revision": None if repository.is_local else folder.name, "sha256": digest.hexdigest()}
+    return digest.hexdigest()
 
 
 def _weight_files(folder: Path) -> list[Path]:

@@ -1,5 +1,6 @@
 """Low-rank adapters, from peft, and a state dict that leaves their frozen base out."""
 
+import logging
 import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -17,8 +18,14 @@ class Lora:
     dropout: float
     targets: Sequence[str] | None
 
-    def added_to(self, network: Any, task_type: str | None, trained_whole: Collection[str]) -> Any:
-        """`trained_whole` names parameters that have no published value, such as those of a new head."""
+    def added_to(
+        self, network: Any, task_type: str | None, trained_whole: Collection[str], tokens: Sequence[int] = ()
+    ) -> Any:
+        """`trained_whole` names parameters that have no published value, such as those of a new head.
+
+        `tokens` are those whose rows in the embedding and the head train too.
+        """
+        logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # peft imports it, and it advertises CPU kernels
         require_packages("model.lora", {"peft": "peft"})
         import peft
 
@@ -33,12 +40,18 @@ class Lora:
         # A head is named whole, as peft names the usual ones itself and cannot nest them.
         inner = f"{network.base_model_prefix}."
         whole = {name.rpartition(".")[0] if name.startswith(inner) else name.split(".")[0] for name in trained_whole}
+        ends = network.get_input_embeddings(), network.get_output_embeddings()
+        rows = {name: list(tokens) for name, module in network.named_modules() if tokens and module in ends}
+        # Llama 4's router is a linear layer by its class, but returns several tensors.
+        routers = [name for name, one in network.named_modules() if _is_linear_router(one) and not self.targets]
         config = peft.LoraConfig(
             task_type=task_type,
             r=self.rank,
             lora_alpha=self.alpha,  # type: ignore[arg-type]
             lora_dropout=self.dropout,
             target_modules=list(self.targets) if self.targets else "all-linear",
+            exclude_modules=routers or None,
+            trainable_token_indices=rows or None,
             modules_to_save=sorted(whole) or None,
         )
         try:
@@ -96,6 +109,10 @@ def _note_stored(module: Any, state: dict[str, Any], prefix: str, *_: Any) -> No
 def _excuse_missing(module: Any, result: Any) -> None:
     left_out = module.without_frozen.names(module)
     result.missing_keys[:] = [name for name in result.missing_keys if name not in left_out]
+
+
+def _is_linear_router(module: nn.Module) -> bool:
+    return isinstance(module, nn.Linear) and type(module).__name__.endswith("Router")
 
 
 def _is_dense(module: nn.Module) -> bool:

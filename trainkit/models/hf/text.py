@@ -1,16 +1,20 @@
 """transformers' text models, as trainkit's tasks call them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.hub import quietly
+from trainkit.foundations.precision import computes_in
 from trainkit.models.hf import loading
+from trainkit.models.hf.attention import sample_bounds
 from trainkit.models.hf.base import Facts, Pretrained
+from trainkit.models.hf.token_losses import token_losses
+from trainkit.models.hf.untrained_tokens import untrained_tokens
 
 
 class TextModel(Pretrained):
@@ -72,9 +76,25 @@ class CausalLM(TextModel):
     def __init__(self, loaded: loading.Loaded, tokenizer: Any, base: Mapping[str, Any] | None) -> None:
         super().__init__(loaded, tokenizer, base)
         self.context_length = loading.context_length(self.network.config)
-        if "takes_packed" not in self.base_model:
-            self.base_model["takes_packed"] = self._keeps_packed_samples_apart()
+        config = self.network.config.get_text_config()
+        # Llama 4 scales and chunks its attention by a token's place in the row.
+        scaling_begins = getattr(config, "attn_temperature_tuning", None) and config.floor_scale - 1
+        limits = self.context_length, scaling_begins, getattr(config, "attention_chunk_size", None)
+        self.widest_row: int | None = min(filter(None, limits), default=None)
+        self._vocab_size: int = self.network.get_output_embeddings().weight.shape[0]
+        self._logit_scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
+        self._logit_cap: float | None = getattr(config, "final_logit_softcapping", None)
+        bodies = (name for name, child in self.network.named_children() if hasattr(child, "base_model_prefix"))
+        self._body = next(bodies, "")
+
+        has_values = not self.network.get_input_embeddings().weight.is_meta
+        for name, probe in ("takes_packed", self._keeps_packed_samples_apart), ("head_is_known", self._head_is_known):
+            if name not in self.base_model:
+                self.base_model[name] = probe() if has_values else True
         self.takes_packed: bool = self.base_model["takes_packed"]
+        self.chunks_logits: bool = self.base_model["head_is_known"]
+        if not base:
+            self.base_model["generation"] = loading.generation_settings(self.network)
 
     @staticmethod
     def settings(facts: Facts) -> dict[str, Any] | None:
@@ -91,21 +111,34 @@ class CausalLM(TextModel):
         attention_mask: Tensor | None = None,
         position_ids: Tensor | None = None,
         scored: Tensor | None = None,
+        targets: Tensor | None = None,
     ) -> Tensor:
-        """N×T×V logits; or K×V, for the K places in `scored`, which count along the rows.
+        """N×T×V logits; or the losses of K `targets`, at the K places in `scored`, which count along the rows.
 
         Padding is on the right, so the mask is not needed. A packed sample begins where `position_ids` is 0.
         """
-        packing = {} if position_ids is None else {"position_ids": position_ids}
-        with ExitStack() as stack:
-            if scored is not None:
-                # The model's own forward still runs, since some scale or cap the logits after the head.
-                head = self.network.get_output_embeddings()
-                stack.enter_context(
-                    head.register_forward_pre_hook(lambda _, given: given[0].flatten(0, 1)[scored][None])
-                )
-            logits = self.network(input_ids=input_ids, use_cache=False, **packing).logits
-        return logits if scored is None else logits[0]
+        given: dict[str, Any] = {"input_ids": input_ids, "use_cache": False}
+        if position_ids is not None:
+            given["position_ids"] = position_ids
+            given |= sample_bounds(position_ids) if "flash" in (self.attention or "") else {}
+        if targets is None:
+            return self.network(**given).logits
+        if not self.chunks_logits:
+            return F.cross_entropy(
+                self.network(**given).logits.flatten(0, 1)[scored].float(), targets, reduction="none"
+            )
+        return token_losses(self._logits_of, self._states(given).flatten(0, 1)[scored], targets, self._vocab_size)
+
+    def untrained_tokens(self, tokenizer: Any) -> list[int]:
+        return untrained_tokens(self.network, tokenizer)
+
+    def generation_settings(self) -> dict[str, Any] | None:
+        return self.base_model.get("generation") or loading.generation_settings(self.network)
+
+    def prepare_to_predict(self, device: torch.device) -> None:
+        if not self.is_quantized:  # merged, it might no longer fit
+            dtypes = self.published_dtype, self.frozen_dtype
+            self.merge(next((one for one in dtypes if one.itemsize == 2 and computes_in(device, one)), torch.float32))
 
     def generate(
         self, prompts: Sequence[Tensor], choose: Callable[[Tensor], Tensor], max_tokens: int, stop_ids: Sequence[int]
@@ -140,6 +173,29 @@ class CausalLM(TextModel):
                 synced_gpus=False,  # for a sharded model, transformers would wait for ranks that do not generate
             )
         return result[:, ids.shape[1] :]
+
+    def _states(self, given: Mapping[str, Any]) -> Tensor:
+        """What goes into the head."""
+        network = self.network.get_base_model() if self.has_adapters else self.network
+        return getattr(network, self._body)(**given)[0]
+
+    def _logits_of(self, states: Tensor) -> Tensor:
+        logits = self.network.get_output_embeddings()(states)
+        logits = logits if self._logit_scale == 1 else logits * self._logit_scale
+        return torch.tanh(logits / self._logit_cap) * self._logit_cap if self._logit_cap else logits
+
+    @torch.no_grad()
+    def _head_is_known(self) -> bool:
+        """Whether `_states` and `_logits_of` are all that the model's own forward does."""
+        self.eval()
+        tokens = torch.arange(1, 5)[None]
+        expected = self(tokens).float()
+        try:
+            found = self._logits_of(self._states({"input_ids": tokens, "use_cache": False})).float()
+        except (AttributeError, TypeError, RuntimeError):
+            return False
+        tolerance = 2 * torch.finfo(self.frozen_dtype).eps * float(expected.abs().max())
+        return found.shape == expected.shape and torch.allclose(found, expected, rtol=0, atol=tolerance)
 
     @torch.no_grad()
     def _keeps_packed_samples_apart(self) -> bool:

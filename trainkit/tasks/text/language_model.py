@@ -91,14 +91,13 @@ class LanguageModel(Task):
         if not is_decoder(model):
             logits = scores_of(call_model(model, batch["input"])).flatten(0, 1)
             logits = logits if len(scored) == len(logits) else logits[_tensor(scored, ids.device)]
-        elif self.pack and model.takes_packed and (packing := packed(batch["meta"]["length"])):
+            return F.cross_entropy(logits.float(), targets, reduction="none")
+        if self.pack and model.takes_packed and (packing := packed(batch["meta"]["length"], model.widest_row)):
             sources, positions, places = (
                 _tensor(one, ids.device) for one in (*packing[:2], packing.places.flat[scored])
             )
-            logits = model(ids.flatten()[sources], position_ids=positions, scored=places)
-        else:
-            logits = model(ids, scored=_tensor(scored, ids.device))
-        return F.cross_entropy(logits.float(), targets, reduction="none")
+            return model(ids.flatten()[sources], position_ids=positions, scored=places, targets=targets)
+        return model(ids, scored=_tensor(scored, ids.device), targets=targets)
 
     def _prompts_in(self, batch: Any) -> tuple[list[Tensor], list[list[int]]]:
         """Distinct ones, with what follows each: a chat up to its last answer, or the start of running text."""

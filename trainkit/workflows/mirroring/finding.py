@@ -110,7 +110,7 @@ def _refuse_other_settings(url: str, config: dict[str, Any]) -> None:
 
 
 def _changes(stored: Mapping[str, Any], config: dict[str, Any]) -> list[str]:
-    free = (*keys_with(Role.LENGTH), "trainer.micro_batch_size")
+    free = (*keys_with(Role.LENGTH), "trainer.micro_batch_size", "trainer.micro_batch_tokens")
     differences = continuation.differences(stored, config)
     return [
         f"{key}: {before!r} → {after!r}"
