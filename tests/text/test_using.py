@@ -13,7 +13,7 @@ import torch
 import transformers
 
 import trainkit
-from tests.support import assert_same, cli, load, rows, train
+from tests.support import assert_same, cli, load, rows, summary, train
 from tests.text.making import (
     TOPICS,
     assistant,
@@ -104,7 +104,7 @@ def test_transformers_alone_gets_the_logged_loss_of_a_classifier(runs, name, ada
     batch = tokenizer(list(texts), padding=True, truncation=True, return_tensors="pt")
     with torch.no_grad():
         result = model(**batch, labels=torch.tensor([model.config.label2id[label] for label in labels]))
-    assert float(result.loss) == pytest.approx(rows(run)[-1]["val/loss"], abs=1e-5)
+    assert float(result.loss) == pytest.approx(summary(run)["result"]["metrics"]["val/loss"], abs=1e-5)
     found = trainkit.load(run)(list(texts))
     assert [one.confidence for one in found] == pytest.approx(result.logits.softmax(1).amax(1).tolist(), abs=1e-5)
 

@@ -110,5 +110,5 @@ class Chats(RowSource):
             splits.get("val"),
             splits.get("test"),
             info=DataInfo(fingerprint=fingerprint),
-            input=ChatPrompts(tokenization, *columns, self.system, verbatim=self.verbatim_chats),
+            input=ChatPrompts(tokenization, *columns, self.system, self.encoding, self.verbatim_chats),
         )

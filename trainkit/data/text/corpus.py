@@ -130,7 +130,7 @@ class Corpus(TextSource):
             splits.get("val"),
             splits.get("test"),
             info=DataInfo(fingerprint=fingerprint),
-            input=Prompts(tokenization, self.text_column),
+            input=Prompts(tokenization, self.text_column, self.encoding),
         )
 
 

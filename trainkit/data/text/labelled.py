@@ -120,7 +120,7 @@ class LabelledText(RowSource):
             labelled.get("val"),
             labelled.get("test"),
             info=DataInfo(encoded.classes, multi_label=encoded.multi_label, fingerprint=fingerprint),
-            input=Texts(tokenization, pair or self.text_column, pair=bool(pair)),
+            input=Texts(tokenization, pair or self.text_column, self.encoding, pair=bool(pair)),
         )
 
     def _pair_in(self, stores: Stores) -> list[str]:
