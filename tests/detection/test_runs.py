@@ -73,7 +73,7 @@ def test_the_report_has_the_curves_and_the_worst_images(root):
     run = train(*TINY, f"data.root={root}", "trainer.steps=1")
     page = (run / "report.html").read_text()
     assert all(text in page for text in ("Precision against recall", "F1 is best from confidence", "Worst images"))
-    assert " missed, " in page and "valid/v01.png" in page
+    assert "Missed" in page and "valid/v01.png" in page
 
 
 def test_every_format_holds_the_same_boxes(run, root):

@@ -112,14 +112,14 @@ def test_texts_are_audited_and_a_moved_line_is_not_excluded():
     data = ["data.root=texts.csv", f"model.name={make_encoder('encoder')}", "data.val_fraction=0"]
     cli("audit", *data)
     found = {(row["path"], row["issue"]): row for row in table()}
-    assert found["texts.csv, line 5", "label"]["suggested_label"] == "fruit"
-    assert found["texts.csv, line 62", "duplicate"]["duplicate_of"] == "texts.csv, line 52"
-    assert found["texts.csv, line 63", "outlier"]["text"] == "?!"
+    assert found["texts.csv, row 5", "label"]["suggested_label"] == "fruit"
+    assert found["texts.csv, row 62", "duplicate"]["duplicate_of"] == "texts.csv, row 52"
+    assert found["texts.csv, row 63", "outlier"]["text"] == "?!"
 
     training = ["experiment=text_classify", *data, "trainer.steps=1", "data.exclude=audit.csv"]
     assert sizes(train(*training))["train"] == len(texts) - len({path for path, _ in found})
     write_csv("texts.csv", texts[1:])
-    with pytest.raises(UsageError, match="Lines have moved"):
+    with pytest.raises(UsageError, match="have moved"):
         train(*training)
 
 
@@ -187,7 +187,8 @@ def test_shards_are_audited_and_excluded_and_a_changed_list_is_changed_data():
     Path("audit.csv").write_text("path\n")
     with pytest.raises(UsageError, match="The data set has changed"):
         cli("resume", run, "trainer.steps=4")
-    with pytest.raises(UsageError, match="needs samples with names"):
+    Path("audit.csv").write_text("path\nphoto.png\n")
+    with pytest.raises(UsageError, match="names a sample"):
         train("data.exclude=audit.csv")
 
 

@@ -202,7 +202,7 @@ def test_a_table_of_images_keeps_its_rows_and_columns():
     with pytest.raises(UsageError, match="has no column path"):
         model("bare.csv")
 
-    assert cli("eval", run, "--save", "saved.csv") == 0
+    assert cli("eval", run, "data.labels=measured.csv", "--save", "saved.csv") == 0
     for row in csv.DictReader(Path("saved.csv").read_text().splitlines()):
         assert (row["path"], int(row["row"]), row["remark"]) == (f"{row['id']}.png", int(row["id"]) + 2, "fine")
         assert float(row["data_weight"].replace(",", ".")) == pytest.approx(float(row["actual_weight"]))

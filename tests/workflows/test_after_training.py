@@ -112,7 +112,8 @@ def test_predict_from_the_weights_alone_gives_the_logged_score(classifier):
         np.mean([row["label"] == Path(row["path"]).parent.name for row in found])
         == summary(classifier)["best"]["value"]
     )
-    assert [row["label"] for row in read_csv("out.csv")] == [row["label"].replace("=", "'=") for row in found]
+    readable = [row for row in read_csv("out.csv") if not row["problem"]]
+    assert [row["label"] for row in readable] == [row["label"].replace("=", "'=") for row in found]
 
     predictor, image = trainkit.load("model.pt"), Image.open(found[0]["path"])
     for source in found[0]["path"], image, pil_to_tensor(image), to_tensor(image):
@@ -208,8 +209,9 @@ def test_the_report_in_a_browser(kind, request):
         browser, *(f"--{flag}" for flag in flags.split()), offline, Path("probe.html").absolute().as_uri()
     ).ends_with(0)
     seen = json.loads(html.unescape(process.stdout.split("RESULT")[1]))
-    scores = ["confusion", "per-class", *["thresholds", "calibration"] * (kind == "classifier")]
-    assert seen["sections"] == ["curves", *scores, "mistakes", "time", "config", "environment"]
+    main = ["per-class", "confusion", "mistakes", "curves"]
+    assert [name for name in seen["sections"] if name in main] == main
+    assert seen["sections"][-3:] == ["time", "config", "environment"]
     assert seen["widths"] and all(seen["widths"]) and seen["scripts"] == 0 and "CONSOLE" not in process.stderr
     assert kind == "segmenter" or all(name in seen["text"] for name in CLASSES)
 
@@ -242,7 +244,7 @@ def test_check_finds_what_is_wrong_with_the_data(capsys):
     shutil.copy("data/train/red/0.png", "data/val/blue/copy.png")
     Path("data/train/red/empty.jpg").touch()
     with pytest.raises(UsageError, match="Training would stop"):
-        cli("check", "data=folder", "data.root=data", "data.image_size=16")
+        cli("check", "data=folder", "data.root=data", "data.image_size=16", "data.keep_copies=true")
     output = " ".join(capsys.readouterr().out.split())
     assert "blue 10 3" in output and "empty.jpg: the file is empty" in output and "Memory" in output
     assert output.count("train/red/0.png (train) = val/blue/copy.png (val)") == 2

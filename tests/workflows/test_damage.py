@@ -42,7 +42,7 @@ def test_a_damaged_summary_is_rebuilt(content, capsys):
     (run / "config.yaml").write_text("seed: 0\n")
     cli("resume", run)
     assert re.search(r"(?s)summary\.json is .*nothing to train", capsys.readouterr().out)
-    assert summary(run) | {"seconds": None} == before | {"seconds": None}
+    assert summary(run) | {"seconds": None, "digests": None} == before | {"seconds": None, "digests": None}
 
 
 def test_damaged_logs_and_evaluations_are_named(capsys):

@@ -36,7 +36,7 @@ def test_check_names_the_copy_that_makes_a_leak(capsys):
     make_photos("photos/val", count=2, seed=1)
     for name in *(f"train/red/copy{number}" for number in range(6)), "val/blue/leak":
         write_image(Path("photos", f"{name}.png"), np.zeros((24, 24, 3)))
-    cli("check", "data=folder", "data.root=photos", "data.image_size=8", "model=mlp")
+    cli("check", "data=folder", "data.root=photos", "data.image_size=8", "model=mlp", "data.keep_copies=true")
     assert "val/blue/leak.png" in capsys.readouterr().out
 
 

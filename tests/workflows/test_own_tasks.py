@@ -186,7 +186,7 @@ def test_ready_batches_and_array_files_give_the_models_results():
     np.savez("new.npz", ids=tokens.ids, mask=tokens.mask)
     np.savez("short.npz", ids=tokens.ids)
     assert cli("predict", run, "new.npz", "short.npz", "--output", "out.csv", "--trust") == 1
-    found = [(row["row"], row["label"]) for row in read_csv("out.csv")]
+    found = [(row["row"], row["label"]) for row in read_csv("out.csv") if not row["problem"]]
     assert found == [(str(row), toys.Sentences.classes[number]) for row, number in enumerate(scores.argmax(1))]
 
 

@@ -53,7 +53,8 @@ def test_images_on_another_scale_are_refused_or_named(capsys):
     assert "far.tif: its values go from" in said.err and said.out.count("Warning") == 3
     for words in "clipped: bright.tif.", "is white: dull.tif.", "255 for 2500: eight.tif.":
         assert words in said.out
-    assert [row["path"] for row in csv.DictReader(Path("out.csv").read_text().splitlines())] == list(images)[1:]
+    table = csv.DictReader(Path("out.csv").read_text().splitlines())
+    assert [row["path"] for row in table if not row["problem"]] == list(images)[1:]
     with pytest.raises(UsageError, match="far outside the 300 to 2500"):
         trainkit.load(run)(images["far.tif"])
 

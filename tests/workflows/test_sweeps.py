@@ -59,7 +59,8 @@ def test_a_killed_sweep_resumes_grows_and_ends_with_a_leaderboard(capsys):
     board = list(csv.DictReader(Path("sweep/leaderboard.csv").read_text().splitlines()))
     assert list(board[0])[:6] == ["dir", "seed", "optimizer.lr", "val/accuracy", "status", "seconds"]
     scores = [float(row["val/accuracy"]) for row in board]
-    assert scores == sorted((summary(trial)["best"]["value"] for trial in trials()), reverse=True)
+    assert sorted(scores) == sorted(summary(trial)["best"]["value"] for trial in trials())
+    assert (means := [float(row["mean"]) for row in board]) == sorted(means, reverse=True)
     alike = [float(row["val/accuracy"]) for row in board if row["optimizer.lr"] == board[0]["optimizer.lr"]]
     assert float(board[0]["deviation"]) == pytest.approx(statistics.stdev(alike))
     cli(*shlex.split(re.search("To repeat it: trainkit (.*)", process.stdout)[1]), "run.dir=again")

@@ -306,7 +306,8 @@ class Session:
     def _digests(self) -> dict[str, str]:
         """By which `compare` knows whether runs were scored on the same samples."""
         scored = {"val": self.data.val, "test": self.data.test}
-        return {name: split.digest() for name, split in scored.items() if isinstance(split, Split)}
+        digests = {name: split.digest() for name, split in scored.items() if isinstance(split, Split)}
+        return digests | ({"all": self.data.info.fingerprint} if self.data.info.fingerprint else {})
 
     def _close_files(self) -> None:
         for part in self.checkpointer, self._journal:

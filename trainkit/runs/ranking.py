@@ -149,7 +149,8 @@ class Ranking:
         members: dict[tuple[Any, ...], list[Run]] = {}
         draws_samples = any(key.startswith("data.") for key in self.repeats)
         for run in runs:
-            apart = (None if draws_samples else samples.get(run.path)) if self.repeats else run.path
+            of_data = run.summary.get("digests", {}).get("all") if draws_samples else samples.get(run.path)
+            apart = of_data if self.repeats else run.path
             members.setdefault((self._shown(run, self.setting_keys), apart), []).append(run)
         for key in [key for key in members if key[1] is None]:  # runs that have not started join their setting
             if twin := next((other for other in members if other != key and other[0] == key[0]), None):

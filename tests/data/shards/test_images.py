@@ -189,9 +189,9 @@ def test_bad_samples_are_named_or_skipped_and_check_lists_them(capsys):
         shards()
     for line in "torn.png: it is damaged", "lonely: it has no image", "bare.png: it has no label", "odd: its .json":
         assert f"train/002.tar#{line}" in str(refusal.value)
-    assert len(shards(skip_unreadable=True).train) == 17
+    assert len(shards(skip_unreadable=True).train) == 16  # without the copy of a validation image
     with pytest.raises(UsageError, match="would stop"):
-        cli("check", "data=shards", "data.root=tars", *SMALL)
+        cli("check", "data=shards", "data.root=tars", "data.keep_copies=true", *SMALL)
     assert said(capsys).count("train/000.tar#00004.png (train) = val/0.tar#copy.png (val)") == 2
 
 
