@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from bench import commands, loading, sharding, shards, text, training, warm_start
+from bench import commands, embeddings, loading, sharding, shards, text, training, warm_start
 
 ROWS = {
     "loop": training.loop_cost,
@@ -32,8 +32,9 @@ ROWS = {
     "resume": shards.resume,
     "classify": text.classify,
     "lora": text.lora,
+    "embed": embeddings.embed,
 }
-NEEDS = {"jpeg": "photos", "tars": "photos", "classify": "banking", "lora": "e2e"}
+NEEDS = {"jpeg": "photos", "tars": "photos", "classify": "banking", "lora": "e2e", "embed": "e2e"}
 
 
 def measure(name, options):

@@ -16,11 +16,11 @@ class Undeclared(Task):
 
 
 class Generating(Undeclared):
-    head = "text-generation"
+    model_head = "text-generation"
 
 
 class Unknown(Undeclared):
-    head = "os.getcwd"
+    model_head = "os.getcwd"
 
 
 def test_every_data_source_declares_its_columns():

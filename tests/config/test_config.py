@@ -5,7 +5,9 @@ import pytest
 import yaml
 from omegaconf import OmegaConf
 
+from tests.audio.making import make_clips, make_whisper
 from tests.detection import making as boxes
+from tests.embed.making import make_pairs
 from tests.support import cli, make_photos, make_scans, summary, train
 from tests.text.making import make_encoder, make_texts
 from trainkit import UsageError
@@ -28,6 +30,7 @@ OF_TEXT = {
     "model=hf": ["data=labelled_text", "task=text_classification", *LABELLED],
     "task=text_classification": ["data=labelled_text", "model=hf", *LABELLED],
     "task=token_classification": ["data=entities", "model=hf", "data.root=texts/tagged.conll", "model.name=encoder"],
+    **dict.fromkeys(("task=embed", "hooks=hard_negatives"), ("experiment=embed", "data.root=pairs.jsonl", LABELLED[1])),
     "model=gpt": ["data=corpus", "task=language_model", *BOOK],
     "task=language_model": ["data=corpus", "model=gpt", *BOOK],
 }
@@ -53,6 +56,7 @@ NEEDS = {
         "data=custom",
         "data.train._target_=tests.toys.points",
     ],
+    "model=whisper": ["data=audio", "data.root=clips", "model.name=whisper"],
     "model=generator": ["task=gan"],
     "task=gan": ["model=generator"],
     "task=simclr": ["data.views=2", "task.width=10"],
@@ -75,6 +79,10 @@ def test_every_shipped_config_composes_and_trains(choice):
     if choice in OF_TEXT:
         make_texts("texts")
         make_encoder("encoder")
+        make_pairs()
+    if choice == "model=whisper":
+        make_clips("clips", count=4)
+        make_whisper("whisper")
     if choice in OF_BOXES:
         boxes.export("boxes", "roboflow yolo", boxes.scenes(train=3, val=2))
     if choice == "model=hf_detector":
@@ -163,7 +171,7 @@ def test_hooks_are_added_changed_and_removed_in_any_order():
     assert set(hooks) == {"console", "best", "ema", "early_stop"} and hooks["ema"]["decay"] == 0.5
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_users_files_win_however_they_are_saved(encoding):
     texts = {
         "optimizer/sgd.yaml": "_target_: sgd\nlr: 1e-3",

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from torchvision import datasets
 
+from tests.audio.making import make_clips, make_whisper
 from tests.data.shards.making import make_tars, write_parquet
 from tests.data.test_benchmarks import md5, write_idx
 from tests.detection.making import export
@@ -25,6 +26,10 @@ CHAT = "experiment=sft model.name=decoder task.max_tokens=2"
 
 # A choice that is not here gets no further override. The data's optional keys keep their defaults.
 NEEDS = {
+    "data=audio": "experiment=audio model.name=whisper data.root=clips",
+    "data=pairs": "experiment=embed model.name=encoder data.root=labelled.csv",
+    "experiment=audio": "model.name=whisper data.root=clips",
+    "experiment=embed": "model.name=encoder data.root=labelled.csv",
     "data=boxes": DETECT,
     "data=chat_shards": f"{CHAT} data.root=chat_shards",
     "data=chats": f"{CHAT} data.root=chats.jsonl",
@@ -81,6 +86,8 @@ def inputs(tmp_path_factory):
         export("boxes", "roboflow coco")
         make_tars("shards", sizes=(5,) * 5)
         make_backbone("backbone")
+        make_clips("clips", count=4)
+        make_whisper("whisper")
         text.make_texts(Path())
         text.make_encoder("encoder")
         text.make_decoder("decoder")

@@ -71,6 +71,7 @@ def test_the_recipes_train_and_predict(experiment):
 @pytest.mark.parametrize("name", making.RECIPES)
 def test_the_text_recipes_give_the_cpus_result_without_waiting(name):
     common = [*making.recipe(making.make_everything("."), name), "trainer.steps=6", "trainer.micro_batch_size=4"]
+    common += ["eval.at_least=null"]
     common += ["model.name=steady_encoder"] * (name in ("text_classify", "ner"))
     on_device = train(*common, f"+hooks.waits._target_={__name__}.NeverWaits")
     assert rows(on_device)[-1] == pytest.approx(rows(train(*common, "trainer.device=cpu"))[-1], rel=1e-2)
@@ -289,3 +290,16 @@ def test_a_lightning_module_with_the_debugging_aids():
     on_device, on_cpu = (train(*common, f"trainer.device={device}") for device in ("gpu", "cpu"))
     assert rows(on_device)[-1] == pytest.approx(rows(on_cpu)[-1], abs=1e-4)
     assert cli("predict", on_device, "--split", "val", "-o", "rows.csv", "--trust") == 0
+
+
+def test_embeddings_and_audio_give_the_cpus_result():
+    from tests.audio import making as audio
+    from tests.embed import making as embed
+
+    audio.make_clips("clips"), audio.make_whisper("whisper"), embed.make_embedder(), embed.make_pairs()
+    clips = [*audio.SMALL, "data.root=clips", "trainer.steps=2", "trainer.precision=fp32", "model.spec_augment=false"]
+    pairs = [*embed.SMALL, "data.root=pairs.jsonl", "trainer.micro_batch_size=4", "+hooks=[hard_negatives]"]
+    for common, source in (clips, "clips/low/0.wav"), ([*clips, "probe=false"], "clips/low/0.wav"), (pairs, "a pear"):
+        on_device = train(*common)
+        assert rows(on_device)[-1] == pytest.approx(rows(train(*common, "trainer.device=cpu"))[-1], abs=1e-3)
+        assert trainkit.load(on_device)(source) is not None

@@ -33,7 +33,6 @@ from trainkit.foundations.arguments import signature_of
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.precision import Placement
 from trainkit.foundations.seeds import Purpose, derive, seed_globals
-from trainkit.models.hf.base import Pretrained
 from trainkit.models.probe import zero_untrained_rows
 from trainkit.optim.groups import OptimizerRecipe
 from trainkit.optim.schedule import Schedule
@@ -206,7 +205,7 @@ class Blueprint:
         self._seed(2)
         facts = {**info.facts(), "restoring": restoring}
         if not restoring:  # stored weights know their head, and their task may be code that nobody has trusted
-            facts["task_head"] = getattr(self.target("task"), "head", None)
+            facts["task_head"] = getattr(self.target("task"), "model_head", None)
         if self._placement:
             facts["placement"] = self._placement
         if meta_init:
@@ -246,7 +245,8 @@ class Blueprint:
 
 
 def _with_base_of(model: nn.Module, info: DataInfo) -> DataInfo:
-    return dataclasses.replace(info, base_model=model.base_model) if isinstance(model, Pretrained) else info
+    base = getattr(model, "base_model", None)  # in transformers' own models, that is a module
+    return dataclasses.replace(info, base_model=base) if isinstance(base, dict) else info
 
 
 def _expect(built: Any, kind: type, key: str, name: str) -> Any:

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from trainkit.data.bundle import Data
 from trainkit.data.cache import DEFAULT_LIMIT_GB, Cache, key_for, open_cache
 from trainkit.data.features.cache import FeatureCache, Features
 from trainkit.data.features.pool import Pool
 from trainkit.data.features.split import inputs_of
-from trainkit.data.info import DataInfo
 from trainkit.data.split import Indices, Inventory, Split
 from trainkit.engine import backend_flags, devices
 from trainkit.engine.modes import evaluating
@@ -24,6 +24,7 @@ from trainkit.foundations.heads import features_of, find_head
 from trainkit.foundations.nested import to_device
 
 _LAYOUT_VERSION = 1
+_FIXED_LENGTH = 16_000
 _BATCH_ON_A_CPU = 8  # a larger one's activations fall out of the caches
 _BATCH_ON_AN_ACCELERATOR = 64
 
@@ -43,12 +44,14 @@ class Extractor:
         usual = _BATCH_ON_A_CPU if self._device.type == "cpu" else _BATCH_ON_AN_ACCELERATOR
         self._batch_size = min(usual, self.settings.eval_batch_size or usual)
 
-    def of_images(self, pool: Pool, info: DataInfo) -> Features:
-        assert info.input_shape is not None
-        contents = pool.joined(lambda _, split: inventory_of(split).contents)
-        fixed_input = torch.randn(1, *info.input_shape, generator=torch.Generator().manual_seed(0))
+    def of_samples(self, pool: Pool, data: Data) -> Features:
+        """Inputs that differ in shape, as clips do, reach the model as a list."""
+        contents, shape = pool.joined(lambda _, split: inventory_of(split).contents), data.info.input_shape
+        fixed_input = torch.randn(1, *(shape or [_FIXED_LENGTH]), generator=torch.Generator().manual_seed(0))
+        batched: Callable[[Any], Any] = torch.stack if shape else list
+        reading = data.info.preprocessing or repr(self.model)
         return self.features(
-            contents, lambda rows: torch.stack(pool.read(rows, inputs_of)), fixed_input, info.preprocessing
+            contents, lambda rows: batched(pool.read(rows, inputs_of)), batched([*fixed_input]), reading
         )
 
     def features(
@@ -103,7 +106,7 @@ def inventory_of(split: object) -> Inventory:
     inventory = split.inventory() if isinstance(split, Split) else None
     if inventory is None:
         raise UsageError(
-            "Frozen features need data=folder, manifest, regression or shards, or a standard set of images. "
+            "Frozen features need data=folder, manifest, regression, shards or audio, or a standard set of images. "
             "An audit also takes data=labelled_text."
         )
     return inventory

@@ -56,8 +56,8 @@ def probed(
     stored: Mapping[str, Any] | None,
 ) -> tuple[Probe, Data]:
     """The model and data to train with. A run that is continued takes its backbone from the `stored` state."""
-    if data.info.preprocessing is None:
-        raise UsageError("probe=true needs images, as from data=folder. Set probe=null.")
+    if data.info.text or data.input is None:
+        raise UsageError("probe=true needs images or audio, as from data=folder. Set probe=null.")
     if frozen_models(task):
         raise UsageError("With probe=true, the task's frozen model would get features and no images. Set probe=null.")
     inventories = {name: inventory_of(split) for name, split in data.splits().items()}
@@ -66,7 +66,7 @@ def probed(
     if stored:
         load_module("model", probe, {"model": stored})
     _refuse_layers_after_the_head(probe, inputs_of(pool.splits["train"], np.zeros(1, np.int64)))
-    features = torch.from_numpy(Extractor(probe, settings, section).of_images(pool, data.info))
+    features = torch.from_numpy(Extractor(probe, settings, section).of_samples(pool, data))
     splits = {
         name: FeatureSplit(images, features[pool.rows_of(name)], inventories[name])
         for name, images in pool.splits.items()
@@ -76,7 +76,7 @@ def probed(
     return probe, dataclasses.replace(data, **splits)  # type: ignore[arg-type]
 
 
-def _refuse_layers_after_the_head(probe: Probe, image: torch.Tensor) -> None:
+def _refuse_layers_after_the_head(probe: Probe, image: Any) -> None:
     seen: list[torch.Tensor] = []
 
     def mark(_head: nn.Module, _inputs: Any, scores: torch.Tensor) -> torch.Tensor:

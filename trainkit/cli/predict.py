@@ -22,6 +22,7 @@ _FLAGS = (
     "text",
     "encoding",
     "sheet",
+    "role",
     "top_k",
     "max_tokens",
     "temperature",
@@ -44,6 +45,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--split", choices=["train", "val", "test"], help="of your own data; overrides may change it")
     parser.add_argument("--text", action="append", help="a text or a prompt, whatever it looks like; may be repeated")
+    parser.add_argument("--role", choices=["query", "document"], help="of the texts to embed (default: query)")
     parser.add_argument("--encoding", metavar="NAME", help="of files that are not Unicode, such as cp1252")
     parser.add_argument("--sheet", metavar="NAME", help="of a workbook in which several have data")
     parser.add_argument(

@@ -34,12 +34,17 @@ def settle_evaluations(section: Any, overridden: Collection[str]) -> None:
 
 
 def apply_only_with(config: Any, choices: Mapping[str, Any], overridden: Collection[str]) -> None:
-    """`only_with.GROUP.CHOICE` holds values for GROUP that suit that choice alone. Typed ones win."""
+    """`only_with.GROUP.CHOICE` holds values for GROUP that suit that choice alone. Typed ones win.
+
+    `only_with.probe.true` and `false` hold values for any sections.
+    """
     section = config.pop("only_with", None) or {}
     by_group: Any = OmegaConf.to_container(section) if OmegaConf.is_config(section) else section
     try:
-        for group, by_choice in by_group.items():
-            for name, value in (by_choice.get(str(choices.get(group))) or {}).items():
+        suited = list((by_group.pop("probe", {}).get(bool(config.get("probe"))) or {}).items())
+        suited += [(group, by_choice.get(str(choices.get(group))) or {}) for group, by_choice in by_group.items()]
+        for group, values in suited:
+            for name, value in values.items():
                 if not any(f"{key.lstrip('~')}.".startswith(f"{group}.{name}.") for key in overridden):
                     config[group][name] = value
     except AttributeError:
@@ -89,7 +94,7 @@ def anchor_paths(config: dict[str, Any]) -> None:
 
 def _anchor_names_of_files(config: dict[str, Any]) -> None:
     """These hold a path if there is such a file or folder, and otherwise a name, such as one on the hub."""
-    of_the_hub = [name for short in ("hf", "hf_detector") for name in (short, BUILT_IN["model"][short])]
+    of_the_hub = [name for short in ("hf", "hf_detector", "whisper") for name in (short, BUILT_IN["model"][short])]
     is_from_the_hub = config.get("model", {}).get("_target_") in of_the_hub
     for section, name in [("data", "tokenizer"), ("data", "chat_template"), *[("model", "name")] * is_from_the_hub]:
         holder = config.get(section, {})

@@ -12,10 +12,11 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 from trainkit.data.preprocessing import Preprocessing
+from trainkit.foundations.nested import tensors_in
 
 
 class Originals:
-    """In the `meta` of a batch that holds features. It reads the images of some rows, as the model takes them."""
+    """In the `meta` of a batch that holds no images, but features or sound. It reads the pictures of some rows."""
 
     def __init__(self, read: Callable[[Any], Tensor]) -> None:
         self.read = read
@@ -25,7 +26,9 @@ def images_in(record: Mapping[str, Any], rows: Tensor | slice) -> Tensor | None:
     """Those behind some rows of an evaluated batch, if it has any."""
     inputs = record.get("input")
     if isinstance(originals := record.get("meta"), Originals):
-        inputs = originals.read(rows if isinstance(rows, slice) else rows.cpu().numpy()).to(record["input"].device)
+        inputs = originals.read(rows if isinstance(rows, slice) else rows.cpu().numpy()).to(
+            tensors_in(inputs)[0].device
+        )
         rows = slice(None)
     return inputs[rows] if isinstance(inputs, Tensor) and are_images(inputs) else None
 

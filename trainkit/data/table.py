@@ -24,6 +24,8 @@ Schema = Mapping[str, Column]
 """The columns that a kind of data needs, by the names that they have in its table."""
 PATH = pa.large_binary()
 """The Arrow type of a file's name, which need not be Unicode."""
+FOLDER_NAMES = pa.list_(PATH)
+"""Of a label that folders give."""
 
 _ROWS_AT_ONCE = 256
 _CHARACTERS_AT_ONCE = 1 << 21
@@ -39,7 +41,7 @@ class SampleTable:
     def of(types: Mapping[str, pa.DataType], **columns: Sequence[Any]) -> "SampleTable":
         try:
             arrays = {
-                name: pa.array(list(map(os.fsencode, values)) if types[name] == PATH else values, types[name])
+                name: pa.array(_mapped(os.fsencode, values, types[name]), types[name])
                 for name, values in columns.items()
             }
         except UnicodeError as error:
@@ -56,8 +58,7 @@ class SampleTable:
         """As Python values. A column that the table lacks is all None."""
         if name not in self:
             return [None] * len(self)
-        values = self.arrow[name].to_pylist()
-        return list(map(os.fsdecode, values)) if self.arrow[name].type == PATH else values
+        return _mapped(os.fsdecode, self.arrow[name].to_pylist(), self.arrow[name].type)
 
     def get(self, name: str) -> list[Any]:
         """Empty for a column that the table lacks."""
@@ -65,6 +66,13 @@ class SampleTable:
 
     def take(self, rows: Any) -> "SampleTable":
         return SampleTable(self.arrow.take(pa.array(rows, pa.int64())))
+
+
+def _mapped(convert: Callable[[Any], Any], values: Any, kind: pa.DataType) -> Any:
+    """With `convert` applied to the names of files and folders."""
+    if kind == FOLDER_NAMES:
+        return [list(map(convert, names)) for names in values]
+    return list(map(convert, values)) if kind == PATH else values
 
 
 @dataclass

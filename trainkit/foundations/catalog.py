@@ -12,6 +12,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "hf_detector": "trainkit.models.hf.detector.hf_detector",
         "generator": "trainkit.models.generator.Generator",
         "gpt": "trainkit.models.gpt.GPT",
+        "whisper": "trainkit.models.whisper.Whisper",
         "hf": "trainkit.models.hf.hf_model",
     },
     "data": {
@@ -34,6 +35,8 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "labelled_text_shards": "trainkit.data.shards.text.LabelledTextShards",
         "corpus_shards": "trainkit.data.shards.text.CorpusShards",
         "chat_shards": "trainkit.data.shards.text.ChatShards",
+        "pairs": "trainkit.data.text.pairs.TextPairs",
+        "audio": "trainkit.data.audio.source.AudioSource",
         "custom": "trainkit.data.custom.custom",
     },
     "task": {
@@ -46,6 +49,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "language_model": "trainkit.tasks.text.language_model.LanguageModel",
         "supervised": "trainkit.tasks.supervised.Supervised",
         "module": "trainkit.tasks.module.ModuleTask",
+        "embed": "trainkit.recipes.embed.Embed",
         "gan": "trainkit.recipes.gan.Gan",
         "distill": "trainkit.recipes.distill.Distill",
         "simclr": "trainkit.recipes.simclr.SimCLR",
@@ -57,6 +61,8 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "whole_texts": "trainkit.data.inputs.whole_texts.WholeTexts",
         "prompts": "trainkit.data.inputs.texts.Prompts",
         "chat_prompts": "trainkit.data.inputs.texts.ChatPrompts",
+        "embedded_texts": "trainkit.data.inputs.embedded_texts.EmbeddedTexts",
+        "audio": "trainkit.data.inputs.audio.AudioClips",
         "noise": "trainkit.recipes.gan.Noise",
     },
     "output": {
@@ -66,6 +72,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "values": "trainkit.outputs.values.Values",
         "entities": "trainkit.outputs.entities.Entities",
         "generated": "trainkit.outputs.generation.Generated",
+        "vectors": "trainkit.recipes.embed.Vectors",
         "samples": "trainkit.recipes.gan.Samples",
         "features": "trainkit.recipes.simclr.Features",
     },
@@ -94,6 +101,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "ema": "trainkit.hooks.ema.EMA",
         "precise_bn": "trainkit.hooks.precise_bn.PreciseBN",
         "early_stop": "trainkit.hooks.early_stop.EarlyStop",
+        "hard_negatives": "trainkit.recipes.embed.HardNegatives",
         "norms": "trainkit.hooks.norms.Norms",
         "profiler": "trainkit.hooks.profiler.Profiler",
         "mlflow": "trainkit.hooks.trackers.hooks.MLflow",
@@ -132,6 +140,8 @@ COLUMNS: dict[str, tuple[str, ...]] = {
     "entities": ("text", "entities"),
     "corpus": ("text", "next_tokens"),
     "chats": ("text", "next_tokens"),
+    "pairs": ("text", "document"),
+    "audio": ("audio", "label"),
     "custom": ("label", "mask"),  # either may be what the user's samples hold
 }
 """What each data source gives, in the terms of `Task.columns`. An error suggests the first that suit."""
@@ -155,6 +165,14 @@ HEADS = {
     "image-classification": "trainkit.models.hf.images.ImageClassifier",
     "text-classification": "trainkit.models.hf.text.TextClassifier",
     "token-classification": "trainkit.models.hf.tokens.TokenClassifier",
+    "feature-extraction": "trainkit.models.hf.embeddings.TextEmbedder",
     "text-generation": "trainkit.models.hf.text.CausalLM",
 }
-"""Of `model=hf`, by `Task.head`. The names are those of transformers' pipelines."""
+"""Of `model=hf`, by `Task.model_head`. The names are those of transformers' pipelines."""
+
+SUBJECTS = {
+    "images": "trainkit.workflows.audit.subjects.Images",
+    "texts": "trainkit.workflows.audit.subjects.Texts",
+    "audio": "trainkit.workflows.audit.clips.Clips",
+}
+"""What `audit` knows of each kind of input."""

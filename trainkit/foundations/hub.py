@@ -1,5 +1,6 @@
 """Where a Hugging Face model's files are: a folder, or a name on the hub."""
 
+import json
 import logging
 import os
 from collections.abc import Iterator
@@ -40,6 +41,16 @@ class Repository:
                 if (found := getattr(self.load(auto_class), "eos_token_id", None)) is not None:
                     return [found] if isinstance(found, int) else list(found)
         return []
+
+    def json(self, name: str) -> Any:
+        """The content of one of its files, or None if it has no such file."""
+        require_packages(f"{self.key}={self.name}", {"transformers": "transformers"})
+        from transformers.utils import cached_file
+
+        try:
+            return json.loads(Path(str(cached_file(self.name, name, revision=self.revision))).read_bytes())
+        except OSError:
+            return None
 
     def folder(self) -> Path:
         """Of the files that have been loaded. In the hub's cache, its name is the commit."""

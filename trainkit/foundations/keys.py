@@ -64,6 +64,8 @@ _ROLES = {
     "data.window": Role.FIXED,
     "data.full_shuffle": Role.FIXED,
     "data.pair": Role.FIXED,
+    "data.query_prompt": Role.FIXED,
+    "data.document_prompt": Role.FIXED,
     "data.index_dir": Role.MACHINERY | Role.PATH | Role.OUTSIDE,
     "data.tokenizer": Role.FIXED,
     "data.max_length": Role.FIXED,

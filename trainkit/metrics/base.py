@@ -63,6 +63,10 @@ class Metric(ABC):
         """For those of its numbers that can have a confidence interval. It is called only for a final score."""
         return {}
 
+    def sample_results(self) -> Mapping[int, Mapping[str, Any]]:
+        """By a sample's index, what only the whole split can tell of it. `eval --save` adds that to its row."""
+        return {}
+
 
 class SampleTerms(Metric):
     """Keeps a few numbers of each sample. They stay on the device until the end, so that nothing waits for it."""

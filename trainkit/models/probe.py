@@ -57,8 +57,8 @@ class Probe(nn.Module):
     def get_classifier(self) -> nn.Module:
         return self.head
 
-    def forward(self, inputs: Tensor) -> Any:
-        return self.head(inputs) if inputs.ndim == 2 else self.probed(inputs)
+    def forward(self, inputs: Any) -> Any:
+        return self.head(inputs) if getattr(inputs, "ndim", None) == 2 else self.probed(inputs)
 
 
 @torch.no_grad()

@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,7 +16,7 @@ class Embeddings(Output):
     """For `predict --embeddings`: what goes into the model's head, as arrays in one file."""
 
     usage = "embeddings.npz"
-    options = ("embeddings",)
+    options: Sequence[str] = ("embeddings",)
 
     def run(self, model: Any, task: Any, batch: Any) -> Tensor:
         return features_of(model, batch)

@@ -48,7 +48,7 @@ class Task(nn.Module):
     columns: Sequence[str] = ()
     """What its samples must hold, such as `("text", "label")`. A built-in data source that lacks any is refused."""
 
-    head: str | Sequence[str] | None = None
+    model_head: str | Sequence[str] | None = None
     """The head that `model=hf` gets, such as `"text-classification"`. Of several, the first that suits the data."""
 
     monitor = "val/loss"

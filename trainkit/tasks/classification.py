@@ -39,7 +39,7 @@ class Classification(Task):
     """
 
     columns: Sequence[str] = ("label",)
-    head: str | Sequence[str] = ("image-classification", "text-classification")
+    model_head: str | Sequence[str] = ("image-classification", "text-classification")
     monitor = "val/accuracy"
     weight: Tensor | None
 
@@ -108,7 +108,8 @@ class Classification(Task):
 
     def metrics(self) -> list[Metric]:
         if self.multi_label:
-            return [*self._scored, AveragePrecision()]
+            mistakes = [ConfidentMistakes(self.classes, self.preprocessing, multi_label=True)] if self.classes else []
+            return [*self._scored, AveragePrecision(), *mistakes]
         metrics = list(self._scored)
         if self.classes is None or len(self.classes) > 5:
             metrics.append(Accuracy(top_k=5))

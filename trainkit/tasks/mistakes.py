@@ -49,23 +49,29 @@ class WorstRows(Metric):
 class ConfidentMistakes(WorstRows):
     """Wrong predictions, most confident first."""
 
-    def __init__(self, classes: Sequence[str], preprocessing: Preprocessing | None) -> None:
+    def __init__(self, classes: Sequence[str], preprocessing: Preprocessing | None, multi_label: bool = False) -> None:
         super().__init__(preprocessing)
         self.classes = classes
+        self.multi_label = multi_label
 
     def update(self, record: Record) -> None:
-        confidence, predicted = record["prediction"].float().softmax(1).max(1)
-        target = record["target"]
-        if target.ndim == 1:
+        scores, target = record["prediction"].float(), record["target"]
+        if self.multi_label:  # the label that is most wrong; `actual` says whether it applies
+            confidence, label = (scores.abs().sigmoid() * ((scores > 0) != (target > 0.5))).max(1)
+            self.keep(record, confidence, predicted=label, actual=target.gather(1, label[:, None])[:, 0])
+        elif target.ndim == 1:
+            confidence, predicted = scores.softmax(1).max(1)
             self.keep(record, confidence * (predicted != target), predicted=predicted, actual=target)
 
     def compute(self) -> dict[str, Any]:
         return {"mistakes": Gallery("Most confident mistakes", list(map(self._figure, self.rows())))}
 
     def _figure(self, mistake: dict[str, Tensor]) -> Figure:
+        actual = int(mistake["actual"])
+        truth = ("wrongly given", "missed")[actual] if self.multi_label else f"is {self.classes[actual]}"
         return Figure(
             [mistake["picture"]] if "picture" in mistake else [],
-            caption=f"{float(mistake['score']):.0%}, is {self.classes[int(mistake['actual'])]}",
+            caption=f"{float(mistake['score']):.0%}, {truth}",
             heading=self.classes[int(mistake["predicted"])],
             index=int(mistake["index"]),
         )

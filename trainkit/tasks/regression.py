@@ -30,7 +30,7 @@ class Regression(Task):
     """
 
     columns = ("image", "values")
-    head = "image-classification"  # with an output for each number
+    model_head = "image-classification"  # with an output for each number
     means: Tensor
     stds: Tensor
 

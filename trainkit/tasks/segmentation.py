@@ -37,7 +37,7 @@ class Segmentation(Task):
     """
 
     columns = ("mask",)
-    head = "image-segmentation"
+    model_head = "image-segmentation"
     monitor = "val/miou"
     weight: Tensor
 

@@ -22,7 +22,7 @@ from trainkit.foundations.hub import Repository, quietly
 from trainkit.foundations.precision import DTYPES
 from trainkit.models.hf import loading
 from trainkit.models.hf.base import Pretrained
-from trainkit.models.hf.images import ImageClassifier, save_processor
+from trainkit.models.hf.images import ImageClassifier
 from trainkit.outputs.generation import Generated
 from trainkit.outputs.values import Values
 from trainkit.workflows.export import checked_difference
@@ -40,7 +40,7 @@ def export_hf(trained: Trained, folder: Path, as_adapter: bool, precision: str |
     export = _export_pretrained if isinstance(model, Pretrained) else _export_own
     with _staging(folder) as staged:
         checked = export(trained, model, staged, as_adapter, DTYPES[precision] if precision else None)
-        size = sum(path.stat().st_size for path in staged.iterdir())
+        size = sum(path.stat().st_size for path in _files_in(staged))
     terminal.say(f"Wrote {folder} ({terminal.size(size)}) and loaded it with {checked}.")
 
 
@@ -62,11 +62,10 @@ def _export_pretrained(trained: Trained, model: Any, folder: Path, as_adapter: b
         model.widen() if dtype == torch.float32 else model.merge(dtype)
     expected = model(**batch)
     model.save_pretrained(folder, as_adapter, dtype)
-    if isinstance(model, ImageClassifier) and trained.info.preprocessing:
-        save_processor(trained.info.preprocessing, folder)
+    model.save_preprocessing(folder, trained.info)
     _write_text_files(trained, model.generation_settings(), folder, list(batch))
 
-    found = model.reloaded(folder, as_adapter)(**batch, **getattr(model, "options", {})).logits
+    found = model.output_of(model.reloaded(folder, as_adapter), batch)
     real = batch["attention_mask"].bool() if expected.ndim == 3 else ...
     tolerance = None if dtype == torch.float32 else _TOLERANCE_IN_16_BITS
     difference = checked_difference(expected[real], found[real], tolerance=tolerance)
@@ -148,9 +147,14 @@ def _staging(folder: Path) -> Iterator[Path]:
             yield staged
             for path in _earlier_export(folder):
                 path.unlink()
-            for path in sorted(staged.iterdir()):
-                with output_files.replacing(folder / path.name) as temporary:
+            for path in _files_in(staged):
+                with output_files.replacing(folder / path.relative_to(staged)) as temporary:
                     shutil.move(path, temporary)
+
+
+def _files_in(folder: Path) -> list[Path]:
+    found = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    return sorted(path for path in found if path.name != output_files.RECORD)
 
 
 def _earlier_export(folder: Path) -> list[Path]:
@@ -158,7 +162,7 @@ def _earlier_export(folder: Path) -> list[Path]:
     if os.path.lexists(folder) and not folder.is_dir():
         raise UsageError(f"--output must name a folder, and {folder} is a file.")
     files.check_writable(folder, "--output")
-    present = sorted(path for path in folder.glob("*") if path.name != output_files.RECORD)
+    present = _files_in(folder)
     for path in present:
         output_files.refuse_to_replace(path, "--output")
     return present

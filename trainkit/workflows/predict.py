@@ -44,7 +44,7 @@ def predict(
     if output is None and predictor.output.usage:
         raise UsageError(f"Say where the results go, as in --output {predictor.output.usage}.")
     _refuse_idle_flags(predictor, flags)
-    predictor = predictor.adjusted({name: flags[name] for name in predictor.output.adjustable if name in flags})
+    predictor = predictor.adjusted({name: flags[name] for name in predictor.adjustable if name in flags})
     if split or overrides:
         from trainkit.workflows.predict_split import predict_split
 
@@ -86,7 +86,7 @@ def predict(
 
 
 def _refuse_idle_flags(predictor: Predictor, flags: Mapping[str, Any]) -> None:
-    followed = {*predictor.output.options, *predictor.output.adjustable, *predictor.input.options}
+    followed = {*predictor.output.options, *predictor.adjustable, *predictor.input.options}
     followed |= {"batch_size"} if predictor.input.takes_batches else set()
     if idle := [name for name in flags if name not in followed]:
         raise UsageError(f"--{idle[0].replace('_', '-')} has no meaning for this model's predictions. Drop it.")

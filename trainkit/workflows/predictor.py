@@ -64,20 +64,30 @@ class Predictor:
     def rows(self, given: Any, **options: Any) -> list[dict[str, Any]]:
         """The rows that `predict` would write to a `.jsonl` file."""
         with self._code.in_use():
-            found = self.adjusted(options).results(self.input.read([given] if self.input.is_one(given) else given))
+            model = self.adjusted(options)
+            found = model.results(model.input.read([given] if self.input.is_one(given) else given))
             return [
-                row_of(item, {"problem": item.problem} if item.problem else self.output.to_json(result))
+                row_of(item, {"problem": item.problem} if item.problem else model.output.to_json(result))
                 for item, result in found
             ]
 
+    @property
+    def adjustable(self) -> list[str]:
+        return [*self.input.adjustable, *self.output.adjustable]
+
     def adjusted(self, options: Mapping[str, Any]) -> "Predictor":
-        """The same model, with some of its output's arguments changed."""
+        """The same model, with some arguments of its input or output changed."""
         if not options:
             return self
-        if unknown := [name for name in options if name not in self.output.adjustable]:
+        if unknown := [name for name in options if name not in self.adjustable]:
             raise UsageError(f"{unknown[0]} has no meaning for this model's predictions. Drop it.")
         other = copy.copy(self)
-        other.output = remade(self.output, options)
+        if own := {name: value for name, value in options.items() if name in self.output.adjustable}:
+            other.output = remade(self.output, own)
+        if own := {name: value for name, value in options.items() if name in self.input.adjustable}:
+            other.input = remade(self.input, own)
+            if isinstance(self.input, TableInput):
+                other.input.file_options = self.input.file_options  # type: ignore[attr-defined]
         return other
 
     def _answer(self, given: Any) -> Any:

@@ -25,7 +25,8 @@ def output_of(trainer: Trainer) -> Output:
 
 def evaluate_with_rows(trainer: Trainer, model: nn.Module) -> tuple[Evaluation, list[Row]]:
     """On the trainer's validation split. No hook learns of it. Collective."""
-    loader, rows = trainer.loaders["val"], []
+    loader = trainer.loaders["val"]
+    rows: list[dict[str, Any]] = []
 
     def keep_rows(_: Trainer) -> None:
         compared = output_of(trainer).compare(trainer.record, saved_keys(trainer))
@@ -35,9 +36,10 @@ def evaluate_with_rows(trainer: Trainer, model: nn.Module) -> tuple[Evaluation, 
     with trainer.events.temporarily():
         trainer.on("after_eval_step", keep_rows, replace=True)
         evaluation = trainer.evaluator.evaluate(loader, {"val": model})["val"]
-    return evaluation, sorted(
-        (row for part in trainer.group.gather(rows) for row in part), key=lambda row: row["index"]
-    )
+    rows = sorted((row for part in trainer.group.gather(rows) for row in part), key=lambda row: row["index"])
+    for results in filter(None, (metric.sample_results() for metric in evaluation.metrics)):
+        rows = [{**row, **results[row["index"]]} for row in rows]
+    return evaluation, list(rows)
 
 
 def saved_keys(trainer: Trainer) -> list[str]:

@@ -2,9 +2,10 @@
 
 import os
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import pyarrow as pa
 
@@ -15,7 +16,6 @@ from trainkit.data.table import PATH
 from trainkit.foundations.errors import UsageError, listing
 
 PATH_NAMES = ("path", "file", "filename", "filepath", "image", "imagepath", "imagename", "img")
-_NAMES = PATH_NAMES, ("imageid",)
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,19 @@ class Image(Column):
 
     arrow_type = PATH
     lists_files = True
+    noun: ClassVar[str] = "image"
+    extensions: ClassVar[tuple[str, ...]] = EXTENSIONS
+    usual: ClassVar[Sequence[Sequence[str]]] = PATH_NAMES, ("imageid",)
+
+    @classmethod
+    def is_file_name(cls, name: str) -> bool:
+        return name.lower().endswith(cls.extensions)
 
     def is_data(self, cells: list[str]) -> bool:
-        return any(map(is_image_name, cells))
+        return any(map(self.is_file_name, cells))
 
     def is_in(self, header: list[str]) -> bool:
-        return has_name(header, self.given, *_NAMES) and not self.is_data(header)
+        return has_name(header, self.given, *self.usual) and not self.is_data(header)
 
     def bind(self, rows: Rows, taken: Collection[str]) -> Binding:
         first = next((row.cells for row in rows), None)
@@ -40,8 +47,8 @@ class Image(Column):
             raise UsageError(f"{rows.name} has a header but no rows.")
         if any(isinstance(cell, Blob) or (isinstance(cell, dict) and "bytes" in cell) for cell in first.values()):
             raise UsageError(f"{rows.name} holds the images themselves. Use data=shards data.root={rows.name}.")
-        named = rows.find("data.path_column", self.given, *_NAMES)
-        found = [named] if named else [name for name, cell in first.items() if is_image_name(str(cell).strip())]
+        named = rows.find("data.path_column", self.given, *self.usual)
+        found = [named] if named else [name for name, cell in first.items() if self.is_file_name(str(cell).strip())]
         if len(found) != 1:
             raise rows.missing("data.path_column")
         return Binding(found, lambda cells: os.fsencode(self._file(as_name(cells.get(found[0]), found[0]), found[0])))
@@ -49,7 +56,8 @@ class Image(Column):
     def _file(self, cell: str, column: str) -> str:
         name = os.path.normpath(cell.replace("\\", "/"))
         spellings = [name, unicodedata.normalize("NFD", name), cell]
-        spellings += [] if is_image_name(name) else [name + suffix for e in EXTENSIONS for suffix in (e, e.upper())]
+        if not self.is_file_name(name):
+            spellings += [name + suffix for one in self.extensions for suffix in (one, one.upper())]
         for spelling in spellings if cell else ():
             if os.path.isfile(os.path.join(self.root, spelling)):  # noqa: PTH113, PTH118 (never raises)
                 return spelling

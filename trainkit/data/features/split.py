@@ -29,7 +29,7 @@ class FeatureSplit(Split):
         ], targets.long() if targets.ndim == 1 else targets.float()
 
     def finish(self, batch: tuple[Tensor, Tensor], request: Request) -> tuple[Tensor, Tensor, Originals]:
-        return *batch, Originals(lambda rows: inputs_of(self.images, request.indices[rows]))
+        return *batch, Originals(lambda rows: _pictures_of(self.images, request.indices[rows]))
 
     def fingerprint(self) -> str:
         return self.images.fingerprint()
@@ -52,11 +52,23 @@ class FeatureSplit(Split):
     def class_counts(self, classes: int) -> list[int] | None:
         return self.images.class_counts(classes)
 
+    def overview(self, splits: Mapping[str, Any]) -> Mapping[str, str]:
+        return self.images.overview({name: split.images for name, split in splits.items()})
+
     def findings(self, splits: Mapping[str, Any]) -> Mapping[str, list[str]]:
         return self.images.findings({name: split.images for name, split in splits.items()})
 
 
-def inputs_of(images: Split, indices: Indices) -> Tensor:
+def inputs_of(samples: Split, indices: Indices) -> Any:
     """The model's inputs, on the CPU, from a split that draws nothing at random."""
+    return _batch_of(samples, indices)[0]
+
+
+def _pictures_of(samples: Split, indices: Indices) -> Tensor:
+    inputs, *_, last = _batch_of(samples, indices)
+    return last.read(slice(None)) if isinstance(last, Originals) else inputs
+
+
+def _batch_of(samples: Split, indices: Indices) -> Any:
     request = Request(indices, np.zeros(len(indices), np.uint64))
-    return images.finish(images.read(request), request)[0]
+    return samples.finish(samples.read(request), request)

@@ -1,5 +1,4 @@
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
@@ -8,19 +7,15 @@ from trainkit.data.bundle import Data
 from trainkit.data.files.labelled import LabelledImages
 from trainkit.data.label_checks import IF_MEANT
 from trainkit.data.readers import mask_layouts
+from trainkit.data.readers.class_folders import LOOSE, ClassFolder, class_folders
 from trainkit.data.readers.listing import Listing
 from trainkit.data.readers.locating import is_shard_name
 from trainkit.data.readers.scanning import Scanner, existing_folder
 from trainkit.data.shards.images import Shards
 from trainkit.data.spelling import composed
-from trainkit.data.splits import SPLIT_NAMES, split_in_name
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.paths import is_url
-
-ClassFolder = tuple[str | None, str, Path]
-"""Split, class and folder."""
-_LOOSE = "image(s) outside any class folder"
 
 
 @dataclass(kw_only=True)
@@ -48,13 +43,13 @@ class Folder(LabelledImages):
     def list_files(self) -> Listing:
         scanner = Scanner(self.heic)
         root = existing_folder(self.root, "data.root")
-        class_folders = list(self._class_folders(scanner, root))
-        has_classes = len({name for _, name, _ in class_folders}) > 1 and not scanner.passed_over[_LOOSE]
+        folders = list(class_folders(scanner, root, self.verbatim_labels))
+        has_classes = len({name for _, name, _ in folders}) > 1 and not scanner.passed_over[LOOSE]
         if self.require_classes is False and not has_classes:
             return self._unlabelled(root)
         masks: list[str] = []
         found: dict[str, list[Any]] = {"image": [], "split": [], "label": []}
-        for split, name, folder in class_folders:
+        for split, name, folder in folders:
             prefix = folder.relative_to(root).as_posix()
             images = [f"{prefix}/{image}" for image in scanner.images_under(folder)]
             if not self.verbatim_labels:
@@ -78,7 +73,7 @@ class Folder(LabelledImages):
                 f"{listing(masks, most=3)}. To train on them too, set data.verbatim_labels=true."
             )
         if not self.verbatim_labels and not self.classes:
-            _point_out_classes_one_level_down(scanner, class_folders)
+            _point_out_classes_one_level_down(scanner, folders)
         return Listing.of(root, **found)
 
     def _unlabelled(self, root: Path) -> Listing:
@@ -92,30 +87,6 @@ class Folder(LabelledImages):
         if not found["image"]:
             raise UsageError(f"data.root: {root} has no images.")
         return Listing.of(root, **found)
-
-    def _class_folders(self, scanner: Scanner, root: Path) -> Iterator[ClassFolder]:
-        for split, folder in self._split_folders(scanner, root).items():
-            if not self.verbatim_labels:
-                folder = _unwrapped(scanner, folder)
-            classes, loose = scanner.entries(folder)
-            scanner.passed_over[_LOOSE] += len(loose)
-            splits_are_below = split is None and not self.verbatim_labels and _hold_splits(scanner, folder, classes)
-            for name in classes:
-                if splits_are_below:
-                    yield from ((inner, name, path) for inner, path in scanner.splits_in(folder / name).items())
-                else:
-                    yield split, name, folder / name
-
-    def _split_folders(self, scanner: Scanner, root: Path) -> dict[str | None, Path]:
-        names = scanner.entries(root)[0]
-        trains = [name for name in names if SPLIT_NAMES.get(name.lower()) == "train"]
-        others = [name for name in names if name.lower() not in SPLIT_NAMES]
-        if trains and others and not scanner.entries(root / trains[0])[0] and len(trains + others) == len(names):
-            return {None: root}  # beside bus and car, a train is a vehicle
-        if not trains and not self.verbatim_labels and (splits := _splits_with_longer_names(scanner, root)):
-            scanner.passed_over.update(f"folder {name}" for name in names if root / name not in splits.values())
-            return splits
-        return scanner.splits_in(root)
 
     def _refuse_segmentation_set(self, root: Path, names: set[str]) -> None:
         has_both = names & set(mask_layouts.IMAGE_FOLDERS) and names & set(mask_layouts.MASK_FOLDERS)
@@ -131,38 +102,8 @@ def _holds_only_shards(root: Path) -> bool:
     return any(is_shard_name(path.name) for path in root.rglob("*"))
 
 
-def _splits_with_longer_names(scanner: Scanner, root: Path) -> dict[str | None, Path]:
-    """Such as seg_train and seg_test, or training_set and test_set, with class folders inside."""
-    families: dict[str, dict[str | None, Path]] = {}
-    for name in scanner.entries(root)[0]:
-        if (parts := split_in_name(name)) and scanner.entries(root / name)[0]:
-            split, rest = parts
-            if families.setdefault(rest, {}).setdefault(split, root / name).name != name:
-                return {}
-    complete = [family for family in families.values() if "train" in family and len(family) > 1]
-    return complete[0] if len(complete) == 1 else {}
-
-
-def _unwrapped(scanner: Scanner, folder: Path) -> Path:
-    """Unpacking an archive often gives train/train."""
-    folders, images = scanner.entries(folder)
-    if folders == [folder.name] and not images and scanner.entries(folder / folder.name)[0]:
-        return folder / folder.name
-    return folder
-
-
-def _hold_splits(scanner: Scanner, parent: Path, classes: list[str]) -> bool:
-    """As in cat/train, cat/val, dog/train and dog/val."""
-    for name in classes:
-        folders, images = scanner.entries(parent / name)
-        splits = {SPLIT_NAMES.get(folder.lower()) for folder in folders}
-        if images or "train" not in splits or None in splits:
-            return False
-    return len(classes) > 1
-
-
-def _point_out_classes_one_level_down(scanner: Scanner, class_folders: list[ClassFolder]) -> None:
-    first_split = [folder for split, _, folder in class_folders if split == class_folders[0][0]]
+def _point_out_classes_one_level_down(scanner: Scanner, folders: list[ClassFolder]) -> None:
+    first_split = [folder for split, _, folder in folders if split == folders[0][0]]
     inner = Counter(name for folder in first_split for name in scanner.entries(folder)[0])
     shared = [name for name, count in inner.items() if count == len(first_split)]
     if len(shared) > 1 and not {name.lower() for name in shared} & set(mask_layouts.IMAGE_FOLDERS):

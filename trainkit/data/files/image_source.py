@@ -14,7 +14,7 @@ from trainkit.data.image.pixel_range import Extents, seen_in
 from trainkit.data.info import DataInfo
 from trainkit.data.inputs.images import Images
 from trainkit.data.preprocessing import Preprocessing
-from trainkit.foundations import terminal
+from trainkit.data.readers.scanning import judge_files
 from trainkit.foundations.arguments import Fraction, Positive
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.group import Group
@@ -109,15 +109,7 @@ class ImageSource(PixelOptions, Division, Source):
         return Augment(0, self.flip, self.vertical_flip, self.color_jitter, self.erase)
 
     def judge_problems(self, problems: Sequence[str], root: object, leaves_none: bool) -> None:
-        """Stops at the files that cannot be used, or says that they are skipped."""
-        lines = "".join(f"\n  {problem}" for problem in problems[:10]) + "\n  …" * (len(problems) > 10)
-        if problems and (not self.skip_unreadable or leaves_none):
-            raise UsageError(
-                f"{len(problems)} file(s) in {root} cannot be used:{lines}\n"
-                "Repair or remove them, or set data.skip_unreadable=true."
-            )
-        if problems:
-            terminal.warn(f"Skipping {len(problems)} unreadable file(s):{lines}")
+        judge_files(problems, root, self.skip_unreadable and not leaves_none)
 
     def with_input(self, data: Data, extents: Extents, has_val: bool) -> Data:
         assert data.info.preprocessing is not None

@@ -43,6 +43,8 @@ class ImageTable:
     encoding: str | None = None
     sheet: str | int | None = None
 
+    file_type = Image
+
     def root_and_table(self) -> tuple[Path, Path]:
         given = Path(self.root or ".").expanduser().absolute()
         if given.is_file():
@@ -60,7 +62,7 @@ class ImageTable:
 
     def table_file(self, path: Path, root: Path, verbatim: bool, guesses_groups: bool, **targets: Column) -> TableFile:
         schema: dict[str, Column] = {
-            "image": Image(root, self.path_column),
+            self.file_type.noun: self.file_type(root, self.path_column),
             "split": SplitName(self.split_column, ("split", "set", "subset")),
             "group": GroupName(self.group_column, ("group", "groupid"), verbatim),
         }
@@ -77,6 +79,8 @@ def listed(
     `merge` joins the `target`s of two rows of one image. It raises a `BadRow` that may name the `{earlier}` row.
     """
     terminal.say(str(typed.use))
+    noun = next(iter(file.schema))
+    table = SampleTable(table.arrow.rename_columns({noun: "image"}))
     for warning in filter(None, (binding.warning for binding in typed.bindings.values())):
         terminal.warn(warning)
     unit, numbers, splits, groups, targets = (
@@ -95,7 +99,7 @@ def listed(
         first, of_group = firsts.setdefault(image, row), of_groups.setdefault(groups[row], row)
         earlier = f"{unit} {numbers[first]}"
         if (splits[first], groups[first]) != (splits[row], groups[row]):
-            raise refuse(row, "image", f"{image} is in {earlier} too, in another split or group.")
+            raise refuse(row, noun, f"{image} is in {earlier} too, in another split or group.")
         if groups[row] and splits[of_group] != splits[row]:
             there = f"{splits[of_group]} in {unit} {numbers[of_group]}"
             raise refuse(
@@ -106,7 +110,7 @@ def listed(
         except BadRow as problem:
             raise refuse(row, target, f"{image} {str(problem).replace('{earlier}', earlier)}") from None
     if len(firsts) < len(table):
-        terminal.say(f"{len(table) - len(firsts):,} row(s) repeat an image, and are joined with its first.")
+        terminal.say(f"{len(table) - len(firsts):,} row(s) repeat a file, and are joined with its first.")
     place = table.arrow.column_names.index(target)
     merged = SampleTable(table.arrow.set_column(place, target, pa.array(targets, table.arrow[target].type)))
     merged = merged.take([firsts[image] for image in sorted(firsts)])
@@ -123,11 +127,15 @@ def check_groups(found: Listing) -> None:
         label_checks.check_names({group: found.place(row) for group, row in reversed(firsts.items())}, "group")
 
 
-def _only_table(root: Path) -> Path:
+def tables_in(root: Path) -> list[Path]:
     """A workbook beside a CSV file is most likely the same table."""
     files = sorted(root.glob("[!.~]*"))
     kinds = DELIMITED, WORKBOOKS, (".parquet", *JSON)
-    tables = next(filter(None, ([one for one in files if one.suffix.lower() in kind] for kind in kinds)), [])
+    return next(filter(None, ([one for one in files if one.suffix.lower() in kind] for kind in kinds)), [])
+
+
+def _only_table(root: Path) -> Path:
+    tables = tables_in(root)
     if len(tables) != 1:
         found = f"the tables {listing(one.name for one in tables)}" if tables else "no table such as labels.csv"
         raise UsageError(f"data.root: {root} has {found}. Name the one with the labels as data.labels.")

@@ -1,51 +1,15 @@
 """`data=manifest`: images, and a table with their labels."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trainkit.data.columns.class_label import ClassLabel, is_flags
-from trainkit.data.files.image_table import ImageTable, check_groups, listed
+from trainkit.data.files.label_table import LabelTable
 from trainkit.data.files.labelled import LabelledImages
 from trainkit.data.readers.listing import Listing
-from trainkit.data.readers.rows import BadRow
-from trainkit.data.table import refuse
-from trainkit.foundations.errors import listing
 
 
 @dataclass(kw_only=True)
-class Manifest(ImageTable, LabelledImages):
-    """Images listed with their labels in a table: CSV, Excel, JSON Lines, Parquet, or columns between spaces.
-
-    Args:
-        label_column: By default, label, class or the like. A list names one 0/1 column for each label.
-        multi_label: Whether an image may have several labels, in one cell or on several rows.
-        label_separator: Between the labels in a cell. By default, any of `;`, `|` and `,`.
-    """
-
-    label_column: str | int | Sequence[str | int] | None = None
-    multi_label: bool | None = None
-    label_separator: str | None = None
-
-    def label_type(self) -> ClassLabel:
-        return ClassLabel(
-            self.label_column, self.multi_label, self.label_separator, self.verbatim_labels, takes_the_only_other=True
-        )
+class Manifest(LabelTable, LabelledImages):
+    """Images listed with their labels in a table: CSV, Excel, JSON Lines, Parquet, or columns between spaces."""
 
     def list_files(self) -> Listing:
-        root, path = self.root_and_table()
-        file = self.table_file(path, root, self.verbatim_labels, self.group_by != "none", label=self.label_type())
-        with file.open() as typed:
-            found = listed(file, typed, typed.table(refuse), root, "label", self._merged)
-        found.declared_classes = typed.rows.class_names.get(typed.use.used["label"][0], ())
-        if not (self.verbatim_labels or self.continued):
-            check_groups(found)
-        return found
-
-    def _merged(self, one: list[str], other: list[str]) -> list[str]:
-        if one == other:
-            return one
-        if not self.label_type().multi_label or any(
-            len(label) > 2 and is_flags(tuple(label)) for label in (one, other)
-        ):
-            raise BadRow(f"is {listing(one)} in {{earlier}}. Correct one, or set data.multi_label=true.")
-        return sorted({*one, *other})
+        return self.list_table(guesses_groups=self.group_by != "none")

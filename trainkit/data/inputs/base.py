@@ -69,6 +69,9 @@ class Input(Portable):
     options: Sequence[str] = ()
     """Which of `predict`'s flags for inputs it follows. Others are refused."""
 
+    adjustable: Sequence[str] = ()
+    """The constructor's arguments that `predict`'s flags, or a call of the loaded model, may change."""
+
     def find(self, typed: Sequence[str], skip: Path) -> Sequence[str]:
         """The sources that the command line names. `skip` is where the results go, and holds none."""
         return typed

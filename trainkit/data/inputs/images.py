@@ -1,10 +1,7 @@
-import glob
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,8 +10,6 @@ from PIL import Image
 from torch import Tensor
 
 from trainkit.data import pictures
-from trainkit.data.columns.image import Image as ImageColumn
-from trainkit.data.files.packed import PackedStrings
 from trainkit.data.image import decoding
 from trainkit.data.image.decoding import Unreadable
 from trainkit.data.image.pixel_range import USUAL_RANGES
@@ -22,15 +17,11 @@ from trainkit.data.image.pixels import read_picture, to_pixels
 from trainkit.data.image.raster import Raster
 from trainkit.data.inputs import pixel_fit
 from trainkit.data.inputs.base import Example, Item, Prepared
+from trainkit.data.inputs.files import FileInput
 from trainkit.data.inputs.pixel_arrays import read_array
-from trainkit.data.inputs.tables import TableInput, row_items
 from trainkit.data.inputs.traced_preprocessing import preprocessed
 from trainkit.data.preprocessing import Preprocessing, resize
-from trainkit.data.readers.formats import TABLES
-from trainkit.data.readers.in_memory import MemoryRows, is_table
-from trainkit.data.readers.rows import MissingColumn
-from trainkit.data.readers.scanning import Scanner, is_image_name
-from trainkit.data.table import TypedRows, options_for
+from trainkit.data.readers.in_memory import is_table
 from trainkit.foundations import process, terminal
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.paths import local_path
@@ -46,7 +37,7 @@ class Picture:
     """Height and width of the upright original."""
 
 
-class Images(TableInput):
+class Images(FileInput):
     """Image files, PIL images, or tensors or arrays of plain pixels, prepared as in evaluation.
 
     A table, a dict or a DataFrame lists files in a column such as `path`.
@@ -73,20 +64,9 @@ class Images(TableInput):
         self.seen = seen
         self.takes_batches = preprocessing.size is not None
 
-    def find(self, typed: Sequence[str], skip: Path) -> Any:
-        scanner = Scanner()
-        paths = PackedStrings(dict.fromkeys(path for name in typed for path in _expand(name, scanner, skip)))
-        scanner.report()
-        if not len(paths):
-            raise UsageError(f"There are no images in {', '.join(typed)}.")
-        return paths
-
-    def listed(self, sources: Sequence[Any]) -> Any:
-        return PackedStrings(item.source for item in self._items(sources) if not item.problem)
-
     def read(self, sources: Sequence[Any]) -> Iterable[Item]:
         doubted = defaultdict(list)
-        for item, doubt in process.map_in_threads(self._read, self._items(sources)):
+        for item, doubt in process.map_in_threads(self._read, self.undecoded(sources)):
             if doubt:
                 doubted[doubt].append(item.source)
             yield item
@@ -136,43 +116,17 @@ class Images(TableInput):
                 yield {"pixels": pixels[None]}, self.prepare([item])
 
     def is_one(self, given: Any) -> bool:
-        return isinstance(given, str | os.PathLike | Image.Image) or is_table(given) or getattr(given, "ndim", 4) < 4
+        return (
+            isinstance(given, str | os.PathLike | bytes | Image.Image)
+            or is_table(given)
+            or getattr(given, "ndim", 4) < 4
+        )
 
     def pictures(self, batch: Any, longest: int) -> list[Tensor]:
         return list(pictures.thumbnails(batch, self.preprocessing, longest)) if pictures.are_images(batch) else []
 
     def metadata(self) -> Mapping[str, Any]:
         return {"preprocessing": asdict(self.preprocessing)}
-
-    def _items(self, sources: Iterable[Any]) -> Iterator[Item]:
-        """Not yet decoded: the value of each is what to read."""
-        for source in sources:
-            is_path = isinstance(source, str | os.PathLike)
-            if is_table(source) or (is_path and str(source).lower().endswith(TABLES)):
-                yield from self._rows(local_path(source) if is_path else source)
-            else:
-                yield Item(str(source) if is_path else type(source).__name__, source)
-
-    def _rows(self, table: Any) -> Iterator[Item]:
-        """Paths start from a file's folder, as in training."""
-        is_file = isinstance(table, Path)
-        column = ImageColumn(table.parent if is_file else Path())
-        schema = {"image": column}
-
-        def located(item: Item, name: bytes) -> Item:
-            path = str(column.root / os.fsdecode(name))
-            return replace(item, source=path, value=path, row=None)
-
-        options = options_for(schema, self.read_options(table)) if is_file else None
-        with self.opened(table, options) if options else nullcontext(MemoryRows(table)) as rows:
-            try:
-                if column.is_data(rows.header):  # its first image would be lost
-                    raise MissingColumn("")
-                typed = TypedRows(rows, schema)
-            except MissingColumn:
-                raise UsageError(f"{rows.name} has no column path. Give the images' column that header.") from None
-            for item in row_items(typed, located):
-                yield replace(item, problem=item.problem and item.problem.replace(", or data.root", ""))
 
     def _read(self, item: Item) -> tuple[Item, str | None]:
         """The decoded item, and any doubt about its scale."""
@@ -194,26 +148,6 @@ class Images(TableInput):
     def _picture(self, source: Any) -> Image.Image | Raster:
         if isinstance(source, str | os.PathLike):
             source = decoding.read_bytes(local_path(source))
-        elif not isinstance(source, Image.Image):
+        elif not isinstance(source, bytes | Image.Image):
             return read_array(source, self.preprocessing)
         return read_picture(source, self.preprocessing, self.max_pixels)
-
-
-def _expand(typed: str, scanner: Scanner, skip: Path) -> Iterator[str]:
-    """A name that matches nothing is passed on, to be listed among the unreadable."""
-    local_path(typed)  # refuses a URL
-    name = os.path.expanduser(typed)  # noqa: PTH111 (keeps the path as typed)
-    matches = [] if Path(name).exists() else sorted(glob.glob(name, recursive=True))  # noqa: PTH207
-    for match in matches or [name]:
-        path = Path(match)
-        if path.is_dir():
-            skipped = _as_prefix(skip, inside=path)
-            yield from (str(path / image) for image in scanner.images_under(path) if not image.startswith(skipped))
-        elif match == name or is_image_name(match):
-            yield str(path)
-
-
-def _as_prefix(folder: Path, inside: Path) -> tuple[str, ...]:
-    """What the paths under `inside` start with if they are in `folder`."""
-    folder, inside = folder.resolve(), inside.resolve()
-    return (f"{folder.relative_to(inside)}/",) if inside in folder.parents else ()

@@ -10,14 +10,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from trainkit.data.columns.class_label import ClassLabel
 from trainkit.data.grouping import Grouping
 from trainkit.data.readers.rows import place_of
 from trainkit.data.split import Indices
 from trainkit.data.splits import split_numbers
-from trainkit.data.table import PATH, SampleTable, TableFile, cells_at
+from trainkit.data.table import FOLDER_NAMES, PATH, SampleTable, TableFile, cells_at
 
-_TYPES = {"image": PATH, "mask": PATH, "split": pa.string(), "label": ClassLabel.arrow_type}
+_TYPES = {"image": PATH, "mask": PATH, "split": pa.string(), "label": FOLDER_NAMES}
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class ListedRows:
 class Listing:
     root: Path
     table: SampleTable
-    """It has the column `image`, and may have `split`, `group`, and a `label`, `mask` or `targets`."""
+    """`image` has the files, of any kind. It may have `split`, `group`, and a `label`, `mask` or `targets`."""
     rows: ListedRows | None = None
     declared_classes: Sequence[str] = ()
     target_names: list[str] = field(default_factory=list)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from trainkit.data.spelling import composed
@@ -41,9 +41,22 @@ def existing_folder(path: str, key: str) -> Path:
     return folder
 
 
+def judge_files(problems: Sequence[str], root: object, skips: bool) -> None:
+    """Stops at the files that cannot be used, or says that they are skipped."""
+    lines = "".join(f"\n  {problem}" for problem in problems[:10]) + "\n  …" * (len(problems) > 10)
+    if problems and not skips:
+        raise UsageError(
+            f"{len(problems)} file(s) in {root} cannot be used:{lines}\n"
+            "Repair or remove them, or set data.skip_unreadable=true."
+        )
+    if problems:
+        terminal.warn(f"Skipping {len(problems)} unreadable file(s):{lines}")
+
+
 class Scanner:
-    def __init__(self, heic: bool = True) -> None:
-        self._unwanted = () if heic else _HEIC_EXTENSIONS
+    def __init__(self, heic: bool = True, extensions: tuple[str, ...] = EXTENSIONS) -> None:
+        """It finds images, or else the files with these `extensions`."""
+        self._wanted = tuple(one for one in extensions if heic or one not in _HEIC_EXTENSIONS)
         self.passed_over: Counter[str] = Counter()
         self._listings: dict[Path, tuple[list[str], list[str]]] = {}
         self._other_files: dict[Path, list[str]] = {}
@@ -96,7 +109,7 @@ class Scanner:
                 self.passed_over["hidden or system file(s)"] += 1
             elif entry.is_dir():
                 folders.append(entry.name)
-            elif is_image_name(entry.name) and not entry.name.lower().endswith(self._unwanted):
+            elif entry.name.lower().endswith(self._wanted):
                 images.append(entry.name)
             else:
                 self._other_files.setdefault(folder, []).append(entry.name)

@@ -105,11 +105,11 @@ class RowSource(TextSource, Division):
         return rows.given <= (VAL if self.folds else TRAIN)
 
     def splits_of(
-        self, rows: AllRows, classes: Callable[[], Membership] | None = None
+        self, rows: AllRows, classes: Callable[[], Membership] | None = None, groupings: Sequence[Grouping] = ()
     ) -> tuple[dict[str, TextRows], str]:
         """The splits, and the fingerprint of all rows."""
         uses = (use for store in rows.stores for found in store.findings for use in found.column_uses())
-        groupings = []
+        groupings = list(groupings)
         if column := next((use.used["group"][0] for use in uses if "group" in use.used), None):
             names = [str(number or "") for number in rows.column("group").tolist()]
             groupings.append(Grouping(column, names, is_guess=not self.group_column))

@@ -3,7 +3,7 @@
 import functools
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ from trainkit.data.table import cells_at
 from trainkit.data.text.samples import Sample
 from trainkit.data.text.token_file import TokenFile
 from trainkit.data.text.tokenising import Findings, Tokeniser
+
+_ROWS_AT_ONCE = 4096
 
 
 class TokenStore(ABC):
@@ -65,6 +67,10 @@ class TokenStore(ABC):
 
     def samples(self, rows: Indices) -> list[Sample]:
         return [part.sample(row) for part, row in self._located(rows, self.breaks)]
+
+    def each_sample(self) -> Iterator[Sample]:
+        for rows in np.array_split(np.arange(len(self)), len(self) // _ROWS_AT_ONCE + 1):
+            yield from self.samples(rows)
 
     def stretches(self, starts: Indices, ends: Indices) -> list[NDArray[Any]]:
         """The tokens between each pair of places, which have no break between them."""

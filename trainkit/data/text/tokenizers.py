@@ -209,9 +209,13 @@ class Tokenization:
     is_chat: bool = False
     context: int | None = None
     """The most tokens that a pretrained model takes, which may be more than training gave it."""
+    prompts: dict[str, str] | None = None
+    """For an embedding model: what goes in front of a `query` and of a `document`."""
 
     @staticmethod
     def from_dict(stored: Mapping[str, Any]) -> "Tokenization":
         values = stored["tokenizer"]
         tokenizer = Characters(**values) if "characters" in values else Subwords(**values)
-        return Tokenization(tokenizer, stored["max_length"], stored["is_chat"], stored.get("context"))
+        return Tokenization(
+            tokenizer, stored["max_length"], stored["is_chat"], stored.get("context"), stored.get("prompts")
+        )

@@ -135,6 +135,13 @@ class Pretrained(nn.Module):
             self.network.config.save_pretrained(folder)  # it has the names of the classes
             (folder / "README.md").unlink(missing_ok=True)  # a blank model card, with the base's local path
 
+    def save_preprocessing(self, folder: Path, info: Any) -> None:
+        """What an exported folder needs besides the network and its tokenizer."""
+
+    def output_of(self, network: Any, batch: Mapping[str, torch.Tensor]) -> torch.Tensor:
+        """What `forward` gives, from a network that has been exported and loaded again."""
+        return network(**batch).logits
+
     def reloaded(self, folder: Path, as_adapter: bool) -> Any:
         """What a user of the saved folder gets."""
         repository = self._repository

@@ -35,6 +35,13 @@ class ImageClassifier(Pretrained):
     def forward(self, pixel_values: Tensor) -> Tensor:
         return self.network(pixel_values=pixel_values, **self.options).logits
 
+    def output_of(self, network: Any, batch: Mapping[str, Tensor]) -> Tensor:
+        return network(**batch, **self.options).logits
+
+    def save_preprocessing(self, folder: Path, info: Any) -> None:
+        if info.preprocessing:
+            _save_processor(info.preprocessing, folder)
+
 
 def published_input(repository: Repository) -> dict[str, Any]:
     """The preprocessing that the weights were trained with, in trainkit's terms."""
@@ -59,7 +66,7 @@ def published_input(repository: Repository) -> dict[str, Any]:
     }
 
 
-def save_processor(preprocessing: Any, folder: Path) -> None:
+def _save_processor(preprocessing: Any, folder: Path) -> None:
     """The nearest that transformers has to the run's preprocessing: one resize, and a crop from the centre."""
     import transformers
 

@@ -33,7 +33,7 @@ class Detection(Task):
     """
 
     columns = ("image", "boxes")
-    head = "object-detection"
+    model_head = "object-detection"
     monitor = "val/map"
     monitor_mode = "max"
 

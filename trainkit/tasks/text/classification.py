@@ -2,14 +2,10 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from trainkit.data.text.lengths import Lengths, groups_by_length
 from trainkit.foundations.arguments import BelowOne
-from trainkit.foundations.model_calls import call_model, scores_of
-from trainkit.foundations.nested import to_device
 from trainkit.metrics.adapters import Metrics
 from trainkit.metrics.base import Metric, Record
 from trainkit.metrics.sections import Table
@@ -17,6 +13,7 @@ from trainkit.tasks.base import StepOutput
 from trainkit.tasks.class_weights import ClassWeights
 from trainkit.tasks.classification import Classification
 from trainkit.tasks.mistakes import ConfidentMistakes
+from trainkit.tasks.text.by_length import by_length
 
 
 class TextClassification(Classification):
@@ -30,7 +27,7 @@ class TextClassification(Classification):
     """
 
     columns = ("text", "label")
-    head = "text-classification"
+    model_head = "text-classification"
     has_varying_shapes = True
 
     def __init__(
@@ -56,25 +53,14 @@ class TextClassification(Classification):
     def train_step(self, model: Any, batch: Any) -> StepOutput:
         if self.single_pass:
             return super().train_step(model, batch)
-        return super().train_step(functools.partial(_by_length, model, batch["meta"]["length"]), batch)
+        return super().train_step(functools.partial(by_length, model, batch["meta"]["length"]), batch)
 
     def eval_step(self, model: Any, batch: Any) -> StepOutput:
-        return super().eval_step(functools.partial(_by_length, model, batch["meta"]["length"]), batch)
+        return super().eval_step(functools.partial(by_length, model, batch["meta"]["length"]), batch)
 
     def metrics(self) -> list[Metric]:
         of_any_input = [metric for metric in super().metrics() if not isinstance(metric, ConfidentMistakes)]
         return [*of_any_input, MistakenTexts(self.classes or (), self.multi_label)]
-
-
-def _by_length(model: Any, lengths: Lengths, **inputs: Tensor) -> Tensor:
-    device = inputs["input_ids"].device
-    groups = groups_by_length(lengths, device)
-    scores = []
-    for group in groups:
-        rows = to_device(torch.from_numpy(group), device)
-        trimmed = {name: tensor[rows, : lengths[group[-1]]] for name, tensor in inputs.items()}
-        scores.append(scores_of(call_model(model, trimmed)))
-    return torch.cat(scores)[to_device(torch.from_numpy(np.concatenate(groups).argsort()), device)]
 
 
 class MistakenTexts(Metric):

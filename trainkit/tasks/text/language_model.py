@@ -35,7 +35,7 @@ class LanguageModel(Task):
     """
 
     columns = ("text", "next_tokens")
-    head = "text-generation"
+    model_head = "text-generation"
     has_varying_shapes = True
     scores_before_training = True
 

@@ -26,7 +26,7 @@ class TokenClassification(Task):
     """
 
     columns = ("text", "entities")
-    head = "token-classification"
+    model_head = "token-classification"
     monitor = "val/f1"
     has_varying_shapes = True
 

@@ -16,12 +16,13 @@ from trainkit.assembly.extraction import Extractor, inventory_of
 from trainkit.config.job import Job
 from trainkit.data.features.pool import Pool
 from trainkit.engine.settings import Settings
-from trainkit.foundations import env_vars, output_files, process, row_files, terminal
+from trainkit.foundations import env_vars, output_files, process, registry, row_files, terminal
+from trainkit.foundations.catalog import SUBJECTS
 from trainkit.foundations.errors import UsageError
 from trainkit.metrics.sections import as_data_url
 from trainkit.workflows import code_of_job
 from trainkit.workflows.audit.findings import Auditor, Finding
-from trainkit.workflows.audit.subjects import Images, Subject, Texts
+from trainkit.workflows.audit.subjects import Subject
 from trainkit.workflows.report import pages
 from trainkit.workflows.saved_rows import with_cells
 
@@ -82,7 +83,8 @@ def _examined(config: Mapping[str, Any]) -> tuple[Subject, Auditor]:
     # The head never runs, but a model is not built without one.
     has_targets = data.info.classes or data.info.target_names
     model = blueprint.starting_model(data.info if has_targets else dataclasses.replace(data.info, classes=["0", "1"]))
-    subject = (Texts if data.info.text else Images)(pool, data.info)
+    kind = SUBJECTS[registry.target_of("input", type(data.input))]
+    subject = registry.resolve("", kind, "The audit")(pool, data)
     features = subject.features(Extractor(model, Settings(**blueprint.settings), env_vars.filled(config["data"])))
     contents = pool.joined(lambda _, split: inventory_of(split).contents)
     targets = pool.joined(lambda _, split: inventory_of(split).targets)

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from trainkit.assembly.extraction import Extractor
+from trainkit.data.bundle import Data
 from trainkit.data.features.pool import Pool
 from trainkit.data.features.split import inputs_of
 from trainkit.data.image.splits import StoredSplit
-from trainkit.data.info import DataInfo
 from trainkit.data.preprocessing import resize
 from trainkit.data.split import Indices, Split
 from trainkit.data.text.samples import padded
@@ -36,12 +36,13 @@ class Subject(ABC):
     least_likeness: float
     """Of near-duplicates."""
 
-    def __init__(self, pool: Pool, info: DataInfo) -> None:
+    def __init__(self, pool: Pool, data: Data) -> None:
         self.pool = pool
-        self.info = info
+        self.data = data
+        self.info = data.info
 
-    @abstractmethod
-    def features(self, extractor: Extractor) -> Tensor: ...
+    def features(self, extractor: Extractor) -> Tensor:
+        return torch.from_numpy(extractor.of_samples(self.pool, self.data))
 
     @abstractmethod
     def likeness(self, pairs: Indices) -> Tensor:
@@ -66,15 +67,12 @@ class Images(Subject):
     noun = "image"
     least_likeness = 0.85
 
-    def __init__(self, pool: Pool, info: DataInfo) -> None:
-        super().__init__(pool, info)
+    def __init__(self, pool: Pool, data: Data) -> None:
+        super().__init__(pool, data)
         self._thumbnails = torch.empty(len(pool), alignment.SIDE, alignment.SIDE, dtype=torch.uint8)
         blocks = torch.arange(len(pool)).split(_READ_AT_ONCE)
         for block in terminal.with_progress(blocks, len(blocks), "Reading images"):
             self._thumbnails[block] = torch.stack(pool.read(block.numpy(), self._grey_thumbnails))
-
-    def features(self, extractor: Extractor) -> Tensor:
-        return torch.from_numpy(extractor.of_images(self.pool, self.info))
 
     def likeness(self, pairs: Indices) -> Tensor:
         blocks = torch.from_numpy(pairs).split(_PAIRS_AT_ONCE)
@@ -110,8 +108,8 @@ class Texts(Subject):
     noun = "text"
     least_likeness = 0.95
 
-    def __init__(self, pool: Pool, info: DataInfo) -> None:
-        super().__init__(pool, info)
+    def __init__(self, pool: Pool, data: Data) -> None:
+        super().__init__(pool, data)
         self._samples = pool.read(np.arange(len(pool)), lambda split, indices: split.samples(indices))  # type: ignore[attr-defined]
 
     def features(self, extractor: Extractor) -> Tensor:

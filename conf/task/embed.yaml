@@ -1,0 +1,3 @@
+_target_: embed
+temperature: 0.05
+dimensions: []

@@ -1,0 +1,82 @@
+"""`embed`: each E2E sentence must find its meaning representation, against sentence-transformers' trainer.
+
+Both train MiniLM for one epoch on the same pairs, in fp32, with batches of 64 and a rate of 5e-5. Each runs in a
+process of its own, and is timed from loading the model to the end of training. sentence-transformers scores both.
+"""
+
+import csv
+import json
+import random
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+from bench.commands import output_of
+from bench.text import ENCODER
+
+PAIRS, QUERIES = 2560, 1000
+
+
+def embed(options):
+    for name, source, count in ("train", "trainset", PAIRS), ("dev", "devset", QUERIES):
+        with Path(options.e2e, f"{source}.csv").open(newline="", encoding="utf-8") as file:
+            rows = [{"query": row["ref"], "document": row["mr"]} for row in csv.DictReader(file)]
+        Path(f"{name}.jsonl").write_text("\n".join(map(json.dumps, random.Random(0).sample(rows, count))))
+
+    def run(name):
+        seconds, recall = json.loads(output_of(sys.executable, "-m", __name__, name, options.device).splitlines()[-1])
+        print(f"  {name}: {seconds:.1f} s, recall at 1 of {recall:.3f}", flush=True)
+        return seconds
+
+    return "seconds", {name: partial(run, name) for name in ("sentence-transformers", "trainkit")}
+
+
+def with_trainkit(device):
+    from trainkit.workflows.launch import prepare_process
+
+    prepare_process()  # as the command does
+    import trainkit
+    from trainkit.cli.main import dispatch
+
+    start = time.perf_counter()
+    keys = ["experiment=embed", "data.root=train.jsonl", "data.val_fraction=0", "trainer.precision=fp32"]
+    run = trainkit.train([*keys, f"trainer.device={device}"])["dir"]
+    seconds = time.perf_counter() - start
+    dispatch(["export", run, "--format", "hf", "--output", f"{run}/model"])
+    return seconds, f"{run}/model"
+
+
+def with_the_peer(device):
+    import sentence_transformers as peer
+    from datasets import Dataset
+
+    start = time.perf_counter()
+    model = peer.SentenceTransformer(ENCODER, device=device)
+    settings = {"per_device_train_batch_size": 64, "num_train_epochs": 1, "save_strategy": "no"}
+    peer.SentenceTransformerTrainer(
+        model,
+        peer.SentenceTransformerTrainingArguments("peer", use_cpu=device == "cpu", **settings),
+        Dataset.from_json("train.jsonl", cache_dir="datasets"),
+        loss=peer.losses.MultipleNegativesRankingLoss(model),
+    ).train()
+    model.save("peer", create_model_card=False)
+    return time.perf_counter() - start, "peer"
+
+
+def recall_of(folder, device):
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.evaluation import InformationRetrievalEvaluator
+
+    relevant = {}
+    for row in map(json.loads, Path("dev.jsonl").read_text().splitlines()):
+        relevant.setdefault(row["query"], set()).add(row["document"])
+    corpus = {text: text for texts in relevant.values() for text in texts}
+    evaluator = InformationRetrievalEvaluator({query: query for query in relevant}, corpus, relevant)
+    return evaluator(SentenceTransformer(folder, device=device))["cosine_recall@1"]
+
+
+if __name__ == "__main__":
+    name, device = sys.argv[1:]
+    seconds, folder = (with_trainkit if name == "trainkit" else with_the_peer)(device)
+    print(json.dumps([seconds, recall_of(folder, device)]))

@@ -1,0 +1,1 @@
+"""Audio clips: decoding, the source that `data=audio` names, and its splits."""
