@@ -32,9 +32,10 @@ ROWS = {
     "resume": shards.resume,
     "classify": text.classify,
     "lora": text.lora,
+    "dpo": text.dpo,
     "embed": embeddings.embed,
 }
-NEEDS = {"jpeg": "photos", "tars": "photos", "classify": "banking", "lora": "e2e", "embed": "e2e"}
+NEEDS = {"jpeg": "photos", "tars": "photos", "classify": "banking", "lora": "e2e", "dpo": "arguments", "embed": "e2e"}
 
 
 def measure(name, options):
@@ -62,6 +63,7 @@ if __name__ == "__main__":
     parser.add_argument("--photos", type=os.path.abspath, help="JPEG files in class folders")
     parser.add_argument("--banking", type=os.path.abspath, help="the folder with BANKING77's train.csv")
     parser.add_argument("--e2e", type=os.path.abspath, help="the folder with the E2E challenge's trainset.csv")
+    parser.add_argument("--arguments", type=os.path.abspath, help="a folder whose train.jsonl has preference pairs")
     parser.add_argument("--files", type=int, default=200_000, help="how many the files row makes")
     parser.add_argument("--samples", type=int, default=10_000_000, help="how far in the resume row starts")
     parser.add_argument("--peers", default="lightning,ignite,accelerate,mmengine", help="comma-separated; may be empty")

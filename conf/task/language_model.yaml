@@ -3,3 +3,5 @@ pack: true
 samples: 3
 max_tokens: 256
 temperature: 0.8
+metrics: []
+max_answers: null

@@ -16,8 +16,8 @@ from bench.commands import output_of
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WARM_UP_STEPS = 2
-STEPS = {"classify": 32, "lora": 6}
-BATCH = {"classify": 32, "lora": 8}
+STEPS = {"classify": 32, "lora": 6, "dpo": 5}
+BATCH = {"classify": 32, "lora": 8, "dpo": 8}
 FILE = "texts.jsonl"
 
 
@@ -34,6 +34,14 @@ def lora(options):
     answers = AutoTokenizer.from_pretrained(CHAT_MODEL)([row["answer"] for row in rows])["input_ids"]
     contenders = {"TRL": "trl", "TRL, no activation checkpointing": "trl_plain", "trainkit": "trainkit"}
     return "answer tokens a second", timed("lora", contenders, sum(len(ids) + 1 for ids in answers), options)
+
+
+def dpo(options):
+    """trainkit's reference pass comes before its first step, so here all the work is timed, from the first pass."""
+    lines = Path(options.arguments, "train.jsonl").read_text(encoding="utf-8").splitlines()
+    Path(FILE).write_text("\n".join(random.Random(0).sample(lines, STEPS["dpo"] * BATCH["dpo"])), encoding="utf-8")
+    contenders = {"TRL": "trl_dpo", "trainkit": "trainkit"}
+    return "pairs a second", timed("dpo", contenders, STEPS["dpo"] * BATCH["dpo"], options)
 
 
 def draw(path, row, titles):
@@ -61,7 +69,11 @@ def with_trainkit(row, device):
     prepare_process()  # as the command does
     import trainkit
 
-    recipe = {"classify": ["experiment=text_classify"], "lora": ["experiment=sft", "task.samples=0"]}[row]
+    recipe = {
+        "classify": ["experiment=text_classify"],
+        "lora": ["experiment=sft", "task.samples=0"],
+        "dpo": ["experiment=dpo"],
+    }[row]
     same_work = ["data.val_fraction=0", "data.shuffle=false", "trainer.epochs=1", "trainer.precision=fp32"]
     return partial(trainkit.train, [*recipe, *same_work, f"data.root={FILE}", f"trainer.device={device}"])
 
@@ -110,10 +122,27 @@ def with_trl(row, device, **changes):
     ).train
 
 
+def with_trl_dpo(row, device):
+    import peft
+    import trl
+    from datasets import Dataset
+
+    def as_chats(one):
+        return {name: [{"role": "user" if name == "prompt" else "assistant", "content": one[name]}] for name in one}
+
+    return trl.DPOTrainer(
+        CHAT_MODEL,
+        args=trl.DPOConfig(**peer_settings(row, device), model_init_kwargs={"dtype": "float32"}),
+        train_dataset=Dataset.from_json(FILE, cache_dir="datasets").map(as_chats),
+        peft_config=peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM"),
+    ).train
+
+
 CONTENDERS = {
     "trainkit": with_trainkit,
     "trainer": with_trainer,
     "trl": with_trl,
+    "trl_dpo": with_trl_dpo,
     "trl_plain": partial(with_trl, activation_checkpointing=False),
 }
 
@@ -133,7 +162,14 @@ if __name__ == "__main__":
             torch.cuda.synchronize()
         moments.append(time.perf_counter())
 
+    def note_the_first_batch(module, inputs):
+        if isinstance(module, torch.nn.Embedding) and inputs[0].numel() > 100:  # trainkit probes with a few tokens
+            note_the_time()
+            watching.remove()
+
+    if row == "dpo":
+        watching = torch.nn.modules.module.register_module_forward_pre_hook(note_the_first_batch)
     register_optimizer_step_post_hook(note_the_time)
     train()
-    timed_steps = STEPS[row] - WARM_UP_STEPS
+    timed_steps = STEPS[row] - WARM_UP_STEPS * (row != "dpo")
     print(json.dumps([moments[-1] - moments[-1 - timed_steps], peak_memory(torch.device(device))]))

@@ -23,6 +23,7 @@ REGRESS = f"experiment=regress data.root=photos {SMALL_TIMM}"
 CLASSIFY_TEXT = "experiment=text_classify model.name=encoder"
 NER = "experiment=ner model.name=encoder"
 CHAT = "experiment=sft model.name=decoder task.max_tokens=2"
+DPO = "experiment=dpo model.name=decoder task.max_tokens=2"
 
 # A choice that is not here gets no further override. The data's optional keys keep their defaults.
 NEEDS = {
@@ -43,12 +44,14 @@ NEEDS = {
     "data=labelled_text_shards": f"{CLASSIFY_TEXT} data.root=text_shards",
     "data=manifest": f"model=timm {SMALL_TIMM}",
     "data=masks": SEGMENT,
+    "data=preferences": f"{DPO} data.root=pairs.jsonl",
     "data=regression": REGRESS,
     "data=shards": f"data.root=shards model=timm {SMALL_TIMM}",
     "experiment=char_gpt": f"{SMALL_GPT} data.root=book.txt",
     "experiment=cifar10": "data.batch_size=4",  # it drops a batch that is not full
     "experiment=detect": DETECT,
     "experiment=distill": "task.teacher=teacher",
+    "experiment=dpo": f"{DPO} data.root=pairs.jsonl",
     "experiment=finetune": f"data.root=photos {SMALL_TIMM}",
     "experiment=imagenet_resnet50_v1": "data.root=photos model.name=shufflenet_v2_x0_5 data.workers=0",
     "experiment=imagenet_resnet50_v2": "data.root=photos model.name=shufflenet_v2_x0_5 data.workers=0",

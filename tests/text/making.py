@@ -41,6 +41,16 @@ def chats(count=40, seed=0):
     return [turns[number] + turns[count + number] * (number % 2) for number in range(count)]
 
 
+def pairs(count=30, seed=0):
+    """The chosen answer is right. Every third prompt has an earlier turn."""
+    rows = []
+    for number, (text, label) in enumerate(labelled(count, seed)):
+        earlier = [user("a pear"), assistant("It is a fruit.")] * (number % 3 == 0)
+        answers = {"chosen": [assistant(f"It is a {label}.")], "rejected": [assistant("very " * (number % 7) + "old")]}
+        rows.append({"prompt": [*earlier, user(text)], **answers})
+    return rows
+
+
 def tagged(count=60, seed=0):
     """(tokens, IOB2 tags). Each has one to three entities of one to three words, and some stand side by side."""
     generator = random.Random(seed)
@@ -88,6 +98,7 @@ def make_texts(root):
     """What each recipe reads."""
     write_csv(Path(root, "labelled.csv"), labelled())
     write_jsonl(Path(root, "chats.jsonl"), [{"messages": messages} for messages in chats()])
+    write_jsonl(Path(root, "pairs.jsonl"), pairs())
     write_conll(Path(root, "tagged.conll"), tagged())
     Path(root, "book.txt").write_text("".join(f"{text}.\n" for text, _ in labelled(100)))
     return Path(root).absolute()
@@ -189,6 +200,7 @@ RECIPES = {
     "ner": "data.root={root}/tagged.conll model.name={root}/encoder data.max_length=12",
     "char_gpt": "data.root={root}/book.txt data.max_length=16 model.width=16 model.layers=2 task.max_tokens=4",
     "sft": "data.root={root}/chats.jsonl model.name={root}/decoder model.lora=2 task.max_tokens=4 optimizer.lr=0.02",
+    "dpo": "data.root={root}/pairs.jsonl model.name={root}/decoder model.lora=2 task.max_tokens=4 task.sft_weight=0.5",
 }
 
 

@@ -14,6 +14,7 @@ NOISE = {
     "ner": [],
     "char_gpt": ["model.dropout=0.1"],
     "sft": ["model.lora_dropout=0.1", "model.quantize=nf4", "trainer.micro_batch_tokens=90"],
+    "dpo": ["model.lora_dropout=0.1", "optimizer.lr=0.02"],
 }
 MISHAP = "+hooks.mishap._target_=tests.toys.Mishap"
 

@@ -42,6 +42,8 @@ def init_from(
     earlier = _data_behind(file, path)
     if earlier:
         _refuse_other_foundations(earlier.info, info, path)
+        if earlier.section.get("system") and data and "system" in data and not data["system"]:
+            terminal.warn("init_from was trained with a system message, and this run has none. data.system sets it.")
     stored_classes = _classes_in(file)
     notes: list[str] = []
     if stored_classes and info.classes and stored_classes != info.classes:
@@ -90,6 +92,9 @@ def _refuse_other_foundations(earlier: DataInfo, now: DataInfo, path: Path) -> N
     """The tensors might well fit, and yet mean something else."""
     if earlier.text and now.text and not earlier.text.tokenizer.has_the_tokens_of(now.text.tokenizer):
         raise UsageError(f"init_from was trained with other tokens. To keep them, set data.tokenizer={path}")
+    templates = {getattr(info.text.tokenizer, "chat_template", None) for info in (earlier, now) if info.text}
+    if len(templates) > 1 and earlier.text and now.text and earlier.text.is_chat and now.text.is_chat:
+        terminal.warn("init_from had another chat template. data.chat_template and data.template_options set it.")
     before, after = (info.base_model or {} for info in (earlier, now))
     if "sha256" in before and before["sha256"] != after.get("sha256"):
         raise UsageError(

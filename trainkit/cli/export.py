@@ -3,16 +3,17 @@
 from argparse import ArgumentParser, Namespace
 
 from trainkit.cli import options
-from trainkit.foundations.errors import UsageError
+from trainkit.foundations.errors import UsageError, require_packages
 from trainkit.foundations.lazy import importing_quickly
 
-_FORMATS = ("onnx", "pt2", "safetensors", "hf")
+_FORMATS = ("onnx", "pt2", "safetensors", "hf", "gguf")
 
 EXAMPLES = """\
 trainkit export runs/finetune --format onnx --output model.onnx
 trainkit export runs/probe --with-preprocessing --output model.onnx
 trainkit export best.pt --format safetensors --output model.safetensors
 trainkit export runs/sft --format hf --output my_model/
+trainkit export runs/sft --format gguf --quantize q8_0 --output model.gguf
 """
 
 
@@ -27,6 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--output", "-o", type=options.path, required=True, metavar="PATH", help="a file; for hf, a folder"
     )
     parser.add_argument("--adapter", action="store_true", help="for hf: LoRA's adapters alone, as peft loads them")
+    parser.add_argument("--quantize", choices=("q8_0", "q4_0"), help="for gguf; default: f16")
     parser.add_argument("--dtype", choices=("fp32", "bf16", "fp16"), help="for hf; default: the base model's")
     parser.add_argument(
         "--with-preprocessing",
@@ -51,8 +53,10 @@ def run(arguments: Namespace) -> None:
         raise UsageError("--adapter is for --format hf. Add that, or drop the flag.")
     if arguments.dtype and (kind != "hf" or arguments.adapter):
         raise UsageError("--dtype is for a whole model in --format hf. Drop it.")
-    if arguments.input_shape and kind == "hf":
-        raise UsageError("--input-shape has no meaning for --format hf. Drop it.")
+    if arguments.quantize and kind != "gguf":
+        raise UsageError(f"--quantize {arguments.quantize} is for --format gguf. Add that, or drop the flag.")
+    if arguments.input_shape and kind in ("hf", "gguf"):
+        raise UsageError(f"--input-shape has no meaning for --format {kind}. Drop it.")
     if arguments.with_preprocessing and (kind not in ("onnx", "pt2") or arguments.input_shape):
         raise UsageError("--with-preprocessing is for --format onnx or pt2, and takes any size, so no --input-shape.")
     if arguments.check_on and not arguments.with_preprocessing:
@@ -68,6 +72,11 @@ def run(arguments: Namespace) -> None:
     with trained.code.in_use():
         if kind == "hf":
             export_hf(trained, arguments.output, arguments.adapter, arguments.dtype)
+        elif kind == "gguf":
+            require_packages("--format gguf", {"gguf": "gguf"})
+            from trainkit.workflows.gguf.command import export_gguf
+
+            export_gguf(trained, arguments.output, arguments.quantize)
         else:
             export(
                 trained, kind, arguments.output, arguments.input_shape, arguments.with_preprocessing, arguments.check_on

@@ -11,6 +11,7 @@ COMMANDS = {
     "find-lr": "Try a range of learning rates, and suggest one",
     "eval": "Measure saved weights on a split",
     "predict": "Run saved weights on new files",
+    "chat": "Talk with a chat model: a run's, or one from Hugging Face",
     "export": "Write a checked, portable model",
     "compare": "Rank runs and sweeps in a table",
     "report": "Write a run's report.html",

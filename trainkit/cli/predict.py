@@ -76,10 +76,10 @@ def run(arguments: Namespace) -> int:
         raise UsageError("Name the files or folders to predict for, or give a --text or a --split.")
     with importing_quickly():
         from trainkit.workflows.predict import predict
-        from trainkit.workflows.trained import Trained
+        from trainkit.workflows.published import open_model
 
     sections = None if names_a_dataset else ["model"]
-    trained = Trained.open(arguments.run, arguments.weights, arguments.trust, sections).on_base(arguments.base)
+    trained = open_model(arguments.run, arguments.weights, arguments.trust, sections, arguments.base)
     given = {name: getattr(arguments, name) for name in _FLAGS}
     flags = {name: value for name, value in given.items() if value is not None and value is not False}
     with trained.code.in_use():

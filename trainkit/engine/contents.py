@@ -48,7 +48,8 @@ class Contents:
         faults.refuse_non_finite(spoiled, self._never_finite, self.progress.step)
         preparing = self.hooks.among(self.events.owners("prepare_batch"))
         hooks = {name: hook.state_dict() for name, hook in preparing.items()}
-        return self._common(model, state) | {"averaged": model is not self.learner.model, "hooks": hooks}
+        kept = {name: part.state_dict() for name, part in self.parts.items() if name == "precomputed"}
+        return self._common(model, state) | kept | {"averaged": model is not self.learner.model, "hooks": hooks}
 
     def checkpoint(self) -> dict[str, Any]:
         """What is sharded stays so. Collective."""

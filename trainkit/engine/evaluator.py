@@ -1,5 +1,6 @@
 """Runs the task and some models over a loader. Each sample counts once, on any number of ranks."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,11 +23,12 @@ from trainkit.foundations import out_of_memory
 from trainkit.foundations.group import Group
 from trainkit.foundations.nested import to_cpu
 from trainkit.foundations.seeds import Purpose, derive, seed_globals
-from trainkit.metrics.base import Record
-from trainkit.metrics.sections import Figure, Gallery
+from trainkit.metrics.base import Metric, ModelMetric, Record
+from trainkit.metrics.sections import Figure, Gallery, Table
 from trainkit.tasks.base import Task, is_scalar, split_output
 
 Models = Mapping[str, nn.Module]
+BEFORE_TRAINING = "before training"
 
 
 @dataclass
@@ -41,6 +43,8 @@ class Evaluator:
     progress: Progress
     events: Events
     stopping: Stopping
+    is_saving: bool = False
+    """Whether each sample's result is wanted, as by `eval --save`."""
 
     @property
     def batch_size(self) -> int:
@@ -68,6 +72,21 @@ class Evaluator:
         with self.events.only("prepare_batch"):
             parts = self._one_pass(loader, models, batch_size or self.batch_size)
             return self._evaluate(loader, parts, models, (), self.group)[loader.name]
+
+    def generated_texts(self, loader: Loader, model: nn.Module) -> dict[str, dict[str, str]]:
+        """For each of the task's tables of texts, the column `generated` by the first column. Collective."""
+        tables: Mapping[str, Table] = {}
+        with evaluating(self.task, model), self.parallel.gathered(model), self.events.only("prepare_batch"):
+            if self.group.rank == 0:
+                batch = self.events.prepare(loader.first_batch(self.batch_size).batch, loader.name)
+                with devices.autocast(self.device, self.precision):
+                    tables = self.task.sample_texts(model, batch)
+            own = {
+                name: dict(zip(next(iter(table.columns.values())), table.columns["generated"], strict=True))
+                for name, table in tables.items()
+                if "generated" in table.columns
+            }
+            return self.group.gather(own)[0]
 
     def try_first_batch(self, loader: Loader, models: Models, collect: Sequence[str] = ()) -> dict[str, Evaluation]:
         """The same on one batch, on each rank alone."""
@@ -97,7 +116,7 @@ class Evaluator:
         with_texts: bool = False,
     ) -> dict[str, Evaluation]:
         current = self.events.current
-        accumulators = {name: EvalAccumulator(self.task.metrics(), collect) for name in models}
+        accumulators = {name: EvalAccumulator(self._metrics(), collect) for name in models}
         first_records: dict[str, Record] = {}
         first_batch = None
         with (
@@ -119,7 +138,7 @@ class Evaluator:
                     self.events.fire("after_eval_step")
             current.record, current.eval_batch_index = Record(), None
 
-            results = {name: self._pooled(accumulator, collect, group) for name, accumulator in accumulators.items()}
+            results = {name: self._pooled(accumulators[name], models[name], collect, group) for name in models}
             for name, record in first_records.items() if group.rank == 0 else ():
                 self._add_drawings(results[name], record)
                 if with_texts:
@@ -145,15 +164,33 @@ class Evaluator:
             metric.update(record)
         return record
 
-    def _pooled(self, accumulator: EvalAccumulator, collect: Sequence[str], group: Group) -> Evaluation:
-        pooled = EvalAccumulator(self.task.metrics(), collect)
+    def _metrics(self) -> Iterable[Metric]:
+        return self.task.metrics_for_saving() if self.is_saving else self.task.metrics()
+
+    def _pooled(
+        self, accumulator: EvalAccumulator, model: nn.Module, collect: Sequence[str], group: Group
+    ) -> Evaluation:
+        pooled = EvalAccumulator(self._metrics(), collect)
         for state in group.gather(to_cpu(accumulator.state_dict())):
             pooled.merge(state)
+        for metric in pooled.metrics:
+            if isinstance(metric, ModelMetric):
+                self._share_out_jobs(metric, model, group)
         return pooled.compute()
+
+    def _share_out_jobs(self, metric: ModelMetric, model: nn.Module, group: Group) -> None:
+        jobs = metric.jobs()
+        own: Iterable[Any] = jobs[group.rank :: group.size]
+        own = self.stopping.interruptibly(own) if group is self.group else own
+        with devices.autocast(self.device, self.precision):
+            by_rank = group.gather([metric.work(model, job, self.device) for job in own])
+        metric.finish([by_rank[number % group.size][number // group.size] for number in range(len(jobs))])
 
     def _add_texts(self, result: Evaluation, split: str, model: nn.Module, batch: Any) -> None:
         with devices.autocast(self.device, self.precision):
             tables = self.task.sample_texts(model, batch)
+        earlier = self.progress.untrained_texts.get(split.partition("_")[0], {})
+        tables = {name: _beside(table, earlier.get(name, {})) for name, table in tables.items()}
         result.sections |= tables
         self.events.current.texts |= {f"{split}/{name}": table for name, table in tables.items()}
 
@@ -162,3 +199,12 @@ class Evaluator:
         if not any(isinstance(section, Gallery) for section in result.sections.values()):
             for name, picture in self.task.draw(record).items():
                 result.sections[name] = Gallery(name.replace("_", " ").capitalize(), [Figure([picture])])
+
+
+def _beside(table: Table, earlier: Mapping[str, str]) -> Table:
+    """With what the model generated before training, as its second column."""
+    if not earlier:
+        return table
+    title, names = next(iter(table.columns.items()))
+    before = [earlier.get(name, "") for name in names]
+    return dataclasses.replace(table, columns={title: names, BEFORE_TRAINING: before, **table.columns})

@@ -16,6 +16,7 @@ from trainkit.engine.evaluator import Evaluator
 from trainkit.engine.events import Events
 from trainkit.engine.interface import Interface
 from trainkit.engine.learner import Learner
+from trainkit.engine.precomputed import Precomputed
 from trainkit.engine.progress import Progress
 from trainkit.engine.results import Outcome
 from trainkit.engine.scoring import Scoring
@@ -49,6 +50,7 @@ class Loop:
     checkpointer: Checkpointer
     journal: Journal
     scoring: Scoring
+    precomputed: Precomputed
 
     def __post_init__(self) -> None:
         per_epoch = self.progress.steps_per_epoch
@@ -65,6 +67,7 @@ class Loop:
         batches = self.loaders["train"].steps(range(progress.step, progress.total_steps), partition)
         try:
             with self._stopwatch.timing("evaluation"):
+                self.precomputed.before_step(progress.step)
                 self.scoring.score_untrained()
             if progress.step_is_open:  # the run was interrupted in this step's evaluation
                 self._close_step()

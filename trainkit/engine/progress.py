@@ -44,6 +44,8 @@ class Progress:
     """By weights file."""
     untrained: dict[str, float] = field(default_factory=dict)
     """The scores before the first step, where the task asks for them."""
+    untrained_texts: dict[str, Any] = field(default_factory=dict)
+    """By split, what the model generated then."""
     conclusion: dict[str, Any] = field(default_factory=dict)
     """The `result`, `intervals` and `baselines` of a run that has ended."""
     seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(_PHASES, 0.0))
@@ -119,8 +121,8 @@ class Progress:
     def forget_best(self, name: str) -> None:
         del self.best[name]
 
-    def set_untrained(self, scores: dict[str, float]) -> None:
-        self.untrained = scores
+    def set_untrained(self, scores: dict[str, float], texts: dict[str, Any]) -> None:
+        self.untrained, self.untrained_texts = scores, texts
 
     def conclude(self, conclusion: dict[str, Any]) -> None:
         self.conclusion = conclusion

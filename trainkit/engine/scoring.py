@@ -29,8 +29,9 @@ _BATCHES_FOR_AN_INTERVAL = 20
 
 
 def main_metrics(task: Task, monitored: str | None, logged: Collection[str]) -> list[str]:
-    """Without their split: the monitored one, and the task's own."""
-    parts = (metric.partition("/") for metric in (monitored or "", task.monitor))
+    """Without their split: the monitored one, and those of the task."""
+    further = (f"val/{name}" for name in task.further_scores)
+    parts = (metric.partition("/") for metric in (monitored or "", task.monitor, *further))
     return list(dict.fromkeys(name for split, _, name in parts if split.startswith("val") and name in logged))
 
 
@@ -79,11 +80,14 @@ class Scoring:
         if self.progress.step or self.progress.untrained or not self.learner.task.scores_before_training:
             return
         scores: dict[str, float] = {}
+        texts = {}
         with self.learner.between_steps():
             for split in filter(self.loaders.__contains__, ("val", "test")):
                 scalars = self.evaluator.measure(self.loaders[split], self.learner.model).scalars
                 scores |= {f"{split}/{name}": value for name, value in scalars.items()}
-        self.progress.set_untrained(scores)
+                if self.learner.task.texts_before_training:
+                    texts[split] = self.evaluator.generated_texts(self.loaders[split], self.learner.model)
+        self.progress.set_untrained(scores, texts)
 
     def score_final(self, latest: Mapping[str, Evaluation], collect: Sequence[str]) -> None:
         """Evaluates the test split. `latest` is this step's validation, if it is at hand."""
@@ -134,7 +138,7 @@ class Scoring:
         found = uncertainty(evaluation, names, self.data, self.loaders[split], self.evaluator, model)
         for name in names:
             if (value := self.progress.untrained.get(f"{split}/{name}")) is not None:
-                found["baselines"][name] = {"name": "the model before training", "value": value}
+                found["baselines"].setdefault(name, {"name": "the model before training", "value": value})
         for part in "intervals", "baselines":
             ends[part] |= {f"{split}/{name}": value for name, value in found[part].items()}
         result = ends["result"]

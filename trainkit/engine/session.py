@@ -31,6 +31,7 @@ from trainkit.engine.learner import Learner
 from trainkit.engine.loop import Loop
 from trainkit.engine.origin import Origin
 from trainkit.engine.parallel import Parallel
+from trainkit.engine.precomputed import Precomputed
 from trainkit.engine.progress import Progress
 from trainkit.engine.sanity_check import SanityCheck
 from trainkit.engine.scoring import Scoring
@@ -86,6 +87,7 @@ class Session:
             learner=self.learner,
             evaluator=self.evaluator,
         )
+        self.precomputed = Precomputed(self.data.splits(), self.loaders, self.learner, self.evaluator)
         self._journal: Journal | None = None
         self._warnings = terminal.Warnings()
         self._scratch_dir: Path | None = None
@@ -322,6 +324,7 @@ class Session:
             "scalars": self.averages,
             "feed": self.loaders["train"],
             "progress": self.progress,
+            **({"precomputed": self.precomputed} if self.precomputed.is_wanted else {}),
         }
         return Contents(
             origin=self.origin,
@@ -358,6 +361,7 @@ class Session:
             stopping=self.stopping,
             checkpointer=self.checkpointer,
             journal=self._journal,
+            precomputed=self.precomputed,
             scoring=Scoring(
                 data=self.data,
                 loaders=self.loaders,

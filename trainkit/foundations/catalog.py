@@ -30,6 +30,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "labelled_text": "trainkit.data.text.labelled.LabelledText",
         "corpus": "trainkit.data.text.corpus.Corpus",
         "chats": "trainkit.data.text.chats.Chats",
+        "preferences": "trainkit.data.text.preferences.Preferences",
         "entities": "trainkit.data.text.entities.EntityTexts",
         "entity_shards": "trainkit.data.shards.entities.EntityShards",
         "labelled_text_shards": "trainkit.data.shards.text.LabelledTextShards",
@@ -52,6 +53,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "embed": "trainkit.recipes.embed.Embed",
         "gan": "trainkit.recipes.gan.Gan",
         "distill": "trainkit.recipes.distill.Distill",
+        "dpo": "trainkit.recipes.dpo.DPO",
         "simclr": "trainkit.recipes.simclr.SimCLR",
     },
     "input": {
@@ -140,6 +142,7 @@ COLUMNS: dict[str, tuple[str, ...]] = {
     "entities": ("text", "entities"),
     "corpus": ("text", "next_tokens"),
     "chats": ("text", "next_tokens"),
+    "preferences": ("text", "preference"),
     "pairs": ("text", "document"),
     "audio": ("audio", "label"),
     "custom": ("label", "mask"),  # either may be what the user's samples hold

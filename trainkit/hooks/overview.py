@@ -1,10 +1,15 @@
 """A run described for people, as (heading, text) rows."""
 
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 
 from trainkit.data.order import BatchPartition
 from trainkit.data.split import Split
 from trainkit.engine import devices
+from trainkit.engine.evaluator import BEFORE_TRAINING
 from trainkit.engine.memory import MemoryPlan
 from trainkit.engine.optimization import Optimization
 from trainkit.engine.optimizer_state import group_names
@@ -12,6 +17,7 @@ from trainkit.engine.trainer import Trainer
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import listing
 from trainkit.models.hf import nf4
+from trainkit.runs.folder import RunFolder
 from trainkit.runs.scores import scores_in
 
 Rows = list[tuple[str, str]]
@@ -60,9 +66,17 @@ def results(trainer: Trainer) -> Rows:
         weights = f"of weights/{result['weights']}.pt, from step {result['step']}, which predict and export use"
         weights += "; with trainer.overfit_batches, on the training samples" * bool(trainer.settings.overfit_batches)
         rows.append(("score", "\n".join([*map(str, scores), weights])))
+    if trainer.progress.untrained_texts and scores:
+        rows += _texts_before_and_after(RunFolder(trainer.run_dir).evaluation(result["evaluation"]))
     if trainer.progress.skipped_steps:
         rows.append(("skipped", f"{trainer.progress.skipped_steps} step(s)"))
     return [*rows, ("folder", terminal.short_path(trainer.run_dir))]
+
+
+def _texts_before_and_after(evaluation: Mapping[str, Any]) -> Rows:
+    """The first of each table. The report has them all, in full."""
+    tables = [one["columns"] for one in evaluation.get("sections", ()) if BEFORE_TRAINING in one.get("columns", ())]
+    return [(title, textwrap.shorten(texts[0], 300)) for columns in tables for title, texts in columns.items()]
 
 
 def plan_in_words(plan: MemoryPlan) -> str:

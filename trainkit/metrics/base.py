@@ -1,5 +1,5 @@
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -66,6 +66,25 @@ class Metric(ABC):
     def sample_results(self) -> Mapping[int, Mapping[str, Any]]:
         """By a sample's index, what only the whole split can tell of it. `eval --save` adds that to its row."""
         return {}
+
+
+class ModelMetric(Metric):
+    """Runs the model again once the whole split is known, as to answer each distinct prompt.
+
+    The ranks share out the jobs, so the results depend neither on their number nor on the evaluation's batches.
+    """
+
+    @abstractmethod
+    def jobs(self) -> Sequence[Any]:
+        """Called on every rank, once the states are merged."""
+
+    @abstractmethod
+    def work(self, model: Any, job: Any, device: torch.device) -> Any:
+        """Returns plain values."""
+
+    @abstractmethod
+    def finish(self, results: Sequence[Any]) -> None:
+        """Takes the result of each job, before `compute`."""
 
 
 class SampleTerms(Metric):

@@ -157,6 +157,10 @@ class Recomputed(Estimate):
         )
 
 
+def mean_of(samples: Indices, values: Any, is_share: bool = False) -> Ratio:
+    return Ratio(samples=samples, parts=np.asarray(values, float), wholes=np.ones(len(samples)), is_share=is_share)
+
+
 def joined(estimates: Sequence[Any]) -> Estimate:
     """One `Ratio` or `Ranked` over the rows of several, which are numbered anew."""
     first, sizes = estimates[0], [len(one.samples) for one in estimates]

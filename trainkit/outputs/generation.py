@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -87,12 +87,21 @@ class Generated(Output):
     def metadata(self) -> Mapping[str, Any]:
         return {"stop_ids": self.stop_ids}
 
-    def continuations(self, model: Any, prompts: Sequence[Tensor]) -> list[list[int]]:
-        """The new tokens of each, with the end token if it came."""
+    def continuations(
+        self, model: Any, prompts: Sequence[Tensor], watch: Callable[[int], None] | None = None
+    ) -> list[list[int]]:
+        """The new tokens of each, with the end token if it came. `watch` gets those of a lone prompt as they come."""
         is_cramped = self.text.context and max(map(len, prompts)) + self.max_tokens > self.text.context
         if is_cramped and len(prompts) > 1:  # the longest prompt would take the others' room too
             return [self.continuations(model, [prompt])[0] for prompt in prompts]
-        choose = functools.partial(self._chosen, [self._generator_for(prompt) for prompt in prompts])
+        generators = [self._generator_for(prompt) for prompt in prompts]
+
+        def choose(logits: Tensor) -> Tensor:
+            scores = self._chosen(generators, logits)
+            if watch:
+                watch(int(scores.argmax()))
+            return scores
+
         generate = model.generate if is_decoder(model) else functools.partial(self._stepwise, model)
         rows = generate(prompts, choose, self.max_tokens, self.stop_ids).tolist()
         return [row[: len(self._before_the_end(row)) + 1] for row in rows]
@@ -104,6 +113,12 @@ class Generated(Output):
         if self._template:
             return self._template.without_markup(decode(ids)).strip(" ")
         return decode([*after, *ids])[len(decode(after)) :]
+
+    def settled_text(self, ids: Sequence[int]) -> str:
+        """Of an unfinished answer, as much of `as_text` as no further token can change."""
+        assert self._template is not None
+        written = self.text.tokenizer.decode(ids).rstrip("\ufffd")  # a character may take several tokens
+        return self._template.without_markup(written, is_finished=False).strip(" ")
 
     def _before_the_end(self, ids: Sequence[int]) -> list[int]:
         return list(itertools.takewhile(lambda token: token not in self.stop_ids, ids))

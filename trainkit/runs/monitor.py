@@ -13,6 +13,7 @@ TRAINING_LOSS = "train/epoch_loss"
 _LOWER = {"loss", "error", "mae", "mse", "rmse", "perplexity", "entropy", "nll"}
 _HIGHER = {"accuracy", "acc", "top5", "f1", "iou", "miou", "auc", "auroc", "precision", "recall", "r2"}
 _HIGHER |= {"map", "map50", "map75", "mar"}
+_OF_ANSWERS = ("/exact_match", "/rouge_l", "/bleu")
 _NAMES_OF_SCORES = _HIGHER | {"dice", "jaccard", "tversky", "giou", "ciou", "diou", "ssim", "psnr", "similarity"}
 
 
@@ -25,7 +26,7 @@ class Monitor:
     def of(metric: str, mode: str | None = None) -> "Monitor":
         """Without a mode, the name must leave no doubt about it."""
         words = set(re.split(r"[/_]", metric.lower()))
-        lower, higher = bool(words & _LOWER), bool(words & _HIGHER)
+        lower, higher = bool(words & _LOWER), bool(words & _HIGHER) or metric.endswith(_OF_ANSWERS)
         if mode is None and lower == higher:
             raise UsageError(
                 f"Is a higher or a lower {metric} better? Set monitor.mode=max or monitor.mode=min, "

@@ -35,6 +35,7 @@ _FILE_SOURCES = ("folder", "manifest", "masks")
 _TEXT_SHARDS = ("labelled_text_shards", "chat_shards", "corpus_shards")
 _IMAGE_SOURCES = (*_FILE_SOURCES, "boxes", "regression", "shards")
 _TEXT_ROWS = ("labelled_text", "chats", "labelled_text_shards", "chat_shards")
+_ADDED_TO_PROGRESS = ("untrained", "untrained_texts", "conclusion", "memory")
 _ADDED_KEYS = (
     _AddedKey("data", "split_by", _FILE_SOURCES, earlier="position"),
     _AddedKey("data", "pixel_range", _FILE_SOURCES, earlier="per_file"),
@@ -74,7 +75,7 @@ def upgrade(kind: Kind, stored: Stored, source: Path, format: int | None = None)
     if kind == "weights" and (stored.get("input") or {}).get("_target_") == "chat_prompts":
         stored = stored | {"input": stored["input"] | {"verbatim": True}}
     if isinstance(stored.get("progress"), dict):
-        stored = stored | {"progress": {"untrained": {}, "conclusion": {}, "memory": {}} | stored["progress"]}
+        stored = stored | {"progress": {name: {} for name in _ADDED_TO_PROGRESS} | stored["progress"]}
     if not isinstance(stored.get("config"), dict):
         return stored
     if _is_segmentation(stored["config"]):

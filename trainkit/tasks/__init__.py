@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from trainkit.tasks.module import ModuleTask
     from trainkit.tasks.segmentation import Segmentation
     from trainkit.tasks.supervised import Supervised
+    from trainkit.tasks.text.language_model import LanguageModel
 else:
     __getattr__ = lazy_exports(
         __name__,
@@ -17,7 +18,8 @@ else:
             "module": ["ModuleTask"],
             "segmentation": ["Segmentation"],
             "supervised": ["Supervised"],
+            "text.language_model": ["LanguageModel"],
         },
     )
 
-__all__ = ["Classification", "ModuleTask", "Segmentation", "Supervised"]
+__all__ = ["Classification", "LanguageModel", "ModuleTask", "Segmentation", "Supervised"]

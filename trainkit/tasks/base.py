@@ -60,6 +60,12 @@ class Task(nn.Module):
     scores_before_training = False
     """True evaluates the model before its first step, and shows that score as the baseline."""
 
+    texts_before_training = False
+    """With that, true also keeps the column `generated` of `sample_texts`, and shows it beside the later ones."""
+
+    further_scores: Sequence[str] = ()
+    """Names of metrics that get an interval and a baseline, as the monitored one does."""
+
     calls_forward = True
     """False if the steps reach the model through other methods; `torch.compile` then takes the whole step."""
 
@@ -120,6 +126,13 @@ class Task(nn.Module):
         """
         raise NotImplementedError
 
+    def precompute_rows(self, model: Any, batch: Any) -> Tensor:
+        """Define it for values that the model gives once, as it is before step 1: a row for each sample.
+
+        The steps find their rows in `batch["precomputed"]`. Dry runs come earlier, and lack that key.
+        """
+        raise NotImplementedError
+
     def updates(self, model: Any) -> Sequence[Update]:
         """The updates of a step, in order. Each has its own optimizer."""
         return [Update(DEFAULT_UPDATE, [model, self], self.train_step)]
@@ -138,6 +151,10 @@ class Task(nn.Module):
     def metrics(self) -> Iterable[Metric]:
         """Metrics over the outputs of `eval_step`."""
         return ()
+
+    def metrics_for_saving(self) -> Iterable[Metric]:
+        """Those of `eval --save`, which may work out more for each sample than a run should pay for."""
+        return self.metrics()
 
     def draw(self, record: Record) -> Mapping[str, Tensor]:
         """Pictures (uint8, C×H×W) of an evaluation's first batch, for TensorBoard and the report."""
@@ -173,6 +190,10 @@ def refuse_hidden_layers(task: Task) -> None:
 
 def has_whole_batch_loss(task: Task) -> bool:
     return type(task).whole_batch_loss is not Task.whole_batch_loss
+
+
+def precomputes(task: Task) -> bool:
+    return type(task).precompute_rows is not Task.precompute_rows
 
 
 def split_samples(output: Any) -> tuple[Any, dict[str, Any]]:

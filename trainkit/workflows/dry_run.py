@@ -41,6 +41,9 @@ def steps(trainer: Trainer, count: int) -> Iterator[StepResult]:
     """Take real steps, at whatever rates the optimizers have when each is asked for."""
     loader = trainer.loaders["train"]
     progress = trainer.progress
+    if trainer.session.precomputed.missing():
+        coming = loader.steps(range(count), progress.partition())
+        trainer.session.precomputed.fill("train", (part for parts in coming for part in parts))
     with trainer.learner.training():
         for parts in loader.steps(range(count), progress.partition()):
             result = trainer.learner.step(parts, loader.batch_size(progress.step))

@@ -25,15 +25,18 @@ from trainkit.engine.hook_set import DEFAULT_HOOKS
 from trainkit.engine.origin import Origin
 from trainkit.engine.scoring import main_metrics, uncertainty
 from trainkit.engine.trainer import Trainer
+from trainkit.engine.undo import constant_parameters, undoing_changes
 from trainkit.foundations import output_files, process, row_files, terminal
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.model_calls import scores_of
+from trainkit.foundations.tensor_files import load_state
 from trainkit.metrics.sections import Table
 from trainkit.outputs.base import Output
 from trainkit.runs.samples import write_collection
 from trainkit.runs.scores import Score
 from trainkit.workflows import launch, ranks
 from trainkit.workflows.data_guard import refuse_to_replace_data
+from trainkit.workflows.published import Published, open_model
 from trainkit.workflows.saved_rows import evaluate_with_rows, for_a_file, output_of, saved_keys
 from trainkit.workflows.trained import Trained
 
@@ -73,8 +76,10 @@ class EvalRequest:
 def _evaluate(request: EvalRequest) -> dict[str, float]:
     if request.save:
         row_files.check_destination(request.save, "--save", (".csv", ".jsonl", ".npz"))
-    trained = Trained.open(request.run, request.weights, request.trust, sections=None).on_base(request.base)
+    trained = open_model(request.run, request.weights, request.trust, None, request.base, request.overrides)
     config = config_for(trained, request)
+    if isinstance(trained, Published) and not config["data"]["root"]:
+        raise UsageError(f"{request.run} brings no data. Name the chats to score it on, with data.root=.")
     for used in (trained.config, config) if request.save else ():
         refuse_to_replace_data(used, Path(str(request.save)), "--save")
     if config["trainer"]["processes"] > 1 and not process.is_launched():
@@ -102,6 +107,7 @@ def _measure(trained: Trained, config: Mapping[str, Any], request: EvalRequest) 
     ending = request.save.suffix.lower() if request.save else None
     with trainer.session.preparing_batches(trained.content["hooks"]):
         if ending in (".csv", ".jsonl"):
+            trainer.evaluator.is_saving = True
             result, rows = evaluate_with_rows(trainer, model)
         else:
             result = trainer.evaluator.evaluate(
@@ -203,7 +209,28 @@ def trainer_on(trained: Trained, blueprint: Blueprint, data: Data, name: str, in
     )
     trainer.session.origin = Origin(trained.config)
     trainer.progress.go_to(trained.content)
+    if "precomputed" in trained.content:
+        _restore_precomputed(trainer, trained, blueprint)
     return trainer
+
+
+def _restore_precomputed(trainer: Trainer, trained: Trained, blueprint: Blueprint) -> None:
+    """Weights hold the values of their run's own splits. Other samples need the model that the run began with."""
+    precomputed, model = trainer.session.precomputed, trainer.model
+    precomputed.load_state_dict(trained.content["precomputed"])
+    if "val" not in precomputed.missing():
+        return
+    terminal.say("These samples are not the run's own, so the model that it began with is loaded too.")
+    with trained.code.at_home():
+        start = blueprint.starting_model(trained.info).state_dict()
+    # New adapters change nothing, whatever their random part holds, and their base has its own hash.
+    is_known = "sha256" in (trained.info.base_model or {}) and not trained.config.get("init_from")
+    with undoing_changes([model], constants=constant_parameters(model)):
+        load_state(model, start)
+        if not is_known and precomputed.checksum() != precomputed.start:
+            source = trained.config.get("init_from") or "model.name"
+            raise UsageError(f"{source} no longer holds the weights that this run began with. Restore them.")
+        precomputed.fill("val")
 
 
 class _Mirrored(nn.Module):

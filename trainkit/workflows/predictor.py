@@ -1,7 +1,7 @@
 """`trainkit.load`: a trained model, between the input and the output that its run declared."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,9 @@ import torch
 
 from trainkit.data.inputs.base import Item, Prepared
 from trainkit.data.inputs.tables import BLANK, FileOptions, TableInput
+from trainkit.data.inputs.texts import ChatPrompts
 from trainkit.data.portable import remade
+from trainkit.data.readers.rows import BadRow
 from trainkit.engine import devices
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, listing
@@ -18,7 +20,10 @@ from trainkit.foundations.nested import to_device
 from trainkit.foundations.seeds import globals_preserved
 from trainkit.models.hf.base import Pretrained
 from trainkit.outputs.destination import row_of
+from trainkit.outputs.generation import Generated
+from trainkit.outputs.streaming import AnswerStream
 from trainkit.tasks.frozen import frozen_models
+from trainkit.workflows.published import open_model
 from trainkit.workflows.trained import Trained
 
 
@@ -74,6 +79,26 @@ class Predictor:
     @property
     def adjustable(self) -> list[str]:
         return [*self.input.adjustable, *self.output.adjustable]
+
+    @property
+    def is_chat(self) -> bool:
+        return isinstance(self.input, ChatPrompts) and isinstance(self.output, Generated)
+
+    def stream(self, messages: Any, tools: Any = None, **options: Any) -> AnswerStream:
+        """A chat model's answer to a text or to a list of messages, piece by piece. `options` are those of a call."""
+        reader, output = self.input, self.adjusted(options).output
+        if not (isinstance(reader, ChatPrompts) and isinstance(output, Generated)):
+            raise UsageError("This is no chat model. Train one with experiment=sft, or use predict.")
+        try:
+            prompt = reader.encode(reader.given(messages, tools))
+        except BadRow as problem:
+            raise UsageError(f"This chat cannot be answered: {problem}") from problem
+
+        def generate(watch: Callable[[int], None]) -> None:
+            with torch.no_grad(), devices.autocast(self.device, self._precision):
+                output.continuations(self.model, [to_device(torch.tensor(prompt), self.device)], watch)
+
+        return AnswerStream(generate, output, len(prompt))
 
     def adjusted(self, options: Mapping[str, Any]) -> "Predictor":
         """The same model, with some arguments of its input or output changed."""
@@ -143,6 +168,6 @@ def load(
     encoding: str | None = None,
     sheet: str | None = None,
 ) -> Predictor:
-    """Open a run folder or a weights file. The options are as on the command line."""
-    trained = Trained.open(path, weights, trust, sections=["model"]).on_base(base)
+    """Open a run folder, a weights file or a published chat model. The options are as on the command line."""
+    trained = open_model(path, weights, trust, ["model"], base)
     return Predictor(trained, device, files=FileOptions(encoding, sheet))

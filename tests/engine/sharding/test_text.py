@@ -27,14 +27,14 @@ def test_two_ranks_give_the_weights_and_metrics_of_one_process(root, case):
     alone = text_ranks.run(root, case, "trainer.activation_checkpointing=false")
     assert "shards" in load(root / case, "checkpoints/last.pt")
     assert_alike(root / case, alone, 1e-2 if "bf16" in case else 1e-5)
-    if case in ("lora", "tied"):
+    if case in ("lora", "tied", "dpo"):
         assert generated_in(root / case) == generated_in(alone) != []
 
 
 def test_only_rank_0_loads_the_published_weights(root):
     first, second = (json.loads((root / f"{rank}.json").read_text()) for rank in (0, 1))
-    assert len(first["loads"]) == 6
-    assert second == {"loads": [], "held": [0] * 7}
+    assert len(first["loads"]) == 7
+    assert second == {"loads": [], "held": [0] * 8}
 
 
 def test_a_checkpoint_holds_the_adapters_alone(root):

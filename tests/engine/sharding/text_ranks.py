@@ -16,7 +16,8 @@ CLASSIFY = "experiment=text_classify data.root={root}/labelled.csv model.name={r
 NER = "experiment=ner data.root={root}/tagged.conll model.name={root}/encoder optimizer.eps=1e-3"
 CASES = {
     "lora": f"{SFT} trainer.activation_checkpointing=true +hooks=[ema] +hooks.mishap._target_=tests.toys.Mishap",
-    "tied": f"{SFT} model.lora=null trainer.micro_batch_tokens=90",
+    "tied": f"{SFT} model.lora=null trainer.micro_batch_tokens=90 task.metrics=[answer_length]",
+    "dpo": "experiment=dpo data.root={root}/pairs.jsonl model.name={root}/decoder task.max_tokens=4 optimizer.eps=1e-3",
     "frozen_in_bf16": f"{SFT} model.frozen_precision=bf16 task.samples=0",
     "classifier": f"{CLASSIFY} model.lora=2",
     "ner": f"{NER} data.max_length=12",

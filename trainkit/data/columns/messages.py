@@ -1,6 +1,8 @@
 """A row as a chat: from `messages` in their usual forms, or from a prompt and an answer."""
 
+import functools
 import json
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +22,8 @@ _CONTEXT_NAMES = ("input", "context")
 _ANSWER_NAMES = ("answer", "completion", "response", "output", "target", "solution", "reference", "ref")
 _MEDIA_NAMES = ("images", "videos", "audios")
 _VERDICT_NAMES = ("kto_tag", "label")
+_SPEAKER = re.compile(r"""["'](role|from)["']\s*:\s*["'](user|human|assistant|gpt)["']""")
+_CONTENT = re.compile(r"""["'](content|value|tool_calls)["']\s*:""")
 
 
 @dataclass(frozen=True)
@@ -54,14 +58,11 @@ class Messages(Column):
         options = None if self.verbatim else rows.find("", None, ("chattemplatekwargs",))
 
         def parse(cells: Cells) -> str:
-            def structured(column: str | None) -> Any:
-                if column is None or is_empty(cell := cells.get(column)):
-                    return None
-                return _structured(_without_nulls(cell) if rows.pads_with_nulls and not self.verbatim else cell, column)
+            structured = functools.partial(self.structured, rows, cells)
 
             def turns(columns: list[str], role: str) -> list[Message]:
-                if isinstance(cells.get(columns[0]), list):
-                    return messages_in(structured(columns[0]), self.verbatim)
+                if isinstance(cell := cells.get(columns[0]), list) or (spells_messages(cell) and not self.verbatim):
+                    return messages_in(as_list(structured(columns[0])), self.verbatim)
                 return [{"role": role, "content": joined(texts_in(cells, columns))}]
 
             messages = messages_in(structured(whole), self.verbatim) if whole else turns(prompts, "user")
@@ -79,6 +80,12 @@ class Messages(Column):
 
         return Binding([name for name in (system, history, whole, *prompts, *answers, tools, options) if name], parse)
 
+    def structured(self, rows: Rows, cells: Cells, column: str | None) -> Any:
+        """A cell's lists and objects."""
+        if column is None or is_empty(cell := cells.get(column)):
+            return None
+        return _structured(_without_nulls(cell) if rows.pads_with_nulls and not self.verbatim else cell, column)
+
     def chat(self, messages: list[Message], system: str = "") -> Chat:
         has_one = messages[0]["role"] == "system" or (messages[0]["role"] == "developer" and not self.verbatim)
         if (system := system or self.system or "") and not has_one:
@@ -90,6 +97,12 @@ class Messages(Column):
         found = [rows.require("data.prompt_column", name, *usual) for name in as_list(self.prompt) or [None]]
         context = None if self.prompt else rows.find("data.prompt_column", None, _CONTEXT_NAMES)
         return found if context in (None, *found) else [*found, str(context)]
+
+
+def spells_messages(cell: Any) -> bool:
+    """As a CSV file holds them. Other JSON is an ordinary text."""
+    is_json = isinstance(cell, str) and cell.startswith(("[{", "{")) and cell.endswith(("}]", "}"))
+    return bool(is_json and _SPEAKER.search(cell) and _CONTENT.search(cell))
 
 
 def _structured(value: Any, column: str) -> Any:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from trainkit.data.columns.base import Column, Names, as_list, as_text
-from trainkit.data.columns.chat import Chat, messages_in
+from trainkit.data.columns.chat import Chat, messages_in, tools_in
 from trainkit.data.columns.messages import Messages
 from trainkit.data.columns.text import HEADING_NAMES, TEXT_NAMES, Text, joined, texts_in
 from trainkit.data.inputs.base import Example, Item, Prepared
@@ -34,6 +34,10 @@ _BARE_NAME = re.compile(r"[\w./~*-]+")
 _SIGN_OF_A_PATH = re.compile(r"/|\.\w")
 """Counts only with `--output`: a prompt whose answer is printed may well mention a file."""
 SUFFIXES = (*TABLES, *PLAIN)
+
+
+class TooLong(BadRow):
+    """A prompt that leaves no room in the model's context."""
 
 
 class Texts(TableInput):
@@ -237,22 +241,23 @@ class ChatPrompts(Prompts):
     def column_types(self) -> list[Column]:
         return [self._as_trained, self._usual]
 
-    def given(self, source: Any) -> str:
+    def given(self, source: Any, tools: Any = None) -> str:
         messages = source if isinstance(source, list) else [{"role": "user", "content": source}]
-        return json.dumps(self._usual.chat(messages_in(messages, self._usual.verbatim)), default=str)
+        chat = self._usual.chat(messages_in(messages, self._usual.verbatim))
+        return json.dumps(chat._replace(tools=tools_in(tools)) if tools else chat, default=str)
 
     def encode(self, value: Any) -> list[int]:
         chat = Chat.from_json(value)
         asked = chat.with_messages(chat.messages[:-1]) if chat.messages[-1]["role"] == "assistant" else chat
-        prompt = (
-            self._template.rendered(asked, is_prompt=True) if self._usual.verbatim else self._template.prompt(asked)
-        )
-        return _within_context(self.text.tokenizer.encode([prompt])[0], self.text)
+        return _within_context(self.text.tokenizer.encode([self.prompt(asked)])[0], self.text)
+
+    def prompt(self, chat: Chat) -> str:
+        return self._template.rendered(chat, is_prompt=True) if self._usual.verbatim else self._template.prompt(chat)
 
 
 def _within_context(prompt: list[int], text: Tokenization) -> list[int]:
     if text.context and len(prompt) >= text.context:
-        raise BadRow(f"the prompt has {len(prompt):,} tokens, and the model takes {text.context:,} with its answer.")
+        raise TooLong(f"the prompt has {len(prompt):,} tokens, and the model takes {text.context:,} with its answer.")
     return prompt
 
 

@@ -19,6 +19,8 @@ class Loader(ABC):
     def __init__(self, name: str, data: Data, seed: int, device: torch.device, group: Group, workers: int) -> None:
         self.name = name
         self.worker_count = workers
+        self.precomputed: torch.Tensor | None = None
+        """A row for each sample, which its batches then hold under this name."""
         self._data = data
         self._split: Any = data.splits()[name]
         self._seed = seed

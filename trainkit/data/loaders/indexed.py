@@ -139,6 +139,8 @@ class IndexedLoader(Loader):
         return self._deliver(request, self._split.read(request))
 
     def _deliver(self, request: Request, batch: Any) -> MicroBatch:
+        if self.precomputed is not None:
+            batch = {**batch, "precomputed": self.precomputed[torch.tensor(request.indices)]}
         if self._needs_upload:
             batch = self._upload(batch)
         return MicroBatch(self._split.finish(batch, request), request.indices)

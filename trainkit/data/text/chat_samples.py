@@ -49,7 +49,9 @@ class ChatSampler:
             mask = [False] * len(turn.prompt) + [True] * len(turn.answer)
             if samples and any(earlier := samples[-1].loss_mask) and turn.prompt[: len(earlier)] == samples[-1].tokens:  # type: ignore[arg-type]
                 mask[: len(earlier)] = samples.pop().loss_mask  # type: ignore[assignment, arg-type]
-            samples.append(Sample(turn.prompt + turn.answer, turn.length + lost, mask))
+            samples.append(
+                Sample(turn.prompt + turn.answer, turn.length + lost, mask, chat.messages[number - 1]["content"])
+            )
         return samples or [Sample([self._tokenizer.pad_id], 1, [False])]
 
     def _turn(self, chat: Chat, start: int, number: int) -> _Turn:

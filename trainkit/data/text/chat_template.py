@@ -88,10 +88,13 @@ class ChatTemplate:
             reason = str(problem).removesuffix(_USE_ANOTHER).strip()
             raise UsageError(f"The chat template cannot be used: {reason} Try data.chat_template=plain.") from None
 
-    def without_markup(self, written: str) -> str:
+    def without_markup(self, written: str, is_finished: bool = True) -> str:
         """What the model wrote before its end token, less what the template puts around every answer."""
         before, after = self._around_an_answer
-        return written.removeprefix(before).removesuffix(after)
+        if is_finished:
+            return written.removeprefix(before).removesuffix(after)
+        text = "" if before.startswith(written) else written.removeprefix(before)
+        return text.removesuffix(next(after[:n] for n in range(len(after), -1, -1) if text.endswith(after[:n])))
 
     def with_system(self, system: str) -> str:
         """The template's source, with this message for the chats that begin with none."""
@@ -236,6 +239,11 @@ def with_defaults(source: str, options: Mapping[str, Any]) -> str:
         literal = "none" if value is None else json.dumps(value, ensure_ascii=False)
         lines.append(f"{{% set {name} = {name} if {name} is defined else {literal} %}}\n")
     return "".join(lines) + source
+
+
+def with_fixed_options(source: str) -> str:
+    """The defaults of `with_defaults` become fixed, for a program that sets `enable_thinking` unasked."""
+    return re.sub(r"(?m)^\{% set (\w+) = \1 if \1 is defined else ", r"{% set \1 = ", source)
 
 
 def _opens_a_thought(prompt: str) -> bool:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from trainkit.data.bundle import Data
 from trainkit.data.columns.base import Names
 from trainkit.data.columns.chat import Chat
@@ -14,6 +16,7 @@ from trainkit.data.columns.messages import Messages
 from trainkit.data.info import DataInfo
 from trainkit.data.inputs.texts import ChatPrompts
 from trainkit.data.readers.locating import ShardFile
+from trainkit.data.split import Indices
 from trainkit.data.table import SampleTable, Schema
 from trainkit.data.text.chat_samples import ChatSampler
 from trainkit.data.text.chat_template import PLAIN_TEMPLATE, ChatTemplate, with_defaults
@@ -47,10 +50,13 @@ class ChatEncoder(Encoder):
         sampler = kind(tokenization.tokenizer, tokenization.max_length)
         samples = []
         for row, chat in enumerate(map(Chat.from_json, table["messages"])):
-            # Neither a chat's samples nor several answers to one prompt may be divided between the splits.
-            asked = json.dumps([message["content"] for message in chat.messages if message["role"] != "assistant"])
-            samples += [dataclasses.replace(one, identity=asked, row=row) for one in sampler.samples(chat)]
+            samples += [dataclasses.replace(one, identity=asked_in(chat), row=row) for one in sampler.samples(chat)]
         return samples
+
+
+def asked_in(chat: Chat) -> str:
+    """A chat's identity. Neither its samples nor several answers to one prompt may be divided between the splits."""
+    return json.dumps([message["content"] for message in chat.messages if message["role"] != "assistant"])
 
 
 @dataclass(kw_only=True)
@@ -99,6 +105,17 @@ class Chats(RowSource):
             terminal.say("Chats are written as `User: …` and `Assistant: …`. data.chat_template can name a template.")
         tokenizer = dataclasses.replace(tokenizer, chat_template=with_defaults(template, self.template_options))
         return dataclasses.replace(tokenizer, end_ids=ChatTemplate(tokenizer).end_ids)
+
+    def evaluated_rows(self, identities: Indices, most: int) -> Indices:
+        """A prompt keeps all its rows, since they are the references for its answer."""
+        if self.verbatim_chats:
+            return super().evaluated_rows(identities, most)
+        _, firsts, sizes = np.unique(identities, return_index=True, return_counts=True)
+        order = firsts.argsort()
+        count = max(1, most * len(order) // len(identities))
+        chosen = order[np.arange(count) * len(order) // count]
+        chosen = chosen[: max(1, np.searchsorted(sizes[chosen].cumsum(), most, side="right"))]
+        return np.flatnonzero(np.isin(identities, identities[firsts[chosen]]))
 
     def assemble(self, stores: Stores, tokenization: Tokenization) -> Data:
         if divided := sum(found.divided_rows for store in stores.values() for found in store.findings):

@@ -80,6 +80,8 @@ class RowSource(TextSource, Division):
     group_column: str | None = None
     max_eval_samples: PositiveInt | None = None
 
+    kind_of_split = TextRows
+
     def load(self) -> Data:
         self.holdout()
         data = super().load()
@@ -120,7 +122,7 @@ class RowSource(TextSource, Division):
         for name, members in chosen.items():
             store, own = rows.locate(members)
             if len(own := self._evaluable(name, store, own)):
-                splits[name] = TextRows(store, own, problems)
+                splits[name] = self.kind_of_split(store, own, problems)
         _count_cut_texts(splits)
         return splits, fingerprint
 
@@ -134,8 +136,13 @@ class RowSource(TextSource, Division):
         rows = rows[is_scored]
         if name == "train" or not self.max_eval_samples or len(rows) <= self.max_eval_samples:
             return rows
-        terminal.say(f"Of {len(rows):,} {name} samples, {self.max_eval_samples:,} are evaluated.")
-        return rows[np.arange(self.max_eval_samples) * len(rows) // self.max_eval_samples]
+        chosen = rows[self.evaluated_rows(store.records["identity"][rows], self.max_eval_samples)]
+        terminal.say(f"Of {len(rows):,} {name} samples, {len(chosen):,} are evaluated.")
+        return chosen
+
+    def evaluated_rows(self, identities: Indices, most: int) -> Indices:
+        """The places of those that `max_eval_samples` keeps."""
+        return np.arange(most) * len(identities) // most
 
 
 def _count_cut_texts(splits: Mapping[str, TextRows]) -> None:

@@ -67,4 +67,5 @@ def next_token_batch(samples: Sequence[Sample], pad_id: int) -> dict[str, Any]:
             following if sample.loss_mask is None else np.where(sample.loss_mask[1:], following, IGNORED)
         )
     lengths = np.array([len(sample.tokens) - 1 for sample in samples])
-    return {"input": inputs, "target": torch.from_numpy(target), "meta": {"length": lengths, "loss_mask": target >= 0}}
+    meta = {"length": lengths, "loss_mask": target >= 0, "text": [sample.text for sample in samples]}
+    return {"input": inputs, "target": torch.from_numpy(target), "meta": meta}

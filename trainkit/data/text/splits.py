@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from trainkit.data.labels import Encoded
 from trainkit.data.split import UNREADABLE, Indices, Inventory, Request, Split, checksum
 from trainkit.data.text import samples
+from trainkit.data.text.samples import Sample
 from trainkit.data.text.store import TokenStore
 
 _LONGEST_SHOWN = 1200
@@ -87,7 +88,9 @@ class TextRows(Split):
         return {UNREADABLE: self._problems, "Duplicates across splits": _duplicates_across(splits)}
 
     def shown(self, index: int, shorten: Callable[[str], str] = str) -> str:
-        (sample,) = self.samples(np.array([index]))
+        return "\n".join(self._marked(sample, shorten) for sample in self.samples(np.array([index])))
+
+    def _marked(self, sample: Sample, shorten: Callable[[str], str]) -> str:
         if sample.loss_mask is None:
             return shorten(self.tokenizer.decode(np.asarray(sample.tokens).tolist()))
         edges = np.flatnonzero(np.diff(sample.loss_mask)) + 1

@@ -1,5 +1,6 @@
 import math
 from collections.abc import Mapping
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,17 @@ from trainkit.data.text.lengths import packed
 from trainkit.data.text.splits import shortened
 from trainkit.data.text.tokenizers import Tokenization
 from trainkit.foundations.arguments import Count, NonNegative, PositiveInt
+from trainkit.foundations.errors import UsageError
 from trainkit.foundations.model_calls import call_model, is_decoder, scores_of
 from trainkit.foundations.nested import to_device
+from trainkit.metrics.adapters import Metrics
+from trainkit.metrics.answers import scorers_for
 from trainkit.metrics.base import Metric, Record, SampleTerms
 from trainkit.metrics.estimates import Estimate, Ratio
 from trainkit.metrics.sections import Table
 from trainkit.outputs.generation import Generated
 from trainkit.tasks.base import StepOutput, Task
-
-_TOKENS_OF_A_PROMPT = 16
+from trainkit.tasks.text.answers import Answers, Prompt, last_turns
 
 
 class LanguageModel(Task):
@@ -32,6 +35,9 @@ class LanguageModel(Task):
         samples: How many texts to generate at each evaluation, for TensorBoard and the report.
         max_tokens: The most tokens to generate, there and by default in `predict`.
         temperature: Likewise. 0 always takes the most probable token.
+        metrics: For chats, scores of generated answers: exact_match, rouge_l, bleu, answer_length, or a function of
+            (answer, references).
+        max_answers: Answer only so many of a split's distinct prompts for those scores, evenly spaced.
     """
 
     columns = ("text", "next_tokens")
@@ -46,11 +52,19 @@ class LanguageModel(Task):
         samples: Count = 3,
         max_tokens: PositiveInt = 256,
         temperature: NonNegative = 0.8,
+        metrics: Metrics = (),
+        max_answers: PositiveInt | None = None,
     ) -> None:
         super().__init__()
+        if metrics and not tokenization.is_chat:
+            raise UsageError("task.metrics scores answers, and running text has none. Use data=chats, or drop it.")
         self.pack = pack
         self.sample_count = samples
         self.generated = Generated(tokenization, max_tokens, temperature)
+        self.texts_before_training = tokenization.is_chat
+        self._scorers = scorers_for(metrics)
+        self._max_answers = max_answers
+        self.further_scores = tuple(self._scorers)
 
     def train_step(self, model: Any, batch: Any) -> StepOutput:
         losses = self._token_losses(model, batch)
@@ -66,7 +80,20 @@ class LanguageModel(Task):
         return int(batch["meta"]["loss_mask"].sum())
 
     def metrics(self) -> list[Metric]:
-        return [Perplexity()]
+        return [Perplexity(), *self.answer_metrics()]
+
+    def answer_metrics(self) -> list[Metric]:
+        """Those of `task.metrics`."""
+        return [Answers(self.generated, self._scorers, self._max_answers)] if self._scorers else []
+
+    def metrics_for_saving(self) -> list[Metric]:
+        others = [metric for metric in self.metrics() if not isinstance(metric, Answers)]
+        return [*others, Answers(self.generated, self._scorers, None)] if self.generated.text.is_chat else others
+
+    def log_probabilities(self, model: Any, batch: Any) -> Tensor:
+        """For each row, the sum over its scored tokens."""
+        counts = batch["meta"]["loss_mask"].sum(1).tolist()
+        return -torch.stack([part.sum() for part in self._token_losses(model, batch).split(counts)])
 
     def output(self, info: DataInfo) -> Generated:
         return self.generated
@@ -74,12 +101,16 @@ class LanguageModel(Task):
     def sample_texts(self, model: Any, batch: Any) -> Mapping[str, Table]:
         if not self.sample_count:
             return {}
-        prompts, expected = self._prompts_in(batch)
         decode = self.generated.text.tokenizer.decode
+        found: dict[Prompt, tuple[str, str]] = {}
+        for turn, question in zip(last_turns(batch), batch["meta"].get("text") or repeat(""), strict=False):
+            if len(found) < self.sample_count:
+                found.setdefault(turn.prompt, (question or decode(turn.prompt), self.generated.as_text(turn.following)))
+        prompts = [to_device(torch.tensor(prompt), batch["target"].device) for prompt in found]
         columns = {
-            "prompt": [shortened(decode(prompt.tolist())) for prompt in prompts],
+            "prompt": [shortened(question) for question, _ in found.values()],
             "generated": [self.generated.as_text(ids) for ids in self.generated.continuations(model, prompts)],
-            "expected": [shortened(self.generated.as_text(ids)) for ids in expected],
+            "expected": [shortened(expected) for _, expected in found.values()],
         }
         return {"samples": Table("Samples", columns)}
 
@@ -98,21 +129,6 @@ class LanguageModel(Task):
             )
             return model(ids.flatten()[sources], position_ids=positions, scored=places, targets=targets)
         return model(ids, scored=_tensor(scored, ids.device), targets=targets)
-
-    def _prompts_in(self, batch: Any) -> tuple[list[Tensor], list[list[int]]]:
-        """Distinct ones, with what follows each: a chat up to its last answer, or the start of running text."""
-        found: dict[tuple[int, ...], tuple[Tensor, list[int]]] = {}
-        for ids, target, scored in zip(
-            batch["input"]["input_ids"], batch["target"], batch["meta"]["loss_mask"], strict=True
-        ):
-            end = np.flatnonzero(scored)[-1] + 1
-            unscored = np.flatnonzero(~scored[:end])
-            start = unscored[-1] + 1 if len(unscored) else min(_TOKENS_OF_A_PROMPT, end // 2)
-            prompt = ids[: start + 1]
-            found.setdefault(tuple(prompt.tolist()), (prompt, target[start:end].tolist()))
-            if len(found) == self.sample_count:
-                break
-        return [prompt for prompt, _ in found.values()], [following for _, following in found.values()]
 
 
 class Perplexity(SampleTerms):

@@ -1,0 +1,11 @@
+_target_: dpo
+beta: 0.1
+loss: sigmoid
+normalise_length: null
+sft_weight: 0.0
+pack: true
+samples: 3
+max_tokens: 128
+temperature: 0.0
+metrics: [answer_length]
+max_answers: 32

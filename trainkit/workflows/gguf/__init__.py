@@ -1,0 +1,1 @@
+"""`trainkit export --format gguf`: a chat model for llama.cpp and Ollama."""
