@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from trainkit.foundations.errors import UsageError
+from trainkit.foundations.nested import tensors_in
 from trainkit.metrics.base import Metric, Record
 
 STATES = "torchmetrics"
@@ -81,7 +82,8 @@ def logged_name(name: str) -> str:
 
 def _on_its_own(metric: Any) -> Any:
     """Its own exchange between the ranks would hang, as they have different numbers of batches."""
-    metric = copy.deepcopy(metric)
+    held = tensors_in([vars(part) for part in metric.modules()])  # in training, they are part of the step's graph
+    metric = copy.deepcopy(metric, {id(tensor): tensor.detach() for tensor in held if tensor.grad_fn})
     for part in metric.modules():
         part.distributed_available_fn, part.compute_with_cache = _never, False
     return metric
