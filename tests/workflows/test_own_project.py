@@ -119,6 +119,19 @@ def test_only_the_users_own_unedited_run_needs_no_trust(tamper):
         trainkit.load(run)
 
 
+def test_a_run_without_its_copy_does_not_import_the_files_that_came_with_it(monkeypatch):
+    run = train(*SHORT).rename(Path("../elsewhere/received").absolute())
+    forget_modules()
+    shutil.rmtree(run / "code")
+    edit_weights(run, lambda content: content.pop("code"))
+    for name in "model", "task", "dataset":
+        (run / f"{name}.py").write_text("raise SystemExit('imported')")
+    monkeypatch.chdir(run)
+    for arguments in ["resume", ".", "trainer.epochs=2"], ["eval", "."]:
+        with pytest.raises(UsageError, match="--trust"):
+            cli(*arguments)
+
+
 def test_trusting_a_run_once_does_not_make_it_the_users():
     run = train(*SHORT)
     edit(run / "config.yaml", "lr: 0.01", "lr: 0.02")
@@ -134,6 +147,8 @@ def test_a_run_is_not_a_way_to_import_the_files_beside_it():
     os.chdir("../elsewhere")
     Path("optional.py").write_text("raise SystemExit('imported')")
     assert cli("eval", run) == cli("resume", run, "trainer.epochs=2") == 0
+    assert cli("predict", run, "--split", "val", "-o", "val.csv") == cli("export", run, "-o", "model.pt2") == 0
+    assert str(Path.cwd()) not in sys.path
 
 
 def test_an_exception_begins_at_the_users_frame():

@@ -48,6 +48,21 @@ def test_trials_run_at_once_and_no_point_is_repeated():
     assert output.index("started 001") < output.index(": finished") and "All 4 points" in output
 
 
+def test_an_edited_search_runs_neither_added_code_nor_added_settings(own_runs):
+    search = [*SEARCH, *RATES, "hydra.sweeper.n_trials=1", "run.dir=sweep"]
+    command(*search)
+    Path("sweep/999_added/code/1").mkdir(parents=True)
+    Path("sweep/999_added/code/1/sklearn.py").write_text("open('imported', 'w')")
+    assert "--trust" in command("resume", "sweep", "hydra.sweeper.n_trials=2", status=2).stderr
+
+    stored = json.loads(Path("sweep/search.json").read_text())
+    stored["points"].append(["999_added", {"optimizer.lr": 0.01, "imports": "[added]"}])
+    Path("sweep/search.json").write_text(json.dumps(stored))
+    Path("added.py").write_text("open('imported', 'w')")
+    command(*search)
+    assert not Path("imported").exists()
+
+
 def test_a_launcher_runs_the_trials():
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
     command(

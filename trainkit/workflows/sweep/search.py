@@ -16,9 +16,10 @@ from trainkit.foundations.arguments import PositiveInt, check_value
 from trainkit.foundations.errors import UsageError
 from trainkit.runs import provenance
 from trainkit.runs.folder import DONE, RunFolder, to_yaml
+from trainkit.runs.own_code.copies import Copy
 from trainkit.runs.ranking import Ranking
 from trainkit.runs.sweep_folder import SweepFolder
-from trainkit.workflows import code_of_job
+from trainkit.workflows import code_of_job, own_runs
 from trainkit.workflows.sweep import enrolment, plugins, trials
 from trainkit.workflows.sweep.study import Point, Study, Tried
 
@@ -39,12 +40,14 @@ class Search:
 
     @staticmethod
     def stored_in(folder: SweepFolder, overrides: Sequence[str], mirror: str | None, trust: bool) -> "Search":
-        """New trials are composed from its command again, which may run anything."""
+        """New trials are composed from its command again, and import an earlier trial's code. Both may run anything."""
         command = files.read_json(folder.search_file).get("command")
-        is_own = provenance.is_own(command)
+        is_own = provenance.is_own(command) and all(
+            own_runs.is_own_code(Copy.latest(trial)) for trial in folder.path.glob("[0-9]*")
+        )
         if not (trust or is_own):
             raise UsageError(
-                f"{folder.path} is a search, whose next trials come from its stored command. "
+                f"{folder.path} is a search, whose next trials come from its stored command and code. "
                 "If you trust its source, add --trust."
             )
         if not isinstance(command, dict):
@@ -79,9 +82,9 @@ class Search:
         check_value(direction, Literal["minimize", "maximize"], "hydra.sweeper.direction")
         study = Study(self._space, self._settings, direction)
         points = self._points(folder)
-        unfinished = [
-            point for name, point in points if finishes_earlier_trials and not enrolment.is_done(folder, name)
-        ]
+        # A stored point becomes overrides, so it must be one that this command could have chosen.
+        repeatable = [(name, point) for name, point in points if finishes_earlier_trials and study.holds(point)]
+        unfinished = [point for name, point in repeatable if not enrolment.is_done(folder, name)]
         alike = [sample] * (len(unfinished) + max(self._settings["n_trials"] - len(points), 0))
         at_once = trials.parallelism(alike) if alike and self._multirun.runs_here else 1
         upcoming = self._trials(folder, study, unfinished, set(sample.overrides), at_once)

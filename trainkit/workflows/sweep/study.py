@@ -50,7 +50,7 @@ class Study:
 
     def ask(self, history: Sequence[Tried]) -> Point | None:
         """A point that has not been tried, as a function of the seed and the history. None if none is left."""
-        known = [self._as_trial(one) for one in history if self._holds(one.point)]
+        known = [self._as_trial(one) for one in history if self.holds(one.point)]
         taken = [one.point for one in history]
         for trial in self._shared.get_trials(states=[TrialState.COMPLETE]) if self._shared else ():
             if trial.params not in taken:
@@ -76,10 +76,10 @@ class Study:
         """Give the user's database the finished trials that it lacks."""
         if self._shared:
             stored = [trial.params for trial in self._shared.trials]
-            new = (one for one in history if one.point not in stored and self._holds(one.point))
+            new = (one for one in history if one.point not in stored and self.holds(one.point))
             self._shared.add_trials(trial for trial in map(self._as_trial, new) if trial.state == TrialState.COMPLETE)
 
-    def _holds(self, point: Point) -> bool:
+    def holds(self, point: Point) -> bool:
         """The command may have changed the space since."""
         try:
             self._as_trial(Tried(point, None))
