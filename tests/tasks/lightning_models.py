@@ -19,6 +19,7 @@ class Classifier(lightning.LightningModule):
         self.save_hyperparameters()
         self.net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 3))
         self.f1 = torchmetrics.F1Score("multiclass", num_classes=3, average="macro")
+        self.ranking = torchmetrics.AUROC("multiclass", num_classes=3)  # its state holds the logits themselves
         self.scale = 1.0
 
     def forward(self, inputs):
@@ -33,6 +34,8 @@ class Classifier(lightning.LightningModule):
     def training_step(self, batch, batch_idx):
         logits = self(batch[0])
         loss = F.cross_entropy(logits, batch[1]) * (1 + self.current_epoch + batch_idx / 7 + self.global_step / 50)
+        self.ranking(logits, batch[1])
+        self.log("train_auroc", self.ranking)
         self.log("train_loss", loss, prog_bar=True)
         self.log_dict({"train_acc": (logits.argmax(1) == batch[1]).float().mean()})
         return {"loss": loss, "logits": logits}

@@ -34,7 +34,7 @@ def test_the_weights_and_scores_are_lightnings(form):
     assert_same(ours.state_dict(), theirs.state_dict())
     for ours_is, theirs_is in {"val/loss": "val_loss", "val/f1": "val_f1", "val/index": "val/index"}.items():
         assert metrics[ours_is] == pytest.approx(reference.callback_metrics[theirs_is].item(), abs=1e-6)
-    assert {"train/acc", "test/largest"} <= metrics.keys()
+    assert {"train/acc", "train/auroc", "test/largest"} <= metrics.keys()
 
 
 @pytest.mark.parametrize("form", ["lists", "by_step", "plateau"])
