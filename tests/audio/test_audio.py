@@ -97,6 +97,15 @@ def test_fine_tuning_resumes_and_is_the_same_on_two_ranks():
     assert_same(load("two")["model"], load(train(*plain))["model"], 1e-5)
 
 
+def test_an_audit_reuses_the_features_of_a_probe(capsys):
+    train(*PROBE, "trainer.steps=1")
+    capsys.readouterr()
+    cli("audit", *SMALL, "data.root=clips")
+    assert "; 0 computed" in capsys.readouterr().out
+    cli("audit", *SMALL, "data.root=clips", "model.window_seconds=0.3")
+    assert ", 0 from the cache" in capsys.readouterr().out
+
+
 def test_an_audit_finds_a_wrong_label_and_a_copy_in_another_format():
     shutil.rmtree("clips")
     for name, pitch in PITCHES.items():

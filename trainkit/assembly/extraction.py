@@ -49,7 +49,7 @@ class Extractor:
         contents, shape = pool.joined(lambda _, split: inventory_of(split).contents), data.info.input_shape
         fixed_input = torch.randn(1, *(shape or [_FIXED_LENGTH]), generator=torch.Generator().manual_seed(0))
         batched: Callable[[Any], Any] = torch.stack if shape else list
-        reading = data.info.preprocessing or repr(self.model)
+        reading = data.info.preprocessing or _settings_of_backbone(self.model)
         return self.features(
             contents, lambda rows: batched(pool.read(rows, inputs_of)), batched([*fixed_input]), reading
         )
@@ -100,6 +100,12 @@ class Extractor:
         if self.data_section.get("cache") is False:
             return None
         return open_cache(self.data_section.get("cache_dir"), self.data_section.get("cache_limit_gb", DEFAULT_LIMIT_GB))
+
+
+def _settings_of_backbone(model: nn.Module) -> list[str]:
+    """The same under any head, and in a probe as in an audit."""
+    head = find_head(model)
+    return [settings for module in model.modules() if module is not head and (settings := module.extra_repr())]
 
 
 def inventory_of(split: object) -> Inventory:
