@@ -109,6 +109,16 @@ def inputs(tmp_path_factory):
         yield Path.cwd()
 
 
+@pytest.mark.parametrize(
+    "choice", ["experiment=segment", "experiment=detect", "experiment=audio probe=false", "experiment=embed"]
+)
+def test_it_overfits_a_batch(choice, inputs, tmp_path, monkeypatch):
+    monkeypatch.chdir(inputs)
+    overrides = dict.fromkeys([*choice.split(), *NEEDS[choice.split()[0]].split()])
+    few = ["trainer.overfit_batches=1", "data.batch_size=3", "trainer.steps=1", "schedule.warmup=null"]
+    assert summary(train(*overrides, *few, f"run.dir={tmp_path}/run"))["result"]["samples"] == {"val": 3}
+
+
 @pytest.mark.parametrize("choice", CHOICES)
 def test_it_trains_with_only_its_required_keys(choice, inputs, tmp_path, monkeypatch):
     monkeypatch.chdir(inputs)

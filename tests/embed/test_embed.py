@@ -42,6 +42,8 @@ def test_scores_vectors_and_exports_are_sentence_transformers(pooling):
     ours, exported = summary(run), SentenceTransformer("exported", device="cpu")
     before, after = evaluator(SentenceTransformer("embedder", device="cpu")), evaluator(exported)
     assert ours["baselines"]["val/mrr"]["value"] == pytest.approx(before["cosine_mrr@10"])
+    for depth in 1, 10:
+        assert ours["baselines"][f"val/recall_at_{depth}"]["value"] == pytest.approx(before[f"cosine_recall@{depth}"])
     for name, their_name in ("recall_at_1", "recall@1"), ("recall_at_10", "recall@10"), ("mrr", "mrr@10"):
         assert ours["result"]["metrics"][f"val/{name}"] == pytest.approx(after[f"cosine_{their_name}"])
     assert ours["intervals"]["val/mrr"] and "Worst queries" in (run / "report.html").read_text()

@@ -19,7 +19,7 @@ def with_few_batches(data: Data, batches: int) -> Data:
     few = copy.copy(data)
     # At random, as files are often sorted by class.
     few.train = few.val = _Picked(
-        data.train.unaugmented(), permutation(0, len(data.train))[: batches * data.batch_size]
+        data.train.for_overfitting(), permutation(0, len(data.train))[: batches * data.batch_size]
     )
     few.test = few.sampler = None
     few.shuffle, few.balance, few.repeats = False, False, 1

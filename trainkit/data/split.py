@@ -146,6 +146,10 @@ class Split(ABC):
         """The same samples as evaluation would see them, where that can be arranged."""
         return self
 
+    def for_overfitting(self) -> "Split":
+        """Without augmentation, unless a training step needs its crops."""
+        return self.unaugmented()
+
     def overview(self, splits: Mapping[str, Any]) -> Mapping[str, str]:
         """For `check`: what there is to know of this and the data's other splits, by heading."""
         return {}

@@ -35,6 +35,7 @@ class Embed(Task):
     model_head = "feature-extraction"
     monitor = "val/mrr"
     monitor_mode = "max"
+    further_scores = ("recall_at_1", "recall_at_10")
     scores_before_training = True
     has_varying_shapes = True
 
@@ -117,6 +118,8 @@ class HardNegatives(Hook):
 
     def before_train(self, trainer: Trainer) -> None:
         split = trainer.data.train
+        if trainer.settings.overfit_batches:
+            raise UsageError("hooks.hard_negatives mines all the training data, so drop it or trainer.overfit_batches.")
         if not isinstance(split, Pairs) or split.is_labelled:
             raise UsageError("hooks.hard_negatives needs queries with documents, from data=pairs. Remove it.")
         if self._mined is None:

@@ -20,7 +20,9 @@ class Score:
     @property
     def certainty(self) -> str:
         basis = f"{self.samples:,} sample{'s' * (self.samples > 1)}" if self.samples else ""
-        basis += f" in {self.groups:,} groups" if self.groups and self.groups != self.samples else ""
+        basis += (
+            f" in {self.groups:,} group{'s' * (self.groups > 1)}" if self.groups and self.groups != self.samples else ""
+        )
         interval = f"95% interval {number(self.interval[0])} to {number(self.interval[1])}" if self.interval else ""
         return ", ".join(filter(None, (interval, basis)))
 

@@ -75,6 +75,9 @@ class Clips(Split):
     def unaugmented(self) -> "Clips":
         return Clips(self._files, self._chosen)
 
+    def for_overfitting(self) -> "Clips":
+        return self
+
     def subset(self, indices: Indices) -> "Clips":
         fewer = copy.copy(self)
         fewer._chosen = self._chosen[indices]

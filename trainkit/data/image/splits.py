@@ -177,6 +177,9 @@ class RandomMaskCrops(WholeMasks):
         super().__init__(store, files, classes)
         self._size, self._scale, self._transforms, self._augment = size, scale, transforms, augment
 
+    def for_overfitting(self) -> Split:
+        return self
+
     def read(self, request: Request) -> tuple[Tensor, Tensor]:
         grey = (torch.tensor(self._preprocessing.mean) * 255).round().clamp(0, 255).to(torch.uint8)
         images = grey.view(1, -1, 1, 1).repeat(len(request.indices), 1, *self._size)

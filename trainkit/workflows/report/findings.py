@@ -49,7 +49,7 @@ def _no_better_than_the_baseline(evidence: Evidence) -> Finding | None:
     return Finding(
         "The model is not clearly better than the baseline.",
         f"The score of {score.baseline['name']} is {number(baseline)}, and the model's may be as poor as "
-        f"{number(worst)}. Check the labels with trainkit audit, train for longer, or add data.",
+        f"{number(worst)}. Check the data for wrong labels, train for longer, or add data.",
     )
 
 
