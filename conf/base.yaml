@@ -24,6 +24,7 @@ trainer:
   epochs: null # 10 when neither this nor steps is set
   steps: null
   overfit_batches: null # to debug: train and validate on the same so many batches
+  time_budget: null # such as 10min: chooses the number of steps, so that the whole run fits
   time_limit: null
   timeout: null # without progress; 30min when ranks wait for each other
   device: auto

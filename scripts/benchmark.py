@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from bench import commands, embeddings, loading, sharding, shards, text, training, warm_start
+from bench import commands, embeddings, loading, serving, sharding, shards, text, training, warm_start
 
 ROWS = {
     "loop": training.loop_cost,
@@ -34,8 +34,17 @@ ROWS = {
     "lora": text.lora,
     "dpo": text.dpo,
     "embed": embeddings.embed,
+    "serve": serving.serve,
 }
-NEEDS = {"jpeg": "photos", "tars": "photos", "classify": "banking", "lora": "e2e", "dpo": "arguments", "embed": "e2e"}
+NEEDS = {
+    "jpeg": "photos",
+    "tars": "photos",
+    "classify": "banking",
+    "serve": "banking",
+    "lora": "e2e",
+    "dpo": "arguments",
+    "embed": "e2e",
+}
 
 
 def measure(name, options):

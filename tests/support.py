@@ -1,7 +1,9 @@
 """Ways to run trainkit, and to read what it wrote."""
 
+import html
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -176,3 +178,18 @@ def make_scans(root, values=(0, 255), count=10, seed=0):
         write_image(Path(root, "images", f"{index}.png"), pixels)
         write_image(Path(root, "masks", f"{index}.png"), np.array(values)[labels])
     return Path(root).absolute()
+
+
+def in_a_browser(url, *more_flags):
+    """The JSON that the page's script has written between two marks `RESULT`. Only loopback can be reached."""
+    browser = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not browser:
+        pytest.skip("needs Chromium")
+    flags = "headless disable-gpu disable-quic no-first-run disable-sync no-proxy-server"
+    flags += " disable-background-networking disable-component-update"
+    flags += " allow-file-access-from-files enable-logging=stderr user-data-dir=profile dump-dom"
+    flags += " no-sandbox" * (os.geteuid() == 0)
+    offline = "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    process = Process(browser, *(f"--{flag}" for flag in (*flags.split(), offline, *more_flags)), url).ends_with(0)
+    assert "CONSOLE" not in process.stderr
+    return json.loads(html.unescape(process.stdout.split("RESULT")[1]))

@@ -22,6 +22,7 @@ from trainkit.hooks import EMA
 from trainkit.models.from_torchvision import torchvision_model
 from trainkit.tasks import Classification, Segmentation
 from trainkit.tasks.text.language_model import LanguageModel
+from trainkit.workflows import time_budget
 
 DIGITS = ["trainer.steps=6", "model.channels=[4,8]", "model.pool_after=[1]", "data.val_fraction=0.05"]
 NOISE = ["data.crop_padding=1", "data.erase=0.5", "task.mixup=0.2", "+hooks=[ema,precise_bn]"]
@@ -272,6 +273,15 @@ def test_boxes_in_photos_from_training_to_predictions():
     assert not [place for place in stand_in.waits - before if any(name in place for name in of_training)]
     found = [trainkit.load(on_device, device=device)("set/JPEGImages/v01.png").boxes[0] for device in ("gpu", "cpu")]
     assert found[0].xyxy == pytest.approx(found[1].xyxy, abs=0.02)
+    assert trainkit.load(on_device)("set/JPEGImages/v01.png", tile=True).plot()
+
+
+def test_a_time_budget_and_unknown_inputs(monkeypatch):
+    timed = time_budget._seconds_a_step
+    monkeypatch.setattr(time_budget, "_seconds_a_step", lambda trainer, _: timed(trainer, 0) + 600)
+    run = train(*DIGITS[1:], "trainer.time_budget=2h")
+    assert summary(run)["step"] == 11
+    assert trainkit.load(run)(torch.eye(8)[None].flip(1).roll(3, 1), unknown=True).unknown is not None
 
 
 def test_find_lr_and_a_task_of_the_users_own():

@@ -1,7 +1,5 @@
 import csv
-import html
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -14,7 +12,19 @@ from sklearn.metrics import jaccard_score
 from torchvision.transforms.functional import pil_to_tensor, to_tensor
 
 import trainkit
-from tests.support import Process, cli, load, make_photos, make_scans, rows, summary, torchrun, train, write_image
+from tests.support import (
+    Process,
+    cli,
+    in_a_browser,
+    load,
+    make_photos,
+    make_scans,
+    rows,
+    summary,
+    torchrun,
+    train,
+    write_image,
+)
 from trainkit import UsageError
 
 CLASSES = ["${x}", "<script>", "=1+1", "[red]"]
@@ -190,29 +200,17 @@ def test_other_exports_carry_the_metadata(classifier):
 
 @pytest.mark.parametrize("kind", ["classifier", "segmenter"])
 def test_the_report_in_a_browser(kind, request):
-    browser = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not browser:
-        pytest.skip("needs Chromium")
     probe = """const page = this.contentDocument; document.body.textContent = 'RESULT' + JSON.stringify({
         sections: [...page.querySelectorAll('section')].map(section => section.id),
         widths: [...page.images].map(image => image.naturalWidth),
         scripts: page.scripts.length, text: page.body.innerText}) + 'RESULT'"""
     report = request.getfixturevalue(kind) / "report.html"
     Path("probe.html").write_text(f'<iframe src="{report.as_uri()}" onload="{probe}"></iframe>')
-    flags = "headless disable-gpu disable-quic no-first-run disable-sync"
-    flags += " disable-background-networking disable-component-update"
-    flags += " allow-file-access-from-files enable-logging=stderr user-data-dir=profile dump-dom" + " no-sandbox" * (
-        os.geteuid() == 0
-    )
-    offline = "--host-resolver-rules=MAP * ~NOTFOUND"
-    process = Process(
-        browser, *(f"--{flag}" for flag in flags.split()), offline, Path("probe.html").absolute().as_uri()
-    ).ends_with(0)
-    seen = json.loads(html.unescape(process.stdout.split("RESULT")[1]))
+    seen = in_a_browser(Path("probe.html").absolute().as_uri())
     main = ["per-class", "confusion", "mistakes", "curves"]
     assert [name for name in seen["sections"] if name in main] == main
     assert seen["sections"][-3:] == ["time", "config", "environment"]
-    assert seen["widths"] and all(seen["widths"]) and seen["scripts"] == 0 and "CONSOLE" not in process.stderr
+    assert seen["widths"] and all(seen["widths"]) and seen["scripts"] == 0
     assert kind == "segmenter" or all(name in seen["text"] for name in CLASSES)
 
 

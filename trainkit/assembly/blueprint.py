@@ -58,10 +58,12 @@ class Blueprint:
         stored: DataInfo | None = None,
         stored_model: Callable[[], Any] | None = None,
         before_model: BeforeModel | None = None,
+        fix_length: Callable[[], None] | None = None,
     ) -> Trainer:
         """`stored` comes from the checkpoint that will be loaded, which makes pretrained weights needless.
 
-        `stored_model` reads the model's state from it. Collective.
+        `stored_model` reads the model's state from it. `fix_length` may change the config's steps and warm-up, once
+        all else is built. Collective.
         """
         # Every section is checked before the data, which may take long, is touched.
         self._placement = self.placement()
@@ -95,6 +97,9 @@ class Blueprint:
             state = stored_model() if stored and stored_model else None
             section = env_vars.filled(self.config["data"])
             built, data = probing.probed(built, task, data, Settings(**self.settings), section, state)
+        if fix_length:
+            fix_length()
+            self.settings, schedule = checked_settings(self.config), self._recipes("schedule", Schedule)
         is_the_tasks = task.own_optimizer(built) is not None and yields_to_the_task(self.config)
         trainer = Trainer(
             built,

@@ -8,6 +8,7 @@ from trainkit.assembly.trackers import refuse_credentials
 from trainkit.engine.settings import Settings, config_key
 from trainkit.foundations.arguments import Must, PositiveInt, check_value, signature_of
 from trainkit.foundations.errors import UsageError, suggest
+from trainkit.foundations.intervals import Clock
 
 COMPONENTS = ("model", "data", "task", "optimizer", "schedule")
 
@@ -26,6 +27,8 @@ class _OtherKeys:
     run_dir: str | None
     run_mirror: str | None
     run_workdir: str | None
+    run_fitted_to: Clock | None
+    trainer_time_budget: Clock | None
     trainer_processes: PositiveInt
     sweep_jobs: PositiveInt | Literal["auto"]
     sweep_fail_fast: bool

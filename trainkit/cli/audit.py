@@ -9,7 +9,7 @@ from trainkit.cli import options
 from trainkit.foundations.lazy import importing_quickly
 
 EXAMPLES = """\
-trainkit audit data.root=~/photos
+trainkit audit ~/photos
 trainkit audit experiment=text_classify data.root=tickets.csv
 trainkit train experiment=probe data.root=~/photos data.exclude=audit.csv
 """
@@ -30,11 +30,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    from trainkit.config.from_path import paths_among
     from trainkit.config.implied_data import with_experiment_to_audit
 
-    if not (arguments.config_dir or arguments.config_name):
+    if not (arguments.config_dir or arguments.config_name or paths_among(arguments.overrides)):
         arguments.overrides = with_experiment_to_audit(arguments.overrides)
-    job = options.job_from(arguments)
+    job = options.job_from(arguments, "audit")
     with importing_quickly():
         from trainkit.workflows.audit.command import audit
 

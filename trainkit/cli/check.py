@@ -10,6 +10,7 @@ from trainkit.foundations.output_files import default_output
 _OUTPUT = Path("check.png")
 
 EXAMPLES = """\
+trainkit check ~/photos
 trainkit check experiment=finetune data.root=~/photos
 trainkit check experiment=sft data.root=chats.jsonl --sample 7
 """
@@ -32,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    job = options.job_from(arguments)
+    job = options.job_from(arguments, "check")
     with importing_quickly():
         from trainkit.workflows.check import check, show_sample
 

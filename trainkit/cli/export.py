@@ -7,10 +7,13 @@ from trainkit.foundations.errors import UsageError, require_packages
 from trainkit.foundations.lazy import importing_quickly
 
 _FORMATS = ("onnx", "pt2", "safetensors", "hf", "gguf")
+_QUANTIZED = {"int8": "onnx", "q8_0": "gguf", "q4_0": "gguf"}
+_TOLERANCE = 0.01
 
 EXAMPLES = """\
 trainkit export runs/finetune --format onnx --output model.onnx
 trainkit export runs/probe --with-preprocessing --output model.onnx
+trainkit export runs/text_classify --quantize int8 --output small.onnx
 trainkit export best.pt --format safetensors --output model.safetensors
 trainkit export runs/sft --format hf --output my_model/
 trainkit export runs/sft --format gguf --quantize q8_0 --output model.gguf
@@ -28,7 +31,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--output", "-o", type=options.path, required=True, metavar="PATH", help="a file; for hf, a folder"
     )
     parser.add_argument("--adapter", action="store_true", help="for hf: LoRA's adapters alone, as peft loads them")
-    parser.add_argument("--quantize", choices=("q8_0", "q4_0"), help="for gguf; default: f16")
+    parser.add_argument("--quantize", choices=_QUANTIZED, help="int8 for onnx; the others for gguf, in place of f16")
+    parser.add_argument(
+        "--tolerance",
+        type=options.share,
+        metavar="FALL",
+        help=f"for int8: how far the validation score may fall (default: {_TOLERANCE})",
+    )
     parser.add_argument("--dtype", choices=("fp32", "bf16", "fp16"), help="for hf; default: the base model's")
     parser.add_argument(
         "--with-preprocessing",
@@ -53,8 +62,15 @@ def run(arguments: Namespace) -> None:
         raise UsageError("--adapter is for --format hf. Add that, or drop the flag.")
     if arguments.dtype and (kind != "hf" or arguments.adapter):
         raise UsageError("--dtype is for a whole model in --format hf. Drop it.")
-    if arguments.quantize and kind != "gguf":
-        raise UsageError(f"--quantize {arguments.quantize} is for --format gguf. Add that, or drop the flag.")
+    if (wanted := _QUANTIZED.get(arguments.quantize, kind)) != kind:
+        raise UsageError(f"--quantize {arguments.quantize} is for --format {wanted}. Add that, or drop the flag.")
+    is_int8 = arguments.quantize == "int8"
+    if arguments.tolerance is not None and not is_int8:
+        raise UsageError("--tolerance is for --quantize int8. Add that, or drop the flag.")
+    if is_int8 and (arguments.with_preprocessing or arguments.input_shape):
+        raise UsageError(
+            "--quantize int8 is scored on the run's own inputs. Drop --with-preprocessing and --input-shape."
+        )
     if arguments.input_shape and kind in ("hf", "gguf"):
         raise UsageError(f"--input-shape has no meaning for --format {kind}. Drop it.")
     if arguments.with_preprocessing and (kind not in ("onnx", "pt2") or arguments.input_shape):
@@ -78,6 +94,13 @@ def run(arguments: Namespace) -> None:
 
             export_gguf(trained, arguments.output, arguments.quantize)
         else:
+            tolerance = _TOLERANCE if arguments.tolerance is None else arguments.tolerance
             export(
-                trained, kind, arguments.output, arguments.input_shape, arguments.with_preprocessing, arguments.check_on
+                trained,
+                kind,
+                arguments.output,
+                arguments.input_shape,
+                arguments.with_preprocessing,
+                arguments.check_on,
+                int8_tolerance=tolerance if is_int8 else None,
             )

@@ -30,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    job = options.job_from(arguments)
+    job = options.job_from(arguments, "find-lr")
     with importing_quickly():
         from trainkit.workflows.find_lr import find_lr
 

@@ -13,6 +13,7 @@ COMMANDS = {
     "predict": "Run saved weights on new files",
     "chat": "Talk with a chat model: a run's, or one from Hugging Face",
     "export": "Write a checked, portable model",
+    "serve": "Answer HTTP requests with a trained model",
     "compare": "Rank runs and sweeps in a table",
     "report": "Write a run's report.html",
     "doctor": "Find out whether this machine, or this job's nodes, can be trusted with a run",
@@ -24,7 +25,7 @@ _EXAMPLES = """\
 Examples:
   trainkit train
   trainkit train data=fashion_mnist optimizer=adamw trainer.epochs=4 +hooks=[ema]
-  trainkit train experiment=probe data.root=~/photos
+  trainkit train ~/photos trainer.time_budget=10min
   trainkit train trainer.processes=2
   trainkit train -m optimizer.lr=0.01,0.1 seed=0,1,2
   trainkit train --cfg job

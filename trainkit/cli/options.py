@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
+from typing import Any
 
 from trainkit.config.job import Job
 from trainkit.foundations.paths import is_url, local_path
@@ -21,8 +22,15 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def share(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise ArgumentTypeError(f"must be from 0 to 1, not {text}")
+    return float(text)
+
+
 def add_overrides(parser: ArgumentParser, with_config_name: bool = True) -> None:
-    parser.add_argument("overrides", nargs="*", default=[], help="key=value, group=name, +key=value or ~key")
+    forms = "the path of your data; " * with_config_name + "key=value, group=name, +key=value or ~key"
+    parser.add_argument("overrides", nargs="*", default=[], help=forms)
     parser.add_argument("--config-dir", "-cd", metavar="DIR", help="your config files; they win over built-in ones")
     if with_config_name:
         parser.add_argument(
@@ -50,10 +58,20 @@ def add_trained_model(parser: ArgumentParser) -> None:
     add_trust(parser)
 
 
-def job_from(arguments: Namespace) -> Job:
-    from trainkit.config.application import Application
+def add_decisions(parser: ArgumentParser) -> None:
+    parser.add_argument("--threshold", type=share, metavar="P", help="give only labels or boxes of this confidence")
+    parser.add_argument("--unknown", action="store_true", help="mark inputs that are unlike the training data")
+
+
+def decisions(arguments: Namespace) -> dict[str, Any]:
+    given = {"threshold": arguments.threshold, "unknown": arguments.unknown or None}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def job_from(arguments: Namespace, command: str) -> Job:
+    from trainkit.config.from_path import application_and_overrides
     from trainkit.config.implied_data import with_implied_data
     from trainkit.config.overrides import normalise
 
-    app = Application.for_new_runs(arguments.config_dir, arguments.config_name)
-    return app.job(with_implied_data(normalise(arguments.overrides, multirun=False), app))
+    app, typed = application_and_overrides(arguments.overrides, arguments.config_dir, arguments.config_name, command)
+    return app.job(with_implied_data(normalise(typed, multirun=False), app))

@@ -13,6 +13,8 @@ trainkit predict runs/finetune photo.jpg more_photos/ 'archive/**/*.png' --outpu
 trainkit predict runs/probe photos/ --embeddings --output embeddings.npz
 trainkit predict runs/segment new_scans/ --output predicted_masks/ --overlays
 trainkit predict runs/detect photos/ --output boxes.jsonl --overlays
+trainkit predict runs/detect clip.mp4 --output boxes.csv --threshold 0.5 --video drawn.mp4
+trainkit predict runs/detect new_photos/ --prelabels coco --output to_correct/
 trainkit predict runs/text_classify tickets.csv --output predictions.csv
 trainkit predict runs/char_gpt --text 'ROMEO:' --max-tokens 500
 trainkit predict runs/forecast --split test data.test.path=new.csv --output forecasts.csv
@@ -28,6 +30,8 @@ _FLAGS = (
     "temperature",
     "seed",
     "overlays",
+    "prelabels",
+    "video",
     "embeddings",
     "batch_size",
 )
@@ -41,7 +45,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="*",
         default=[],
         metavar="INPUT",
-        help="images, folders or glob patterns; tables of texts or image paths; for data=custom, .npy or .npz files",
+        help="images, videos, folders or patterns; tables of texts or image paths; for data=custom, .npy or .npz files",
     )
     parser.add_argument("--split", choices=["train", "val", "test"], help="of your own data; overrides may change it")
     parser.add_argument("--text", action="append", help="a text or a prompt, whatever it looks like; may be repeated")
@@ -60,6 +64,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--max-tokens", type=options.positive, metavar="N", help="the most tokens to generate")
     parser.add_argument("--temperature", type=float, metavar="T", help="0 always takes the most probable token")
     parser.add_argument("--seed", type=int, metavar="N", help="another draw of the generated text")
+    options.add_decisions(parser)
+    parser.add_argument("--tile", action="store_true", help="predict on a large image in overlapping tiles")
+    parser.add_argument("--tile-size", type=options.positive, metavar="PIXELS", help="default: the model's input size")
+    parser.add_argument("--prelabels", choices=("coco", "yolo"), help="write confident boxes as labels to correct")
+    parser.add_argument("--video", type=options.path, metavar="MP4", help="draw the results on a video's frames")
     parser.add_argument("--overlays", action="store_true", help="also draw the mask or the boxes on each image")
     parser.add_argument("--embeddings", action="store_true", help="write what goes into the head, to a .npz --output")
     parser.add_argument("--batch-size", type=options.positive, metavar="N", help="default: as in the run's evaluations")
@@ -82,5 +91,7 @@ def run(arguments: Namespace) -> int:
     trained = open_model(arguments.run, arguments.weights, arguments.trust, sections, arguments.base)
     given = {name: getattr(arguments, name) for name in _FLAGS}
     flags = {name: value for name, value in given.items() if value is not None and value is not False}
+    flags |= options.decisions(arguments)
+    flags |= {"tile": arguments.tile_size or True} if arguments.tile or arguments.tile_size else {}
     with trained.code.in_use():
         return predict(trained, inputs, arguments.output, arguments.device, flags, arguments.split, overrides)

@@ -6,13 +6,14 @@ from argparse import ArgumentParser, Namespace
 
 from trainkit.cli import options
 from trainkit.cli.help import config_groups
-from trainkit.config.application import Application
+from trainkit.config.from_path import application_and_overrides
 from trainkit.config.implied_data import with_implied_data
 from trainkit.config.multirun import Multirun, asks_for_multirun
 from trainkit.config.overrides import normalise
 from trainkit.foundations import terminal
 
 EXAMPLES = """\
+trainkit train ~/photos trainer.time_budget=10min
 trainkit train data=fashion_mnist trainer.epochs=4
 trainkit train run.dir=runs/mine +hooks=[ema,early_stop]     (again, to continue it)
 trainkit train -m optimizer.lr=0.01,0.1 seed=0,1,2
@@ -36,9 +37,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     with terminal.stdout_reserved(bool(arguments.cfg)):
-        app = Application.for_new_runs(arguments.config_dir, arguments.config_name)
+        app, typed = application_and_overrides(arguments.overrides, arguments.config_dir, arguments.config_name)
     multirun = arguments.multirun or "hydra.mode=MULTIRUN" in arguments.overrides
-    overrides = with_implied_data(normalise(arguments.overrides, multirun), app)
+    overrides = with_implied_data(normalise(typed, multirun), app)
     accepted = tuple(arguments.accept)
     if arguments.cfg:
         print(app.show(overrides, arguments.cfg, arguments.package, arguments.resolve), end="")

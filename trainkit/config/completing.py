@@ -19,7 +19,13 @@ _NEVER_FILES = ("characters", "plain")
 
 
 def settle_length(trainer: Any, overridden: Collection[str]) -> None:
-    """Overriding one of `epochs` and `steps` clears the other."""
+    """Overriding one of `epochs` and `steps` clears the other, and a file's `time_budget`."""
+    if "trainer.time_budget" in overridden and trainer.get("time_budget"):
+        for name in "epochs", "steps":
+            if f"trainer.{name}" in overridden and trainer.get(name) is not None:
+                raise UsageError(f"trainer.time_budget chooses the run's length. Drop it, or drop trainer.{name}.")
+    elif {"trainer.epochs", "trainer.steps"} & set(overridden) and trainer.get("time_budget"):
+        trainer["time_budget"] = None
     for given, other in ("epochs", "steps"), ("steps", "epochs"):
         if f"trainer.{given}" in overridden and f"trainer.{other}" not in overridden and trainer.get(given) is not None:
             trainer[other] = None

@@ -2,17 +2,20 @@
 
 import colorsys
 import math
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.foundations.nested import tensors_in
+
+_MOST_LINES = 40
 
 
 class Originals:
@@ -97,3 +100,17 @@ def grid(images: Sequence[Tensor], columns: int, captions: Sequence[tuple[str, s
             text, color = captions[position]
             pen.text((left, top + height - 17), " ".join(text.split())[: width // 5], fill=color)
     return torch.from_numpy(np.array(sheet)).permute(2, 0, 1)
+
+
+def captioned(image: Tensor | None, lines: Sequence[str]) -> Image.Image:
+    """Text in the corner of an image, or alone on a white card."""
+    picture = Image.new("RGB", (640, 1), "white") if image is None else to_pil(image[: 3 if len(image) == 3 else 1])
+    size = max(12, picture.width // 40)
+    wrapped = [part for line in lines for part in textwrap.wrap(line, max(picture.width * 5 // (3 * size), 8))]
+    text, font = "\n".join(wrapped[:_MOST_LINES]), ImageFont.load_default(size)
+    *_, right, bottom = ImageDraw.Draw(picture).multiline_textbbox((4, 2), text, font)
+    picture = picture.resize((picture.width, int(bottom) + 6)) if image is None else picture
+    pen = ImageDraw.Draw(picture)
+    pen.rectangle((0, 0, right + 4, bottom + 4), "white")
+    pen.multiline_text((4, 2), text, "black", font)
+    return picture

@@ -10,9 +10,10 @@ from trainkit.data.bundle import Data
 from trainkit.data.inputs import forms
 from trainkit.data.inputs.base import Input
 from trainkit.data.inputs.tensors import Tensors
-from trainkit.data.portable import to_stored
+from trainkit.data.portable import remade, to_stored
 from trainkit.engine.model_inputs import watched_inputs
 from trainkit.foundations import env_vars
+from trainkit.foundations.arguments import signature_of
 from trainkit.foundations.errors import UsageError
 from trainkit.outputs.base import Output
 from trainkit.runs.formats import Snapshots
@@ -62,9 +63,17 @@ class Interface:
         """`scores` are from the latest validation of the weights that it is stored with."""
         output = None
         if self.output is not None:
-            output = to_stored("output", self.output) | dict(self.output.from_validation(scores))
+            taken = signature_of(type(self.output)).parameters  # a subclass's constructor may take fewer
+            tuned = {name: value for name, value in self.output.from_validation(scores).items() if name in taken}
+            output = to_stored("output", self.output) | tuned
         ends = env_vars.unfilled({"input": to_stored("input", self.input), "output": output})
         return ends | {"task_parameters": self._left_out()}
+
+    def tune_like(self, stored: Mapping[str, Any]) -> None:
+        """Take over what validation decided for a stored output, so that saved rows are those of `predict`."""
+        own = to_stored("output", self.output) if self.output else {}
+        if self.output and own["_target_"] == stored.get("_target_"):
+            self.output = remade(self.output, {name: stored[name] for name in stored.keys() - own.keys()})
 
     def continue_from(self, stored: Mapping[str, Any]) -> None:
         self._form = stored["input"].get("form")

@@ -1,5 +1,7 @@
 """A model's output layer, and the features that go into it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from torch import Tensor, nn
@@ -20,11 +22,17 @@ def find_head(model: nn.Module) -> nn.Module:
     return layers[-1] if layers else nn.Identity()
 
 
-def features_of(model: nn.Module, inputs: Any) -> Tensor:
-    """What goes into the model's head, as a row for each sample."""
+@contextmanager
+def watching_the_head(model: nn.Module) -> Iterator[list[Tensor]]:
+    """Yields a list that gets what goes into the model's head, as a row for each sample."""
     seen: list[Tensor] = []
-    with find_head(model).register_forward_pre_hook(lambda _head, given: seen.append(given[0])):
-        call_model(model, inputs)
+    with find_head(model).register_forward_pre_hook(lambda _head, given: seen.append(given[0].flatten(1))):
+        yield seen
     if not seen:
         raise UsageError("Features are the input of a model's last dense layer, and this model does not end in one.")
-    return seen[-1].flatten(1)
+
+
+def features_of(model: nn.Module, inputs: Any) -> Tensor:
+    with watching_the_head(model) as seen:
+        call_model(model, inputs)
+    return seen[-1]

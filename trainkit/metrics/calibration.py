@@ -41,7 +41,8 @@ class Calibration(SummedMetric):
         points = torch.stack([confidence, right], 1)[samples > 0] / samples[samples > 0, None]
         note = (
             f"Below the diagonal, the model is too sure. Over all samples, confidence is {100 * gap:.1f} points from "
-            "accuracy (the expected calibration error). A dot may stand for only a few samples."
+            "accuracy (the expected calibration error). A dot may stand for only a few samples. This is the "
+            "model's own confidence, which predict and exports correct by a temperature."
         )
         lines = {"each tenth of confidence": points.round(decimals=4).tolist()}
         return Plot("Confidence and accuracy", lines, "confidence", "accuracy", diagonal=True, note=note)

@@ -97,9 +97,9 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def as_data_url(picture: Any) -> str:
+def as_data_url(picture: Any, kind: str | None = None) -> str:
     image = picture.convert("RGB") if isinstance(picture, Image.Image) else to_pil(picture)
-    kind = "png" if max(image.size) <= 64 else "jpeg"  # JPEG would smear a tiny one
+    kind = kind or ("png" if max(image.size) <= 64 else "jpeg")  # JPEG would smear a tiny one
     buffer = io.BytesIO()
     image.save(buffer, kind, quality=85)
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"

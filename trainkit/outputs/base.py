@@ -1,10 +1,13 @@
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from PIL import Image
 from torch import Tensor
 
-from trainkit.data.inputs.base import Input, Prepared
-from trainkit.data.portable import Portable
+from trainkit.data.image.tiles import Tile
+from trainkit.data.inputs.base import Input, Item, Prepared
+from trainkit.data.pictures import captioned
+from trainkit.data.portable import Portable, remade
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.model_calls import call_model, scores_of
 from trainkit.foundations.nested import leaves, map_tensors, tensors_in, to_cpu
@@ -41,6 +44,10 @@ class Output(Portable):
         """Constructor's arguments that follow from the latest validation scores of the weights that are saved."""
         return {}
 
+    def adjusted(self, options: Mapping[str, Any]) -> "Output":
+        """Another like it, with some of its `adjustable` arguments changed."""
+        return remade(self, options)
+
     def run(self, model: Any, task: Any, batch: Any) -> Any:
         """Tensors for a batch of inputs, without gradients. This is what `export` traces."""
         return call_model(model, batch)
@@ -55,6 +62,19 @@ class Output(Portable):
     def to_json(self, result: Any) -> Mapping[str, Any]:
         """One of `decode`'s results as plain values by name. Files and Python both get their rows from this."""
         return _plain(result if isinstance(result, Mapping) else {"prediction": result})
+
+    def served(self, result: Any) -> Mapping[str, Any]:
+        """What `serve` answers."""
+        return self.to_json(result)
+
+    def plot(self, item: Item, result: Any) -> Image.Image:
+        """The result, drawn on its image if there is one."""
+        lines = [f"{name}: {value}" for name, value in self.to_json(result).items()]
+        return captioned(item.original and item.original(), lines)
+
+    def merged(self, whole: Any, parts: Iterable[tuple[Tile, Any]]) -> Any:
+        """With `tile` among the options: one result from those of an image and of its tiles."""
+        raise UsageError(f"--tile needs {type(self).__name__}.merged(whole, parts). Define it, or drop the flag.")
 
     def writer(self, destination: Destination) -> Writer:
         """A context manager that yields `write(item, result)`. `destination` has ready ones for rows and pictures."""
@@ -87,6 +107,10 @@ class Output(Portable):
         """The part of `run`'s result that an exported model returns."""
         return raw
 
+    def as_models_output(self, exported: Tensors) -> Any:
+        """Undoes `exported`, so that the task can score an exported file, as `--quantize int8` does."""
+        raise NotImplementedError
+
     def comparable(self, expected: Tensors, found: Tensors) -> tuple[Tensors, Tensors]:
         """The original's and the exported model's results, so arranged that they must agree number by number."""
         return expected, found
@@ -118,6 +142,9 @@ class Scores(Output):
     def exported(self, raw: Any) -> Any:
         scores = scores_of(raw)
         return {"scores": scores} if isinstance(scores, Tensor) else raw
+
+    def as_models_output(self, exported: Tensors) -> Any:
+        return exported.get("scores", exported)
 
 
 def _sample(value: Any, row: int, count: int) -> Any:

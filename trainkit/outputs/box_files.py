@@ -7,19 +7,14 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import torch
-from torch import Tensor
-
 from trainkit.data.boxes import predictions
 from trainkit.data.boxes.coco_ids import CocoIds
-from trainkit.data.boxes.drawing import Mark, with_boxes
-from trainkit.data.image import decoding
-from trainkit.data.image.pixels import decode_pixels
 from trainkit.data.inputs.base import Item
 from trainkit.foundations import files, output_files, row_files, terminal
 from trainkit.foundations.errors import UsageError
 from trainkit.outputs.base import Output
 from trainkit.outputs.destination import Destination, PictureNames, Write
+from trainkit.outputs.prelabels import writing_prelabels
 
 if TYPE_CHECKING:
     from trainkit.outputs.boxes import Boxes, Detected
@@ -29,12 +24,12 @@ if TYPE_CHECKING:
 def writing_boxes(output: "Boxes", destination: Destination) -> Iterator[Write]:
     path = destination.path
     writers: dict[str, Any] = {".jsonl": Output.writer, ".csv": Output.writer, ".json": _coco}
-    writer = writers.get(path.suffix.lower(), _yolo)
+    writer = writing_prelabels if destination.prelabels else writers.get(path.suffix.lower(), _yolo)
     with ExitStack() as stack:
         writes = [stack.enter_context(writer(output, destination))]
         if destination.overlays:
             folder = path / "overlays" if writer is _yolo else path.with_name(f"{path.stem}-overlays")
-            pictures = dataclasses.replace(destination, path=folder).pictures(lambda *one: _drawn(output, *one))
+            pictures = dataclasses.replace(destination, path=folder).pictures(output.plot)
             writes.append(stack.enter_context(pictures))
             if not (folder.is_dir() and any(folder.iterdir())):  # the mark would hide a user's images from training
                 files.write_text(folder / predictions.MARK, "")
@@ -58,6 +53,8 @@ def _coco(output: "Boxes", destination: Destination) -> Iterator[Write]:
 
         def write(item: Item, result: "Detected") -> None:
             nonlocal file, separator
+            if item.row is not None:
+                raise UsageError(f"COCO's results have no place for the frames of {item.source}. Write a .jsonl file.")
             if file is None:  # as with rows, a file that exists is kept if no image can be read
                 file = stack.enter_context(stack.enter_context(output_files.replacing(path)).open("w"))
                 file.write("[")
@@ -95,17 +92,7 @@ def _yolo(output: "Boxes", destination: Destination) -> Iterator[Write]:
     output_files.write_text(folder / predictions.CLASS_LIST, "".join(f"{name}\n" for name in listed))
 
     def write(item: Item, result: "Detected") -> None:
-        height, width = result.size
-        lines = []
-        for box in result.boxes:
-            left, top, right, bottom = box.xyxy
-            shares = (
-                (left + right) / 2 / width,
-                (top + bottom) / 2 / height,
-                (right - left) / width,
-                (bottom - top) / height,
-            )
-            lines.append(f"{numbers[box.label]} {' '.join(f'{share:.6f}' for share in shares)} {box.confidence}\n")
+        lines = (f"{numbers[box.label]} {box.in_shares_of(result.size)} {box.confidence}\n" for box in result.boxes)
         output_files.write_text(path_of(item), "".join(lines), syncs=False)
 
     yield write
@@ -126,12 +113,3 @@ def _numbers(output: "Boxes", *formats: str) -> Mapping[str, int]:
         if numbers.keys() >= set(output.classes):
             return numbers
     return {name: position for position, name in enumerate(output.classes)}
-
-
-def _drawn(output: "Boxes", item: Item, result: "Detected") -> Tensor:
-    """The item holds only the model's small input, so the file is decoded again."""
-    height, width = result.size
-    pixels = decode_pixels(decoding.read_bytes(Path(item.source)), output.preprocessing, max_pixels=height * width)
-    colors = output.colors()
-    marks = [Mark(box.xyxy, colors[box.label], f"{box.label} {box.confidence:.2f}") for box in result.confident]
-    return with_boxes(torch.from_numpy(pixels).permute(2, 0, 1), reversed(marks))

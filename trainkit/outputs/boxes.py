@@ -1,21 +1,28 @@
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, takewhile
 from typing import Any
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from trainkit.data.boxes.drawing import Mark, with_boxes
 from trainkit.data.boxes.found import USUAL_THRESHOLD, Found, in_each_image
-from trainkit.data.inputs.base import Prepared
+from trainkit.data.boxes.joining import joined_across_windows
+from trainkit.data.image.tiles import Tile
+from trainkit.data.inputs.base import Item, Prepared
 from trainkit.data.inputs.traced_preprocessing import placement, sides_of
-from trainkit.data.pictures import class_colors
+from trainkit.data.pictures import class_colors, to_pil
 from trainkit.data.preprocessing import Preprocessing
+from trainkit.foundations.arguments import Fraction
 from trainkit.metrics.base import Record
 from trainkit.models.detection.suppression import suppress
 from trainkit.outputs.base import Captioned, Output, Tensors
 from trainkit.outputs.box_files import writing_boxes
 from trainkit.outputs.destination import Destination, Writer
+from trainkit.outputs.results import Result
 
 _IGNORED_COLOR = (160, 160, 160)
 _SHARE_OF_NEAR_TIES = 0.1
@@ -29,9 +36,20 @@ class Box:
     xyxy: tuple[float, float, float, float]
     """Left, top, right and bottom, in the upright image's pixels."""
 
+    def in_shares_of(self, size: tuple[int, int]) -> str:
+        """As in YOLO's text: the centre, the width and the height."""
+        (left, top, right, bottom), (height, width) = self.xyxy, size
+        shares = (
+            (left + right) / 2 / width,
+            (top + bottom) / 2 / height,
+            (right - left) / width,
+            (bottom - top) / height,
+        )
+        return " ".join(f"{share:.6f}" for share in shares)
+
 
 @dataclass(frozen=True)
-class Detected:
+class Detected(Result):
     confident: list[Box]
     """Those of `boxes` that reach the threshold with the best F1 in validation."""
     boxes: list[Box] = field(repr=False)
@@ -52,7 +70,7 @@ class Boxes(Output):
     """
 
     usage = "boxes.jsonl"
-    options = ("overlays",)
+    options = ("overlays", "prelabels", "tile")
     adjustable = ("threshold",)
 
     def __init__(
@@ -63,7 +81,7 @@ class Boxes(Output):
         max_boxes: int,
         min_confidence: float,
         nms_iou: float,
-        threshold: float = USUAL_THRESHOLD,
+        threshold: Fraction = USUAL_THRESHOLD,
     ) -> None:
         self.classes = list(classes)
         self.preprocessing = preprocessing
@@ -74,6 +92,12 @@ class Boxes(Output):
     def from_validation(self, scores: Mapping[str, float]) -> Mapping[str, Any]:
         return {"threshold": scores["threshold"]} if "threshold" in scores else {}
 
+    def adjusted(self, options: Mapping[str, Any]) -> Output:
+        """Whoever names a threshold wants no doubtful boxes."""
+        return super().adjusted(
+            {"min_confidence": options["threshold"], **options} if "threshold" in options else options
+        )
+
     def run(self, model: Any, task: Any, batch: Any) -> Any:
         return kept_boxes(model(batch), *self._limits)
 
@@ -81,11 +105,28 @@ class Boxes(Output):
         if not prepared.items:
             return super().decode(raw, prepared)
         sizes = [item.value.size for item in prepared.items]
-        results = []
-        for found, size in zip(in_each_image(raw, self.preprocessing, sizes), sizes, strict=True):
-            boxes = self._named(found)
-            results.append(Detected([box for box in boxes if box.confidence >= self.threshold], boxes, size))
-        return results
+        return list(map(self._detected, in_each_image(raw, self.preprocessing, sizes), sizes))
+
+    def merged(self, whole: Detected, parts: Iterable[tuple[Tile, Detected]]) -> Detected:
+        """The whole image adds what is larger than a tile. Very doubtful boxes are dropped, as there are so many."""
+        height, width = whole.size
+        rows = []
+        for window, result in chain(((tile.window, part) for tile, part in parts), [((0, 0, width, height), whole)]):
+            for box in takewhile(lambda box: box.confidence >= self.threshold / 2, result.boxes):
+                corners = np.add(box.xyxy, window[:2] * 2)
+                rows.append([*corners, *window, box.confidence, self.classes.index(box.label)])
+        table = np.array(rows, float).reshape(-1, 10)
+        found = Found(table[:, :4], table[:, 8], table[:, 9].astype(int))
+        return self._detected(joined_across_windows(found, table[:, 4:8]), whole.size)
+
+    def plot(self, item: Item, result: Detected) -> Image.Image:
+        assert item.original is not None
+        colors = self.colors()
+        marks = [Mark(box.xyxy, colors[box.label], f"{box.label} {box.confidence:.2f}") for box in result.confident]
+        return to_pil(with_boxes(item.original(), reversed(marks)))
+
+    def served(self, result: Detected) -> Mapping[str, Any]:
+        return {**self.to_json(result), "threshold": self.threshold}
 
     def to_json(self, result: Detected) -> Mapping[str, Any]:
         height, width = result.size
@@ -122,6 +163,9 @@ class Boxes(Output):
             ]
             tiles.append((with_boxes(picture, marks), ""))
         return tiles
+
+    def as_models_output(self, exported: Tensors) -> Tensors:
+        return exported
 
     def comparable(self, expected: Tensors, found: Tensors) -> tuple[Tensors, Tensors]:
         """Pairs each box of either side with its nearest on the other, so that a missing or an added one shows."""
@@ -167,6 +211,10 @@ class Boxes(Output):
 
     def colors(self) -> dict[str, tuple[int, ...]]:
         return dict(zip(self.classes, map(tuple, class_colors(len(self.classes)).tolist()), strict=True))
+
+    def _detected(self, found: Found, size: tuple[int, int]) -> Detected:
+        boxes = self._named(found)
+        return Detected([box for box in boxes if box.confidence >= self.threshold], boxes, size)
 
     def _named(self, found: Found) -> list[Box]:
         rows = zip(found.labels.tolist(), found.confidences.tolist(), found.corners.tolist(), strict=True)

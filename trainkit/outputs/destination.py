@@ -31,6 +31,7 @@ class Destination:
     sources: Sequence[str] = ()
     top_k: int | None = None
     overlays: bool = False
+    prelabels: str | None = None
     _tables: list[Callable[[Item], None]] = field(default_factory=list, repr=False, compare=False)
 
     @property

@@ -4,15 +4,18 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
+from PIL import Image
 from torch import Tensor
 
 from trainkit.data.columns.entities import Span
-from trainkit.data.inputs.base import Prepared
+from trainkit.data.inputs.base import Item, Prepared
+from trainkit.data.pictures import captioned
 from trainkit.data.text.sliding import SlidingWindows
 from trainkit.data.text.tagging import Words, best_valid_tags, labels_of
 from trainkit.foundations.model_calls import call_model, scores_of
 from trainkit.metrics.base import Record
-from trainkit.outputs.base import Output
+from trainkit.outputs.base import Output, Tensors
+from trainkit.outputs.results import Result
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Entity:
 
 
 @dataclass(frozen=True)
-class Tagged:
+class Tagged(Result):
     entities: list[Entity]
 
 
@@ -75,6 +78,10 @@ class Entities(Output):
     def to_json(self, result: Tagged) -> Mapping[str, Any]:
         return asdict(result)
 
+    def plot(self, item: Item, result: Tagged) -> Image.Image:
+        lines = [f"{one.text}: {one.label} {one.confidence:.2f}" for one in result.entities]
+        return captioned(None, lines or ["no entity"])
+
     def compare(self, record: Record, keys: Sequence[str]) -> Iterator[Mapping[str, Any]]:
         for words, found, actual in zip(record["meta.words"], record["prediction"], record["target"], strict=True):
             yield {
@@ -93,6 +100,9 @@ class Entities(Output):
     def traced(self, model: Any, task: Any, batch: Any) -> dict[str, Tensor]:
         """Of one window."""
         return {"scores": scores_of(call_model(model, batch))}
+
+    def as_models_output(self, exported: Tensors) -> Tensor:
+        return exported["scores"]
 
     def metadata(self) -> Mapping[str, Any]:
         return {"classes": self.tags}

@@ -1,4 +1,6 @@
-from collections.abc import Iterator, Mapping, Sequence
+import base64
+import io
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from trainkit.data import pictures as drawing
+from trainkit.data.image.tiles import Tile
 from trainkit.data.info import DataInfo
 from trainkit.data.inputs.base import Item, Prepared
 from trainkit.data.inputs.images import Picture
@@ -19,10 +22,11 @@ from trainkit.foundations.model_calls import scores_of
 from trainkit.metrics.base import Record
 from trainkit.outputs.base import Captioned, Scores
 from trainkit.outputs.destination import Destination, Writer
+from trainkit.outputs.results import Result
 
 
 @dataclass(frozen=True)
-class Segmented:
+class Segmented(Result):
     classes: NDArray[np.int64]
     """H×W indices into the class names, at the input's own size."""
     mask: Image.Image
@@ -41,7 +45,7 @@ class Masks(Scores):
     """
 
     usage = "predicted_masks/"
-    options = ("overlays",)
+    options = ("overlays", "tile")
 
     def __init__(
         self,
@@ -81,14 +85,31 @@ class Masks(Scores):
         areas = np.bincount(result.classes.ravel(), minlength=len(self.classes)).tolist()
         return {"width": width, "height": height, "pixels": dict(zip(self.classes, areas, strict=True))}
 
-    def writer(self, destination: Destination) -> Writer:
-        colors = drawing.class_colors(len(self.classes))
+    def merged(self, whole: Segmented, parts: Iterable[tuple[Tile, Segmented]]) -> Segmented:
+        """Each pixel comes from the tile that shows the most around it."""
+        classes = whole.classes
+        for tile, part in parts:
+            (x, y, _, _), (left, top, right, bottom) = tile
+            classes[top:bottom, left:right] = part.classes[top - y : bottom - y, left - x : right - x]
+        return Segmented(classes, self._as_mask(classes))
 
+    def served(self, result: Segmented) -> Mapping[str, Any]:
+        content = io.BytesIO()
+        result.mask.save(content, "PNG")
+        return {
+            **self.to_json(result),
+            "mask": f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}",
+        }
+
+    def plot(self, item: Item, result: Segmented) -> Image.Image:
+        pixels = item.original() if item.original else torch.zeros(1, *result.classes.shape, dtype=torch.uint8)
+        return drawing.to_pil(self._tinted(pixels, result))
+
+    def writer(self, destination: Destination) -> Writer:
         def to_overlay(item: Item, result: Segmented) -> Tensor:
             is_picture = isinstance(item.value, Picture)
             pixels = item.value.pixels if is_picture else drawing.thumbnails(item.value[None], None, 4096)[0]
-            pixels = pixels if len(pixels) == 3 else pixels[:1]  # further bands have no colours
-            return drawing.overlay(pixels, torch.from_numpy(result.classes), colors)
+            return self._tinted(pixels, result)
 
         return destination.pictures(lambda _, result: result.mask, to_overlay if destination.overlays else None)
 
@@ -110,6 +131,10 @@ class Masks(Scores):
 
     def metadata(self) -> Mapping[str, Any]:
         return {"classes": self.classes, "multi_label": False, "mask_values": self.values}
+
+    def _tinted(self, pixels: Tensor, result: Segmented) -> Tensor:
+        pixels = pixels if len(pixels) == 3 else pixels[:1]  # further bands have no colours
+        return drawing.overlay(pixels, torch.from_numpy(result.classes), drawing.class_colors(len(self.classes)))
 
     def _as_mask(self, classes: NDArray[np.int64]) -> Image.Image:
         values = np.array([members[0] if members else 0 for members in self.values])

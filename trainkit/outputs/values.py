@@ -40,6 +40,9 @@ class Values(Scores):
     def exported(self, raw: Any) -> Any:
         return {"values": self._in_units(raw)}
 
+    def as_models_output(self, exported: Tensors) -> Tensor:
+        return (exported["values"] - torch.tensor(self.means)) / torch.tensor(self.stds)
+
     def comparable(self, expected: Tensors, found: Tensors) -> tuple[Tensors, Tensors]:
         """A target at a time, or one with large numbers would set the tolerance for all."""
         return self._by_target(expected), self._by_target(found)

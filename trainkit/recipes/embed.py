@@ -91,6 +91,9 @@ class Vectors(Embeddings):
     def exported(self, raw: Tensor) -> dict[str, Tensor]:
         return {"embeddings": raw}
 
+    def as_models_output(self, exported: Mapping[str, Tensor]) -> Tensor:
+        return exported["embeddings"]
+
     def to_json(self, result: Any) -> Mapping[str, Any]:
         return {"embedding": result.tolist()}
 

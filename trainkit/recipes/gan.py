@@ -14,6 +14,7 @@ from trainkit.data import pictures
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.foundations.arguments import NonNegative, PositiveInt
 from trainkit.metrics.estimates import Estimate, Recomputed
+from trainkit.metrics.sections import as_data_url
 
 _HIDDEN = 192
 _PROJECTIONS = 256
@@ -159,6 +160,9 @@ class Samples(Output):
     def writer(self, destination: Any) -> Any:
         return destination.pictures(lambda _item, pixels: pixels)
 
+    def served(self, result: Tensor) -> Mapping[str, Any]:
+        return {"picture": as_data_url(result, "png")}
+
     def metadata(self) -> Mapping[str, Any]:
         return {"mean": self.preprocessing.mean, "std": self.preprocessing.std}
 
@@ -167,6 +171,7 @@ class Noise(Input):
     """On the command line a count, such as 64, or a range of seeds, such as 100-199. In Python, seeds or noise."""
 
     usage = "64"
+    served_as = "text"
 
     def __init__(self, latent: int, preprocessing: Preprocessing) -> None:
         self.latent = latent
@@ -186,7 +191,7 @@ class Noise(Input):
 
     def read(self, sources: Sequence[Any]) -> Iterator[Item]:
         for seed in sources:
-            if not str(seed).isdecimal():
+            if not re.fullmatch(r"\d{1,18}", str(seed), re.ASCII):
                 raise UsageError(f"Give a seed, a list of seeds, or N×{self.latent} noise, not {seed!r:.60}.")
             yield Item(str(seed), torch.randn(self.latent, generator=torch.Generator().manual_seed(int(seed))))
 

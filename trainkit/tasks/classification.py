@@ -14,6 +14,7 @@ from trainkit.metrics.adapters import Metrics, as_metrics
 from trainkit.metrics.base import Metric, Record
 from trainkit.metrics.calibration import Calibration
 from trainkit.metrics.classification import F1, Accuracy, Confusion, MultiLabel
+from trainkit.metrics.tuning import Tuning
 from trainkit.metrics.whole_set import AveragePrecision
 from trainkit.outputs.base import Output
 from trainkit.outputs.classes import Classes
@@ -109,12 +110,13 @@ class Classification(Task):
     def metrics(self) -> list[Metric]:
         if self.multi_label:
             mistakes = [ConfidentMistakes(self.classes, self.preprocessing, multi_label=True)] if self.classes else []
-            return [*self._scored, AveragePrecision(), *mistakes]
+            return [*self._scored, AveragePrecision(), Tuning(multi_label=True), *mistakes]
         metrics = list(self._scored)
         if self.classes is None or len(self.classes) > 5:
             metrics.append(Accuracy(top_k=5))
         if self.classes:
-            metrics += [F1(self.classes), Calibration(), ConfidentMistakes(self.classes, self.preprocessing)]
+            metrics += [F1(self.classes), Calibration(), Tuning(multi_label=False)]
+            metrics += [ConfidentMistakes(self.classes, self.preprocessing)]
             metrics += [Confusion(self.classes)] if len(self.classes) <= _MOST_CLASSES_IN_A_MATRIX else []
         return metrics
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from trainkit.config.application import Application
+from trainkit.config.from_path import application_and_overrides
 from trainkit.config.implied_data import with_implied_data
 from trainkit.config.overrides import normalise
 from trainkit.foundations.errors import UsageError
@@ -18,7 +18,7 @@ def train(
     """Do what `trainkit train` does. Returns the run's summary, with its folder under `dir`."""
     if isinstance(overrides, str):
         raise UsageError('Pass the overrides as a list: trainkit.train(["optimizer.lr=0.1"]).')
-    app = Application.for_new_runs(config_dir, config_name)
-    job = app.job(with_implied_data(normalise(overrides, multirun=False), app))
+    app, typed = application_and_overrides(list(map(str, overrides)), config_dir, config_name)
+    job = app.job(with_implied_data(normalise(typed, multirun=False), app))
     folder = workflow.train(job)
     return {"dir": str(folder), **RunFolder(folder).summary()}

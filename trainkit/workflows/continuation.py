@@ -1,9 +1,10 @@
 """Decides whether a job starts a run or continues one, and which changes a run can take."""
 
+import copy
 import shlex
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,7 @@ def plan(job: Job) -> Plan:
     if not folder.is_run():
         return Plan(job, run_dir)
     stored = folder.config()
+    job = replace(job, config=with_length_of(stored, job.config))
     changes = {
         key: f"{key}: {before!r} → {after!r}"
         for key, (before, after) in differences(stored, job.config).items()
@@ -52,6 +54,23 @@ def plan(job: Job) -> Plan:
         with suppress(OSError):  # no trainer will write these again; the folder may be read-only
             folder.repair()
     return Plan(job, run_dir, list(changes.values()), continues=True, has_ended=has_ended)
+
+
+def with_length_of(stored: Mapping[str, Any], config: dict[str, Any]) -> dict[str, Any]:
+    """A time budget is measured once. The same command then continues the run with the steps that were chosen."""
+    budget = config["trainer"].get("time_budget")
+    if not budget or budget != stored["run"].get("fitted_to"):
+        return config
+    config = copy.deepcopy(config)
+    config["run"]["fitted_to"] = budget
+    config["trainer"] |= {name: stored["trainer"][name] for name in ("time_budget", "epochs", "steps")}
+    for schedule, earlier in zip(schedules_in(config), schedules_in(stored), strict=False):
+        schedule |= {"warmup": earlier["warmup"]} if schedule.get("warmup") and "warmup" in earlier else {}
+    return config
+
+
+def schedules_in(config: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [config["schedule"], *(config.get("schedules") or {}).values()]
 
 
 def _refuse_fixed(changes: Mapping[str, str], run_dir: Path) -> None:
@@ -122,4 +141,4 @@ def was_made_by_this_job(folder: RunFolder, config: dict[str, Any]) -> bool:
     """Whether this SLURM job started the run, with this config."""
     if not folder.is_run() or files.read_json(folder.environment_file).get("slurm_job") != slurm.job_id():
         return False
-    return is_same_experiment(folder.config(), config)
+    return is_same_experiment(stored := folder.config(), with_length_of(stored, config))

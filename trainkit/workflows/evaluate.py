@@ -211,6 +211,7 @@ def trainer_on(trained: Trained, blueprint: Blueprint, data: Data, name: str, in
     trainer.progress.go_to(trained.content)
     if "precomputed" in trained.content:
         _restore_precomputed(trainer, trained, blueprint)
+    trainer.session.interface.tune_like(trained.content["output"] or {})
     return trainer
 
 

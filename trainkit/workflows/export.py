@@ -22,6 +22,8 @@ from trainkit.foundations import env_vars, files, output_files, row_files, tenso
 from trainkit.foundations.errors import TrainingError, UsageError, in_brief, require_packages
 from trainkit.foundations.paths import with_ending, without_folders
 from trainkit.models.hf.base import Pretrained
+from trainkit.workflows import model_card
+from trainkit.workflows.quantizing import Quantizer
 from trainkit.workflows.traced import Traced, TracedWithPreprocessing
 from trainkit.workflows.trained import Trained
 
@@ -45,6 +47,7 @@ def export(
     input_shape: Sequence[int] | None,
     with_preprocessing: bool = False,
     check_on: Sequence[str] = (),
+    int8_tolerance: float | None = None,
 ) -> None:
     row_files.check_destination(output, "--output", suffixes=())
     if output.exists() and output.samefile(trained.path):
@@ -63,6 +66,8 @@ def export(
         "with_preprocessing": with_preprocessing or None,
         **env_vars.unfilled({**pipeline.input.metadata(), **pipeline.output.metadata()}),
     }
+    if kind == "safetensors":  # other formats have it built in
+        facts["temperature"] = (trained.content["output"] or {}).get("temperature") if trained.info.classes else None
     metadata = {name: json.dumps(value) for name, value in facts.items() if value is not None}
 
     if kind == "safetensors":
@@ -71,7 +76,9 @@ def export(
         task_state = pipeline.task.state_dict(prefix="task.") if pipeline.task else {}
         _write_safetensors(model.state_dict() | task_state, output, metadata)
         _say_written(output, "every tensor is equal")
+        model_card.write_beside(output, trained, facts, "", model_card.safetensors_snippet(output.name))
         return
+    quantizer = None if int8_tolerance is None else Quantizer(trained, pipeline.output, int8_tolerance)
     if isinstance(model, Pretrained):
         model.widen()
     devices.set_layout(model, torch.contiguous_format)
@@ -79,25 +86,28 @@ def export(
         example = pipeline.input.raw_example()
         data = env_vars.filled(trained.config["data"]) if trained.is_trusted else trained.config["data"]
         sources = _sources_to_check_on(pipeline.input, check_on, data, output)
-        from_raw = TracedWithPreprocessing(model, pipeline.task, pipeline.output, pipeline.input, example, sources)
-        difference = _write_checked(_WRITERS[kind], from_raw, output, metadata)
-        _say_written(
-            output, f"on {len(sources)} real file(s) and made-up ones, it is within {difference:.1e} of predict"
+        traced: Traced = TracedWithPreprocessing(
+            model, pipeline.task, pipeline.output, pipeline.input, example, sources
         )
-        terminal.say(from_raw.describe())
-        return
-    example = _example(pipeline.input, input_shape)
-    traced = Traced(model, pipeline.task, pipeline.output, example)
-    try:
         difference = _write_checked(_WRITERS[kind], traced, output, metadata)
-    except _ExportFailed:
-        if not any(example.free_axes.values()):
-            raise
-        traced = Traced(model, pipeline.task, pipeline.output, Example(example.batch))
-        difference = _write_checked(_WRITERS[kind], traced, output, metadata)
-        terminal.warn("The model does not export for inputs of any size, so only the batch size is free.")
-    _say_written(output, f"outputs differ by at most {difference:.1e}")
-    terminal.say(traced.describe())
+        checked = f"on {len(sources)} real file(s) and made-up ones, it is within {difference:.1e} of predict"
+    else:
+        example = _example(pipeline.input, input_shape)
+        traced = Traced(model, pipeline.task, pipeline.output, example)
+        try:
+            difference = _write_checked(_WRITERS[kind], traced, output, metadata, quantizer)
+        except _ExportFailed:
+            if not any(example.free_axes.values()):
+                raise
+            traced = Traced(model, pipeline.task, pipeline.output, Example(example.batch))
+            difference = _write_checked(_WRITERS[kind], traced, output, metadata, quantizer)
+            terminal.warn("The model does not export for inputs of any size, so only the batch size is free.")
+        checked = "its validation score holds" if quantizer else f"outputs differ by at most {difference:.1e}"
+    _say_written(output, checked)
+    interface = "\n".join([traced.describe(), *([quantizer.report] if quantizer else [])])
+    terminal.say(interface)
+    snippet = model_card.traced_snippet(kind, output.name, traced.example, facts, traced.takes_keywords)
+    model_card.write_beside(output, trained, facts, interface, snippet)
 
 
 def _sources_to_check_on(reader: Input, typed: Sequence[str], data: Mapping[str, Any], output: Path) -> list[Any]:
@@ -126,7 +136,13 @@ def _example(declared: Any, shape: Sequence[int] | None) -> Example:
     return Tensors({"tensor": {"dtype": described["dtype"], "shape": list(shape), **whole_range}}).example()
 
 
-def _write_checked(write: Callable[..., Runner], traced: Traced, output: Path, metadata: dict[str, str]) -> float:
+def _write_checked(
+    write: Callable[..., Runner],
+    traced: Traced,
+    output: Path,
+    metadata: dict[str, str],
+    quantizer: Quantizer | None = None,
+) -> float:
     """Returns the largest difference from the original, on other sizes than the ones that were traced."""
     worst = 0.0
     with _staged(output) as staged, _quietly():
@@ -135,6 +151,8 @@ def _write_checked(write: Callable[..., Runner], traced: Traced, output: Path, m
             given = dict(zip(reference, run(named_tensors(batch, "input")), strict=True))
             expected, found = traced.output.comparable(reference, given)
             worst = max(worst, *(checked_difference(expected[name], found[name], traced.is_exact) for name in expected))
+        if quantizer:
+            quantizer.replace(staged)
     return worst
 
 

@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -18,13 +18,16 @@ from trainkit.data.text.samples import TYPE_IDS
 from trainkit.data.text.tokenizers import Subwords
 from trainkit.foundations import files, output_files, terminal
 from trainkit.foundations.errors import TrainingError, UsageError, listing
+from trainkit.foundations.heads import find_head
 from trainkit.foundations.hub import Repository, quietly
 from trainkit.foundations.precision import DTYPES
 from trainkit.models.hf import loading
 from trainkit.models.hf.base import Pretrained
 from trainkit.models.hf.images import ImageClassifier
+from trainkit.outputs.classes import Classes
 from trainkit.outputs.generation import Generated
 from trainkit.outputs.values import Values
+from trainkit.workflows import model_card
 from trainkit.workflows.export import checked_difference
 from trainkit.workflows.trained import Trained
 
@@ -38,8 +41,12 @@ def export_hf(trained: Trained, folder: Path, as_adapter: bool, precision: str |
         raise UsageError("transformers has no tokenizer for this run's characters. Choose another --format.")
     model = trained.model()
     export = _export_pretrained if isinstance(model, Pretrained) else _export_own
+    loader = model.auto_class if isinstance(model, Pretrained) else type(_network_in(model)).__name__
+    facts = {"classes": trained.info.classes, "thresholds": (trained.content["output"] or {}).get("thresholds")}
     with _staging(folder) as staged:
         checked = export(trained, model, staged, as_adapter, DTYPES[precision] if precision else None)
+        snippet = model_card.transformers_snippet(str(folder.name), trained, as_adapter, loader)
+        files.write_text(staged / "README.md", model_card.text_of(folder.name, trained, facts, "", snippet))
         size = sum(path.stat().st_size for path in _files_in(staged))
     terminal.say(f"Wrote {folder} ({terminal.size(size)}) and loaded it with {checked}.")
 
@@ -57,6 +64,8 @@ def _export_pretrained(trained: Trained, model: Any, folder: Path, as_adapter: b
         batch.pop(TYPE_IDS, None)
 
     dtype = model.frozen_dtype if as_adapter else dtype or model.published_dtype
+    if isinstance(pipeline.output, Classes):
+        _divide_scores(model, batch, pipeline.output.temperature)
     if not as_adapter:
         # In fp32 the check covers merging too. Rounding to 16 bits is a change that was asked for.
         model.widen() if dtype == torch.float32 else model.merge(dtype)
@@ -71,6 +80,14 @@ def _export_pretrained(trained: Trained, model: Any, folder: Path, as_adapter: b
     difference = checked_difference(expected[real], found[real], tolerance=tolerance)
     loader = "peft" if as_adapter else f"transformers.{model.auto_class}"
     return f"{loader}: in {str(dtype).removeprefix('torch.')}, outputs differ by at most {difference:.1e}"
+
+
+def _divide_scores(model: nn.Module, batch: Mapping[str, Any], temperature: float) -> None:
+    """transformers has no place for a temperature, so it goes into the head's weights."""
+    expected = model(**batch) / temperature
+    for parameter in find_head(model).parameters():
+        parameter.div_(temperature)
+    checked_difference(expected, model(**batch), tolerance=_TOLERANCE_IN_16_BITS)
 
 
 def _export_own(trained: Trained, model: Any, folder: Path, as_adapter: bool, dtype: torch.dtype | None) -> str:

@@ -1,7 +1,7 @@
 """`trainkit predict`: from the user's files to whatever the task's output writes, a batch at a time."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError
 from trainkit.outputs.destination import TERMINAL, Destination
 from trainkit.outputs.embeddings import Embeddings
+from trainkit.outputs.video import writing_video
 from trainkit.workflows.data_guard import refuse_to_replace_data
 from trainkit.workflows.predictor import Predictor
 from trainkit.workflows.trained import Trained
@@ -41,7 +42,7 @@ def predict(
     predictor = Predictor(trained, device, flags.get("batch_size"), files)
     if "embeddings" in flags and "embeddings" in predictor.output.options:
         predictor.output = Embeddings()
-    if output is None and predictor.output.usage:
+    if output is None and predictor.output.usage and "video" not in flags:
         raise UsageError(f"Say where the results go, as in --output {predictor.output.usage}.")
     _refuse_idle_flags(predictor, flags)
     predictor = predictor.adjusted({name: flags[name] for name in predictor.adjustable if name in flags})
@@ -52,21 +53,26 @@ def predict(
         terminal.say(f"Wrote {count:,} prediction(s) to {output}")
         return 0
     sources = [*(predictor.input.find(typed, skip=path) if typed else ()), *flags.get("text", ())]
-    destination = Destination(path, predictor.input.listed(sources), flags.get("top_k"), "overlays" in flags)
+    listed = predictor.input.listed(sources)
+    destination = Destination(path, listed, flags.get("top_k"), "overlays" in flags, flags.get("prelabels"))
+    writers = [predictor.output.writer(destination)] if output or "video" not in flags else []
+    writers += [writing_video(predictor.output, flags["video"])] if "video" in flags else []
 
     failures: list[str] = []
     written = failed = 0
     with (
         suppress(_NothingRead),
         terminal.collecting_warnings() as warnings,
-        predictor.output.writer(destination) as write,
+        ExitStack() as stack,
     ):
+        writes = list(map(stack.enter_context, writers))
         warnings.show()  # from here on, each is shown as it comes, and only once
         total = len(destination.sources) if predictor.input.has_an_item_in_each_source else None
         items = terminal.with_progress(predictor.input.read(sources), total, "Predicting")
         for item, result in predictor.results(items):
             if not item.problem:
-                write(item, result)
+                for write in writes:
+                    write(item, result)
                 written += 1
                 continue
             has_a_row = destination.write_problem(item)
@@ -77,6 +83,8 @@ def predict(
             raise _NothingRead
     if written and output:
         terminal.say(f"Wrote {written:,} {'embedding' if 'embeddings' in flags else 'prediction'}(s) to {output}")
+    if written and "video" in flags:
+        terminal.say(f"Wrote {written:,} frame(s) to {flags['video']}")
     if failed:
         more = [f"and {failed - len(failures):,} more"] * (failed > len(failures))
         terminal.complain("\n  ".join([f"{failed:,} input(s) could not be read:", *failures, *more]))

@@ -1,14 +1,17 @@
 """`trainkit.load`: a trained model, between the input and the output that its run declared."""
 
 import copy
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import groupby, islice
+from contextlib import nullcontext
+from itertools import groupby, islice, tee
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from trainkit.data.inputs.base import Item, Prepared
+from trainkit.data.inputs.images import Images
 from trainkit.data.inputs.tables import BLANK, FileOptions, TableInput
 from trainkit.data.inputs.texts import ChatPrompts
 from trainkit.data.portable import remade
@@ -16,22 +19,27 @@ from trainkit.data.readers.rows import BadRow
 from trainkit.engine import devices
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, listing
+from trainkit.foundations.heads import watching_the_head
 from trainkit.foundations.nested import to_device
 from trainkit.foundations.seeds import globals_preserved
 from trainkit.models.hf.base import Pretrained
 from trainkit.outputs.destination import row_of
 from trainkit.outputs.generation import Generated
+from trainkit.outputs.results import with_origin
 from trainkit.outputs.streaming import AnswerStream
 from trainkit.tasks.frozen import frozen_models
+from trainkit.workflows.familiar import Familiar, measuring_once
 from trainkit.workflows.published import open_model
 from trainkit.workflows.trained import Trained
+
+_SMALLEST_TILE = 32
 
 
 class Predictor:
     """Call it with one source for one result, or with a list for a list.
 
-    For images, a source is a path, a PIL image, a C×H×W tensor or an H×W×C array. Those hold plain pixels, as the
-    training files did. For a model that was trained on 8-bit files, they may also be floats from 0 to 1.
+    For images, a source is a path, a file's bytes, a PIL image, a C×H×W tensor or an H×W×C array. The last two
+    hold plain pixels, as the training files did. If those had 8 bits, they may also be floats from 0 to 1.
     A model whose data came from `data=custom` takes a batch as it did in training. For text, a source is a string,
     a chat's list of messages, or the `Path` of a file.
 
@@ -44,6 +52,8 @@ class Predictor:
         self.device = devices.pick(device, "device")
         self._precision = trained.precision_on(self.device)
         self._code = trained.code
+        self._familiar: Familiar | None = None
+        self._tile: int | bool = False
         with globals_preserved(), self._code.in_use():
             self.model = trained.model()
             if isinstance(self.model, Pretrained):
@@ -59,10 +69,11 @@ class Predictor:
         for frozen in () if task is None else frozen_models(task):
             frozen.to(self.device)
         self.batch_size = (batch_size or trained.evaluated_with["batch_size"]) if self.input.takes_batches else 1
+        self._measure_familiar = measuring_once(trained, self.model, self.device)
         self.classes = list(trained.info.classes or ())
 
     def __call__(self, given: Any, **options: Any) -> Any:
-        """`options` are those of a language model: `max_tokens`, `temperature`, `top_k` and `seed`."""
+        """`options` are `threshold`, `unknown` and `tile`; or `max_tokens`, `temperature`, `top_k` and `seed`."""
         with self._code.in_use():
             return self.adjusted(options)._answer(given)
 
@@ -78,7 +89,8 @@ class Predictor:
 
     @property
     def adjustable(self) -> list[str]:
-        return [*self.input.adjustable, *self.output.adjustable]
+        own = {"unknown", "tile"} if isinstance(self.input, Images) else {"unknown"}
+        return [*self.input.adjustable, *self.output.adjustable, *own.intersection(self.output.options)]
 
     @property
     def is_chat(self) -> bool:
@@ -108,11 +120,16 @@ class Predictor:
             raise UsageError(f"{unknown[0]} has no meaning for this model's predictions. Drop it.")
         other = copy.copy(self)
         if own := {name: value for name, value in options.items() if name in self.output.adjustable}:
-            other.output = remade(self.output, own)
+            other.output = self.output.adjusted(own)
         if own := {name: value for name, value in options.items() if name in self.input.adjustable}:
             other.input = remade(self.input, own)
             if isinstance(self.input, TableInput):
                 other.input.file_options = self.input.file_options  # type: ignore[attr-defined]
+        other._tile = options.get("tile", self._tile)
+        if not isinstance(other._tile, bool) and not (isinstance(other._tile, int) and other._tile >= _SMALLEST_TILE):
+            raise UsageError(f"A tile's size must be a whole number of pixels, at least {_SMALLEST_TILE}.")
+        if "unknown" in options:
+            other._familiar = self._measure_familiar() if options["unknown"] else None
         return other
 
     def _answer(self, given: Any) -> Any:
@@ -126,13 +143,23 @@ class Predictor:
                 raise UsageError(item.complaint)
             problems += [item.complaint] if item.problem not in (None, BLANK) else []
             is_one &= item.row is None and not item.place
-            results.append(result)
+            results.append(with_origin(result, self.output, item))
         if problems:
             terminal.warn(f"{len(problems):,} row(s) have None as their result: {listing(problems, most=3)}")
         return results[0] if is_one and len(results) == 1 else results
 
     def results(self, items: Iterable[Item]) -> Iterator[tuple[Item, Any]]:
         """Each item with its result, or with None if it has a problem. Only one batch is held at a time."""
+        for item, result in self._in_batches(items):
+            yield item, self._with_tiles(item, result) if self._tile and not item.problem else result
+
+    def _with_tiles(self, item: Item, whole: Any) -> Any:
+        assert isinstance(self.input, Images)
+        tiles, items = tee(self.input.tiles(item, None if self._tile is True else self._tile))
+        parts = zip(tiles, self._in_batches(part for _, part in items), strict=True)
+        return self.output.merged(whole, ((tile, result) for (tile, _), (_, result) in parts))
+
+    def _in_batches(self, items: Iterable[Item]) -> Iterator[tuple[Item, Any]]:
         for batch in self._batches(items):
             readable = [item for item in batch if not item.problem]
             results = self.run(self.input.prepare(readable)) if readable else []
@@ -153,9 +180,15 @@ class Predictor:
     @torch.no_grad()
     def run(self, prepared: Prepared) -> Any:
         """The results for a batch that is ready for the model."""
-        with devices.autocast(self.device, self._precision):
+        familiar = self._familiar if prepared.items else None
+        watching: Any = watching_the_head(self.model) if familiar else nullcontext([])
+        with devices.autocast(self.device, self._precision), watching as features:
             raw = self.output.run(self.model, self._task, to_device(prepared.batch, self.device))
-        return self.output.decode(raw, prepared)
+        results = self.output.decode(raw, prepared)
+        if familiar is None:
+            return results
+        flags = familiar.is_unknown(features[-1])
+        return [dataclasses.replace(result, unknown=flag) for result, flag in zip(results, flags, strict=True)]
 
 
 def load(

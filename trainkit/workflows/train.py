@@ -1,8 +1,11 @@
 """One run from a job: plan, assemble, fit, report."""
 
 import functools
+import gc
 import os
 import shlex
+import time
+from collections.abc import Callable
 from contextlib import nullcontext
 from fractions import Fraction
 from pathlib import Path
@@ -70,7 +73,7 @@ def _mirror_for(job: Job, group: "Group | None") -> "Mirroring | None":
 
 def _fit(plan: continuation.Plan, pause_at: Fraction | None, mirror: "Mirroring | None") -> Path:
     with terminal.collecting_warnings(), code_of_job.in_use(plan.job):
-        trainer = assemble(plan)
+        trainer = _assemble_within_budget(plan) if plan.job.config["trainer"].get("time_budget") else assemble(plan)
         trainer.stopping.pause_at = pause_at
         if plan.job.is_own and trainer.rank == 0:
             own_runs.vouch_for_run(trainer, plan.job.config, plan.run_dir)
@@ -97,7 +100,23 @@ def _fit(plan: continuation.Plan, pause_at: Fraction | None, mirror: "Mirroring 
     return trainer.run_dir
 
 
-def assemble(plan: continuation.Plan, before_model: "BeforeModel | None" = None) -> "Trainer":
+def _assemble_within_budget(plan: continuation.Plan) -> "Trainer":
+    """The timed steps are taken by a trainer of their own, so that they leave no trace in the run."""
+    start, config = time.perf_counter(), plan.job.config
+    trial = assemble(plan)
+    from trainkit.workflows import time_budget
+
+    group, pace = trial.group, time_budget.measured(trial, config["trainer"]["time_budget"])
+    del trial
+    gc.collect()  # a device may have room for only one model
+    return assemble(
+        plan, fix_length=lambda: time_budget.fix_length(config, pace, max(group.gather(time.perf_counter() - start)))
+    )
+
+
+def assemble(
+    plan: continuation.Plan, before_model: "BeforeModel | None" = None, fix_length: Callable[[], None] | None = None
+) -> "Trainer":
     with importing_quickly():
         import_torch_compiler()
         from trainkit.assembly.blueprint import Blueprint
@@ -126,7 +145,9 @@ def assemble(plan: continuation.Plan, before_model: "BeforeModel | None" = None)
         stored = from_checkpoint("data")
     info = DataInfo.from_dict(stored) if stored else None
     with sources.including_what_loads():
-        return Blueprint(job.config).trainer(origin, plan.run_dir, info, lambda: from_checkpoint("model"), before_model)
+        return Blueprint(job.config).trainer(
+            origin, plan.run_dir, info, lambda: from_checkpoint("model"), before_model, fix_length
+        )
 
 
 def _try_to_report(folder: RunFolder) -> Path | None:
@@ -177,6 +198,7 @@ def _say_how_to_resume(trainer: "Trainer", stop: Interrupted) -> None:
 
 
 def _suggest_next_steps(trainer: "Trainer", report: Path | None) -> None:
+    from trainkit.data.inputs.base import Input
     from trainkit.data.inputs.tensors import Tensors
     from trainkit.outputs.implied import implied_output
 
@@ -193,8 +215,10 @@ def _suggest_next_steps(trainer: "Trainer", report: Path | None) -> None:
         commands.append(f"{_command(trainer, 'predict')} --split val{destination}")
     else:
         commands.append(f"{_command(trainer, 'predict', built)} {interface.input.usage}{destination}")
-    exported = "hf --output model/" if info.base_model and info.text else "onnx --output model.onnx"
+    preprocessing = " --with-preprocessing" * (type(interface.input).preprocess is not Input.preprocess)
+    exported = "hf --output model/" if info.base_model and info.text else f"onnx{preprocessing} --output model.onnx"
     commands.append(f"{_command(trainer, 'export', built)} --format {exported}")
+    commands.append(_command(trainer, "serve", built))
     commands += [terminal.tensorboard_command(trainer.run_dir)] if "tensorboard" in trainer.hooks else []
     terminal.say(f"\nOpen {terminal.short_path(report)}, or try:" if report else "\nTry:", "bold")
     for command in commands:

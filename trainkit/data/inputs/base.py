@@ -1,6 +1,6 @@
 import keyword
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,8 @@ class Item:
     """Its row of a table. In the results, that takes the place of `source` and `row`."""
     place: str | None = None
     """Where a person would find that row."""
+    original: Callable[[], Tensor] | None = None
+    """For an image, reads it at its own size, as uint8 C×H×W."""
 
     @property
     def complaint(self) -> str:
@@ -71,6 +73,9 @@ class Input(Portable):
 
     adjustable: Sequence[str] = ()
     """The constructor's arguments that `predict`'s flags, or a call of the loaded model, may change."""
+
+    served_as = "file"
+    """What `serve` hands to `read`: the path of an uploaded `file`, its `bytes`, or a `text`."""
 
     def find(self, typed: Sequence[str], skip: Path) -> Sequence[str]:
         """The sources that the command line names. `skip` is where the results go, and holds none."""

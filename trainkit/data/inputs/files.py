@@ -23,12 +23,13 @@ from trainkit.foundations.paths import local_path
 
 class FileInput(TableInput):
     file_type = ImageColumn
+    served_as = "bytes"
+    further_endings: tuple[str, ...] = ()
+    """Of files that a pattern also finds, though a folder does not."""
 
     def find(self, typed: Sequence[str], skip: Path) -> Any:
         scanner = Scanner(extensions=self.file_type.extensions)
-        paths = PackedStrings(
-            dict.fromkeys(path for name in typed for path in _expand(name, scanner, skip, self.file_type))
-        )
+        paths = PackedStrings(dict.fromkeys(path for name in typed for path in self._expand(name, scanner, skip)))
         scanner.report()
         if not len(paths):
             raise UsageError(f"There are no {self.file_type.noun}s in {', '.join(typed)}.")
@@ -67,19 +68,18 @@ class FileInput(TableInput):
             for item in row_items(typed, located):
                 yield replace(item, problem=item.problem and item.problem.replace(", or data.root", ""))
 
-
-def _expand(typed: str, scanner: Scanner, skip: Path, kind: type[ImageColumn]) -> Iterator[str]:
-    """A name that matches nothing is passed on, to be listed among the unreadable."""
-    local_path(typed)  # refuses a URL
-    name = os.path.expanduser(typed)  # noqa: PTH111 (keeps the path as typed)
-    matches = [] if Path(name).exists() else sorted(glob.glob(name, recursive=True))  # noqa: PTH207
-    for match in matches or [name]:
-        path = Path(match)
-        if path.is_dir():
-            skipped = _as_prefix(skip, inside=path)
-            yield from (str(path / image) for image in scanner.images_under(path) if not image.startswith(skipped))
-        elif match == name or kind.is_file_name(match):
-            yield str(path)
+    def _expand(self, typed: str, scanner: Scanner, skip: Path) -> Iterator[str]:
+        """A name that matches nothing is passed on, to be listed among the unreadable."""
+        local_path(typed)  # refuses a URL
+        name = os.path.expanduser(typed)  # noqa: PTH111 (keeps the path as typed)
+        matches = [] if Path(name).exists() else sorted(glob.glob(name, recursive=True))  # noqa: PTH207
+        for match in matches or [name]:
+            path = Path(match)
+            if path.is_dir():
+                skipped = _as_prefix(skip, inside=path)
+                yield from (str(path / image) for image in scanner.images_under(path) if not image.startswith(skipped))
+            elif match == name or self.file_type.is_file_name(match) or match.lower().endswith(self.further_endings):
+                yield str(path)
 
 
 def _as_prefix(folder: Path, inside: Path) -> tuple[str, ...]:

@@ -1,7 +1,9 @@
+import functools
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,11 +12,12 @@ from PIL import Image
 from torch import Tensor
 
 from trainkit.data import pictures
-from trainkit.data.image import decoding
+from trainkit.data.image import decoding, frames
 from trainkit.data.image.decoding import Unreadable
 from trainkit.data.image.pixel_range import USUAL_RANGES
 from trainkit.data.image.pixels import read_picture, to_pixels
 from trainkit.data.image.raster import Raster
+from trainkit.data.image.tiles import Tile, tiles_over
 from trainkit.data.inputs import pixel_fit
 from trainkit.data.inputs.base import Example, Item, Prepared
 from trainkit.data.inputs.files import FileInput
@@ -40,7 +43,8 @@ class Picture:
 class Images(FileInput):
     """Image files, PIL images, or tensors or arrays of plain pixels, prepared as in evaluation.
 
-    A table, a dict or a DataFrame lists files in a column such as `path`.
+    A table, a dict or a DataFrame lists files in a column such as `path`. A video or an animation gives an item for
+    each frame.
 
     Args:
         preprocessing: That of the training data.
@@ -50,6 +54,9 @@ class Images(FileInput):
     """
 
     usage = "IMAGES"
+    options = (*FileInput.options, "video")
+    adjustable = ("max_pixels",)
+    further_endings = tuple(frames.VIDEOS)
 
     def __init__(
         self,
@@ -64,9 +71,15 @@ class Images(FileInput):
         self.seen = seen
         self.takes_batches = preprocessing.size is not None
 
+    def find(self, typed: Sequence[str], skip: Path) -> Any:
+        paths = super().find(typed, skip)
+        self.has_an_item_in_each_source = not any(path.lower().endswith(self.further_endings) for path in paths)
+        return paths
+
     def read(self, sources: Sequence[Any]) -> Iterable[Item]:
         doubted = defaultdict(list)
-        for item, doubt in process.map_in_threads(self._read, self.undecoded(sources)):
+        stills = (one for item in self.undecoded(sources) for one in self._frames(item))
+        for item, doubt in process.map_in_threads(self._read, stills):
             if doubt:
                 doubted[doubt].append(item.source)
             yield item
@@ -76,6 +89,14 @@ class Images(FileInput):
     def prepare(self, items: Sequence[Item]) -> Prepared:
         pixels = torch.stack([item.value.pixels for item in items])
         return Prepared(self.preprocessing.normalize(pixels), items)
+
+    def tiles(self, item: Item, side: int | None) -> Iterator[tuple[Tile, Item]]:
+        """Overlapping parts of an image. By default they have the size of the model's input."""
+        assert item.original is not None
+        pixels = item.original().permute(1, 2, 0).numpy()
+        for tile in tiles_over(pixels.shape[0], pixels.shape[1], side or max(self.shape[1:])):
+            left, top, right, bottom = tile.window
+            yield tile, Item(item.source, self._fitted(pixels[top:bottom, left:right]))
 
     def example(self) -> Example:
         generator = torch.Generator().manual_seed(0)
@@ -128,6 +149,25 @@ class Images(FileInput):
     def metadata(self) -> Mapping[str, Any]:
         return {"preprocessing": asdict(self.preprocessing)}
 
+    def _frames(self, item: Item) -> Iterator[Item]:
+        is_a_file = not item.problem and isinstance(item.value, str | os.PathLike)
+        if not (is_a_file and frames.has_frames(path := local_path(item.value))):
+            yield item
+            return
+        columns = item.columns or {"path": item.source}
+        try:
+            for number, frame in enumerate(frames.frames_of(path, self.max_pixels)):
+                place = {"frame": number, "seconds": frame.seconds}
+                yield replace(item, value=frame.image, row=number, columns={**columns, **place})
+        except Unreadable as error:
+            yield replace(item, value=None, problem=str(error))
+
+    def _original(self, source: Any) -> Tensor:
+        try:
+            return torch.from_numpy(to_pixels(self._picture(source), self.preprocessing)).permute(2, 0, 1)
+        except Unreadable as error:
+            raise UsageError(f"The image cannot be read again: {error}") from None
+
     def _read(self, item: Item) -> tuple[Item, str | None]:
         """The decoded item, and any doubt about its scale."""
         if item.problem:
@@ -139,7 +179,8 @@ class Images(FileInput):
             pixels = to_pixels(picture, self.preprocessing)
         except Unreadable as error:
             return replace(item, value=None, problem=str(error)), None
-        return replace(item, value=self._fitted(pixels)), doubt
+        original = functools.partial(self._original, item.value)
+        return replace(item, value=self._fitted(pixels), original=original), doubt
 
     def _fitted(self, pixels: NDArray[Any]) -> Picture:
         reduced = self.preprocessing.reduce(torch.from_numpy(pixels).permute(2, 0, 1))

@@ -53,6 +53,7 @@ class Texts(TableInput):
     usage = "texts.csv"
     options = (*TableInput.options, "text")
     has_an_item_in_each_source = False
+    served_as = "text"
     title = "text"
     """Of the column in which the results repeat a string or a line."""
 
@@ -83,6 +84,7 @@ class Texts(TableInput):
 
     def read(self, sources: Sequence[Any]) -> Iterator[Item]:
         self._cut_off = 0
+        sources = [_decoded(one) if isinstance(one, bytes) else one for one in sources]
         with ExitStack() as stack:
             opened = [(source, stack.enter_context(self._open(source))) for source in sources]
             # Every item gets all columns, so that a result's column has one name throughout.
@@ -105,7 +107,7 @@ class Texts(TableInput):
         return Prepared(self._padded([item.value for item in items]), items)
 
     def is_one(self, given: Any) -> bool:
-        return isinstance(given, str | Path) or is_table(given) or not isinstance(given, Iterable)
+        return isinstance(given, str | bytes | Path) or is_table(given) or not isinstance(given, Iterable)
 
     def example(self) -> Example:
         generator = torch.Generator().manual_seed(0)
@@ -259,6 +261,13 @@ def _within_context(prompt: list[int], text: Tokenization) -> list[int]:
     if text.context and len(prompt) >= text.context:
         raise TooLong(f"the prompt has {len(prompt):,} tokens, and the model takes {text.context:,} with its answer.")
     return prompt
+
+
+def _decoded(content: bytes) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise UsageError("These bytes are not UTF-8. Decode them, and give the text.") from None
 
 
 def files_under(folder: Path) -> list[Path]:

@@ -1,5 +1,6 @@
 """Writes the file and its Modelfile, and keeps them only if llama.cpp, where there is one, agrees with the run."""
 
+import shlex
 import shutil
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from trainkit.foundations import output_files, row_files, terminal
 from trainkit.foundations.errors import TrainingError
 from trainkit.models.hf import loading
 from trainkit.outputs.generation import Generated
+from trainkit.workflows import model_card
 from trainkit.workflows.gguf import llama_cpp, weights
 from trainkit.workflows.gguf.check import CHATS, Check
 from trainkit.workflows.gguf.modelfile import go_template, modelfile
@@ -70,6 +72,8 @@ def export_gguf(trained: Trained, path: Path, quantize: str | None) -> None:
     stops = [tokenizer.decode([one]) for one in output.stop_ids]
     beside = output_files.default_output(path.with_name("Modelfile"))
     output_files.write_text(beside, modelfile(path.name, for_ollama, stops, output.temperature))
+    commands = f"llama-cli -m {shlex.quote(path.name)}\nollama create NAME -f {shlex.quote(beside.name)}"
+    model_card.write_beside(path, trained, {"type": quantize or "f16", "stop tokens": stops}, "", commands)
     terminal.say(f"Run it with `llama-cli -m {path}`, or after `ollama create NAME -f {beside}`.")
 
 

@@ -111,7 +111,7 @@ def _refuse_other_settings(url: str, config: dict[str, Any]) -> None:
 
 def _changes(stored: Mapping[str, Any], config: dict[str, Any]) -> list[str]:
     free = (*keys_with(Role.LENGTH), "trainer.micro_batch_size", "trainer.micro_batch_tokens")
-    differences = continuation.differences(stored, config)
+    differences = continuation.differences(stored, continuation.with_length_of(stored, config))
     return [
         f"{key}: {before!r} → {after!r}"
         for key, (before, after) in differences.items()

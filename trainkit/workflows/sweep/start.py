@@ -32,6 +32,8 @@ def start(multirun: Multirun, accepted: tuple[str, ...]) -> int:
     jobs = [dataclasses.replace(job, accepted=accepted) for job in multirun.grid()]
     for job in jobs:
         checked_settings(job.config)
+    if any(job.config["trainer"].get("time_budget") for job in jobs):
+        raise UsageError("trainer.time_budget is for a single run. For a sweep, set the trainer.steps that it chose.")
     for key, what in ("dir", "folder"), ("mirror", "mirror"):
         if len({job.config["run"].get(key) for job in jobs}) > 1:
             raise UsageError(f"With -m, run.{key} names the sweep's {what}, and must be the same for every trial.")

@@ -1,0 +1,1 @@
+"""`trainkit serve`: a trained model behind HTTP."""
