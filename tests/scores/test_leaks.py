@@ -100,6 +100,16 @@ def test_files_are_grouped_by_their_paths(layout, options):
     assert len(data.val) == 12 and not people_in(data.train) & people_in(data.val)
 
 
+def test_roboflows_photos_of_one_name_in_two_classes_are_no_copies():
+    def path(person, shot):
+        is_valid = person in (0, 3) and not shot
+        return f"{'valid' if is_valid else 'train'}/{'ab'[person % 2]}/{person // 2}_jpg.rf.{shot:032x}.png"
+
+    paths = shots(path, people=6, each=2)
+    data = Folder(root="photos", image_size=16).load()
+    assert set(paths) - names(data.train) - names(data.val) == {path(0, 1), path(3, 1)}
+
+
 def test_a_key_that_groups_nothing_is_refused():
     make_photos("photos")
     for options in {"group_by": "folder"}, {"group_pattern": "patient"}:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -60,8 +60,11 @@ def by_file(paths: Sequence[str], place: str) -> Grouping:
     return Grouping("data.group_file", [listed.get(spelling(path), "").strip() for path in paths])
 
 
-def roboflow_copies(paths: Sequence[str]) -> Grouping:
+def roboflow_copies(paths: Sequence[str], find_labels: Callable[[], Sequence[object]]) -> Grouping:
+    """Copies have the labels of their photo, and other classes may have other photos of that name, such as 1.jpg."""
     names = [match[1] if ".rf." in path and (match := _ROBOFLOW_COPY.search(path)) else "" for path in paths]
+    if any(names) and (labels := find_labels()):
+        names = [name and f"{name} {label}" for name, label in zip(names, labels, strict=True)]
     return Grouping(ROBOFLOW_TITLE, names)
 
 

@@ -69,7 +69,8 @@ class FileSource(ImageSource):
     def undivided(self, found: Listing, store: Store, readable: Indices, classes: Membership | None) -> Undivided:
         is_readable = np.isin(np.arange(len(found.table)), readable)
         groupings = [found.grouping] if found.grouping else []
-        groupings += [roboflow_copies(found.images)] if self.group_by != "none" else []
+        if self.group_by != "none":
+            groupings.append(roboflow_copies(found.images, lambda: found.table.get("label")))
         return Undivided(
             found.given, is_readable, store.scan.checksums[:, 0], store.name, classes and (lambda: classes), groupings
         )
