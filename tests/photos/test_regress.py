@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import json
 import math
 from pathlib import Path
@@ -183,6 +184,16 @@ def test_ids_and_dates_are_no_targets_and_thousands_are_pointed_out(capsys):
     Path("photos/measured.csv").write_text("path;PatientID;day;w\n0.png;1;01.03.2024;1.250\n1.png;2;02.03.2024;1,5")
     assert Regression(root="photos", val_fraction=0, image_size=4).load().info.target_names == ["w"]
     assert "1.250 is read as 1250" in " ".join("".join(capsys.readouterr()).split())
+
+
+def test_a_numbered_person_is_a_group_and_no_target():
+    make_numbers(8)
+    lines = [f"{n}.png,{n // 2},{n},{n}" for n in range(8)]
+    Path("photos/measured.csv").write_text("\n".join(["path,Patient,age,age", *lines]))
+    data = Regression(root="photos", image_size=4).load()
+    assert data.info.target_names == ["age", "age_2"] and len(data.val) == 2 and len(set(data.groups_in("val"))) == 1
+    begun = dataclasses.replace(data.info, target_names=["Patient", "age_2"])  # a resumed run keeps its own
+    assert Regression(root="photos", image_size=4, continued=begun).load().info.target_names == ["Patient", "age_2"]
 
 
 def test_a_table_of_images_keeps_its_rows_and_columns():

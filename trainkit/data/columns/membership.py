@@ -22,6 +22,11 @@ _UNKNOWN = ("-", "?", "na", "n/a", "#n/a", "nan", "none", "null", "unknown")
 _ROWS_SEARCHED = 20_000
 
 
+def is_identifier(column: str) -> bool:
+    """By its name."""
+    return bool(_OF_A_PERSON.fullmatch(simplified(column)) or _IDENTIFIER.fullmatch(column))
+
+
 @dataclass(frozen=True)
 class SplitName(Column):
     given: str | None = None
@@ -77,7 +82,7 @@ class Identifier(Column):
     def bind(self, rows: Rows, taken: Collection[str]) -> Binding | None:
         free = [name for name in rows.columns if name not in taken and not _OF_A_CLASS.fullmatch(simplified(name))]
         people = [name for name in free if _OF_A_PERSON.fullmatch(simplified(name))]
-        seen: dict[str, set[str]] = {name: set() for name in (*people, *filter(_IDENTIFIER.fullmatch, free))}
+        seen: dict[str, set[str]] = {name: set() for name in (*people, *filter(is_identifier, free))}
         repeating = set()
         for row in itertools.islice(rows, _ROWS_SEARCHED) if seen else ():
             for name, values in seen.items():

@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from trainkit.data.columns.base import Binding, Cells, Column, Names, as_list, as_name, is_empty
+from trainkit.data.columns.membership import is_identifier
 from trainkit.data.readers.rows import BadRow, Rows
 from trainkit.data.spelling import clean_cell
 from trainkit.foundations.errors import UsageError
@@ -18,9 +19,7 @@ _MISSING = {"", "na", "n/a", "#n/a", "#nv", "nan", "<na>", "null", "none", "-", 
 _LARGEST = 1e18  # whose square float32 still holds
 _SPACES = str.maketrans(dict.fromkeys("\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}'’", " ") | {"\N{MINUS SIGN}": "-"})
 _WITH_A_UNIT = re.compile(r"[-+]?[^\w\s#]? ?\d[\d., ]*\D{0,6}")
-_NUMBERING = re.compile(
-    r"(.*[ _-])?(id|n[or]\.?)|(?-i:.*[a-z](ID|Id|No|Nr))|index|row|#|fold|unnamed: \d+|(_\d+)?", re.IGNORECASE
-)
+_NUMBERING = re.compile(r"(.*[ _-])?n[or]\.?|(?-i:.*[a-z](No|Nr))|index|row|#|fold|unnamed: \d+|(_\d+)?", re.IGNORECASE)
 _DATE = re.compile(r"\d\d?\.\d\d?\.(\d\d|\d{4})")
 
 
@@ -66,6 +65,8 @@ class Values(Column):
 
     def _columns(self, rows: Rows, taken: Collection[str]) -> list[str]:
         others = [name for name in rows.columns if name not in taken]
+        if self.given is None and self.trained_on and set(self.trained_on) <= set(others):
+            return list(self.trained_on)  # a repeated title has its number there
         given = self.trained_on if self.given is None and rows.has_header else self.given
         if given is not None:
             found = [rows.require(self.key, name) for name in as_list(given)]
@@ -74,7 +75,8 @@ class Values(Column):
             return found
         if not rows.has_header:
             return others
-        if found := _columns_of_numbers(rows, [name for name in others if not _NUMBERING.fullmatch(name)]):
+        measured = [name for name in others if not (_NUMBERING.fullmatch(name) or is_identifier(name))]
+        if found := _columns_of_numbers(rows, measured):
             return found
         raise UsageError(
             f"{rows.name} has no column of plain numbers. Set {self.key}, or for classes use data=manifest."

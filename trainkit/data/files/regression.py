@@ -52,7 +52,8 @@ class Regression(ImageTable, LabelledSource, FileSource):
         if self.classes:
             raise UsageError("data.classes has no meaning for numbers. Name their columns with data.targets.")
         root, path = self.root_and_table()
-        trained_on = self.saved_info.target_names if self.saved_info else None
+        earlier = self.saved_info or self.continued
+        trained_on = earlier.target_names if earlier else None
         values = Values(self.targets, self.decimal, trained_on)
         file = self.table_file(path, root, self.verbatim_labels, self.group_by != "none", targets=values)
         with file.open() as typed:
