@@ -40,7 +40,7 @@ def test_other_encodings_are_refused_until_they_are_named(text, encoding):
     [
         (b"caf\xe9", "utf-8", "not text in utf-8"),
         (b"cat", "klingon", "'klingon' is not an encoding"),
-        (b"cat\0\ndog", None, "not text"),
+        (b"cat\ndog\0", "cp1252", "line 2 has a NUL"),
         (bytes(64), None, "not text"),
     ],
 )

@@ -184,6 +184,14 @@ def test_two_spellings_of_a_label_are_refused(root):
     assert len(load(root, path, verbatim_labels=True).info.classes) == 5
 
 
+def test_conll_cells_may_be_padded_and_a_bad_line_is_named_itself(root):
+    Path("a.tsv").write_text("an \tO\n owl\t B-bird\n")
+    assert contents(load(root, "a.tsv")) == [("an owl", [[3, 6, "bird"]])]
+    Path("b.tsv").write_text("an\tO\nold\tO\nowl\n")
+    with pytest.raises(UsageError, match="line 3: 'owl' is not 2 columns"):
+        load(root, "b.tsv")
+
+
 def test_check_marks_a_rows_entities(root, capsys):
     path = write_conll("a.conll", [(["saw"], ["B-tool"]), (["an", "old", "owl"], ["O", "B-bird", "I-bird"])])
     assert cli("check", *recipe(root, "ner"), f"data.root={path}", "data.val_fraction=0", "--sample", "3") == 0

@@ -10,6 +10,10 @@ from typing import IO
 from trainkit.foundations.errors import UsageError
 
 
+class _Nul(UnicodeError):
+    """With the number of its line. Naming an encoding would not help."""
+
+
 def read_text(path: Path, encoding: str | None = None, key: str | None = None) -> str:
     """`key` is the config key or flag that gives `encoding`, where there is one."""
     return "".join(read_lines(path, encoding, key))
@@ -24,6 +28,8 @@ def read_lines(
             yield from decoded_lines(file, encoding, most_characters)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except _Nul as error:
+        raise UsageError(f"{path} is not text, as line {error} has a NUL character. Remove that.") from None
     except UnicodeError:
         raise UsageError(f"{path} {not_text(encoding, key)}") from None
 
@@ -37,9 +43,11 @@ def decoded_lines(file: IO[bytes], encoding: str | None, most_characters: int = 
     except LookupError:
         raise UsageError(f"{encoding!r} is not an encoding. Some are cp1252, cp1251, gbk and cp932.") from None
     with text:
+        ended = 0
         for number, line in enumerate(iter(functools.partial(text.readline, most_characters), "")):
             if "\0" in line:
-                raise UnicodeError
+                raise _Nul(ended + 1)
+            ended += line.endswith("\n")
             yield (line if number else line.lstrip("\ufeff")).removesuffix("\x1a")
 
 

@@ -4,21 +4,19 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from trainkit.data.readers.rows import ReadOptions, Row, Rows
-from trainkit.foundations.text_files import read_lines
+from trainkit.data.readers.rows import ReadOptions, Row, TextFileRows
 
 CONLL = (".conll", ".tsv", ".iob", ".iob2", ".bio", ".txt")
 TAG = re.compile(r"O|(?P<prefix>[BIESLU])-(?P<label>\S.*)")
 
 
-class ConllRows(Rows):
+class ConllRows(TextFileRows):
     """A row is a sentence, numbered by its first line. Its cells are lists."""
 
     unit = "line"
 
     def __init__(self, path: Path, name: str, options: ReadOptions) -> None:
-        super().__init__(name, options)
-        self._path = path
+        super().__init__(path, name, options)
         width = next((len(lines[0]) for _, lines in self._sentences()), 2)
         self.header = ["tokens", *(f"column_{number}" for number in range(2, width)), "tags"]
 
@@ -26,20 +24,18 @@ class ConllRows(Rows):
         width = len(self.header)
         for first, lines in self._sentences():
             if odd := next((fields for fields in lines if len(fields) != width), None):
-                yield Row(
-                    first, {}, f"{' '.join(odd)!r:.60} is not {width} columns, with a token first and a tag last."
-                )
+                problem = f"{' '.join(odd)!r:.60} is not {width} columns, with a token first and a tag last."
+                yield Row(first + lines.index(odd), {}, problem)
             else:
                 yield Row(first, dict(zip(self.header, map(list, zip(*lines, strict=True)), strict=True)))
 
     def _sentences(self) -> Iterator[tuple[int, list[list[str]]]]:
-        options = self.options
         first, lines = 0, list[list[str]]()
-        for number, line in enumerate(
-            read_lines(self._path, options.encoding, options.encoding_key, options.max_row_length + 1), start=1
-        ):
+        for number, line in self._numbered_lines():
             line = line.rstrip(" \t\r\n")
-            fields = line.split("\t") if "\t" in line else list(filter(None, line.split(" ")))
+            fields = (
+                [one.strip(" ") for one in line.split("\t")] if "\t" in line else list(filter(None, line.split(" ")))
+            )
             if not line or line.startswith("-DOCSTART-"):
                 if lines:
                     yield first, lines

@@ -8,10 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from trainkit.data.readers.rows import BadRow, ReadOptions, Row, Rows
-from trainkit.foundations import pulse
+from trainkit.data.readers.rows import BadRow, ReadOptions, Row, TextFileRows
 from trainkit.foundations.errors import UsageError
-from trainkit.foundations.text_files import read_lines
 
 MAX_DEPTH = 32
 
@@ -50,10 +48,9 @@ def _refuse_deep_nesting(value: Any) -> None:
     raise BadRow(_TOO_DEEP)
 
 
-class JsonRows(Rows):
+class JsonRows(TextFileRows):
     def __init__(self, path: Path, name: str, options: ReadOptions) -> None:
-        super().__init__(name, options)
-        self._path = path
+        super().__init__(path, name, options)
         beginning = next((line.strip() for line in self._lines(100) if line.strip()), "")
         self.unit = "row" if beginning.startswith("[") else "line"
         # Of all rows, as an optional key such as `system` may first come late.
@@ -68,10 +65,7 @@ class JsonRows(Rows):
         if self.unit == "row":
             yield from self._array
             return
-        for number, line in enumerate(self._lines(self.options.max_row_length + 1), start=1):
-            pulse.tick()
-            if len(line) > self.options.max_row_length:
-                raise UsageError(f"{self.name}, line {number}: {self.options.too_long}")
+        for number, line in self._numbered_lines():
             if line.strip():
                 yield _row(number, parse_json, line)
 
@@ -86,9 +80,6 @@ class JsonRows(Rows):
         except ValueError as error:
             raise UsageError(f"{self.name} is not JSON: {error}.") from None
         return [_row(number, _shallow, item) for number, item in enumerate(items, start=1)]
-
-    def _lines(self, most_characters: int) -> Iterator[str]:
-        return read_lines(self._path, self.options.encoding, self.options.encoding_key, most_characters)
 
 
 def _shallow(value: Any) -> Any:

@@ -1,12 +1,10 @@
 """Plain text files as rows: one for the whole file, one for each line, or pieces of a long document."""
 
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from trainkit.data.readers.rows import ReadOptions, Row, Rows
-from trainkit.foundations.errors import UsageError
-from trainkit.foundations.text_files import read_lines
+from trainkit.data.readers.rows import Row, TextFileRows
 
 _CHARACTERS_IN_A_PIECE = 1 << 17
 
@@ -18,16 +16,9 @@ class Piece(NamedTuple):
     """Whether it is the first of its document, and whether the last."""
 
 
-class _PlainText(Rows):
+class _PlainText(TextFileRows):
     unit = "line"
     header = ["text"]
-
-    def __init__(self, path: Path, name: str, options: ReadOptions) -> None:
-        super().__init__(name, options)
-        self._path = path
-
-    def _lines(self, most_characters: int) -> Iterator[str]:
-        return read_lines(self._path, self.options.encoding, self.options.encoding_key, most_characters)
 
 
 class LabelledFile(_PlainText):
@@ -38,7 +29,7 @@ class LabelledFile(_PlainText):
 
     def __iter__(self) -> Iterator[Row]:
         text = ""
-        for line in self._lines(self.options.max_row_length + 1):
+        for line in self._lines():
             if len(text := text + line) > self.options.max_row_length:
                 break
         yield Row(1, {"text": text.removesuffix("\n"), "label": PurePosixPath(self.name).parent.name})
@@ -46,9 +37,7 @@ class LabelledFile(_PlainText):
 
 class Lines(_PlainText):
     def __iter__(self) -> Iterator[Row]:
-        for number, line in enumerate(self._lines(self.options.max_row_length + 1), start=1):
-            if len(line) > self.options.max_row_length:
-                raise UsageError(f"{self.name}, line {number}: {self.options.too_long}")
+        for number, line in self._numbered_lines():
             if line.strip():
                 yield Row(number, {"text": line.removesuffix("\n")})
 

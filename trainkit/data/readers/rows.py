@@ -6,11 +6,13 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from trainkit.data.spelling import simplified
+from trainkit.foundations import pulse
 from trainkit.foundations.errors import UsageError, listing, suggest
-from trainkit.foundations.text_files import decoded_lines
+from trainkit.foundations.text_files import decoded_lines, read_lines
 
 MAX_ROW_LENGTH = 2_000_000
 """In characters. Tokenising a text takes about 70 times its size in memory."""
@@ -141,6 +143,25 @@ class Rows(ABC):
     def missing(self, key: str) -> MissingColumn:
         names = listing((name[:30] for name in self.header if name), most=20)
         return MissingColumn(f"{self.name}: set {key} to one of its columns ({names}), or add a header.")
+
+
+class TextFileRows(Rows):
+    def __init__(self, path: Path, name: str, options: ReadOptions) -> None:
+        super().__init__(name, options)
+        self._path = path
+
+    def _lines(self, most_characters: int | None = None) -> Iterator[str]:
+        """A longer line comes in pieces. By default, the first of them is just too long for a row."""
+        options = self.options
+        most_characters = most_characters or options.max_row_length + 1
+        return read_lines(self._path, options.encoding, options.encoding_key, most_characters)
+
+    def _numbered_lines(self) -> Iterator[tuple[int, str]]:
+        for number, line in enumerate(self._lines(), start=1):
+            pulse.tick()
+            if len(line) > self.options.max_row_length:
+                raise UsageError(f"{self.name}, line {number}: {self.options.too_long}")
+            yield number, line
 
 
 def place_of(file: str, unit: str, number: int, key: str | None = None) -> str:

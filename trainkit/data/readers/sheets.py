@@ -11,10 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trainkit.data.readers.rows import Damaged, ReadOptions, Row, Rows
+from trainkit.data.readers.rows import Damaged, ReadOptions, Row, Rows, TextFileRows
 from trainkit.data.spelling import clean_cell, simplified
 from trainkit.foundations.errors import UsageError, in_brief, listing, suggest
-from trainkit.foundations.text_files import read_lines
 
 _MOST_ROWS_ABOVE_THE_DATA = 50
 _DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
@@ -84,10 +83,9 @@ class _Sheet(Rows):
         return [simplified(name) for name in self.header if name] if self.has_header else []
 
 
-class Delimited(_Sheet):
+class Delimited(_Sheet, TextFileRows):
     def __init__(self, path: Path, name: str, options: ReadOptions) -> None:
-        super().__init__(name, options)
-        self._path = path
+        super().__init__(path, name, options)
         csv.field_size_limit(2**31 - 1)  # the row's length is limited instead
         top = list(itertools.islice(self._lines(), 2 * _MOST_ROWS_ABOVE_THE_DATA))
         declared = _DECLARED_DELIMITER.fullmatch(top[0]) if top else None
@@ -99,10 +97,6 @@ class Delimited(_Sheet):
             found = " ", start
         self.delimiter, start = found or _first_row(readings, name)
         self._begin(start)
-
-    def _lines(self) -> Iterator[str]:
-        options = self.options
-        return read_lines(self._path, options.encoding, options.encoding_key, options.max_row_length + 1)
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         return self._parsed(self._quoting)
