@@ -5,6 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
@@ -13,6 +14,8 @@ from tests.detection import making as boxes
 from tests.support import cli, command, make_photos, make_scans, summary, train
 from tests.text.making import labelled, make_encoder, write_csv
 from trainkit import UsageError
+from trainkit.metrics.estimates import Ratio, difference
+from trainkit.workflows.saved_rows import with_cells
 
 PHOTOS = ["data=folder", "model=mlp", "data.root=photos", "data.image_size=16", "data.batch_size=8"]
 
@@ -109,6 +112,30 @@ def test_every_kind_of_data_has_folds(kind):
         == {"texts": 30, "masks": 10, "boxes": 17}[kind]
     )
     assert score["interval"][0] <= score["value"] <= score["interval"][1]
+
+
+@pytest.mark.parametrize("answer", ["cat", "dog"])
+def test_a_saved_files_columns_do_not_depend_on_the_answers(answer):
+    (row,) = with_cells([{"path": "1.png", "label": answer}], [{"path": "1.png", "label": "cat"}], may_repeat=["path"])
+    assert row == {"path": "1.png", "label": answer, "data_label": "cat"}
+
+
+def test_shares_differ_by_one_at_most():
+    one, other = (
+        Ratio(samples=np.arange(4), parts=np.array(right), wholes=np.ones(4), is_share=True)
+        for right in ([0, 0, 0, 0], [1, 1, 1, 0])
+    )
+    assert difference(one, other, [None, None])[1] == 1 == -difference(other, one, [None, None])[0]
+
+
+def test_a_comparison_resamples_the_groups_of_either_run(capsys):
+    make_photos("photos", count=20)
+    runs = [train(*PHOTOS, "trainer.steps=2", *keys) for keys in ([], ["data.group_pattern='^[0-9]'"])]
+    make_photos("others", count=20, seed=1)
+    for pair in runs, runs[::-1]:
+        capsys.readouterr()
+        cli("compare", *pair, "--on", "others")
+        assert capsys.readouterr().out.count("60 samples in 10 groups") == 2
 
 
 def test_runs_on_other_samples_are_compared_on_those_that_neither_has_seen(capsys):

@@ -183,7 +183,8 @@ def difference(one: Estimate, other: Estimate, groups: Sequence[NDArray[Any] | N
     if not math.isfinite(whole + variance):
         return None
     reach = student_t(len(scores) - 1) * math.sqrt(variance)
-    return float(whole - reach), float(whole + reach)
+    widest = 1.0 if one.is_share else math.inf
+    return max(float(whole - reach), -widest), min(float(whole + reach), widest)
 
 
 def student_t(degrees: int) -> float:

@@ -85,6 +85,7 @@ class Entities(Output):
     def compare(self, record: Record, keys: Sequence[str]) -> Iterator[Mapping[str, Any]]:
         for words, found, actual in zip(record["meta.words"], record["prediction"], record["target"], strict=True):
             yield {
+                "text": words.text,
                 "actual": [span._asdict() | {"text": words.text[span.start : span.end]} for span in actual],
                 **self.to_json(Tagged(found)),
                 "correct": [entity.span for entity in found] == actual,

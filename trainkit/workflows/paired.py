@@ -64,11 +64,12 @@ def compare_on(runs: Sequence[str], place: Sequence[str], split: str | None, tru
             loaded.append(Blueprint(config).data(saved_info=info))
     name = chosen_split(loaded[0], split)
     _keep_shared_samples(loaded, name, infos)
+    shared = loaded[0].groups = loaded[1].groups = loaded[0].groups or loaded[1].groups
     one, other = (_scored(*parts, name) for parts in zip(models, configs, loaded, infos, strict=True))
     if one.score.metric != other.score.metric:
         raise UsageError(f"A is scored by {one.score.metric}, and B by {other.score.metric}. Compare runs of one task.")
 
-    groups = [loaded[0].groups.of(side.hashes) if loaded[0].groups else side.hashes for side in (one, other)]
+    groups = [shared.of(side.hashes) if shared else side.hashes for side in (one, other)]
     interval = difference(one.estimate, other.estimate, groups)
     changes = _changes(one, other)
     figures = {
@@ -84,8 +85,10 @@ def compare_on(runs: Sequence[str], place: Sequence[str], split: str | None, tru
     if table and changes:
         samples = getattr(loaded[0], name)
         cells = samples.cells(np.array([row.pop("index") for row in changes]))
-        row_files.write_rows(table, with_cells(changes, cells))
+        row_files.write_rows(table, with_cells(changes, cells, may_repeat=["path"]))
         terminal.say(f"All changes are in {table}")
+    elif table:
+        terminal.say(f"No sample has changed, so {table} is not written.")
     return figures
 
 
@@ -194,7 +197,10 @@ def _show(one: _Side, other: _Side, figures: Row, changes: Sequence[Row]) -> Non
                 terminal.table(([terminal.number(row[name]) for name in header] for row in rows[:_MOST_LISTED]), header)
             )
     terminal.say(f"\nA  {one.score}\nB  {other.score}")
-    low, high = figures["difference_interval"] or (-np.inf, np.inf)
+    if not figures["difference_interval"]:
+        terminal.say(f"B − A  {figures['difference']:+.4f}. These samples are too few to show which is better.", "bold")
+        return
+    low, high = figures["difference_interval"]
     better = "B" if (figures["difference"] > 0) == (one.mode == "max") else "A"
     verdict = "These samples do not show that either is better." if low <= 0 <= high else f"{better} is better."
     terminal.say(f"B − A  {figures['difference']:+.4f} (95% interval {low:+.4f} to {high:+.4f}). {verdict}", "bold")

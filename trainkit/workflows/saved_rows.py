@@ -1,6 +1,6 @@
 """A row for each sample's result, with the user's own columns beside it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,17 +58,22 @@ def for_a_file(rows: Sequence[Row], output: Output, split: Any, is_csv: bool) ->
     if is_csv:
         rows = [{"index": row["index"], "path": row["path"], **flat} for row in rows for flat in output.csv_rows(row)]
     indices = np.array([row["index"] for row in rows], np.int64)
-    return with_cells(rows, split.cells(indices)) if isinstance(split, Split) else rows
+    return with_cells(rows, split.cells(indices), may_repeat=("path", "text")) if isinstance(split, Split) else rows
 
 
-def with_cells(rows: Sequence[Row], cells: Sequence[Row]) -> list[Row]:
-    """Results keep their names. A column that has one of those gets `data_` in front, unless it only repeats it."""
+def with_cells(rows: Sequence[Row], cells: Sequence[Row], may_repeat: Collection[str]) -> list[Row]:
+    """Results keep their names, and a column that has one of those gets `data_` in front.
+
+    It is left out if it only repeats one of `may_repeat`. Those are no predictions, or the model would decide
+    which columns the file has.
+    """
     results = {name for row in rows for name in row}
     columns = dict.fromkeys(name for own in cells for name in own)
     taken = set(map(simplified, results))  # `data.exclude` finds its columns in any spelling
     names: dict[str, str] = {}
     for column in columns:
-        if column in results and all(row.get(column) == own.get(column) for row, own in zip(rows, cells, strict=True)):
+        pairs = zip(rows, cells, strict=True)
+        if column in may_repeat and column in results and all(row.get(column) == own.get(column) for row, own in pairs):
             continue
         name = column
         while simplified(name) in taken or (name != column and name in columns):

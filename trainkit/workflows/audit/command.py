@@ -50,7 +50,7 @@ def audit(job: Job, output: Path, groups: Path | None = None) -> None:
     rows = [_row(finding, subject, auditor) for finding in findings]
     if rows:
         cells = subject.pool.read(np.array([finding.row for finding in findings]), lambda split, own: split.cells(own))
-        row_files.write_rows(output, with_cells(rows, cells))
+        row_files.write_rows(output, with_cells(rows, cells, may_repeat={name for row in rows for name in row}))
     else:
         output_files.write_text(output, ",".join(_COLUMNS) + "\r\n")
     page = _write_page(output_files.default_output(output.with_suffix(".html")), output, subject, findings, rows)
