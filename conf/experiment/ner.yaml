@@ -19,6 +19,7 @@ optimizer:
 schedule:
   warmup: 0.4epochs
 eval:
+  at_least: 4
   batch_size: 128
 log:
   every: 10steps

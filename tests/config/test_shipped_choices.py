@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from omegaconf import OmegaConf
 from torchvision import datasets
 
 from tests.audio.making import make_clips, make_whisper
@@ -125,3 +126,8 @@ def test_it_trains_with_only_its_required_keys(choice, inputs, tmp_path, monkeyp
     overrides = dict.fromkeys([choice, *NEEDS.get(choice, "").split()])
     run = train(*overrides, "trainer.steps=1", "schedule.warmup=null", f"run.dir={tmp_path}/run")
     assert summary(run)["status"] == "finished"
+
+
+@pytest.mark.parametrize("recipe", sorted((ROOT / "conf/experiment").glob("*.yaml")), ids=lambda path: path.stem)
+def test_a_recipe_evaluates_often_enough_for_a_curve(recipe):
+    assert OmegaConf.load(recipe).eval.at_least >= 3
