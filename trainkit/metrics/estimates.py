@@ -105,13 +105,23 @@ class Ranked(Estimate):
     """The confidence from which an answer is given."""
     is_coco: bool = False
     """Whether precision is interpolated at 101 recalls."""
+    answers_every_class: bool = False
+    """Whether each row has an answer for each class, as a classifier's has. A class that all rows have is left out."""
 
     most_blocks = 40
 
+    def __post_init__(self) -> None:
+        if self.answers_every_class:
+            shares = self.positives.mean(0)
+            shares = shares[(shares > 0) & (shares < 1)]
+            self.baseline = Baseline("a constant answer", float(shares.mean())) if len(shares) else None
+
     def without_each(self, blocks: Indices, count: int) -> Numbers:
         positives = _totals_without(self.positives, blocks, count)
+        if self.answers_every_class:
+            positives[positives == _totals_without(np.ones(len(blocks)), blocks, count)] = 0
         areas = np.zeros_like(positives)
-        for label in np.flatnonzero(positives[-1]):
+        for label in np.flatnonzero(positives.any(0)):
             own = np.flatnonzero(self.labels == label)
             for is_hit, is_false in zip(self.is_hit[own].T, self.is_false[own].T, strict=True):
                 areas[:, label] += self._areas(own[is_hit], own[is_false], blocks, positives[:, label].clip(1))
@@ -169,7 +179,7 @@ def joined(estimates: Sequence[Any]) -> Estimate:
     changes["samples"] = np.arange(sum(sizes))
     if isinstance(first, Ranked):
         changes["rows"] += np.repeat(np.cumsum([0, *sizes[:-1]]), [len(one.rows) for one in estimates])
-    if first.baseline:
+    if all(one.baseline for one in estimates):
         mean = np.average([one.baseline.value for one in estimates], weights=sizes)
         changes["baseline"] = first.baseline._replace(value=float(mean))
     return dataclasses.replace(first, **changes)

@@ -14,7 +14,7 @@ from trainkit.foundations.errors import UsageError
 from trainkit.foundations.model_calls import scores_of
 from trainkit.foundations.nested import fields_of, leaves
 from trainkit.metrics.base import Metric, Record
-from trainkit.metrics.estimates import Baseline, Estimate, Ranked
+from trainkit.metrics.estimates import Estimate, Ranked
 
 
 class Collection(Metric):
@@ -115,13 +115,13 @@ class AveragePrecision(WholeSetOfScores):
     def estimates(self) -> dict[str, Estimate]:
         columns = self.columns()
         scores, truth = _by_class(columns["prediction"], columns["target"])
-        if not scores.size or not np.isfinite(scores).all():
+        if not np.isfinite(scores).all():
             return {}
         rows, labels = np.indices(scores.shape).reshape(2, -1)
         ranked = Ranked(
             samples=columns["index"].numpy(),
             is_share=True,
-            baseline=Baseline("a constant answer", float(truth.mean())),
+            answers_every_class=True,
             rows=rows,
             labels=labels,
             confidences=scores.ravel(),
@@ -145,7 +145,7 @@ def _keep(column: Any) -> Any:
 
 
 def _by_class(logits: Tensor, target: Tensor) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Scores and truth, with a column for each class. Those that are always or never present are left out."""
+    """Scores and truth, with a column for each class."""
     logits = logits.double().reshape(len(logits), -1)
     if target.numel() == logits.numel():
         scores, truth = logits.numpy(), target.reshape(logits.shape).numpy() > 0.5
@@ -153,14 +153,16 @@ def _by_class(logits: Tensor, target: Tensor) -> tuple[NDArray[Any], NDArray[Any
         scores, truth = logits.softmax(1).numpy(), target.numpy().reshape(-1, 1) == np.arange(logits.shape[1])
         if logits.shape[1] == 2:
             scores, truth = scores[:, 1:], truth[:, 1:]
-    is_defined = truth.any(0) & ~truth.all(0)
-    return scores[:, is_defined], truth[:, is_defined]
+    return scores, truth
 
 
 def _mean_over_classes(score: str, logits: Tensor, target: Tensor) -> float:
+    """Those that are always or never present are left out."""
     from sklearn import metrics
 
     scores, truth = _by_class(logits, target)
+    is_defined = truth.any(0) & ~truth.all(0)
+    scores, truth = scores[:, is_defined], truth[:, is_defined]
     if not scores.size or not np.isfinite(scores).all():
         return math.nan
     return float(np.mean([getattr(metrics, score)(*column) for column in zip(truth.T, scores.T, strict=True)]))
