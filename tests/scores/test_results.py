@@ -119,6 +119,18 @@ def test_a_function_of_batches_that_differ_in_shape_must_be_a_mean():
     assert evaluate(SampleMean(rmse))["val/rmse"] == 2
 
 
+def test_a_metric_keeps_its_interval_under_another_name():
+    run = train(
+        "model=mlp",
+        "trainer.steps=2",
+        "~task.metrics",
+        "+task.metrics={hits:accuracy}",
+        "monitor.metric=val/hits",
+        "monitor.mode=max",
+    )
+    assert summary(run)["intervals"]["val/hits"] == summary(run)["intervals"]["val/accuracy"]
+
+
 def test_no_loss_is_named_like_a_score():
     make_scans("scans")
     small = ["model.pretrained=false", "data.image_size=32", "trainer.steps=4", "trainer.precision=fp32"]

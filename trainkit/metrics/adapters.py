@@ -13,6 +13,7 @@ from trainkit.foundations.arguments import IS_FUNCTION, signature_of
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.nested import concatenated, to_cpu
 from trainkit.metrics.base import Metric, Record, SummedMetric, sample_count, widen
+from trainkit.metrics.estimates import Estimate
 from trainkit.metrics.whole_set import WholeSetOfScores, name_of
 
 Metrics = Sequence[Any] | Mapping[str, Any]
@@ -118,6 +119,15 @@ class _Renamed(Metric):
     def compute(self) -> Mapping[str, Any]:
         (_, first), *others = self.metric.compute().items()
         return {self.name: first, **dict(others)}
+
+    def estimates(self) -> Mapping[str, Estimate]:
+        if not (estimates := self.metric.estimates()):
+            return {}
+        first = next(iter(self.metric.compute()))
+        return {self.name if name == first else name: estimate for name, estimate in estimates.items()}
+
+    def sample_results(self) -> Mapping[int, Mapping[str, Any]]:
+        return self.metric.sample_results()
 
 
 def _from_torchmetrics(metric: Any) -> Metric:
