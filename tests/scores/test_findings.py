@@ -25,6 +25,7 @@ def classes(*scores):
         (SOUND, {}, classes(0.9, None, 0.4), ["fox needs more data"]),
         (SOUND, {}, classes(0.9, 0.9, 0.4), ["taken for dog"]),
         (Score("val/accuracy", 0.6, (0.3, 0.8), SOUND.baseline, 10), {}, [], ["not clearly better", "With 10 sample"]),
+        (Score("val/accuracy", 0.9, None, None, 45, groups=1), {}, [], ["With 1 group"]),
     ],
 )
 def test_each_finding_needs_its_evidence(score, curves, sections, expected):

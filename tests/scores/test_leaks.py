@@ -72,6 +72,31 @@ def test_an_identifier_gives_way_only_for_a_class_that_it_would_empty(capsys):
     assert all(int(person) % 2 == 0 for person in people_in(data.train) & people_in(data.val))
 
 
+@pytest.mark.parametrize(
+    "options", [{"group_by": "folder"}, {"group_pattern": r"_(\w+)"}, {"group_file": "groups.csv"}]
+)
+def test_a_group_in_two_letter_cases_is_one(options):
+    paths = shots(
+        lambda person, shot: "{0}/{1}{2}/{2}_{1}{2}.{3}.png".format("ab"[person % 2], "Pp"[shot % 2], person, shot)
+    )
+    write_csv("groups.csv", [(path, Path(path).parent.name) for path in paths], ("path", "group"))
+    data = Folder(root="photos", image_size=16, **options).load()
+    assert len(set(data.groups_in("train"))) == 16 and not people_in(data.train) & people_in(data.val)
+
+
+def test_paths_in_a_group_file_that_name_no_sample_are_pointed_out(capsys):
+    first, second, *_ = shots(lambda person, shot: f"{'ab'[person % 2]}/{person}_{shot}.png")
+    write_csv("groups.csv", [(first, "one"), (f"photos/{second}", "one")], ("path", "group"))
+    Folder(root="photos", image_size=16, group_file="groups.csv").load()
+    assert "1 of its 2 paths name no sample" in "".join(capsys.readouterr())
+
+
+def test_groups_that_are_too_large_for_the_share_are_named(capsys):
+    patients(hospital_id=lambda people: people // 10)
+    assert len(Manifest(root="photos", image_size=16).load().val) == 30
+    assert "The 2 groups by hospital_id stay whole" in " ".join("".join(capsys.readouterr()).split())
+
+
 def test_texts_are_grouped_and_folded_as_images_are():
     make_encoder("bert")
     rows = [(f"{text} {n}", label, f"U{n // 3}" if n % 10 else "") for n, (text, label) in enumerate(labelled(90))]

@@ -207,7 +207,13 @@ class Division:
         else:
             held = holdout.by_hash(units, classes.pairs, is_seen)
         if not self.saved_info:
-            _point_out_uneven_split(held, holdout.share, classes, bool(is_seen.any()))
+            fix = "Another data.split_seed may help."
+            if is_seen.any():
+                fix = "Only samples that the model has never been trained on can validate, so add some."
+            elif groupings:
+                titles = listing(one.title for one in groupings)
+                fix = f"The {count:,} groups by {titles} stay whole. Add more, or choose smaller ones to group by."
+            _point_out_uneven_split(held, holdout.share, classes, fix)
         return held
 
 
@@ -227,10 +233,7 @@ def _describe(grouping: Grouping, splits: NDArray[np.int8]) -> None:
         )
 
 
-def _point_out_uneven_split(held: Flags, wanted_share: float, classes: Membership, has_seen_some: bool) -> None:
-    fix = "Another data.split_seed may help."
-    if has_seen_some:
-        fix = "Only samples that the model has never been trained on can validate, so add some."
+def _point_out_uneven_split(held: Flags, wanted_share: float, classes: Membership, fix: str) -> None:
     members, numbers = classes.pairs.T
     absent = np.setdiff1d(np.flatnonzero(np.bincount(numbers)), numbers[held[members]])
     if not held.any():

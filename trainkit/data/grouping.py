@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from trainkit.data.exclusion import read_by_path, spelling
+from trainkit.data.spelling import clean_cell
 from trainkit.data.split import Indices
-from trainkit.foundations.errors import UsageError
+from trainkit.foundations import terminal
+from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.paths import local_path
 from trainkit.foundations.seeds import Seeds, spread
 
@@ -40,24 +42,36 @@ class Groups(NamedTuple):
         return self.numbers[np.searchsorted(self.hashes, hashes)]
 
 
+def group_name(written: str) -> str:
+    """In one spelling, since P12 and p12 on two sides of a split would leak."""
+    return clean_cell(written).casefold().removesuffix(".0")
+
+
 def by_pattern(paths: Sequence[str], pattern: str) -> Grouping:
     try:
         compiled = re.compile(pattern)
     except re.error as error:
         raise UsageError(f"data.group_pattern: {pattern} is no regular expression ({error}).") from None
     matches = (compiled.search(path if "/" in pattern else path.rpartition("/")[2]) for path in paths)
-    return Grouping("data.group_pattern", [(match and match[min(compiled.groups, 1)]) or "" for match in matches])
+    found = ((match and match[min(compiled.groups, 1)]) or "" for match in matches)
+    return Grouping("data.group_pattern", list(map(group_name, found)))
 
 
 def by_folder(paths: Sequence[str], not_groups: set[str]) -> Grouping:
     """By its name alone, so that cat/anna and dog/anna are one group."""
     folders = (PurePosixPath(path).parent.name for path in paths)
-    return Grouping("sub-folder", ["" if name.lower() in not_groups else name for name in folders])
+    return Grouping("sub-folder", ["" if name.lower() in not_groups else group_name(name) for name in folders])
 
 
 def by_file(paths: Sequence[str], place: str) -> Grouping:
     listed = read_by_path(local_path(place, "data.group_file"), "data.group_file", "group")
-    return Grouping("data.group_file", [listed.get(spelling(path), "").strip() for path in paths])
+    paths = list(map(spelling, paths))
+    if unmatched := listed.keys() - set(paths):
+        terminal.warn(
+            f"data.group_file: {len(unmatched):,} of its {len(listed):,} paths name no sample, and so group nothing: "
+            f"{listing(sorted(unmatched), most=3)}. Paths start from data.root. If those files are gone, all is well."
+        )
+    return Grouping("data.group_file", [group_name(listed.get(path, "")) for path in paths])
 
 
 def roboflow_copies(paths: Sequence[str], find_labels: Callable[[], Sequence[object]]) -> Grouping:

@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from trainkit.data.columns.base import Binding, Cells, Column, as_name, is_empty
 from trainkit.data.columns.class_label import LABEL_NAMES, is_spreadsheet_error
+from trainkit.data.grouping import group_name
 from trainkit.data.readers.rows import BadRow, Rows
-from trainkit.data.spelling import clean_cell, simplified
+from trainkit.data.spelling import simplified
 from trainkit.data.splits import SPLIT_NAMES
 
 _OF_A_PERSON = re.compile(
@@ -96,7 +97,6 @@ class Identifier(Column):
 
 
 def _identifier_in(cell: object) -> str:
-    """In one spelling, since P12 and p12 on two sides of a split would leak."""
     is_plain = isinstance(cell, str | int | float) and not is_empty(cell)
-    name = clean_cell(str(cell)).casefold().removesuffix(".0") if is_plain else ""
+    name = group_name(str(cell)) if is_plain else ""
     return "" if name in _UNKNOWN else name.encode(errors="replace").decode()

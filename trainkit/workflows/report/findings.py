@@ -59,9 +59,10 @@ def _too_few_samples(evidence: Evidence) -> Finding | None:
         return None
     low, high = score.interval or (0, 0)
     is_share = evidence.monitor.mode == "max" and low >= 0 and high <= 1
-    if high - low <= (_WIDEST_SHARE if is_share else _WIDEST_RELATIVE * abs(score.value)) and score.samples > 1:
+    is_narrow = high - low <= (_WIDEST_SHARE if is_share else _WIDEST_RELATIVE * abs(score.value))
+    if is_narrow and (score.groups or score.samples) > 1:  # one gives no interval at all
         return None
-    basis = f"{score.groups:,} groups" if score.groups else f"{score.samples:,} sample(s)"
+    basis = f"{score.groups:,} group(s)" if score.groups else f"{score.samples:,} sample(s)"
     return Finding(
         "There are too few validation samples.",
         f"With {basis}, the score is too uncertain to choose between settings. Label more, or score every sample by "
