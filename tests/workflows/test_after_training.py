@@ -201,12 +201,16 @@ def test_other_exports_carry_the_metadata(classifier):
 @pytest.mark.parametrize("kind", ["classifier", "segmenter"])
 def test_the_report_in_a_browser(kind, request):
     probe = """const page = this.contentDocument; document.body.textContent = 'RESULT' + JSON.stringify({
+        overflows: [400, 1200].map(width => {
+            this.width = width;
+            return page.documentElement.scrollWidth - page.documentElement.clientWidth}),
         sections: [...page.querySelectorAll('section')].map(section => section.id),
         widths: [...page.images].map(image => image.naturalWidth),
         scripts: page.scripts.length, text: page.body.innerText}) + 'RESULT'"""
     report = request.getfixturevalue(kind) / "report.html"
     Path("probe.html").write_text(f'<iframe src="{report.as_uri()}" onload="{probe}"></iframe>')
     seen = in_a_browser(Path("probe.html").absolute().as_uri())
+    assert seen["overflows"] == [0, 0]
     main = ["per-class", "confusion", "mistakes", "curves"]
     assert [name for name in seen["sections"] if name in main] == main
     assert seen["sections"][-3:] == ["time", "config", "environment"]
