@@ -1,7 +1,8 @@
 """`embed`: each E2E sentence must find its meaning representation, against sentence-transformers' trainer.
 
 Both train MiniLM for one epoch on the same pairs, in fp32, with batches of 64 and a rate of 5e-5. Each runs in a
-process of its own, and is timed from loading the model to the end of training. sentence-transformers scores both.
+process of its own, and is timed from loading the model until its weights are saved, without the import of the
+libraries. sentence-transformers scores both, and the base model.
 """
 
 import csv
@@ -16,6 +17,7 @@ from bench.commands import output_of
 from bench.text import ENCODER
 
 PAIRS, QUERIES = 2560, 1000
+SCORES = "recall@1", "recall@10", "mrr@10"
 
 
 def embed(options):
@@ -25,10 +27,11 @@ def embed(options):
         Path(f"{name}.jsonl").write_text("\n".join(map(json.dumps, random.Random(0).sample(rows, count))))
 
     def run(name):
-        seconds, recall = json.loads(output_of(sys.executable, "-m", __name__, name, options.device).splitlines()[-1])
-        print(f"  {name}: {seconds:.1f} s, recall at 1 of {recall:.3f}", flush=True)
+        seconds, scores = json.loads(output_of(sys.executable, "-m", __name__, name, options.device).splitlines()[-1])
+        print(f"  {name}: {seconds:.1f} s", *(f"{key} {value:.3f}" for key, value in scores.items()), sep=", ", flush=True)
         return seconds
 
+    run("base")
     return "seconds", {name: partial(run, name) for name in ("sentence-transformers", "trainkit")}
 
 
@@ -36,6 +39,8 @@ def with_trainkit(device):
     from trainkit.workflows.launch import prepare_process
 
     prepare_process()  # as the command does
+    from transformers import AutoTokenizer, BertModel  # noqa: F401 (the peer has imported them by its start too)
+
     import trainkit
     from trainkit.cli.main import dispatch
 
@@ -50,6 +55,7 @@ def with_trainkit(device):
 def with_the_peer(device):
     import sentence_transformers as peer
     from datasets import Dataset
+    from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
 
     start = time.perf_counter()
     model = peer.SentenceTransformer(ENCODER, device=device)
@@ -58,25 +64,27 @@ def with_the_peer(device):
         model,
         peer.SentenceTransformerTrainingArguments("peer", use_cpu=device == "cpu", **settings),
         Dataset.from_json("train.jsonl", cache_dir="datasets"),
-        loss=peer.losses.MultipleNegativesRankingLoss(model),
+        loss=MultipleNegativesRankingLoss(model),
     ).train()
     model.save("peer", create_model_card=False)
     return time.perf_counter() - start, "peer"
 
 
-def recall_of(folder, device):
+def scores_of(folder, device):
     from sentence_transformers import SentenceTransformer
-    from sentence_transformers.evaluation import InformationRetrievalEvaluator
+    from sentence_transformers.sentence_transformer.evaluation import InformationRetrievalEvaluator
 
     relevant = {}
     for row in map(json.loads, Path("dev.jsonl").read_text().splitlines()):
         relevant.setdefault(row["query"], set()).add(row["document"])
     corpus = {text: text for texts in relevant.values() for text in texts}
     evaluator = InformationRetrievalEvaluator({query: query for query in relevant}, corpus, relevant)
-    return evaluator(SentenceTransformer(folder, device=device))["cosine_recall@1"]
+    scores = evaluator(SentenceTransformer(folder, device=device))
+    return {name: scores[f"cosine_{name}"] for name in SCORES}
 
 
 if __name__ == "__main__":
     name, device = sys.argv[1:]
-    seconds, folder = (with_trainkit if name == "trainkit" else with_the_peer)(device)
-    print(json.dumps([seconds, recall_of(folder, device)]))
+    contenders = {"base": lambda _: (0, ENCODER), "sentence-transformers": with_the_peer, "trainkit": with_trainkit}
+    seconds, folder = contenders[name](device)
+    print(json.dumps([seconds, scores_of(folder, device)]))
