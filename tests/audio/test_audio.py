@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+import torch.nn.functional as F
 
 import trainkit
 from tests import toys
@@ -38,8 +39,10 @@ def test_the_layers_are_those_of_transformers_and_padding_changes_nothing():
     clip[-400:] = clip[:400] = 0  # transformers reflects a clip's ends
     mel = WhisperFeatureExtractor()(clip.numpy(), sampling_rate=16000, return_tensors="pt").input_features
     states = WhisperModel.from_pretrained("whisper").encoder(mel, output_hidden_states=True).hidden_states
-    expected = torch.cat([torch.nn.functional.layer_norm(one, [16]).mean(1) for one in states], 1)
+    expected = torch.cat([F.layer_norm(one, [16]).mean(1) for one in states], 1)
     assert_same(model._features(clip[None]), expected, 1e-3)
+
+    assert_same(model([F.pad(clip, (0, 1))]), model([clip]))  # a whole 30 seconds
 
     clips = [torch.randn(length) / 9 for length in (4000, 8161, 12345)]
     padded = torch.nn.utils.rnn.pad_sequence(clips, batch_first=True)

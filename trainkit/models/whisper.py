@@ -92,14 +92,17 @@ class Whisper(nn.Module):
     def _features(self, audio: Tensor, lengths: Tensor | None = None) -> Tensor:
         encoder = self.encoder
         is_real = None
+        longest = 2 * encoder.max_source_positions * _HOP
+        if audio.shape[1] >= longest:
+            if audio.shape[1] > longest:
+                raise UsageError("Whisper takes at most 30 seconds at once. Lower data.crop_seconds.")
+            audio = audio[:, :-1]  # the last sample would begin a frame that has no position
         with torch.autocast(audio.device.type, enabled=False):
             mel = self._log_mel(audio)
             if lengths is not None:  # what lies past a clip's end must be the zeros that a convolution pads with
                 is_real = (torch.arange(mel.shape[2], device=mel.device) <= lengths[:, None] // _HOP)[:, None]
             loudest = (mel if is_real is None else mel.where(is_real, -10)).amax((1, 2), keepdim=True)
             mel = (mel.maximum(loudest - 8) + 4) / 4
-        if mel.shape[2] > 2 * encoder.max_source_positions:
-            raise UsageError("Whisper takes less than 30 seconds at once. Lower data.crop_seconds.")
         if is_real is not None and self.training and self.spec_augment:
             mel = _spec_augmented(mel, is_real.sum(2))
         states = F.gelu(encoder.conv1(mel if is_real is None else mel * is_real))
