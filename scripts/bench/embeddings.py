@@ -28,7 +28,9 @@ def embed(options):
 
     def run(name):
         seconds, scores = json.loads(output_of(sys.executable, "-m", __name__, name, options.device).splitlines()[-1])
-        print(f"  {name}: {seconds:.1f} s", *(f"{key} {value:.3f}" for key, value in scores.items()), sep=", ", flush=True)
+        print(
+            f"  {name}: {seconds:.1f} s", *(f"{key} {value:.3f}" for key, value in scores.items()), sep=", ", flush=True
+        )
         return seconds
 
     run("base")

@@ -23,7 +23,7 @@ def built(form):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("form", ["alone", "part", "lists", "by_step", "plateau"])
+@pytest.mark.parametrize("form", ["alone", "part", "lists", "by_step", "plateau", "every_third_step", "by_hand"])
 def test_the_weights_and_scores_are_lightnings(form):
     theirs, ours = built(form), built(form)
     silent = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
@@ -32,7 +32,9 @@ def test_the_weights_and_scores_are_lightnings(form):
     data = Data(points(), points(41, 1), points(9, 2), batch_size=16, shuffle=False)
     metrics = Trainer(ours, data, task=ModuleTask(), hooks=QUIET, epochs=4).fit()
     assert_same(ours.state_dict(), theirs.state_dict())
-    for ours_is, theirs_is in {"val/loss": "val_loss", "val/f1": "val_f1", "val/index": "val/index"}.items():
+    names = {"val/loss": "val_loss", "val/f1": "val_f1", "val/index": "val/index"}
+    names |= {"train/epoch_f1": "train_epoch_f1"} if form == "alone" else {}
+    for ours_is, theirs_is in names.items():
         assert metrics[ours_is] == pytest.approx(reference.callback_metrics[theirs_is].item(), abs=1e-6)
     assert {"train/acc", "train/auroc", "test/largest"} <= metrics.keys()
 
@@ -59,6 +61,31 @@ def test_the_configs_optimizer_is_used_or_refused():
     for change in "optimizer.lr=0.5", "schedule=constant", "schedule.warmup=2steps":
         with pytest.raises(UsageError, match="configure_optimizers"):
             train(*OWN, change)
+
+
+def test_the_sanity_check_comes_after_on_fit_start_and_is_told_apart():
+    seen = []
+
+    class Prepared(Classifier):
+        def on_fit_start(self):
+            self.offset = 1.0
+
+        def validation_step(self, batch, batch_idx):
+            seen.append((self.trainer.sanity_checking, self.global_step))
+            self.log("val_loss", self.offset)
+
+    Trainer(Prepared(), Data(points(), points(9), batch_size=80), task=ModuleTask(), hooks=QUIET, epochs=1).fit()
+    assert set(seen) == {(True, 0), (False, 1)}
+
+
+def test_a_closure_and_two_values_under_one_name_are_refused():
+    class Twice(Classifier):
+        def validation_step(self, batch, batch_idx):
+            self.log_dict({"val_loss": 1.0, "loss": 2.0})
+
+    for model, message in (Classifier("closure"), "needs a closure"), (Twice(), "would both be logged as loss"):
+        with pytest.raises(UsageError, match=message):
+            Trainer(model, Data(points(), points(9)), task=ModuleTask(), hooks=QUIET, epochs=1).fit()
 
 
 def test_every_hook_of_lightnings_is_called_or_refused():

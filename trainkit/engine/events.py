@@ -50,6 +50,7 @@ class Current:
     eval_batch_index: int | None = None
     update: str | None = None
     skipped: bool = False
+    is_dry: bool = False
     record: Record = field(default_factory=Record)
     logged: dict[str, float] = field(default_factory=dict)
     images: dict[str, Tensor] = field(default_factory=dict)

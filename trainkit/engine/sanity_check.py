@@ -71,6 +71,7 @@ class SanityCheck:
         changeable = [self.learner.model, self.learner.task, self.progress, self.events.current]
         constants = constant_parameters(self.learner.model)
         with undoing_changes(changeable, preparing, constants), self.events.only("prepare_batch", *events):
+            self.events.current.is_dry = True  # undone with the rest
             yield
 
     def _try_step(self, samples: int, longest: bool = False) -> StepResult:

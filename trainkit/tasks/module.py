@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import inspect
 from collections.abc import Mapping, Sequence
@@ -32,11 +33,13 @@ class ModuleTask(Task):
         self._metrics = as_metrics(metrics, classes)
         self._follows_lightning = lightning
         self._log = Log()
+        self._reads_the_epoch = False
 
     def attach_to(self, trainer: Any, model: Any) -> None:
         super().attach_to(trainer, model)
         for name in hooks.overridden(model) if self._follows_lightning else ():
             trainer.on(hooks.CALLED_AT[name], functools.partial(self._call_hook, name))
+            self._reads_the_epoch |= name == "on_train_epoch_end"
 
     def own_optimizer(self, model: Any) -> OwnOptimizer | None:
         def configure_optimizers() -> Any:
@@ -89,14 +92,17 @@ class ModuleTask(Task):
         elif not needs_loss and not isinstance(output, Mapping) and not is_scalar(output):
             output = {"prediction": output} if isinstance(output, Tensor) else {}
         split_output(output, origin, needs_loss)  # so that a complaint names the user's method
-        return dict(output) if isinstance(output, Mapping) else {"loss": output}, *self._log.take()
+        sets_aside = needs_loss and self._reads_the_epoch and not self._attached().events.current.is_dry
+        return dict(output) if isinstance(output, Mapping) else {"loss": output}, *self._log.take(sets_aside)
 
     def _call_hook(self, name: str, trainer: Any) -> None:
         self._lend_to(trainer.model)
-        getattr(trainer.model, name)(*[trainer.optimizer] * (name == "on_before_optimizer_step"))
-        numbers, objects = self._log.take()
-        values = numbers | {name: metric.compute() for name, metric in objects.items()}
-        trainer.log({f"train/{name}": value for name, value in values.items()})
+        with self._log.with_the_whole_epoch() if name == "on_train_epoch_end" else contextlib.nullcontext():
+            getattr(trainer.model, name)(*[trainer.optimizer] * (name == "on_before_optimizer_step"))
+            numbers, objects = self._log.take()
+            values = numbers | {name: metric.compute() for name, metric in objects.items()}
+        if values:
+            trainer.log({f"train/{name}": value for name, value in values.items()})
 
     def _lend_to(self, model: Any) -> None:
         """At each call, since the model may be an average that was copied from the live one."""
@@ -106,6 +112,13 @@ class ModuleTask(Task):
         if is_lightnings:
             model.trainer = TrainerView(self._attached)
             vars(model).update(log_image=self.log_image, log_histogram=self.log_histogram, log_text=self.log_text)
+            vars(model).update(optimizers=self._optimizer, lr_schedulers=self._scheduler)
+
+    def _optimizer(self, *_: Any, **_options: Any) -> Any:
+        return self._attached().optimizer
+
+    def _scheduler(self) -> Any:
+        return getattr(self._attached().learner.optimizations[0].schedule, "scheduler", None)
 
 
 def _takes_an_index(step: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 from trainkit.foundations.errors import UsageError
 
 CALLED_AT = {
-    "on_fit_start": "before_train",
+    "on_fit_start": "setup",
     "on_train_start": "before_train",
     "on_train_epoch_start": "before_epoch",
     "on_after_backward": "after_backward",

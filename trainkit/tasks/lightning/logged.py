@@ -2,7 +2,9 @@
 
 import copy
 import re
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -21,13 +23,16 @@ class Log:
 
     def __init__(self) -> None:
         self._values: dict[str, Any] = {}
+        self._given_names: dict[str, str] = {}
+        self._set_aside: dict[int, tuple[Any, LoggedObjects]] = {}
 
     def __call__(self, name: str, value: Any, *_: Any, reduce_fx: Any = "mean", **_display: Any) -> None:
         if reduce_fx not in ("mean", torch.mean):
             raise UsageError(f"self.log({name!r}) is averaged over the samples. For another reduce_fx, write a Metric.")
-        self._values[logged_name(name)] = (
-            value.reshape(()) if isinstance(value, Tensor) and value.numel() == 1 else value
-        )
+        key = logged_name(name)
+        if (earlier := self._given_names.setdefault(key, name)) != name:
+            raise UsageError(f"self.log({earlier!r}) and self.log({name!r}) would both be logged as {key}. Keep one.")
+        self._values[key] = value.reshape(()) if isinstance(value, Tensor) and value.numel() == 1 else value
 
     def __deepcopy__(self, _memo: Any) -> "Log":
         return self
@@ -36,35 +41,50 @@ class Log:
         for name, value in values.items():
             self(name, value, **options)
 
-    def take(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def take(self, sets_aside: bool = False) -> tuple[dict[str, Any], dict[str, Any]]:
         """The numbers since the last call; and a copy of each torchmetrics object, which then starts afresh."""
-        values, self._values = self._values, {}
+        values, self._values, self._given_names = self._values, {}, {}
         objects: dict[str, Any] = {name: value for name, value in values.items() if isinstance(value, nn.Module)}
         copies = {name: _on_its_own(metric) for name, metric in objects.items()}
-        for metric in objects.values():
+        for metric in {id(metric): metric for metric in objects.values()}.values():
+            if sets_aside:
+                _, so_far = self._set_aside.setdefault(id(metric), (metric, LoggedObjects()))
+                so_far.merge({type(metric).__name__: _on_its_own(metric)})
             metric.reset()
         return {name: value for name, value in values.items() if name not in objects}, copies
+
+    @contextmanager
+    def with_the_whole_epoch(self) -> Iterator[None]:
+        """Within the block, each object holds all that `take` has set aside from it."""
+        for metric, so_far in self._set_aside.values():
+            metric.merge_state(so_far.merged[type(metric).__name__])
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The ``compute`` method")  # torchmetrics counts no merge as an update
+            yield
+        for metric, _ in self._set_aside.values():
+            metric.reset()
+        self._set_aside.clear()
 
 
 class LoggedObjects(Metric):
     """Computes each logged torchmetrics object over the whole split."""
 
     def __init__(self) -> None:
-        self._merged: dict[str, Any] = {}
+        self.merged: dict[str, Any] = {}
 
     def update(self, record: Record) -> None:
         self.merge(record.pop(STATES, {}))
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: metric.cpu() for name, metric in self._merged.items()}
+        return {name: metric.cpu() for name, metric in self.merged.items()}
 
     def merge(self, state: Mapping[str, Any]) -> None:
         for name, metric in state.items():
-            if name not in self._merged:
-                self._merged[name] = metric
+            if name not in self.merged:
+                self.merged[name] = metric
                 continue
             try:
-                self._merged[name].merge_state(metric)
+                self.merged[name].merge_state(metric)
             except RuntimeError:
                 raise UsageError(
                     f"self.log({name!r}): the batches of a {type(metric).__name__} cannot be merged. Return the "
@@ -72,7 +92,7 @@ class LoggedObjects(Metric):
                 ) from None
 
     def compute(self) -> dict[str, Any]:
-        return {name: metric.compute() for name, metric in self._merged.items()}
+        return {name: metric.compute() for name, metric in self.merged.items()}
 
 
 def logged_name(name: str) -> str:

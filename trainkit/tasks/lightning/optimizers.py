@@ -1,5 +1,6 @@
 """The optimizer and the scheduler that `configure_optimizers` returns."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -29,10 +30,23 @@ def unpacked(given: Any, metrics: Metrics) -> tuple[torch.optim.Optimizer, Sched
             "configure_optimizers must return one optimizer, and at most one scheduler. For several optimizers, "
             "write a task with Task.updates; for several schedulers, use torch's SequentialLR or ChainedScheduler."
         )
+    closure = inspect.signature(optimizers[0].step).parameters.get("closure")
+    if closure and closure.default is closure.empty:
+        raise UsageError(
+            f"configure_optimizers: {type(optimizers[0]).__name__} needs a closure, and trainkit computes each "
+            "batch's gradient only once. Use another optimizer."
+        )
     if not schedulers:
-        return optimizers[0], Schedule()
+        return optimizers[0], _RatesLeftAlone()
     options = schedulers[0] if isinstance(schedulers[0], Mapping) else {"scheduler": schedulers[0]}
     return optimizers[0], ModulesSchedule({"monitor": monitor, **options}, metrics)
+
+
+class _RatesLeftAlone(Schedule):
+    """The module may set them itself."""
+
+    def apply(self, steps_done: int) -> None:
+        pass
 
 
 class ModulesSchedule(Schedule):
@@ -40,11 +54,11 @@ class ModulesSchedule(Schedule):
 
     def __init__(self, options: Mapping[str, Any], metrics: Metrics) -> None:
         super().__init__()
-        self._scheduler = options["scheduler"]
+        self.scheduler = options["scheduler"]
         self._interval, self._frequency = options.get("interval", "epoch"), options.get("frequency", 1)
         if self._interval not in ("epoch", "step"):
             raise UsageError(f"configure_optimizers: the interval must be 'epoch' or 'step', not {self._interval!r}.")
-        self._follows_a_metric = isinstance(self._scheduler, ReduceLROnPlateau)
+        self._follows_a_metric = isinstance(self.scheduler, ReduceLROnPlateau)
         if self._follows_a_metric and not options["monitor"]:
             raise UsageError("configure_optimizers: ReduceLROnPlateau needs a 'monitor', such as 'val_loss'.")
         self._monitor = options["monitor"]
@@ -57,13 +71,16 @@ class ModulesSchedule(Schedule):
         self._first_settings = [dict(group) for group in optimizer.param_groups]
 
     def apply(self, steps_done: int) -> None:
-        period = self._epoch if self._interval == "epoch" else 1
-        while self._ticks < steps_done // period // self._frequency:
+        epochs, steps = divmod(steps_done, self._epoch)
+        due = epochs // self._frequency
+        if self._interval == "step":  # Lightning counts the steps anew in each epoch
+            due = epochs * (self._epoch // self._frequency) + steps // self._frequency
+        while self._ticks < due:
             if self._follows_a_metric and self._ticks == len(self._observed):
                 self._observed.append(self._monitored())
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Detected call of")  # a replay steps no optimizer
-                self._scheduler.step(*self._observed[self._ticks : self._ticks + 1])
+                self.scheduler.step(*self._observed[self._ticks : self._ticks + 1])
             self._ticks += 1
 
     def factor(self, steps_done: int) -> float:

@@ -14,6 +14,7 @@ _FACTS: dict[str, Callable[[Any], Any]] = {
     "estimated_stepping_batches": lambda trainer: trainer.total_steps,
     "num_training_batches": lambda trainer: trainer.steps_per_epoch,
     "optimizers": lambda trainer: [trainer.optimizer],
+    "sanity_checking": lambda trainer: trainer.events.current.is_dry,
     "global_rank": lambda trainer: trainer.rank,
     "local_rank": lambda _: process.local_rank(),
     "world_size": lambda trainer: trainer.world_size,
@@ -33,6 +34,6 @@ class TrainerView:
             raise AttributeError(name)
         if name not in _FACTS:
             raise UsageError(
-                f"self.trainer has no {name} in trainkit; a Hook gets the real trainer. It has {listing(_FACTS, 11)}."
+                f"self.trainer has no {name} in trainkit; a Hook gets the real trainer. It has {listing(_FACTS, 12)}."
             )
         return _FACTS[name](self._trainer())
