@@ -3,8 +3,7 @@
 import statistics
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from itertools import islice
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,9 +14,8 @@ from trainkit.assembly.blueprint import Blueprint
 from trainkit.assembly.trust import admitted
 from trainkit.data.inputs.base import named_tensors
 from trainkit.engine.scoring import main_metrics
-from trainkit.engine.trainer import Trainer
 from trainkit.foundations import terminal
-from trainkit.foundations.errors import TrainingError, UsageError
+from trainkit.foundations.errors import TrainingError, UsageError, in_brief
 from trainkit.foundations.nested import map_tensors
 from trainkit.outputs.base import Output
 from trainkit.runs.monitor import Monitor
@@ -50,15 +48,19 @@ class Quantizer:
             if data.val is None:
                 raise UsageError("--quantize int8 is checked on the validation data, and this run has none. Drop it.")
             leave_out_seen(data, "val", trained.info)
-            self._calibration = list(_inputs(trainer_on(trained, blueprint, data, "train" if data.train else "val")))
+            self._on_training_data = trainer_on(trained, blueprint, data, "train" if data.train else "val")
             self._trainer = trainer_on(trained, blueprint, data, "val")
         self.report = ""
 
     def replace(self, path: Path) -> None:
         """Put the 8-bit form of this ONNX file in its place."""
         small = path.with_name("int8.onnx")
-        _quantize(path, small, self._calibration)
-        (metric, before), (_, after) = self._measured(path), self._measured(small)
+        try:
+            inputs = self._calibration_inputs(path)
+            _quantize(path, small, inputs)
+            (metric, before), (_, after) = (self._measured(one, inputs[0]) for one in (path, small))
+        except Exception as error:  # onnxruntime's have no common class
+            raise TrainingError(f"This model does not work in int8: {in_brief(error)}\nDrop --quantize.") from error
         is_a_share = Monitor.of_task(self._trainer.task, None, None).mode == "max"
         fall = before.score - after.score if is_a_share else (after.score - before.score) / (abs(before.score) or 1)
         self.report = "\n".join(
@@ -72,13 +74,23 @@ class Quantizer:
             )
         small.replace(path)
 
-    def _measured(self, path: Path) -> tuple[str, Measured]:
+    def _calibration_inputs(self, path: Path) -> list[dict[str, Any]]:
+        """What the task gives the model for some training samples."""
+        trainer, inputs = self._on_training_data, []
+        model, loader = _FromFile(path, self._output, trainer.model), trainer.loaders["val"]
+        model.register_forward_pre_hook(lambda _, whole, named: inputs.append(_arrays(whole, named)), with_kwargs=True)
+        with self._trained.code.at_home(), trainer.session.preparing_batches(self._trained.content["hooks"]):
+            parts = loader.calibration(_CALIBRATION_SAMPLES, _SAMPLES_AT_ONCE)
+            trainer.evaluator.try_batches(loader, parts, {"val": model})
+        return inputs
+
+    def _measured(self, path: Path, batch: Mapping[str, Any]) -> tuple[str, Measured]:
         trainer = self._trainer
         model = _FromFile(path, self._output, trainer.model)
         with self._trained.code.at_home(), trainer.session.preparing_batches(self._trained.content["hooks"]):
             scalars = trainer.evaluator.measure(trainer.loaders["val"], model).scalars
         metric = next(iter(main_metrics(trainer.task, None, scalars)), "loss")
-        one = {name: array[:1] for name, array in self._calibration[0].items()}
+        one = {name: array[:1] for name, array in batch.items()}
         seconds = []
         for _ in range(_TIMED_CALLS):
             start = time.perf_counter()
@@ -106,17 +118,11 @@ class _FromFile(nn.Module):
         }
 
     def forward(self, *whole: Any, **named: Any) -> Any:
-        return self._output.as_models_output(self.run(_arrays(whole[0] if whole else named)))
+        return self._output.as_models_output(self.run(_arrays(whole, named)))
 
 
-def _inputs(trainer: Trainer) -> Iterator[dict[str, Any]]:
-    parts = trainer.loaders["val"].calibration(_CALIBRATION_SAMPLES, _SAMPLES_AT_ONCE)
-    for part in islice(parts, _CALIBRATION_SAMPLES):
-        yield _arrays(trainer.task.model_inputs(part.batch))
-
-
-def _arrays(inputs: Any) -> dict[str, Any]:
-    tensors = named_tensors(map_tensors(inputs, Tensor.contiguous), "input")
+def _arrays(whole: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
+    tensors = named_tensors(map_tensors(whole[0] if whole else named, Tensor.contiguous), "input")
     return {name: tensor.numpy() for name, tensor in tensors.items()}
 
 
