@@ -31,6 +31,14 @@ OF_TEXT = {
     "task=text_classification": ["data=labelled_text", "model=hf", *LABELLED],
     "task=token_classification": ["data=entities", "model=hf", "data.root=texts/tagged.conll", "model.name=encoder"],
     **dict.fromkeys(("task=embed", "hooks=hard_negatives"), ("experiment=embed", "data.root=pairs.jsonl", LABELLED[1])),
+    "task=dpo": [
+        "data=preferences",
+        "model=gpt",
+        "data.root=texts/pairs.jsonl",
+        "data.tokenizer=encoder",
+        "data.chat_template=plain",
+        "task.max_tokens=4",
+    ],
     "model=gpt": ["data=corpus", "task=language_model", *BOOK],
     "task=language_model": ["data=corpus", "model=gpt", *BOOK],
 }
@@ -137,7 +145,7 @@ def test_describe_prints_the_shipped_defaults_with_comments(kind, capsys):
         ("eval.every=3", "written like 2epochs or 500steps"),
         ("trainer.epochs=1 trainer.steps=1", "Set one of"),
         ("hydra.run.dir=x", r"Use run\.dir"),
-        ("optimizer.lr", "is not an override"),
+        ("optimizer.lr", "For a setting, write key=value"),
         ("optimizer.lr=${nothing}", "nothing"),
         ("model.hidden=[1", "Cannot read the override"),
         ("imports=[nowhere]", "no module 'nowhere'"),

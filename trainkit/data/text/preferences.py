@@ -6,7 +6,7 @@ A batch has two rows for each sample: the chosen chat, and then the rejected one
 
 import json
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -88,12 +88,12 @@ class Preferences(Chats):
 
     chosen_column: str | None = None
     rejected_column: str | None = None
+    answer_column: None = field(default=None, init=False)
+    verbatim_chats: bool = field(default=False, init=False)
 
     kind_of_split = PreferenceRows
 
     def encoder(self) -> Encoder:
-        if self.answer_column or self.verbatim_chats:
-            raise UsageError("data.answer_column and data.verbatim_chats are not for preferences. Drop them.")
         if self.messages_column and self.prompt_column:
             raise UsageError("Set either data.messages_column or data.prompt_column.")
         prompt = Messages(self.messages_column, self.prompt_column, system=self.system, needs_answer=False)
