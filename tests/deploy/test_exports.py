@@ -75,7 +75,7 @@ def test_int8_reports_the_score_that_the_file_has(classifier, photos, capsys):
     assert line in capsys.readouterr().out and line in Path("model.onnx.md").read_text()
 
 
-def test_an_int8_file_that_scores_worse_is_not_kept(segmenter, monkeypatch):
+def test_an_int8_file_that_scores_worse_is_not_kept(classifier, monkeypatch):
     def spoil(source, destination, _):
         model = onnx.load(source)
         for tensor in model.graph.initializer:
@@ -85,7 +85,7 @@ def test_an_int8_file_that_scores_worse_is_not_kept(segmenter, monkeypatch):
 
     monkeypatch.setattr("trainkit.workflows.quantizing._quantize", spoil)
     with pytest.raises(TrainingError, match="was not kept"):
-        cli("export", segmenter, "--quantize", "int8", "--tolerance", 0, "--output", "model.onnx")
+        cli("export", classifier, "--quantize", "int8", "--output", "model.onnx")
     assert not list(Path().glob("model*"))
 
 

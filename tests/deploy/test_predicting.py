@@ -75,8 +75,9 @@ def test_a_threshold_leaves_doubtful_labels_out(classifier, photos):
 
 def test_several_labels_follow_their_tuned_thresholds_on_two_ranks(photos):
     files = sorted(photos.glob("*/*.png"))
-    tags = [(path, f"{path.parent.name};{'plain' if n % 3 else 'odd'}") for n, path in enumerate(files)]
-    write_csv("tags.csv", tags, ("path", "labels"))
+    tags = [(path, f"{path.parent.name};{'plain' if n % 2 else 'odd'}") for n, path in enumerate(files)]
+    splits = (["test", "train", "val"][n % 3] for n in range(len(tags)))
+    write_csv("tags.csv", [(*row, split) for row, split in zip(tags, splits, strict=True)], ("path", "labels", "split"))
     data = [*IMAGES[1:], "data=manifest", f"data.root={photos}", "data.labels=tags.csv", "data.multi_label=true"]
     command("train", *data, "trainer.steps=12", "trainer.processes=2", "trainer.micro_batch_size=5", "run.dir=run")
     model = trainkit.load("run")
@@ -85,6 +86,9 @@ def test_several_labels_follow_their_tuned_thresholds_on_two_ranks(photos):
     for result in model(files[::9]):
         assert result.labels == [name for name, value in result.probabilities.items() if value >= thresholds[name]]
     assert len(model(files[0], threshold=0).labels) == 5
+    actual = [[name in cell.split(";") for name in model.classes] for _, cell in tags[::3]]
+    given = [[name in result.labels for name in model.classes] for result in model(files[::3])]
+    assert summary("run")["metrics"]["test/f1"] == pytest.approx(f1_score(actual, given, average="macro"))
 
 
 def test_inputs_unlike_the_training_data_are_marked(classifier, photos):
@@ -111,6 +115,11 @@ def test_texts_too(text_classifier, chat_model):
     assert model(b"a pear").to_json() == model("a pear").to_json() and model("a pear").plot().height > 20
     answer = trainkit.load(chat_model)("a pear", max_tokens=2)
     assert json.dumps(answer.to_json()) == json.dumps({"answer": answer})
+
+
+def test_other_splits_are_scored_at_the_threshold_of_validation(detector, capsys):
+    assert cli("eval", detector, "--split", "train", "--json") == 0
+    assert json.loads(capsys.readouterr().out)["train/threshold"] == trainkit.load(detector).output.threshold
 
 
 def test_a_threshold_leaves_only_those_boxes(detector, boxes):

@@ -62,6 +62,10 @@ class Contents:
             "identity": self.data.identity(),
         }
 
+    def output_of(self, model: nn.Module) -> Mapping[str, Any] | None:
+        """As it would be stored with this model now."""
+        return self.interface.stored(self._scores_of(model))["output"]
+
     def sharded_parameter(self) -> Tensor | None:
         """Any one, to show how the ranks share out a tensor's rows."""
         return next(filter(dtensors.is_sharded, self.learner.model.parameters()), None)

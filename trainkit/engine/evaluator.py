@@ -23,8 +23,9 @@ from trainkit.foundations import out_of_memory
 from trainkit.foundations.group import Group
 from trainkit.foundations.nested import to_cpu
 from trainkit.foundations.seeds import Purpose, derive, seed_globals
-from trainkit.metrics.base import Metric, ModelMetric, Record
+from trainkit.metrics.base import ModelMetric, Record
 from trainkit.metrics.sections import Figure, Gallery, Table
+from trainkit.outputs.base import Output
 from trainkit.tasks.base import Task, is_scalar, split_output
 
 Models = Mapping[str, nn.Module]
@@ -45,6 +46,8 @@ class Evaluator:
     stopping: Stopping
     is_saving: bool = False
     """Whether each sample's result is wanted, as by `eval --save`."""
+    tuned: Output | None = None
+    """Set for data other than validation's, on which a metric must not choose its own threshold."""
 
     @property
     def batch_size(self) -> int:
@@ -116,7 +119,7 @@ class Evaluator:
         with_texts: bool = False,
     ) -> dict[str, Evaluation]:
         current = self.events.current
-        accumulators = {name: EvalAccumulator(self._metrics(), collect) for name in models}
+        accumulators = {name: self._accumulator(collect) for name in models}
         first_records: dict[str, Record] = {}
         first_batch = None
         with (
@@ -164,13 +167,18 @@ class Evaluator:
             metric.update(record)
         return record
 
-    def _metrics(self) -> Iterable[Metric]:
-        return self.task.metrics_for_saving() if self.is_saving else self.task.metrics()
+    def _accumulator(self, collect: Sequence[str]) -> EvalAccumulator:
+        accumulator = EvalAccumulator(
+            self.task.metrics_for_saving() if self.is_saving else self.task.metrics(), collect
+        )
+        for metric in accumulator.metrics if self.tuned else ():
+            metric.follow(self.tuned)
+        return accumulator
 
     def _pooled(
         self, accumulator: EvalAccumulator, model: nn.Module, collect: Sequence[str], group: Group
     ) -> Evaluation:
-        pooled = EvalAccumulator(self._metrics(), collect)
+        pooled = self._accumulator(collect)
         for state in group.gather(to_cpu(accumulator.state_dict())):
             pooled.merge(state)
         for metric in pooled.metrics:

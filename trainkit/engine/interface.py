@@ -69,11 +69,12 @@ class Interface:
         ends = env_vars.unfilled({"input": to_stored("input", self.input), "output": output})
         return ends | {"task_parameters": self._left_out()}
 
-    def tune_like(self, stored: Mapping[str, Any]) -> None:
-        """Take over what validation decided for a stored output, so that saved rows are those of `predict`."""
+    def tuned_like(self, stored: Mapping[str, Any] | None) -> Output | None:
+        """The output with what validation has decided for a stored one."""
         own = to_stored("output", self.output) if self.output else {}
-        if self.output and own["_target_"] == stored.get("_target_"):
-            self.output = remade(self.output, {name: stored[name] for name in stored.keys() - own.keys()})
+        if not (self.output and stored and own["_target_"] == stored["_target_"]):
+            return self.output
+        return remade(self.output, {name: stored[name] for name in stored.keys() - own.keys()})
 
     def continue_from(self, stored: Mapping[str, Any]) -> None:
         self._form = stored["input"].get("form")

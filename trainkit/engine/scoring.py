@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from trainkit.data.bundle import Data
 from trainkit.data.loaders import Loader
 from trainkit.data.split import Split
 from trainkit.engine.checkpointer import Checkpointer
+from trainkit.engine.contents import Contents
 from trainkit.engine.eval_accumulator import Evaluation
 from trainkit.engine.evaluator import Evaluator
 from trainkit.engine.hook_set import HookSet
@@ -74,7 +75,9 @@ class Scoring:
     hooks: HookSet
     monitor: Monitor
     checkpointer: Checkpointer
+    contents: Contents
     journal: Journal
+    _held_output: Mapping[str, Any] | None = None
 
     def score_untrained(self) -> None:
         if self.progress.step or self.progress.untrained or not self.learner.task.scores_before_training:
@@ -128,7 +131,8 @@ class Scoring:
 
     def _tested(self, name: str, model: nn.Module, step: int, collect: Sequence[str]) -> Evaluation:
         loader = self.loaders["test"]
-        evaluation = self.evaluator.evaluate(loader, {name: model}, collect)[name]
+        evaluator = replace(self.evaluator, tuned=self.contents.interface.tuned_like(self._held_output))
+        evaluation = evaluator.evaluate(loader, {name: model}, collect)[name]
         self.progress.log({f"{name}/{metric}": value for metric, value in evaluation.scalars.items()})
         self.journal.write_evaluation(name, step, evaluation.plain(loader.sample_name), evaluation.columns)
         return evaluation
@@ -151,8 +155,10 @@ class Scoring:
         """The model as it is in that file. Afterwards it is as it was, since the run may be extended."""
         model = self.learner.model if model is None else model
         if weights == "final" or not (stored := self.checkpointer.read_weights(weights)):
+            self._held_output = self.contents.output_of(model)
             yield model
             return
+        self._held_output = stored["output"]
         preparing = self.hooks.among(stored["hooks"])
         with undoing_changes([model, self.learner.task], preparing.values(), constant_parameters(model)):
             load_state(model, stored["model"])

@@ -130,7 +130,7 @@ class Session:
                 if early and not self.progress.finished:
                     self._fire_before_train(early)
                     self.monitor = self.sanity_check.run()
-                self._train(started, already_begun=early)
+                self._train(contents, started, already_begun=early)
                 self.parallel.group.serve()  # a last hook on rank 0 may still want the others' shards
 
     @contextmanager
@@ -216,7 +216,7 @@ class Session:
         script = [] if self.origin.config else ["__main__"]
         return [*sorted({type(part).__module__ for part in parts}), *script]
 
-    def _train(self, started: float, already_begun: Collection[str]) -> None:
+    def _train(self, contents: Contents, started: float, already_begun: Collection[str]) -> None:
         if self.progress.finished:
             terminal.say(f"The run in {terminal.short_path(self.run_dir)} has already ended; nothing to train.")
             self._write_status(self._ending())
@@ -227,7 +227,7 @@ class Session:
         if self.settings.time_limit:
             self.stopping.limit_time(self.settings.time_limit, started, str(self.run_dir))
         with self.learner.training():
-            metrics_at_pause = self._loop().run()
+            metrics_at_pause = self._loop(contents).run()
         if metrics_at_pause is not None:
             self._write_status(PAUSED, pause={"share": float(self.stopping.pause_at or 0), "metrics": metrics_at_pause})
             return
@@ -343,7 +343,7 @@ class Session:
     def _checkpointer(self, contents: Contents, folder: RunFolder) -> Checkpointer:
         return Checkpointer(contents, folder, self.parallel.group, self.settings.checkpoint_keep, self.origin.read)
 
-    def _loop(self) -> Loop:
+    def _loop(self, contents: Contents) -> Loop:
         assert self.checkpointer is not None and self._journal is not None
         return Loop(
             settings=self.settings,
@@ -371,6 +371,7 @@ class Session:
                 hooks=self.hooks,
                 monitor=self.monitor,
                 checkpointer=self.checkpointer,
+                contents=contents,
                 journal=self._journal,
             ),
         )

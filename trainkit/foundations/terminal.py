@@ -34,6 +34,7 @@ class _State:
     console: Console | None = None
     stream: IO[str] | None = None
     log: Path | None = None
+    is_muted = False
     warnings: "Warnings | None" = None
     unlogged: deque[str] = deque(maxlen=200)  # said before the run folder existed
 
@@ -60,6 +61,16 @@ def stdout_reserved(reserved: bool = True) -> Iterator[None]:
         sys.stdout = stdout
 
 
+@contextmanager
+def muted() -> Iterator[None]:
+    """For work that is done a second time, and has said everything already."""
+    _State.is_muted = True
+    try:
+        yield
+    finally:
+        _State.is_muted = False
+
+
 def text(value: object, style: str = "") -> Text:
     return Text(_UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], env_vars.masked(str(value))), style=style)
 
@@ -78,7 +89,7 @@ def table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), left: in
 
 
 def say(message: RenderableType = "", style: str = "") -> None:
-    if process.rank() != 0:
+    if process.rank() != 0 or _State.is_muted:
         return
     shown = text(message, style) if isinstance(message, str) else message
     plain = shown.plain if isinstance(shown, Text) else _plain(shown)

@@ -59,6 +59,9 @@ class Metric(ABC):
     def compute(self) -> Mapping[str, Any]:
         """Values by name. Numbers are logged, and a section, such as a `Table`, goes into the report."""
 
+    def follow(self, output: Any) -> None:  # noqa: B027
+        """Before data other than validation's: the `Output` that `predict` uses, with what validation has tuned."""
+
     def estimates(self) -> Mapping[str, Estimate]:
         """For those of its numbers that can have a confidence interval. It is called only for a final score."""
         return {}

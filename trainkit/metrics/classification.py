@@ -9,6 +9,7 @@ from torch import Tensor
 
 from trainkit.foundations.arguments import BelowOne, PositiveInt
 from trainkit.foundations.model_calls import scores_of
+from trainkit.foundations.nested import to_device
 from trainkit.metrics.base import Record, SampleTerms, SummedMetric
 from trainkit.metrics.estimates import Baseline, Estimate, Ratio
 from trainkit.metrics.sections import Matrix, Table
@@ -98,15 +99,22 @@ class MultiLabel(F1):
     """For one logit per label: macro F1, and the share of samples with every label right as `accuracy`.
 
     Args:
-        threshold: The probability above which a label is predicted.
+        threshold: The probability above which a label is predicted. By default, one half in validation, and
+            elsewhere the tuned ones that `predict` uses.
     """
 
-    def __init__(self, classes: Sequence[str], threshold: BelowOne = 0.5) -> None:
+    def __init__(self, classes: Sequence[str], threshold: BelowOne | None = None) -> None:
         super().__init__(classes)
-        self.threshold = threshold
+        self._is_given = threshold is not None
+        self._least_logits = torch.tensor(0.5 if threshold is None else threshold).logit()
+
+    def follow(self, output: Any) -> None:
+        if not self._is_given and list(getattr(output, "thresholds", ())) == self.classes:
+            self._least_logits = torch.tensor(list(output.thresholds.values())).logit() * output.temperature
 
     def update(self, record: Record) -> None:
-        predicted, actual = scores_of(record["prediction"]).float().sigmoid() > self.threshold, record["target"] > 0.5
+        logits = scores_of(record["prediction"]).float()
+        predicted, actual = logits > to_device(self._least_logits, logits.device), record["target"] > 0.5
         exact = (predicted == actual).all(1)
         by_label = {"hits": predicted & actual, "predicted": predicted, "actual": actual}
         self.merge({name: flags.sum(0) for name, flags in by_label.items()})

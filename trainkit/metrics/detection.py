@@ -66,6 +66,10 @@ class MeanAveragePrecision(Metric):
     def __init__(self, classes: Sequence[str]) -> None:
         self.classes = list(classes)
         self.by_index: dict[int, Scored] = {}
+        self.threshold: float | None = None
+
+    def follow(self, output: Any) -> None:
+        self.threshold = getattr(output, "threshold", None)
 
     def update(self, record: Record) -> None:
         columns = record["prediction"], record["target"], record["matches"]
@@ -83,7 +87,7 @@ class MeanAveragePrecision(Metric):
         of_all_sizes = precision[..., 0]
         maps = [_mean(of_all_sizes[..., label]) for label in range(len(self.classes))]
         maps50 = [_mean(of_all_sizes[_AT_50, :, label]) for label in range(len(self.classes))]
-        threshold = best_threshold(images)
+        threshold = best_threshold(images) if self.threshold is None else self.threshold
         counts = _counts(images, threshold, len(self.classes))
         hits, false, actual = counts.sum(1).tolist()
         with np.errstate(invalid="ignore"):
@@ -120,7 +124,7 @@ class MeanAveragePrecision(Metric):
             is_hit=np.stack([np.concatenate([one.is_hit for one in own]) for own in matches], 1),
             is_false=np.stack([np.concatenate([one.is_false for one in own]) for own in matches], 1),
             positives=np.stack([np.bincount(labels, minlength=len(self.classes)) for labels in objects]),
-            threshold=best_threshold(images),
+            threshold=best_threshold(images) if self.threshold is None else self.threshold,
             is_coco=True,
         )
         return {"map": ranked, "map50": replace(ranked, is_hit=ranked.is_hit[:, :1], is_false=ranked.is_false[:, :1])}
@@ -149,7 +153,7 @@ def _f1_curve(images: Sequence[Scored], threshold: float) -> Plot:
     steps = np.sort([*np.linspace(0, 1, 101), threshold])
     reaching = np.searchsorted(-confidences, -steps, side="right")
     points = np.stack([steps, np.append(0, f1)[reaching]], 1).round(4).tolist()
-    note = f"F1 is best from confidence {threshold:.2f}, which predict uses for its pictures."
+    note = f"In validation, F1 is best from confidence {threshold:.2f}. predict counts such boxes as confident."
     return Plot("F1 against confidence", {"all classes": points}, "confidence threshold", "F1", note=note)
 
 

@@ -100,6 +100,8 @@ def _measure(trained: Trained, config: Mapping[str, Any], request: EvalRequest) 
         leave_out_seen(data, split, trained.info)
     trainer = trainer_on(trained, blueprint, data, split)
     loader, output = trainer.loaders["val"], output_of(trainer)
+    if split != "val" or config["data"] != trained.config["data"]:
+        trainer.evaluator.tuned = output
     if request.flip and not trainer.task.calls_forward:
         raise UsageError("--flip needs a task that calls the model on images; task=module does not.")
     model = _Mirrored(trainer.model, output) if request.flip else trainer.model
@@ -211,7 +213,7 @@ def trainer_on(trained: Trained, blueprint: Blueprint, data: Data, name: str, in
     trainer.progress.go_to(trained.content)
     if "precomputed" in trained.content:
         _restore_precomputed(trainer, trained, blueprint)
-    trainer.session.interface.tune_like(trained.content["output"] or {})
+    trainer.session.interface.output = trainer.session.interface.tuned_like(trained.content["output"])
     return trainer
 
 

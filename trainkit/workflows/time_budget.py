@@ -84,7 +84,6 @@ def fix_length(config: dict[str, Any], pace: Pace, spent: float) -> None:
         if schedule.get("warmup") and steps < pace.usual_steps:
             warmup = Interval.parse(schedule["warmup"]).steps(pace.steps_per_epoch)
             schedule["warmup"] = f"{math.ceil(min(warmup / pace.usual_steps, 1) * steps)}steps"
-    terminal.say(f"At {pace.step:.3g} s a step, {budget} allow trainer.steps={steps}.")
 
 
 def _seconds(budget: str) -> float:
