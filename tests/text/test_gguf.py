@@ -1,5 +1,6 @@
 """`export --format gguf`, run by the real llama.cpp that `.ci/run` installs."""
 
+import copy
 import json
 import os
 import shutil
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import gguf
 import pytest
+import torch
 import transformers
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
@@ -16,6 +18,7 @@ from tests.text.making import CHAT_TEMPLATE, assistant, labelled, make_decoder, 
 from tests.text.test_data import said
 from trainkit import TrainingError, UsageError
 from trainkit.workflows.gguf import llama_cpp, vocabulary, weights
+from trainkit.workflows.gguf.check import compute_in_fp32
 
 SERVER = shutil.which("llama-server") or shutil.which("llama-server", path=ROOT / ".tools" / "llama.cpp" / "bin")
 needs_llama_cpp = pytest.mark.skipif(not SERVER, reason="llama.cpp is not installed; .ci/run installs it")
@@ -139,6 +142,15 @@ def test_quantised_files_are_smaller_and_checked_too(root, on_path, capsys):
         assert (kinds["blk.0.ffn_up.weight"], kinds["token_embd.weight"]) == (kind.upper(), "Q8_0")
         sizes.append(Path(f"{kind}.gguf").stat().st_size)
     assert sizes[1] < 0.8 * sizes[0]
+
+
+def test_the_check_computes_a_bf16_model_in_fp32(root):
+    narrow = transformers.AutoModelForCausalLM.from_pretrained(root / "decoder", dtype=torch.bfloat16)
+    ids = torch.arange(9)[None]
+    expected = copy.deepcopy(narrow).float()(ids).logits
+    compute_in_fp32(narrow)
+    assert torch.equal(narrow(ids).logits, expected)
+    assert {one.dtype for one in narrow.parameters()} == {torch.bfloat16}
 
 
 @needs_llama_cpp

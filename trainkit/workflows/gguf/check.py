@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import nn
+from torch.nn.utils import parametrize
 
 from trainkit.data.columns.chat import Message
 from trainkit.foundations import terminal
@@ -30,6 +32,18 @@ class Differs(TrainingError):
             f"In llama.cpp, the exported model {what}, so it was not kept. "
             "Export with --format hf, and give that folder to llama.cpp's convert_hf_to_gguf.py."
         )
+
+
+class _Widened(nn.Module):
+    def forward(self, weight: torch.Tensor) -> torch.Tensor:
+        return weight.float()
+
+
+def compute_in_fp32(network: nn.Module) -> None:
+    """bf16 would blur the logits by more than a fault may. Each weight is widened as it is used, to spare memory."""
+    for module in list(network.modules()):
+        for name, _ in list(module.named_parameters(recurse=False)):
+            parametrize.register_parametrization(module, name, _Widened(), unsafe=True)
 
 
 @dataclass

@@ -18,14 +18,14 @@ from trainkit.models.hf import loading
 from trainkit.outputs.generation import Generated
 from trainkit.workflows import model_card
 from trainkit.workflows.gguf import llama_cpp, weights
-from trainkit.workflows.gguf.check import CHATS, Check
+from trainkit.workflows.gguf.check import CHATS, Check, compute_in_fp32
 from trainkit.workflows.gguf.modelfile import go_template, modelfile
 from trainkit.workflows.gguf.vocabulary import Vocabulary
 from trainkit.workflows.trained import Trained
 
 _CONTEXT_OF_THE_CHECK = 1024
 _TOLERANCE = 0.1
-_TOLERANCE_IN_FEW_BITS = 1.0  # in bf16; and with quantised weights, llama.cpp rounds the activations to 8 bits
+_TOLERANCE_IF_QUANTISED = 1.0  # llama.cpp then rounds the activations to 8 bits
 
 
 @torch.no_grad()
@@ -56,8 +56,8 @@ def export_gguf(trained: Trained, path: Path, quantize: str | None) -> None:
         _write(writer)
         checked = f"It was not checked, since llama.cpp's {llama_cpp.PROGRAM} is not on the PATH."
         if program := shutil.which(llama_cpp.PROGRAM):
-            is_precise = not quantize and model.frozen_dtype != torch.bfloat16
-            tolerance = _TOLERANCE if is_precise else _TOLERANCE_IN_FEW_BITS
+            tolerance = _TOLERANCE_IF_QUANTISED if quantize else _TOLERANCE
+            compute_in_fp32(model.network)
             with llama_cpp.serving(program, temporary, _CONTEXT_OF_THE_CHECK, "--jinja") as server:
                 try:
                     found = Check(server, model, output, prompt, tolerance).run("strftime_now" in template)
