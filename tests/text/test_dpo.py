@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from tests.text.making import CHAT_TEMPLATE, assistant, make_decoder, pairs, rec
 from tests.text.test_answers import evaluated
 from trainkit import Interrupted, UsageError
 from trainkit.data.text.preferences import Preferences
+from trainkit.engine.precomputed import Precomputed
 from trainkit.recipes.dpo import DPO
 
 PROMPT = [user("The pear is")]
@@ -132,10 +134,8 @@ def margins(model, reference, asked):
 
 def test_the_reference_is_the_sft_run_and_meets_each_pair_once(after_sft, monkeypatch):
     (common, sft, _), seen = after_sft, []
-    fill = trainkit.engine.precomputed.Precomputed.fill
-    monkeypatch.setattr(
-        "trainkit.engine.precomputed.Precomputed.fill", lambda own, name: seen.append(name) or fill(own, name)
-    )
+    fill = Precomputed.fill
+    monkeypatch.setattr(Precomputed, "fill", lambda own, name: seen.append(name) or fill(own, name))
     common = [*common, "trainer.steps=8", ranks.MISHAP]
     toys.arm()
     with pytest.raises(Interrupted):
@@ -175,6 +175,15 @@ def test_eval_needs_the_starting_model_only_for_other_pairs(after_sft, capsys):
 def test_a_model_with_dropout_starts_level_with_its_reference(root):
     run = train(*recipe(root, "dpo"), f"model.name={root}/gpt2", "task.sft_weight=0", "trainer.steps=1")
     assert rows(run)[0]["train/loss"] == pytest.approx(np.log(2), abs=1e-5)
+
+
+def test_the_time_left_does_not_count_the_reference_pass(root, monkeypatch):
+    hours, clock, fill = [], time.perf_counter, Precomputed.fill
+    monkeypatch.setattr("trainkit.engine.clocks.time.perf_counter", lambda: clock() + 3600 * len(hours))
+    monkeypatch.setattr(Precomputed, "fill", lambda own, name: hours.append(name) or fill(own, name))
+    run = train(*recipe(root, "dpo"), "trainer.steps=2")
+    first = json.loads((run / "metrics.jsonl").read_text().splitlines()[0])
+    assert first["time/eta"] < 3600 < summary(run)["seconds"]["evaluation"]
 
 
 def test_check_takes_steps_against_the_reference(root, monkeypatch):

@@ -66,6 +66,13 @@ class Stopwatch:
             self._progress.count_seconds(phase, time.perf_counter() - start)
             self._book_total()
 
+    @contextmanager
+    def before_the_steps(self) -> Iterator[None]:
+        """For passes that are made only once, and so say nothing of the time that is left."""
+        with self.timing("evaluation"):
+            yield
+        self._started = time.perf_counter()
+
     def logged_values(self, averages: Mapping[str, float]) -> dict[str, float]:
         """Of the steps since the last call. Each `train/NAME_per_sample` among the `averages` gives a speed."""
         progress = self._progress

@@ -66,7 +66,7 @@ class Loop:
         partition = progress.partition(self.group.rank, self.group.size)
         batches = self.loaders["train"].steps(range(progress.step, progress.total_steps), partition)
         try:
-            with self._stopwatch.timing("evaluation"):
+            with self._stopwatch.before_the_steps():
                 self.precomputed.before_step(progress.step)
                 self.scoring.score_untrained()
             if progress.step_is_open:  # the run was interrupted in this step's evaluation

@@ -121,9 +121,10 @@ def _status(trainer: Trainer) -> str:
     if "time/eta" not in metrics:
         return ""
     unit = "tokens" if "time/tokens_per_second" in metrics else "samples"
+    speed = metrics[f"time/{unit}_per_second"]
     return (
         f"loss {terminal.number(metrics.get('train/loss'))}  lr {metrics['lr']:.2g}  "
-        f"{metrics[f'time/{unit}_per_second']:,.0f} {unit}/s  ETA {terminal.duration(metrics['time/eta'])}"
+        f"{speed:,.{0 if speed >= 10 else 2}f} {unit}/s  ETA {terminal.duration(metrics['time/eta'])}"
     )
 
 
