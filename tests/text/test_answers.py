@@ -72,6 +72,7 @@ def test_the_scores_are_those_of_the_libraries_beside_those_of_the_base(root, ru
     assert 0 < expected["val/bleu"] < 100 and 0 < expected["val/exact_match"] < 1
     assert {name: ended["result"]["metrics"][name] for name in expected} == pytest.approx(expected)
     assert ended["intervals"]["val/bleu"][0] < expected["val/bleu"] < ended["intervals"]["val/bleu"][1]
+    assert f"{len(VAL)} prompts; baseline" in (run / "train.log").read_text()  # which are fewer than the rows
     before = scores_of(trainkit.load(root / "decoder"))
     for name in "val/bleu", "val/exact_match", "val/is_short":
         assert ended["baselines"][name]["value"] == pytest.approx(before[name])
@@ -112,7 +113,10 @@ def test_a_published_model_is_scored_and_predicts_as_transformers_does(root, dat
     given = tokenizer.apply_chat_template([user("a pear")], add_generation_prompt=True, return_tensors="pt")
     ids = transformers.AutoModelForCausalLM.from_pretrained(root / "decoder").generate(**given, max_new_tokens=5)
     assert json.loads(Path("out.jsonl").read_text())["answer"] == tokenizer.decode(ids[0, -5:]).strip(" ")
+    Path("lora").mkdir()
+    Path("lora/adapter_config.json").touch()
     for arguments, message in [
+        (["chat", "lora"], "holds only adapters"),
         (["eval", root / "decoder"], "brings no data"),
         (["chat", root / "encoder"], "is no chat model"),
         (["chat", "runs/absent"], r"no run folder or weights file runs/absent\.$"),

@@ -48,6 +48,7 @@ def uncertainty(
     return {
         "intervals": {name: list(interval) for name, interval in intervals.items() if interval},
         "baselines": {name: one.baseline._asdict() for name, one in estimates.items() if one.baseline},
+        "counts": {name: [len(one.samples), one.unit] for name, one in estimates.items() if one.unit},
         "samples": len(split) if isinstance(split, Split) else None,
         "groups": len(np.unique(groups)) if data.groups and groups is not None else None,
     }
@@ -148,6 +149,8 @@ class Scoring:
         result = ends["result"]
         result["metrics"] |= {f"{split}/{name}": value for name, value in evaluation.scalars.items()}
         result["samples"][split], result["groups"][split] = found["samples"], found["groups"]
+        for name, count in found["counts"].items():
+            result.setdefault("counts", {})[f"{split}/{name}"] = count
         result["main"] = names
 
     @contextmanager

@@ -36,6 +36,8 @@ class Estimate(ABC):
     is_share: bool = False
     """Whether it lies between 0 and 1."""
     baseline: Baseline | None = None
+    unit: str | None = None
+    """What a row is, if the score does not rest on each sample of the split: "prompt", say."""
 
     most_blocks: ClassVar[int | None] = None
     """Where scoring is slow, the groups are dealt into this many blocks, which are left out in their place."""

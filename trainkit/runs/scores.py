@@ -16,13 +16,15 @@ class Score:
     """Its `name` and `value`."""
     samples: int | None = None
     groups: int | None = None
+    count: tuple[int, str] | None = None
+    """How many of what it rests on, if not on all the samples."""
 
     @property
     def certainty(self) -> str:
-        basis = f"{self.samples:,} sample{'s' * (self.samples > 1)}" if self.samples else ""
-        basis += (
-            f" in {self.groups:,} group{'s' * (self.groups > 1)}" if self.groups and self.groups != self.samples else ""
-        )
+        count, unit = self.count or (self.samples, "sample")
+        basis = f"{count:,} {unit}{'s' * (count > 1)}" if count else ""
+        if self.groups and self.groups != count and not self.count:
+            basis += f" in {self.groups:,} group{'s' * (self.groups > 1)}"
         interval = f"95% interval {number(self.interval[0])} to {number(self.interval[1])}" if self.interval else ""
         return ", ".join(filter(None, (interval, basis)))
 
@@ -46,6 +48,7 @@ def scores_in(summary: Mapping[str, Any]) -> list[Score]:
             summary["baselines"].get(metric),
             result["samples"][split],
             result["groups"][split],
+            result.get("counts", {}).get(metric),
         )
         for name in result.get("main", ())
         for split in ("test", "val")

@@ -121,9 +121,8 @@ def _measure(trained: Trained, config: Mapping[str, Any], request: EvalRequest) 
     _show(result, split, trainer.data.val)
     for name in names:
         ends = found["intervals"].get(name), found["baselines"].get(name)
-        terminal.say(
-            str(Score(f"{split}/{name}", result.scalars[name], *ends, found["samples"], found["groups"])), "bold"
-        )
+        basis = found["samples"], found["groups"], found["counts"].get(name)
+        terminal.say(str(Score(f"{split}/{name}", result.scalars[name], *ends, *basis)), "bold")
     if request.save and trainer.rank == 0:
         if ending == ".npz":
             with output_files.replacing(request.save) as temporary:

@@ -39,6 +39,8 @@ def open_model(
 ) -> Trained:
     """A run, a weights file or a published chat model. `overrides` may choose the last one's chat template."""
     path = Path(place).expanduser()
+    if (path / "adapter_config.json").is_file():
+        raise UsageError(f"{place} holds only adapters. Name their run, or an export without --adapter.")
     is_a_folder = (path / "config.json").is_file()
     # A mistyped run is not sent to the hub, as long as the folder above it exists.
     is_a_name = _HUB_NAME.fullmatch(str(place)) and not path.parent.exists()

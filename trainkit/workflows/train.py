@@ -218,6 +218,7 @@ def _suggest_next_steps(trainer: "Trainer", report: Path | None) -> None:
         commands.append(f"{_command(trainer, 'predict')} --split val{destination}")
     else:
         commands.append(f"{_command(trainer, 'predict', built)} {interface.input.usage}{destination}")
+    commands += [_command(trainer, "chat", built)] if info.text and info.text.is_chat else []
     preprocessing = " --with-preprocessing" * (type(interface.input).preprocess is not Input.preprocess)
     exported = "hf --output model/" if info.base_model and info.text else f"onnx{preprocessing} --output model.onnx"
     commands.append(f"{_command(trainer, 'export', built)} --format {exported}")

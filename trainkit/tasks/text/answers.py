@@ -81,6 +81,8 @@ class Answers(ModelMetric):
         ]
         samples = np.array([own[0] for own in groups.values()])
         self._estimates = {name: scorer(samples, answered) for name, scorer in self._scorers.items()}
+        for estimate in self._estimates.values():
+            estimate.unit = "prompt"
 
     def compute(self) -> dict[str, float]:
         return {name: estimate.value() for name, estimate in self._estimates.items()}
