@@ -87,3 +87,4 @@ schedule:
   warmup: null
   warmup_factor: 0.01
   per_epoch: false
+  planned_steps: null

@@ -99,7 +99,7 @@ model.*: [activation, auxiliary, channels, classic, dropout, freeze_early, froze
 monitor.*: [metric, mode]
 optimizer.*: [alpha, base_batch_size, betas, lr, momentum, no_decay, precision, scale_lr, weight_decay]
 run.*: [dir, mirror, name, root]
-schedule.*: [gamma, milestones, min_delta, min_factor, patience, peak, per_epoch, power, start_factor, warmup, warmup_factor]
+schedule.*: [gamma, milestones, min_delta, min_factor, patience, peak, per_epoch, planned_steps, power, start_factor, warmup, warmup_factor]
 sweep.*: [fail_fast, halving, jobs]
 task.*: [class_axis, cross_entropy, gradient_penalty, latent, loss, max_boxes, metrics, min_confidence, mixup, neighbours,
   nms_iou, pack, samples, teacher, teacher_share, temperature, train_metrics, trust_teacher, width]

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from trainkit.foundations import registry
-from trainkit.foundations.arguments import Fraction
+from trainkit.foundations.arguments import Fraction, PositiveInt
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.intervals import Interval, Length
 from trainkit.foundations.sections import split_options
@@ -23,11 +23,14 @@ class Timing:
         warmup: How long the rate takes to rise, as 2epochs or 500steps; null for no warm-up.
         warmup_factor: What the rate is multiplied by at the first step.
         per_epoch: Hold the value from each epoch's start. A torch scheduler is then stepped by epoch.
+        planned_steps: The length of the run that the curve was written for. Its epochs then pass faster or slower,
+            so that this run goes through all of it.
     """
 
     warmup: Length | None = None
     warmup_factor: Fraction = 0.01
     per_epoch: bool = False
+    planned_steps: PositiveInt | None = None
 
 
 class Schedule:
@@ -54,12 +57,15 @@ class Schedule:
             self._curve = TorchScheduler(self._target, self._options, next(filter(None, self.base_rates)))
 
     def factor(self, steps_done: int) -> float:
+        planned = self._timing.planned_steps or self._total
+        place = steps_done * planned // self._total
         if self._timing.per_epoch:
-            steps_done -= steps_done % self._epoch
+            place -= place % self._epoch
+            steps_done = place * self._total // planned
         if isinstance(self._curve, TorchScheduler):
-            factor = self._curve.factor(steps_done // self._epoch if self._timing.per_epoch else steps_done)
+            factor = self._curve.factor(place // self._epoch if self._timing.per_epoch else place)
         else:
-            factor = self._curve(Progress(steps_done / self._total, steps_done / self._epoch))
+            factor = self._curve(Progress(place / planned, place / self._epoch))
         if steps_done < self._warmup:
             done = steps_done / self._warmup
             factor *= self._timing.warmup_factor * (1 - done) + done

@@ -64,13 +64,18 @@ def with_length_of(stored: Mapping[str, Any], config: dict[str, Any]) -> dict[st
     config = copy.deepcopy(config)
     config["run"]["fitted_to"] = budget
     config["trainer"] |= {name: stored["trainer"][name] for name in ("time_budget", "epochs", "steps")}
-    for schedule, earlier in zip(schedules_in(config), schedules_in(stored), strict=False):
+    for key, schedule in schedules_in(config).items():
+        earlier = schedules_in(stored).get(key, {})
         schedule |= {"warmup": earlier["warmup"]} if schedule.get("warmup") and "warmup" in earlier else {}
+        if earlier.get("planned_steps") and not schedule.get("planned_steps"):
+            schedule["planned_steps"] = earlier["planned_steps"]
     return config
 
 
-def schedules_in(config: Mapping[str, Any]) -> list[dict[str, Any]]:
-    return [config["schedule"], *(config.get("schedules") or {}).values()]
+def schedules_in(config: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """By their keys."""
+    others = config.get("schedules") or {}
+    return {"schedule": config["schedule"], **{f"schedules.{name}": one for name, one in others.items()}}
 
 
 def _refuse_fixed(changes: Mapping[str, str], run_dir: Path) -> None:

@@ -12,6 +12,7 @@ from trainkit.data.order import BatchPartition
 from trainkit.data.split import Split
 from trainkit.engine.trainer import Trainer
 from trainkit.foundations import terminal
+from trainkit.foundations.catalog import BUILT_IN
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.intervals import Interval
 from trainkit.workflows.continuation import schedules_in
@@ -21,6 +22,7 @@ _MOST_STEPS = 10**9
 _SHARE_FOR_TIMING = 0.04
 _LONGEST_TIMING_SECONDS = 30
 _SHARE_PLANNED = 0.95
+_MARGIN = 1.15  # a longer budget is timed for longer, and no two timings are equal
 _SECONDS_FOR_THE_REPORT = 1.5
 _BYTES_SAVED_A_SECOND = 4e8
 
@@ -66,8 +68,8 @@ def measured(trainer: Trainer, budget: str) -> Pace:
     return max(trainer.group.gather(pace), key=lambda one: one.of_a_run(one.usual_steps))
 
 
-def fix_length(config: dict[str, Any], pace: Pace, spent: float) -> None:
-    """Put the number of steps in the budget's place. A warm-up keeps its share of a run that is shorter than usual."""
+def fix_length(config: dict[str, Any], pace: Pace, spent: float) -> list[str]:
+    """Put the number of steps in the budget's place, and fit the schedules to it. Returns that as overrides."""
     budget = config["trainer"]["time_budget"]
     left = _SHARE_PLANNED * _seconds(budget) - spent
     fewest = min(_FEWEST_STEPS, pace.usual_steps)
@@ -76,14 +78,27 @@ def fix_length(config: dict[str, Any], pace: Pace, spent: float) -> None:
         needed = math.ceil((spent + pace.of_a_run(fewest)) / _SHARE_PLANNED)
         raise UsageError(
             f"trainer.time_budget={budget} is too short: with the start and the evaluations, {fewest} steps need "
-            f"{terminal.duration(needed)}. Raise it to {needed}s or more."
+            f"{terminal.duration(needed)}. Raise it to {math.ceil(_MARGIN * needed)}s or more."
         )
     config["run"]["fitted_to"] = budget
     config["trainer"] |= {"time_budget": None, "epochs": None, "steps": steps}
-    for schedule in schedules_in(config):
+    chosen = [f"trainer.steps={steps}"]
+    for key, schedule in schedules_in(config).items():
+        key = key if key == "schedule" else f"++{key}"
         if schedule.get("warmup") and steps < pace.usual_steps:
             warmup = Interval.parse(schedule["warmup"]).steps(pace.steps_per_epoch)
             schedule["warmup"] = f"{math.ceil(min(warmup / pace.usual_steps, 1) * steps)}steps"
+            chosen.append(f"{key}.warmup={schedule['warmup']}")
+        if _counts_epochs(config["schedule"] | schedule) and not schedule.get("planned_steps"):
+            schedule["planned_steps"] = pace.usual_steps
+            chosen.append(f"{key}.planned_steps={pace.usual_steps}")
+    return chosen
+
+
+def _counts_epochs(schedule: dict[str, Any]) -> bool:
+    """The other built-in curves go by the share of the run that is done. Of someone else's, nothing is known."""
+    name = schedule["_target_"]
+    return bool(schedule.get("per_epoch")) or name in ("step", "exp") or name not in BUILT_IN["schedule"]
 
 
 def _seconds(budget: str) -> float:

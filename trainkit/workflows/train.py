@@ -109,11 +109,14 @@ def _assemble_within_budget(plan: continuation.Plan) -> "Trainer":
     group, pace = trial.group, time_budget.measured(trial, config["trainer"]["time_budget"])
     del trial
     gc.collect()  # a device may have room for only one model
+    chosen: list[str] = []
+
+    def fix_length() -> None:
+        chosen.extend(time_budget.fix_length(config, pace, max(group.gather(time.perf_counter() - start))))
+
     with terminal.muted():
-        trainer = assemble(
-            plan, None, lambda: time_budget.fix_length(config, pace, max(group.gather(time.perf_counter() - start)))
-        )
-    terminal.say(f"At {pace.step:.3g} s a step, the time budget allows trainer.steps={trainer.total_steps}.")
+        trainer = assemble(plan, None, fix_length)
+    terminal.say(f"At {pace.step:.3g} s a step, the time budget allows {' '.join(chosen)}.")
     return trainer
 
 
