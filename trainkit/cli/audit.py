@@ -33,7 +33,9 @@ def run(arguments: Namespace) -> None:
     from trainkit.config.from_path import paths_among
     from trainkit.config.implied_data import with_experiment_to_audit
 
-    if not (arguments.config_dir or arguments.config_name or paths_among(arguments.overrides)):
+    leaves_the_data_open = not any(word.startswith("data=") for word in arguments.overrides)
+    chooses_by_path = leaves_the_data_open and paths_among(arguments.overrides)
+    if not (arguments.config_dir or arguments.config_name or chooses_by_path):
         arguments.overrides = with_experiment_to_audit(arguments.overrides)
     job = options.job_from(arguments, "audit")
     with importing_quickly():

@@ -36,6 +36,10 @@ BUILT_IN_CONFIGS = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKA
 _PROJECT_CONFIG = Path("conf/config.yaml")
 
 
+def is_in_a_project() -> bool:
+    return _PROJECT_CONFIG.is_file() and not _PROJECT_CONFIG.parent.samefile(BUILT_IN_CONFIGS)
+
+
 class Application:
     """Methods take overrides that `overrides.normalise` has prepared."""
 
@@ -64,8 +68,7 @@ class Application:
     @staticmethod
     def for_new_runs(config_dir: str | Path | None, config_name: str | None) -> "Application":
         """Where neither is given, a project's own `conf/config.yaml` is used."""
-        is_a_project = _PROJECT_CONFIG.is_file() and not _PROJECT_CONFIG.parent.samefile(BUILT_IN_CONFIGS)
-        if config_dir is not None or config_name is not None or not is_a_project:
+        if config_dir is not None or config_name is not None or not is_in_a_project():
             return Application(config_dir, config_name)
         terminal.say(f"Config: {_PROJECT_CONFIG}. For trainkit's own defaults, add --config-name base.")
         return Application(_PROJECT_CONFIG.parent)

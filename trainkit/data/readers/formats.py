@@ -48,10 +48,10 @@ def open_rows(path: Path, options: ReadOptions, name: str | None = None) -> Iter
 
 
 @contextmanager
-def open_table(path: Path, options: ReadOptions) -> Iterator[Rows]:
+def open_table(path: Path, options: ReadOptions, name: str | None = None) -> Iterator[Rows]:
     """As `open_rows`, for a file that cannot be done without."""
     try:
-        with open_rows(path, options) as rows:
+        with open_rows(path, options, name) as rows:
             yield rows
     except Damaged as error:
-        raise UsageError(f"{path} is damaged, or not what its ending says: {error}") from None
+        raise UsageError(f"{name or path} is damaged, or not what its ending says: {error}") from None

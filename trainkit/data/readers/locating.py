@@ -85,7 +85,7 @@ def find_tables(root: str, endings: Sequence[tuple[str, ...]]) -> tuple[list[Sha
     if not remote.is_url(root) and path.is_file():
         return [_on_disk(path, path.name)], []
     base, files = _files_at(root, known)
-    candidates = [file for file in files if not _is_beside_the_data(file)]
+    candidates = [file for file in files if not is_beside_the_data(file.name)]
     tables = next(
         filter(None, ([one for one in candidates if one.name.lower().endswith(some)] for some in endings)), []
     )
@@ -205,10 +205,8 @@ def _is_hidden(name: str) -> bool:
     return any(part.startswith((".", "~$", "__MACOSX")) for part in name.split("/"))
 
 
-def _is_beside_the_data(file: ShardFile) -> bool:
-    return bool(
-        _BESIDE_THE_DATA.fullmatch(PurePosixPath(file.name).stem.lower()) or _LEFT_BY_DATASETS.search(file.name)
-    )
+def is_beside_the_data(name: str) -> bool:
+    return bool(_BESIDE_THE_DATA.fullmatch(PurePosixPath(name).stem.lower()) or _LEFT_BY_DATASETS.search(name))
 
 
 def _with_splits(files: list[ShardFile], base: str, may_hold_several: bool) -> list[ShardFile]:
