@@ -52,3 +52,10 @@ def text_classifier(home, texts):
 @pytest.fixture(scope="session")
 def chat_model(home, texts):
     return train(*making.recipe(texts, "sft"), f"run.dir={home}/chat_model")
+
+
+@pytest.fixture(scope="session")
+def pair_classifier(home, texts):
+    rows = [(text, text[::-1], label) for text, label in making.labelled()]
+    table = making.write_csv(home / "nli.csv", rows, ("premise", "hypothesis", "label"))
+    return train(*making.recipe(texts, "text_classify"), f"data.root={table}", f"run.dir={home}/pair_classifier")

@@ -22,7 +22,8 @@ from PIL import Image
 from starlette.responses import HTMLResponse
 
 import trainkit
-from tests.support import TRAINKIT, Process, cli, in_a_browser
+from tests.embed import making as embed
+from tests.support import TRAINKIT, Process, cli, in_a_browser, train
 from tests.text.making import labelled, user
 from trainkit import UsageError
 from trainkit.workflows.serving import server
@@ -76,6 +77,30 @@ def test_a_file_gets_the_answer_of_predict(kind, boxes, request):
         assert np.array_equal(Image.open(io.BytesIO(base64.b64decode(answer["mask"].split(",")[1]))), expected.mask)
 
 
+def test_an_embedder_takes_the_role_of_each_request():
+    embed.make_embedder(prompts={"query": "the ", "document": "very old "})
+    embed.make_pairs()
+    with serving(train(*embed.SMALL, "data.root=pairs.jsonl")) as served:
+        for role, asked in ("query", {}), ("document", {"role": "document"}):
+            answer = served.post(json={"text": "a pear"}, params=asked).json()
+            assert answer["embedding"] == pytest.approx(served.model("a pear", role=role).tolist(), abs=1e-6)
+
+
+def test_a_gan_takes_a_seed(photos):
+    with serving(
+        train("experiment=gan", photos, "trainer.steps=1", "data.batch_size=8", "data.image_size=8")
+    ) as served:
+        picture = served.post(json={"seed": 7}, params={"plot": True}).json()["picture"]
+        pixels = np.array(Image.open(io.BytesIO(base64.b64decode(picture.split(",")[1]))))
+        assert np.array_equal(pixels, served.model(7).permute(1, 2, 0))
+        assert '{"seed"' in served.post(json={"other": 7}).json()["detail"]
+
+
+def test_an_answer_keeps_to_the_limit_unasked(chat_model):
+    with serving(chat_model, tokens=3) as served:
+        assert served.post(json={"text": "a"}).json() == served.model("a", max_tokens=3).to_json()
+
+
 def test_requests_are_batched_and_the_queue_is_limited(text_classifier):
     texts = [text for text, _ in labelled(7)]
     with serving(text_classifier, queue=6) as served, ThreadPoolExecutor(7) as pool:
@@ -122,7 +147,7 @@ def test_bad_and_large_requests_are_refused(classifier, text_classifier, photos)
         ]
         assert [served.post(**body).status_code for _, body in bodies] == [status for status, _ in bodies]
     with serving(text_classifier) as served:
-        bodies = [{"text": "pear " * 200}, {"text": 3}, [], {"other": "a"}, {"text": ""}, {"text": "a \ud800"}]
+        bodies = [{"text": "pear " * 200}, {"text": None}, [], {"other": "a"}, {"text": ""}, {"text": "a \ud800"}]
         assert [served.post(json=body).status_code for body in bodies] == [413, 422, 422, 422, 422, 422]
         as_a_text = served.model(str(path)).confidence
         assert served.post(json={"text": str(path)}).json()["confidence"] == pytest.approx(as_a_text, abs=1e-5)
@@ -176,12 +201,12 @@ def test_sigterm_finishes_the_request_in_flight(classifier):
     process.ends_with(0)
 
 
-TRY_IT = """const page = this.contentDocument, input = page.getElementById('input'), content = %s;
+TRY_IT = """const page = this.contentDocument, input = page.querySelector('input, textarea'), content = %s;
 if (input.type == 'file') {
     const transfer = new DataTransfer();
     transfer.items.add(new File([new Uint8Array(content)], 'a.png'));
     input.files = transfer.files;
-} else input.value = content;
+} else for (const [name, text] of Object.entries(content)) page.getElementsByName(name)[0].value = text;
 const result = page.getElementById('result'), picture = page.getElementById('picture');
 page.querySelector('button').click();
 new MutationObserver(() => setTimeout(() => document.body.textContent = 'RESULT' + JSON.stringify(
@@ -190,7 +215,9 @@ new MutationObserver(() => setTimeout(() => document.body.textContent = 'RESULT'
 
 
 @pytest.mark.parametrize(
-    ("kind", "content"), [("classifier", png(40)), ("text_classifier", "a <i>pear")], ids=["file", "text"]
+    ("kind", "content"),
+    [("classifier", png(40)), ("pair_classifier", {"premise": "a <i>pear", "hypothesis": "a saw"})],
+    ids=["file", "texts"],
 )
 def test_the_page_in_a_browser(kind, content, request):
     script = TRY_IT % json.dumps(list(content) if kind == "classifier" else content)
@@ -198,4 +225,4 @@ def test_the_page_in_a_browser(kind, content, request):
         served.app.get("/probe")(lambda: HTMLResponse(f'<iframe src="/" onload="{html.escape(script)}"></iframe>'))
         title, shown, width = in_a_browser(f"{served.url}/probe", "virtual-time-budget=20000")
     assert (title, json.loads(shown)) == ("<b>mine", served.model(content).to_json())
-    assert width == 40 * (kind == "classifier")
+    assert width == 160 * (kind == "classifier")

@@ -16,6 +16,7 @@ from trainkit.data.preprocessing import Preprocessing
 from trainkit.foundations.nested import tensors_in
 
 _MOST_LINES = 40
+_NARROWEST_CAPTIONED = 160
 
 
 class Originals:
@@ -103,8 +104,10 @@ def grid(images: Sequence[Tensor], columns: int, captions: Sequence[tuple[str, s
 
 
 def captioned(image: Tensor | None, lines: Sequence[str]) -> Image.Image:
-    """Text in the corner of an image, or alone on a white card."""
+    """Text in the corner of an image, or alone on a white card. A tiny image is enlarged, or the text would hide it."""
     picture = Image.new("RGB", (640, 1), "white") if image is None else to_pil(image[: 3 if len(image) == 3 else 1])
+    scale = math.ceil(_NARROWEST_CAPTIONED / picture.width)
+    picture = picture.resize((picture.width * scale, picture.height * scale), Image.Resampling.NEAREST)
     size = max(12, picture.width // 40)
     wrapped = [part for line in lines for part in textwrap.wrap(line, max(picture.width * 5 // (3 * size), 8))]
     text, font = "\n".join(wrapped[:_MOST_LINES]), ImageFont.load_default(size)

@@ -177,6 +177,9 @@ class Noise(Input):
         self.latent = latent
         self.preprocessing = preprocessing
 
+    def served_fields(self) -> Mapping[str, str]:
+        return {"seed": "Seed"}
+
     def find(self, typed: Sequence[str], skip: Any) -> list[str]:
         seeds: list[int] = []
         for text in typed:

@@ -77,6 +77,10 @@ class Input(Portable):
     served_as = "file"
     """What `serve` hands to `read`: the path of an uploaded `file`, its `bytes`, or a `text`."""
 
+    def served_fields(self) -> Mapping[str, str]:
+        """For a `text`: the keys of the JSON that `serve` takes, each with its caption on the page."""
+        return {"text": "Text"}
+
     def find(self, typed: Sequence[str], skip: Path) -> Sequence[str]:
         """The sources that the command line names. `skip` is where the results go, and holds none."""
         return typed

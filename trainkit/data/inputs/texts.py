@@ -124,11 +124,15 @@ class Texts(TableInput):
 
     def metadata(self) -> Mapping[str, Any]:
         tokenizer = self.text.tokenizer
-        described = {"max_length": self.text.max_length, "pad_id": tokenizer.pad_id}
+        described: dict[str, Any] = {"max_length": self.text.max_length, "pad_id": tokenizer.pad_id}
+        described |= {"pair": self._columns} if self.pair else {}
         if isinstance(tokenizer, Characters):
             return described | {"characters": tokenizer.characters}
         assert isinstance(tokenizer, Subwords)
         return described | {"tokenizer": json.loads(tokenizer.as_json()), "chat_template": tokenizer.chat_template}
+
+    def served_fields(self) -> Mapping[str, str]:
+        return {str(name): str(name) for name in self._columns} if self.pair else super().served_fields()
 
     def column_types(self) -> list[Column]:
         """The ways to find the input in a table: as in training, and else by the usual names."""

@@ -1,13 +1,14 @@
 """`POST /predict`. What a request holds is always content, and never the name of a file or a URL."""
 
+import asyncio
 import json
 import tempfile
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, HTTPException, Request
+from fastapi import APIRouter, HTTPException, Query, Request
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 from starlette.responses import Response
@@ -22,10 +23,6 @@ from trainkit.workflows.serving.limits import Limits
 _MOST_CHARACTERS_IN_A_TOKEN = 32
 _MOST_ROWS = 1024
 _TIMES_UNPACKED = 10
-_BODIES = {
-    "text": ("application/json", "text", {"type": "string"}),
-    "file": ("multipart/form-data", "file", {"type": "string", "format": "binary"}),
-}
 
 
 def refuse_long_texts(predictor: Predictor, texts: list[str], limit: int) -> None:
@@ -40,14 +37,22 @@ def refuse_long_texts(predictor: Predictor, texts: list[str], limit: int) -> Non
 
 def routes(predictor: Predictor, batcher: Batcher, limits: Limits) -> APIRouter:
     router, takes_text = APIRouter(), predictor.input.served_as == "text"
-    media, field, schema = _BODIES["text" if takes_text else "file"]
-    body = {"content": {media: {"schema": {"type": "object", "properties": {field: schema}, "required": [field]}}}}
+    names = list(predictor.input.served_fields()) if takes_text else ["file"]
+    field = {"type": "string"} if takes_text else {"type": "string", "format": "binary"}
+    schema = {"type": "object", "properties": dict.fromkeys(names, field), "required": names}
+    body = {"content": {"application/json" if takes_text else "multipart/form-data": {"schema": schema}}}
+    has_roles = "role" in predictor.adjustable
 
     @router.post("/predict", openapi_extra={"requestBody": body | {"required": True}})
-    async def predict(request: Request, plot: bool = False) -> Response:
+    async def predict(
+        request: Request,
+        plot: bool = False,
+        role: Annotated[Literal["query", "document"] | None, Query(include_in_schema=has_roles)] = None,
+    ) -> Response:
         """The model's result for one input. `plot=true` adds a `picture` of it, as a data URL."""
+        reader = predictor.adjusted({"role": role} if role else {}).input
         if takes_text:
-            items = list(predictor.input.read([_text_in(await request.body(), predictor, limits)]))
+            items = list(reader.read([_text_in(await request.body(), predictor, limits)]))
         else:
             async with request.form(max_files=1) as form:
                 upload = form.get("file")
@@ -58,10 +63,9 @@ def routes(predictor: Predictor, batcher: Batcher, limits: Limits) -> APIRouter:
             is_too_large = "the limit" in problem
             raise HTTPException(413 if is_too_large else 422, problem.replace("data.max_pixels", "--max-pixels"))
         answers = []
-        for item in items:
-            result = await batcher.result_for(item)
+        for item, result in zip(items, await asyncio.gather(*map(batcher.result_for, items)), strict=True):
             answer = dict(predictor.output.served(result))
-            if plot:
+            if plot and "picture" not in answer:
                 answer["picture"] = as_data_url(await run_in_threadpool(predictor.output.plot, item, result))
             answers.append(answer)
         content = answers[0] if len(answers) == 1 and items[0].row is None else {"rows": answers}
@@ -71,19 +75,19 @@ def routes(predictor: Predictor, batcher: Batcher, limits: Limits) -> APIRouter:
 
 
 def _text_in(body: bytes, predictor: Predictor, limits: Limits) -> Any:
-    """`text`, or else a row with the columns of the training table."""
+    """The input's one field, or else a row with the columns of the training table."""
+    names = list(predictor.input.served_fields())
     try:
-        row = json.loads(body)
+        row = json.loads(body, parse_int=str)
     except (ValueError, RecursionError):
         row = None
-    if not (isinstance(row, Mapping) and row and all(isinstance(value, str) for value in row.values())):
-        raise HTTPException(422, 'This model takes JSON such as {"text": "…"}.')
-    is_one_text = list(row) == ["text"]
-    if not is_one_text and not hasattr(predictor.input, "text"):
-        raise HTTPException(422, 'Give only "text".')
-    texts = [text.encode(errors="replace").decode() for text in row.values()]
-    refuse_long_texts(predictor, texts, limits.tokens)
-    return row["text"] if is_one_text else dict(row)
+    is_a_row = isinstance(row, Mapping) and row and all(isinstance(value, str) for value in row.values())
+    is_one_text = is_a_row and len(row) == 1 and list(row) in (["text"], names)
+    if not (is_one_text or (is_a_row and hasattr(predictor.input, "text"))):
+        example = json.dumps(dict.fromkeys(names, "…"), ensure_ascii=False)
+        raise HTTPException(422, f"This model takes JSON such as {example}.")
+    refuse_long_texts(predictor, [text.encode(errors="replace").decode() for text in row.values()], limits.tokens)
+    return next(iter(row.values())) if is_one_text else dict(row)
 
 
 def _items_in(content: bytes, name: str | None, predictor: Predictor, limits: Limits) -> list[Item]:

@@ -15,6 +15,7 @@ from trainkit.data.inputs.images import Images
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import Interrupted, UsageError
 from trainkit.foundations.paths import without_folders
+from trainkit.outputs.generation import Generated
 from trainkit.workflows.predictor import Predictor
 from trainkit.workflows.serving import chatting, predicting
 from trainkit.workflows.serving.batching import Batcher
@@ -26,11 +27,15 @@ _SECONDS_TO_FINISH = 120
 def application(predictor: Predictor, name: str, limits: Limits, api_key: str | None) -> FastAPI:
     if "max_pixels" in predictor.input.adjustable:
         predictor = predictor.adjusted({"max_pixels": limits.pixels})
+    if isinstance(predictor.output, Generated) and predictor.output.max_tokens > limits.tokens:
+        predictor = predictor.adjusted({"max_tokens": limits.tokens})
     app = FastAPI(title="trainkit", version=__version__, redoc_url=None)
     batcher = Batcher(predictor)
     template = jinja2.Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"), autoescape=True)
-    takes_text, draws = predictor.input.served_as == "text", isinstance(predictor.input, Images)
-    page = template.render(name=name, takes_text=takes_text, draws=draws, needs_key=api_key is not None)
+    fields = predictor.input.served_fields() if predictor.input.served_as == "text" else {}
+    page = template.render(
+        name=name, fields=fields, draws=isinstance(predictor.input, Images), needs_key=api_key is not None
+    )
 
     @app.get("/", include_in_schema=False)
     def try_it() -> HTMLResponse:
