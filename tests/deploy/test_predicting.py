@@ -106,7 +106,8 @@ def test_a_model_takes_bytes_and_its_result_can_be_drawn(kind, boxes, request):
     model = trainkit.load(run)
     result = model(path.read_bytes())
     assert {"path": str(path), **result.to_json()} == model.rows(path)[0]
-    assert result.plot().size == Image.open(path).size and result.plot() != Image.open(path)
+    scale = 2 if kind == "classifier" else 1  # to make room for the caption
+    assert result.plot().width == scale * Image.open(path).width and result.plot() != Image.open(path)
     assert type(pickle.loads(pickle.dumps(result))) is type(result)
 
 
@@ -180,7 +181,10 @@ def test_a_tiled_mask_is_made_of_the_masks_of_its_tiles(segmenter):
     pixels = np.random.default_rng(0).integers(0, 255, (32, 56, 3), np.uint8)
     model = trainkit.load(segmenter)
     expected = np.hstack([model(pixels[:, :32]).classes[:, :28], model(pixels[:, 24:]).classes[:, 4:]])
+    widths = []
+    model.model.register_forward_pre_hook(lambda _, given: widths.append(given[0].shape[-1]))
     assert np.array_equal(model(pixels, tile=32).classes, expected)
+    assert widths == [32, 32]  # never the whole image
 
 
 def write_video(path, frames):
@@ -203,7 +207,7 @@ def test_each_frame_gets_a_result(name, classifier, photos):
         (n, n / 5, colour) for n, colour in enumerate(colours)
     ]
     with av.open("drawn.mp4") as drawn:
-        assert [(frame.time, frame.width) for frame in drawn.decode(video=0)] == [(n / 5, 64) for n in range(4)]
+        assert [(frame.time, frame.width) for frame in drawn.decode(video=0)] == [(n / 5, 192) for n in range(4)]
 
 
 def test_a_damaged_video_is_listed_and_a_playlist_is_not_followed(classifier, photos):
@@ -213,3 +217,8 @@ def test_a_damaged_video_is_listed_and_a_playlist_is_not_followed(classifier, ph
     assert [(row["path"], "problem" in row) for row in rows] == [("list.mp4", True), ("real.mp4", False)]
     with pytest.raises(UsageError, match="one video"):
         cli("predict", classifier, photos / "red", "--video", "drawn.mp4")
+
+
+def test_a_video_does_not_take_the_place_of_other_results(detector):
+    with pytest.raises(UsageError, match="Say where the results go"):
+        cli("predict", detector, "clip.mp4", "--prelabels", "coco", "--video", "drawn.mp4")

@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from PIL import Image
@@ -72,9 +72,9 @@ class Output(Portable):
         lines = [f"{name}: {value}" for name, value in self.to_json(result).items()]
         return captioned(item.original and item.original(), lines)
 
-    def merged(self, whole: Any, parts: Iterable[tuple[Tile, Any]]) -> Any:
-        """With `tile` among the options: one result from those of an image and of its tiles."""
-        raise UsageError(f"--tile needs {type(self).__name__}.merged(whole, parts). Define it, or drop the flag.")
+    def merged(self, item: Item, parts: Iterable[tuple[Tile, Any]], whole: Callable[[], Any]) -> Any:
+        """With `tile` among the options: an image's result from those of its tiles. `whole` predicts it untiled."""
+        raise UsageError(f"--tile needs {type(self).__name__}.merged(item, parts, whole). Define it, or drop the flag.")
 
     def writer(self, destination: Destination) -> Writer:
         """A context manager that yields `write(item, result)`. `destination` has ready ones for rows and pictures."""

@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, takewhile
 from typing import Any
@@ -107,17 +107,17 @@ class Boxes(Output):
         sizes = [item.value.size for item in prepared.items]
         return list(map(self._detected, in_each_image(raw, self.preprocessing, sizes), sizes))
 
-    def merged(self, whole: Detected, parts: Iterable[tuple[Tile, Detected]]) -> Detected:
+    def merged(self, item: Item, parts: Iterable[tuple[Tile, Detected]], whole: Callable[[], Detected]) -> Detected:
         """The whole image adds what is larger than a tile. Very doubtful boxes are dropped, as there are so many."""
-        height, width = whole.size
+        height, width = item.value.size
         rows = []
-        for window, result in chain(((tile.window, part) for tile, part in parts), [((0, 0, width, height), whole)]):
+        for window, result in chain(((tile.window, part) for tile, part in parts), [((0, 0, width, height), whole())]):
             for box in takewhile(lambda box: box.confidence >= self.threshold / 2, result.boxes):
                 corners = np.add(box.xyxy, window[:2] * 2)
                 rows.append([*corners, *window, box.confidence, self.classes.index(box.label)])
         table = np.array(rows, float).reshape(-1, 10)
         found = Found(table[:, :4], table[:, 8], table[:, 9].astype(int))
-        return self._detected(joined_across_windows(found, table[:, 4:8]), whole.size)
+        return self._detected(joined_across_windows(found, table[:, 4:8]), (height, width))
 
     def plot(self, item: Item, result: Detected) -> Image.Image:
         assert item.original is not None

@@ -85,9 +85,9 @@ class Masks(Scores):
         areas = np.bincount(result.classes.ravel(), minlength=len(self.classes)).tolist()
         return {"width": width, "height": height, "pixels": dict(zip(self.classes, areas, strict=True))}
 
-    def merged(self, whole: Segmented, parts: Iterable[tuple[Tile, Segmented]]) -> Segmented:
-        """Each pixel comes from the tile that shows the most around it."""
-        classes = whole.classes
+    def merged(self, item: Item, parts: Iterable[tuple[Tile, Segmented]], whole: Any) -> Segmented:
+        """Each pixel comes from the tile that shows the most around it. The whole image might not fit in memory."""
+        classes = np.empty(item.value.size, np.int64)
         for tile, part in parts:
             (x, y, _, _), (left, top, right, bottom) = tile
             classes[top:bottom, left:right] = part.classes[top - y : bottom - y, left - x : right - x]

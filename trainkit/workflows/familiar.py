@@ -59,8 +59,13 @@ def _familiar_to(trained: Trained, model: nn.Module, device: torch.device) -> Fa
             splits = blueprint.data(saved_info=trained.info).splits()
             inputs_of = trained.task(blueprint).model_inputs
             train, val = splits.get("train"), splits.get("val") or splits.get("test")
-            if not (isinstance(train, Split) and isinstance(val, Split) and len(val) >= _FEWEST_VALIDATION_SAMPLES):
-                raise UsageError(f"It must be unchanged, with {_FEWEST_VALIDATION_SAMPLES} or more validation samples.")
+            if not (isinstance(train, Split) and isinstance(val, Split)):
+                raise UsageError("It needs a training and a validation split that are not streams.")
+            if len(val) < _FEWEST_VALIDATION_SAMPLES:
+                raise UsageError(
+                    f"It needs {_FEWEST_VALIDATION_SAMPLES} validation samples, and the run has {len(val)}. "
+                    "Train with more data, or with a higher data.val_fraction."
+                )
             count = max(_MOST_SAMPLES["train"], _TRAINING_SAMPLES_IN_A_CLASS * len(trained.info.classes or ()))
             known = F.normalize(_features(train, count, inputs_of, model, device), dim=1)
             nearness = _nearness(_features(val, _MOST_SAMPLES["val"], inputs_of, model, device), known)

@@ -42,7 +42,8 @@ def predict(
     predictor = Predictor(trained, device, flags.get("batch_size"), files)
     if "embeddings" in flags and "embeddings" in predictor.output.options:
         predictor.output = Embeddings()
-    if output is None and predictor.output.usage and "video" not in flags:
+    is_only_drawn = "video" in flags and not flags.keys() & {"prelabels", "overlays", "embeddings", "top_k"}
+    if output is None and predictor.output.usage and not is_only_drawn:
         raise UsageError(f"Say where the results go, as in --output {predictor.output.usage}.")
     _refuse_idle_flags(predictor, flags)
     predictor = predictor.adjusted({name: flags[name] for name in predictor.adjustable if name in flags})

@@ -150,14 +150,16 @@ class Predictor:
 
     def results(self, items: Iterable[Item]) -> Iterator[tuple[Item, Any]]:
         """Each item with its result, or with None if it has a problem. Only one batch is held at a time."""
-        for item, result in self._in_batches(items):
-            yield item, self._with_tiles(item, result) if self._tile and not item.problem else result
+        if not self._tile:
+            return self._in_batches(items)
+        return ((item, None if item.problem else self._with_tiles(item)) for item in items)
 
-    def _with_tiles(self, item: Item, whole: Any) -> Any:
+    def _with_tiles(self, item: Item) -> Any:
         assert isinstance(self.input, Images)
         tiles, items = tee(self.input.tiles(item, None if self._tile is True else self._tile))
-        parts = zip(tiles, self._in_batches(part for _, part in items), strict=True)
-        return self.output.merged(whole, ((tile, result) for (tile, _), (_, result) in parts))
+        results = (result for _, result in self._in_batches(part for _, part in items))
+        parts = zip((tile for tile, _ in tiles), results, strict=True)
+        return self.output.merged(item, parts, lambda: next(self._in_batches([item]))[1])
 
     def _in_batches(self, items: Iterable[Item]) -> Iterator[tuple[Item, Any]]:
         for batch in self._batches(items):
