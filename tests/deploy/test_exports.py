@@ -1,5 +1,6 @@
 """Model cards, calibrated exports and int8."""
 
+import ast
 import re
 from pathlib import Path
 
@@ -11,7 +12,8 @@ import torch
 from PIL import Image
 
 import trainkit
-from tests.support import cli, summary
+from tests.audio import making as audio
+from tests.support import cli, summary, train
 from trainkit import TrainingError, UsageError
 
 
@@ -92,6 +94,35 @@ def test_an_int8_file_that_scores_worse_is_not_kept(classifier, monkeypatch):
 def test_a_detector_is_scored_in_int8_too(detector, capsys):
     assert cli("export", detector, "--quantize", "int8", "--tolerance", 0.2, "--output", "model.onnx") == 0
     assert f"fp32: val/map {summary(detector)['result']['metrics']['val/map']:.4f}" in capsys.readouterr().out
+
+
+def test_clips_of_any_length_are_scored_in_int8(capsys):
+    audio.make_whisper("whisper")
+    run = train(*audio.SMALL, f"data.root={audio.make_clips('clips')}", "trainer.steps=10")
+    assert cli("export", run, "--quantize", "int8", "--tolerance", 0.5, "--output", "model.onnx") == 0
+    assert f"fp32: val/accuracy {summary(run)['result']['metrics']['val/accuracy']:.4f}" in capsys.readouterr().out
+    audio.write("example.wav", audio.tone(880))
+    chances, model = torch.tensor(run_snippet("model.onnx.md")["outputs"][0][0]).softmax(0), trainkit.load(run)
+    expected = model("example.wav").probabilities
+    assert dict(zip(model.classes, chances.tolist(), strict=True)) == pytest.approx(expected, abs=0.05)
+
+
+def test_the_card_of_a_pair_classifier_gives_it_two_texts(pair_classifier, capsys):
+    assert cli("export", pair_classifier, "--format", "hf", "--output", "model") == 0
+    assert 'pair: ["premise", "hypothesis"]' in Path("model/README.md").read_text()
+    capsys.readouterr()
+    run_snippet("model/README.md")
+    (expected,) = trainkit.load(pair_classifier)({"premise": ["A text"], "hypothesis": ["Its partner"]})
+    printed = ast.literal_eval(capsys.readouterr().out.strip())
+    assert printed == {"label": expected.label, "score": pytest.approx(expected.confidence, abs=1e-5)}
+
+
+def test_each_frame_of_an_animation_is_checked_against_its_own_pixels(classifier, photos):
+    first, second = (Image.open(photos / name / "0-0.png").resize((20, 20)) for name in ("red", "blue"))
+    first.save("two.gif", save_all=True, append_images=[second])
+    reader = trainkit.load(classifier).input
+    for raw, prepared in reader.raw_samples(["two.gif"]):
+        torch.testing.assert_close(reader.preprocess(raw), prepared.batch, rtol=0, atol=0.1)
 
 
 @pytest.mark.parametrize(

@@ -143,6 +143,8 @@ def test_a_hugging_face_detector_trains_and_predicts_without_its_source(kind, tm
     (tmp_path / kind).rename("moved")
     loaded = trainkit.load(run)
     assert loaded("set/JPEGImages/v01.png").boxes
+    with pytest.raises(trainkit.UsageError, match="does not write detectors"):
+        cli("export", run, "--format", "hf", "--output", "model")
 
     images = some_batch()[0]
     with torch.no_grad():

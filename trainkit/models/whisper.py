@@ -1,7 +1,7 @@
 """`model=whisper`: Whisper's encoder under a linear head, for clips of any length."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
 import torch
@@ -83,11 +83,19 @@ class Whisper(nn.Module):
             return self.head(self._features(audio, lengths))
         return self.head(torch.stack(list(map(self._features_of_clip, audio))))
 
+    def through_export(self, exported: Callable[..., Tensor], audio: Sequence[Tensor]) -> Tensor:
+        """The scores of whole clips, from an exported file, which takes only windows."""
+        scores = (torch.cat([exported(audio=some) for some in self._windows_of(clip)]) for clip in audio)
+        return torch.stack([one.mean(0) for one in scores])
+
     def _features_of_clip(self, clip: Tensor) -> Tensor:
         """By itself, so that not even its rounding depends on the other clips."""
+        return torch.cat(list(map(self._features, self._windows_of(clip)))).mean(0)
+
+    def _windows_of(self, clip: Tensor) -> Sequence[Tensor]:
+        """In small batches."""
         count = math.ceil(len(clip) / self.window)
-        windows = clip[: len(clip) // count * count].view(count, -1)
-        return torch.cat([self._features(some) for some in windows.split(_WINDOWS_AT_ONCE)]).mean(0)
+        return clip[: len(clip) // count * count].view(count, -1).split(_WINDOWS_AT_ONCE)
 
     def _features(self, audio: Tensor, lengths: Tensor | None = None) -> Tensor:
         encoder = self.encoder

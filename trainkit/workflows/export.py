@@ -119,7 +119,7 @@ def _sources_to_check_on(reader: Input, typed: Sequence[str], data: Mapping[str,
         with suppress(UsageError):  # such as a folder of shards
             found = reader.find([root if Path(root).is_dir() else str(Path(root).parent)], skip=output)
     spread = [found[place] for place in range(0, len(found), -(-len(found) // _FILES_CHECKED) or 1)]
-    readable = [item.source for item in reader.read(spread) if not item.problem]
+    readable = list(dict.fromkeys(item.source for item in reader.read(spread) if not item.problem))
     if not readable:
         terminal.warn("The training files are not here to check the export on. Name some files with --check-on.")
     return readable

@@ -16,11 +16,12 @@ from trainkit.data.inputs.texts import ChatPrompts
 from trainkit.data.text.chat_template import ChatTemplate
 from trainkit.data.text.samples import TYPE_IDS
 from trainkit.data.text.tokenizers import Subwords
-from trainkit.foundations import files, output_files, terminal
+from trainkit.foundations import env_vars, files, output_files, terminal
 from trainkit.foundations.errors import TrainingError, UsageError, listing
 from trainkit.foundations.heads import find_head
 from trainkit.foundations.hub import Repository, quietly
 from trainkit.foundations.precision import DTYPES
+from trainkit.models.detection.base import Detector
 from trainkit.models.hf import loading
 from trainkit.models.hf.base import Pretrained
 from trainkit.models.hf.images import ImageClassifier
@@ -43,9 +44,10 @@ def export_hf(trained: Trained, folder: Path, as_adapter: bool, precision: str |
     export = _export_pretrained if isinstance(model, Pretrained) else _export_own
     loader = model.auto_class if isinstance(model, Pretrained) else type(_network_in(model)).__name__
     facts = {"classes": trained.info.classes, "thresholds": (trained.content["output"] or {}).get("thresholds")}
+    facts |= env_vars.unfilled(dict(trained.input().metadata())) if isinstance(model, Pretrained) else {}
     with _staging(folder) as staged:
         checked = export(trained, model, staged, as_adapter, DTYPES[precision] if precision else None)
-        snippet = model_card.transformers_snippet(str(folder.name), trained, as_adapter, loader)
+        snippet = model_card.transformers_snippet(str(folder.name), trained, facts, as_adapter, loader)
         files.write_text(staged / "README.md", model_card.text_of(folder.name, trained, facts, "", snippet))
         size = sum(path.stat().st_size for path in _files_in(staged))
     terminal.say(f"Wrote {folder} ({terminal.size(size)}) and loaded it with {checked}.")
@@ -58,6 +60,8 @@ def _export_pretrained(trained: Trained, model: Any, folder: Path, as_adapter: b
     pipeline = trained.pipeline()
     if isinstance(pipeline.output, Values):
         raise UsageError("transformers would give this model's numbers standardised. Choose --format onnx or pt2.")
+    if isinstance(model, Detector):
+        raise UsageError("--format hf does not write detectors. Choose --format onnx or pt2.")
     batch = pipeline.input.example().batch
     batch = {"pixel_values": batch} if isinstance(model, ImageClassifier) else batch
     if not getattr(model, "takes_type_ids", False):

@@ -37,6 +37,10 @@ print(model({arguments}))""",
 _FROM_AN_IMAGE = """\
 image = ImageOps.exif_transpose(Image.open("example.jpg")).convert({mode!r})
 inputs = {{"pixels": np.array(image).reshape(1, image.height, image.width, -1)}}"""
+_FROM_A_CLIP = """\
+samples, rate = soundfile.read("example.wav", dtype="float32", always_2d=True)
+assert rate == facts["sample_rate"], "Resample the clip first."
+inputs = {"audio": samples.mean(1)[None]}  # cut a long clip into windows, and average their scores"""
 _FROM_A_TEXT = """\
 tokenizer = Tokenizer.from_str(json.dumps(facts["tokenizer"]))
 tokenizer.enable_truncation(facts["max_length"])
@@ -76,7 +80,7 @@ def text_of(name: str, trained: Trained, facts: Mapping[str, Any], interface: st
         "task": trained.config["task"]["_target_"],
         "base model": without_folders(model.get("name") or model["_target_"]),
         "pretrained": bool(model.get("pretrained") or model.get("weights")),
-        "trained for": f"{trained.content['step']:,} steps",
+        "trained for": f"{trained.content['step']:,} step(s)",
     }
     shown = {key: value for key, value in facts.items() if value is not None and key not in _TOO_LONG_TO_SHOW}
     parts = [
@@ -99,6 +103,9 @@ def traced_snippet(kind: str, name: str, example: Example, facts: Mapping[str, A
     if list(tensors) == ["pixels"] and tensors["pixels"].shape[-1] in (1, 3):
         imports.append("from PIL import Image, ImageOps")
         inputs = _FROM_AN_IMAGE.format(mode="RGB" if tensors["pixels"].shape[-1] == 3 else "L")
+    elif list(tensors) == ["audio"] and "sample_rate" in facts:
+        imports.append("import soundfile")
+        inputs = _FROM_A_CLIP
     elif facts.get("tokenizer"):
         imports.append("from tokenizers import Tokenizer")
         texts = (
@@ -120,7 +127,9 @@ def safetensors_snippet(name: str) -> str:
     return f"from safetensors.torch import load_file\n\n{loading}\nprint(list(state))"
 
 
-def transformers_snippet(name: str, trained: Trained, as_adapter: bool, auto_class: str) -> str:
+def transformers_snippet(
+    name: str, trained: Trained, facts: Mapping[str, Any], as_adapter: bool, auto_class: str
+) -> str:
     head = (trained.info.base_model or {}).get("head")
     if as_adapter:
         return (
@@ -133,12 +142,14 @@ def transformers_snippet(name: str, trained: Trained, as_adapter: bool, auto_cla
     if head is None:
         return f"from transformers import {auto_class}\n\nprint({auto_class}.from_pretrained({name!r}))"
     is_chat = trained.info.text and trained.info.text.is_chat
+    text = {"text": "A text", "text_pair": "Its partner"} if facts.get("pair") else "A text"
+    options = ', aggregation_strategy="first"' * (head == "token-classification")
     return _WITH_TRANSFORMERS.get(head, _WITH_TRANSFORMERS[None]).format(
         name=name,
         head=head,
         prompt='[{"role": "user", "content": "A question"}]' if is_chat else '"Once"',
-        options=', aggregation_strategy="first"' * (head == "token-classification"),
-        given="example.jpg" if head == "image-classification" else "A text",
+        options=options + ", top_k=None" * bool(trained.info.multi_label),
+        given="example.jpg" if head == "image-classification" else text,
     )
 
 

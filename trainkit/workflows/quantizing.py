@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -76,9 +76,9 @@ class Quantizer:
 
     def _calibration_inputs(self, path: Path) -> list[dict[str, Any]]:
         """What the task gives the model for some training samples."""
-        trainer, inputs = self._on_training_data, []
-        model, loader = _FromFile(path, self._output, trainer.model), trainer.loaders["val"]
-        model.register_forward_pre_hook(lambda _, whole, named: inputs.append(_arrays(whole, named)), with_kwargs=True)
+        trainer = self._on_training_data
+        inputs: list[dict[str, Any]] = []
+        model, loader = _FromFile(path, self._output, trainer.model, inputs.append), trainer.loaders["val"]
         with self._trained.code.at_home(), trainer.session.preparing_batches(self._trained.content["hooks"]):
             parts = loader.calibration(_CALIBRATION_SAMPLES, _SAMPLES_AT_ONCE)
             trainer.evaluator.try_batches(loader, parts, {"val": model})
@@ -102,12 +102,15 @@ class Quantizer:
 class _FromFile(nn.Module):
     """Stands in for the model in the task's evaluation."""
 
-    def __init__(self, path: Path, output: Output, original: nn.Module) -> None:
+    def __init__(
+        self, path: Path, output: Output, original: nn.Module, watch: Callable[[Any], None] = lambda _: None
+    ) -> None:
         import onnxruntime
 
         super().__init__()
         self._session = onnxruntime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
-        self._output = output
+        self._output, self._watch = output, watch
+        self._through_export = getattr(original, "through_export", None)
         if hasattr(original, "count_targets"):  # as a detector has
             self.count_targets = original.count_targets
 
@@ -118,7 +121,13 @@ class _FromFile(nn.Module):
         }
 
     def forward(self, *whole: Any, **named: Any) -> Any:
-        return self._output.as_models_output(self.run(_arrays(whole, named)))
+        if self._through_export:  # the model takes more kinds of input than its file does
+            return self._through_export(self._call, *whole, **named)
+        return self._call(*whole, **named)
+
+    def _call(self, *whole: Any, **named: Any) -> Any:
+        self._watch(arrays := _arrays(whole, named))
+        return self._output.as_models_output(self.run(arrays))
 
 
 def _arrays(whole: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:

@@ -133,8 +133,8 @@ class Images(FileInput):
             for item in self.read([source]):
                 if item.problem:
                     raise UsageError(item.complaint)
-                pixels = torch.from_numpy(to_pixels(self._picture(item.source), self.preprocessing))
-                yield {"pixels": pixels[None]}, self.prepare([item])
+                assert item.original is not None
+                yield {"pixels": item.original().permute(1, 2, 0)[None]}, self.prepare([item])
 
     def is_one(self, given: Any) -> bool:
         return (
