@@ -9,7 +9,7 @@ from tests.audio.making import make_clips, make_whisper
 from tests.detection import making as boxes
 from tests.embed.making import make_pairs
 from tests.support import cli, make_photos, make_scans, summary, train
-from tests.text.making import make_encoder, make_texts
+from tests.text.making import make_decoder, make_encoder, make_texts
 from trainkit import UsageError
 from trainkit.assembly.components import SHARED_OPTIONS
 from trainkit.config.application import BUILT_IN_CONFIGS, Application
@@ -31,14 +31,7 @@ OF_TEXT = {
     "task=text_classification": ["data=labelled_text", "model=hf", *LABELLED],
     "task=token_classification": ["data=entities", "model=hf", "data.root=texts/tagged.conll", "model.name=encoder"],
     **dict.fromkeys(("task=embed", "hooks=hard_negatives"), ("experiment=embed", "data.root=pairs.jsonl", LABELLED[1])),
-    "task=dpo": [
-        "data=preferences",
-        "model=gpt",
-        "data.root=texts/pairs.jsonl",
-        "data.tokenizer=encoder",
-        "data.chat_template=plain",
-        "task.max_tokens=4",
-    ],
+    "task=dpo": ["data=preferences", "model=hf", "data.root=texts/pairs.jsonl", "model.name=decoder"],
     "model=gpt": ["data=corpus", "task=language_model", *BOOK],
     "task=language_model": ["data=corpus", "model=gpt", *BOOK],
 }
@@ -88,6 +81,8 @@ def test_every_shipped_config_composes_and_trains(choice):
         make_texts("texts")
         make_encoder("encoder")
         make_pairs()
+    if choice == "task=dpo":
+        make_decoder("decoder")
     if choice == "model=whisper":
         make_clips("clips", count=4)
         make_whisper("whisper")
