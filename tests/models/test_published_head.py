@@ -86,8 +86,9 @@ def test_a_text_classifier_gives_the_published_scores(classes, lora, tmp_path):
     model = ["model.name=bert", f"model.lora={lora}", "optimizer.lr=0", "trainer.steps=1"]
     run = train("experiment=text_classify", "data.root=t.csv", *model)
     good, bad = published(torch.tensor([[2, 8, 5, 3]])).logits[0].softmax(0).tolist()
-    found = trainkit.load(run)("very good").probabilities
-    assert found["good"] / found["bad"] == pytest.approx(good / bad, rel=1e-4)
+    loaded = trainkit.load(run)
+    found = loaded("very good").probabilities
+    assert (found["good"] / found["bad"]) ** loaded.output.temperature == pytest.approx(good / bad, rel=1e-4)
     assert cli("export", run, "--format=hf", "-o", "out", *["--adapter"] * (lora == 2)) == 0
 
 

@@ -132,7 +132,7 @@ def test_embeddings_are_the_heads_input_with_their_paths():
     assert stored["paths"].tolist() == list(map(str, paths))
     model = trainkit.load(run)
     head = [layer for layer in model.model.modules() if isinstance(layer, torch.nn.Linear)][-1]
-    confidences = head(torch.from_numpy(stored["embeddings"])).softmax(1).amax(1).tolist()
+    confidences = (head(torch.from_numpy(stored["embeddings"])) / model.output.temperature).softmax(1).amax(1).tolist()
     assert confidences == pytest.approx([result.confidence for result in model(paths)], abs=1e-5)
     with pytest.raises(UsageError, match=r"ending in \.npz"):
         cli("predict", run, "new", "--embeddings", "--output", "features.csv")

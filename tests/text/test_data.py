@@ -223,4 +223,6 @@ def test_check_shows_lengths_cuts_and_duplicates(root, capsys):
     cli("check", *recipe(root, "text_classify"), "data.root=set", "data.max_length=12")
     shown = said(capsys)
     assert re.search(r"median \d+, 95% up to \d+, longest \d+; \d+ sample\(s\) are cut off", shown)
-    assert "train.csv, row 6 (train) = val.csv, row 5 (val)" in shown
+    assert "copies of validation or test samples, such as train.csv, row 6" in shown
+    cli("check", *recipe(root, "text_classify"), "data.root=set", "data.keep_copies=true")
+    assert "train.csv, row 6 (train) = val.csv, row 5 (val)" in said(capsys)

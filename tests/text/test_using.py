@@ -103,9 +103,11 @@ def test_transformers_alone_gets_the_logged_loss_of_a_classifier(runs, name, ada
     texts, labels = zip(*labelled(7, seed=1), strict=True)
     batch = tokenizer(list(texts), padding=True, truncation=True, return_tensors="pt")
     with torch.no_grad():
-        result = model(**batch, labels=torch.tensor([model.config.label2id[label] for label in labels]))
-    assert float(result.loss) == pytest.approx(summary(run)["result"]["metrics"]["val/loss"], abs=1e-5)
-    found = trainkit.load(run)(list(texts))
+        result = model(**batch)
+    loaded, targets = trainkit.load(run), torch.tensor([model.config.label2id[label] for label in labels])
+    loss = torch.nn.functional.cross_entropy(result.logits * loaded.output.temperature, targets)  # uncalibrated
+    assert float(loss) == pytest.approx(summary(run)["result"]["metrics"]["val/loss"], abs=1e-5)
+    found = loaded(list(texts))
     assert [one.confidence for one in found] == pytest.approx(result.logits.softmax(1).amax(1).tolist(), abs=1e-5)
 
 

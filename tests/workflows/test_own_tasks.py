@@ -107,6 +107,10 @@ class ThroughTheHead(Classes):
         return task.head(model(batch))
 
 
+def temperature_of(run):
+    return getattr(trainkit.load(run, trust=True).output, "temperature", 1)
+
+
 def test_a_head_in_the_task_is_never_left_out(monkeypatch):
     make_photos("photos")
     run = train(*PHOTOS, "model=mlp", "task=custom", f"task._target_={__name__}.Headed", "trainer.steps=3")
@@ -128,7 +132,7 @@ def test_a_head_in_the_task_is_never_left_out(monkeypatch):
     cli("export", run, "--output", "model.pt2", "--trust")
     images, state = torch.randn(4, 3, 16, 16), torch.load(run)["task"]
     expected = F.linear(trainkit.load(run, trust=True).model(images), state["head.weight"], state["head.bias"])
-    assert_same(torch.export.load("model.pt2").module()(images), expected, 1e-5)
+    assert_same(torch.export.load("model.pt2").module()(images), expected / temperature_of(run), 1e-5)
 
 
 class Tempered(nn.Module):
@@ -173,7 +177,7 @@ def test_integer_dict_and_dataclass_inputs_export_for_any_length(collate, task, 
     ids = torch.randint(1, 20, (5, 13))
     ids[0, 4:] = 0
     inputs = dict(zip(names, (ids, ids > 0), strict=False))
-    expected = trainkit.load(run, trust=True).model(ids).logits.detach()
+    expected = trainkit.load(run, trust=True).model(ids).logits.detach() / temperature_of(run)
     assert_same(run_onnx("model.onnx", **inputs), {"scores": expected}, 1e-5)
     module = torch.export.load("model.pt2").module()
     assert_same(module(ids) if names == ["input"] else module(**inputs), expected, 1e-5)
@@ -210,7 +214,8 @@ class Words(trainkit.Input):
 def test_an_input_of_the_users_own():
     run = sentences("collate_ids", f"+data.input={{_target_:{__name__}.Words,length:5}}")
     predictor = trainkit.load(run, trust=True)
-    expected = predictor.model(torch.tensor([[ord(letter) % 19 + 1 for letter in "train"]])).logits.softmax(1).max()
+    logits = predictor.model(torch.tensor([[ord(letter) % 19 + 1 for letter in "train"]])).logits
+    expected = (logits / temperature_of(run)).softmax(1).max()
     assert predictor("trainkit").confidence == pytest.approx(expected.item())
     cli("predict", run, "go", "trainkit", "--output", "out.csv", "--trust")
     assert float(read_csv("out.csv")[1]["confidence"]) == pytest.approx(expected.item(), abs=1e-5)

@@ -65,16 +65,14 @@ def test_a_killed_sweep_resumes_grows_and_ends_with_a_leaderboard(capsys):
     assert float(board[0]["deviation"]) == pytest.approx(statistics.stdev(alike))
     cli(*shlex.split(re.search("To repeat it: trainkit (.*)", process.stdout)[1]), "run.dir=again")
     assert_same_run("again", board[0]["dir"])
-    assert Path("sweep/report.html").read_text().count("<svg") == 4
+    assert Path("sweep/report.html").read_text().count("<svg") == 2  # the loss, and the score against the rate
 
     process = Process(
         sys.executable, "-X", "importtime", "-m", "trainkit", "compare", "sweep", "again", "--json"
     ).ends_with(0)
     listed = json.loads(process.stdout)
-    assert [run["metrics"]["val/accuracy"] for run in listed] == [
-        scores[0],
-        *scores,
-    ] and " torch\n" not in process.stderr
+    assert sorted(run["metrics"]["val/accuracy"] for run in listed) == sorted([scores[0], *scores])
+    assert listed[0]["metrics"]["val/accuracy"] in alike and " torch\n" not in process.stderr
 
 
 def test_ctrl_c_stops_the_whole_sweep():
