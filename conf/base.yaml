@@ -70,7 +70,7 @@ sweep:
 # Options that every choice in these groups has.
 data:
   batch_size: 64
-  workers: 0
+  workers: 0 # sources that decode images or audio have auto
   drop_last: false
   shuffle: true
   balance: false

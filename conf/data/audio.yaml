@@ -5,6 +5,7 @@ defaults:
 _target_: audio
 root: ???
 batch_size: 32
+workers: auto
 labels: null
 path_column: null
 label_column: null

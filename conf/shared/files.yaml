@@ -3,6 +3,7 @@ defaults:
   - splits@_here_
   - _self_
 
+workers: auto
 val_fraction: 0.2
 channels: 3
 bands: null

@@ -112,7 +112,7 @@ def test_describe_prints_the_shipped_defaults_with_comments(kind, capsys):
         described, lines = yaml.safe_load(text), text.splitlines()
         assert described.keys() == shipped.keys(), name
         differing = {key for key in shipped if (shipped[key] or None) != (described[key] or None)}
-        assert differing <= ({"batch_size", "train"} if kind in SHARED_OPTIONS else set()), name
+        assert differing <= ({"batch_size", "train", "workers"} if kind in SHARED_OPTIONS else set()), name
         assert all(lines[n - 1].startswith("#") for n, line in enumerate(lines) if line and line[0] != "#"), name
 
 

@@ -1,5 +1,6 @@
 """`data.workers=auto`, and the cores that it counts."""
 
+import multiprocessing
 import os
 import re
 from pathlib import Path
@@ -11,6 +12,7 @@ from torch.utils.data import ConcatDataset, Subset
 from tests import toys
 from tests.support import QUIET, assert_same, assert_same_run, command, load, make_photos, train
 from trainkit import Data, Interrupted, Trainer, UsageError
+from trainkit.data import workers
 from trainkit.data.workers import automatic_count
 from trainkit.foundations import cores
 from trainkit.foundations.group import Group
@@ -22,6 +24,7 @@ class Machine:
     def __init__(self, monkeypatch):
         self._patch = monkeypatch
         monkeypatch.setattr(cores, "_PROC", Path("proc").absolute())
+        monkeypatch.setattr(workers, "_SHARED_MEMORY", Path("unlimited"))
         for name in [name for name in os.environ if name.startswith("SLURM_")]:
             monkeypatch.delenv(name)
         self.set(range(64))
@@ -102,9 +105,30 @@ def test_training_and_other_trials_keep_their_cores(machine):
     assert automatic_count(GPU, 8, Group()) == 11
     assert automatic_count(CPU, 8, Group()) == 4
     assert automatic_count(CPU, 16, Group()) == 0
-    assert automatic_count(CPU, None, Group()) == 12 - torch.get_num_threads()
+    assert automatic_count(CPU, None, Group()) == 0
     machine.set(**{cores.TRIALS_AT_ONCE: 3})
     assert automatic_count(GPU, None, Group()) == 3
+
+
+def test_there_are_no_more_than_shared_memory_holds_and_none_without_fork(machine, monkeypatch):
+    for free, expected in (64e6, 0), (1e9, 4):
+        monkeypatch.setattr(workers, "_free_shared_memory", lambda free=free: free)
+        assert automatic_count(GPU, None, Group()) == expected
+    monkeypatch.setattr(multiprocessing, "get_start_method", lambda allow_none: "spawn")
+    assert automatic_count(GPU, None, Group()) == 0
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """The number of workers in each set that has been asked for batches."""
+    counts, begin = {}, workers.Workers.__iter__
+
+    def noting(self):
+        counts[self] = self._loader.num_workers
+        return begin(self)
+
+    monkeypatch.setattr(workers.Workers, "__iter__", noting)
+    return counts.values()
 
 
 def test_data_in_memory_gets_no_workers(machine, capsys):
@@ -117,15 +141,27 @@ def test_data_in_memory_gets_no_workers(machine, capsys):
     assert "· 0 workers" in capsys.readouterr().out
 
 
-def test_the_number_is_shown_and_changes_no_result(machine, capsys):
+def test_the_number_is_shown_and_changes_no_result(machine, started, capsys):
     machine.set(range(3))
     common = ["data=folder", f"data.root={make_photos('photos')}", "data.image_size=16", "data.batch_size=8"]
-    common += ["trainer.epochs=2", "trainer.threads=1"]
-    automatic = train(*common, "data.workers=auto")
+    common += ["trainer.epochs=3", "trainer.threads=1"]
+    automatic = train(*common)
+    assert list(started) == [2]  # validation is too short to gain by any
     assert "· 2 workers" in capsys.readouterr().out
-    assert_same_run(automatic, train(*common))
+    assert_same_run(automatic, train(*common, "data.workers=0"))
     with pytest.raises(UsageError, match=r"data\.workers must be a whole number, at least 0, or auto, not 'all'"):
         train(*common, "data.workers=all")
+
+
+def test_features_are_read_by_workers_only_when_they_are_missing(machine, started):
+    machine.set(range(3))
+    common = ["experiment=probe", f"data.root={make_photos('photos', count=45)}", "data.image_size=16", "model=mlp"]
+    common += ["trainer.steps=2", "trainer.threads=1", "data.cache_dir=cache"]
+    first = train(*common)
+    assert list(started) == [2] and not multiprocessing.active_children()
+    train(*common)
+    assert_same_run(first, train(*common, "data.workers=0", "data.cache=false"))
+    assert list(started) == [2]
 
 
 @pytest.mark.parametrize(("cores_before", "cores_after"), [(3, 1), (1, 3)])

@@ -1,8 +1,10 @@
 """Runs a frozen model over the samples whose features are not in the cache yet."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,12 +15,13 @@ from trainkit.data.bundle import Data
 from trainkit.data.cache import DEFAULT_LIMIT_GB, Cache, key_for, open_cache
 from trainkit.data.features.cache import FeatureCache, Features
 from trainkit.data.features.pool import Pool
-from trainkit.data.features.split import inputs_of
+from trainkit.data.features.reader import SAMPLES_AT_ONCE, PoolReader
 from trainkit.data.split import Indices, Inventory, Split
+from trainkit.data.workers import automatic_count, worth_starting
 from trainkit.engine import backend_flags, devices
 from trainkit.engine.modes import evaluating
 from trainkit.engine.settings import Settings
-from trainkit.foundations import pulse, terminal
+from trainkit.foundations import group, pulse, terminal
 from trainkit.foundations.errors import TrainingError, UsageError
 from trainkit.foundations.heads import features_of, find_head
 from trainkit.foundations.nested import to_device
@@ -45,24 +48,29 @@ class Extractor:
         self._batch_size = min(usual, self.settings.eval_batch_size or usual)
 
     def of_samples(self, pool: Pool, data: Data) -> Features:
-        """Inputs that differ in shape, as clips do, reach the model as a list."""
+        """Inputs that differ in shape, as clips do, reach the model as a list. Collective."""
         contents, shape = pool.joined(lambda _, split: inventory_of(split).contents), data.info.input_shape
         fixed_input = torch.randn(1, *(shape or [_FIXED_LENGTH]), generator=torch.Generator().manual_seed(0))
         batched: Callable[[Any], Any] = torch.stack if shape else list
         reading = data.info.preprocessing or _settings_of_backbone(self.model)
-        return self.features(
-            contents, lambda rows: batched(pool.read(rows, inputs_of)), batched([*fixed_input]), reading
-        )
+
+        def batches(parts: list[Indices]) -> Iterable[Any]:
+            inputs = reader.inputs(np.concatenate(parts))
+            return (batched(list(islice(inputs, len(part)))) for part in parts)
+
+        with closing(PoolReader(pool, self._worker_count(pool, data))) as reader:
+            return self.features(contents, batches, batched([*fixed_input]), reading)
 
     def features(
-        self, contents: Indices, inputs: Callable[[Indices], Any], fixed_input: Any, reading: object
+        self, contents: Indices, batches: Callable[[list[Indices]], Iterable[Any]], fixed_input: Any, reading: object
     ) -> Features:
-        """`inputs` makes a batch from positions in `contents`. `reading` stands for all else that it depends on."""
+        """`batches` makes one from each array of positions in `contents`. `reading` stands for all else in them."""
 
         def compute(rows: Indices) -> Features:
             parts = np.split(rows, range(self._batch_size, len(rows), self._batch_size))
             # Kernels round by the size of the batch, and a sample's features must not depend on what else was missing.
-            return np.concatenate([self._run(inputs(np.resize(part, self._batch_size)))[: len(part)] for part in parts])
+            filled = batches([np.resize(part, self._batch_size) for part in parts])
+            return np.concatenate([self._run(batch) for batch in filled])[: len(rows)]
 
         self.model.to(self._device)
         if getattr(self.model, "channels_last", False):
@@ -77,6 +85,13 @@ class Extractor:
         known = len(np.unique(contents)) - cache.computed
         terminal.say(f"Features: {features.shape[1]:,} a sample; {cache.computed:,} computed, {known:,} from the cache")
         return features
+
+    def _worker_count(self, pool: Pool, data: Data) -> int:
+        if data.workers != "auto":
+            return data.workers
+        count = automatic_count(self._device, self.settings.threads, group.join())
+        is_resident = all(split.is_resident for split in pool.splits.values())
+        return 0 if is_resident else worth_starting(count, len(pool) // SAMPLES_AT_ONCE)
 
     def _run(self, batch: Any) -> Features:
         pulse.tick()

@@ -29,7 +29,7 @@ class Batching:
     Args:
         batch_size: Samples in one optimizer update, over all processes and micro-batches.
         workers: Loader processes for each rank; 0 reads in the training process.
-            `auto` takes the cores that training leaves free.
+            `auto` takes the cores that training leaves free, and is the default for image and audio files.
         drop_last: Leave out an epoch's last batch when it is short.
         shuffle: Draw a new order for each epoch.
         balance: Sample every class equally often; an epoch keeps its length.

@@ -92,8 +92,8 @@ class Loader(ABC):
             raise UsageError(f"data.{self.name} gave rank {self._group.rank} no samples.")
         return part
 
-    def _start_workers(self, key: object, source: Any, keys: Any = None) -> Workers:
-        self._workers[key] = Workers(source, keys, self.worker_count, pin=self._copy_stream is not None)
+    def _start_workers(self, key: object, count: int, source: Any, keys: Any = None) -> Workers:
+        self._workers[key] = Workers(source, keys, count, pin=self._copy_stream is not None)
         return self._workers[key]
 
     def _upload(self, batch: Any) -> Any:

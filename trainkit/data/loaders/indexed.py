@@ -1,6 +1,7 @@
 """The loader of a split whose samples can be read in any order. It needs no position: the seed gives every step."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,8 @@ from trainkit.data.loaders.base import Loader
 from trainkit.data.order import BatchPartition, Order
 from trainkit.data.split import Indices, MicroBatch, Request, Split
 from trainkit.data.views import Views
-from trainkit.foundations.errors import TrainkitError, UsageError
+from trainkit.data.workers import Calls, worth_starting
+from trainkit.foundations.errors import UsageError
 from trainkit.foundations.group import Group
 from trainkit.foundations.nested import tensors_in
 from trainkit.foundations.seeds import Purpose, derive, permutation, spread
@@ -52,7 +54,7 @@ class IndexedLoader(Loader):
                 is_undivided = len(spans) == 1 and partition.ranks == 1
                 yield [batch] if is_undivided else [batch.cut(span) for span in spans]
 
-        return self._read(requests, workers_key=steps)
+        return self._read(requests, len(steps), workers_key=steps)
 
     def one_pass(self, batch_size: int) -> Iterator[MicroBatch]:
         return self._dealt_out(np.arange(len(self._split)), Purpose.EVALUATION, batch_size)
@@ -120,19 +122,21 @@ class IndexedLoader(Loader):
                 batch = indices[start : start + batch_size]
                 yield [Request(batch, spread(seed, batch))]
 
-        return (part for (part,) in self._read(requests, workers_key=(purpose, len(indices), batch_size)))
+        rounds = math.ceil(len(indices) / batch_size / self._group.size)
+        return (part for (part,) in self._read(requests, rounds, workers_key=(purpose, len(indices), batch_size)))
 
-    def _read(self, requests: Requests, workers_key: object) -> Iterator[list[MicroBatch]]:
+    def _read(self, requests: Requests, batches: int, workers_key: object) -> Iterator[list[MicroBatch]]:
         """Passes with the same `workers_key` make the same requests, and so can reuse their workers."""
-        if not self.worker_count:
+        count = worth_starting(self.worker_count, batches) if self._data.workers == "auto" else self.worker_count
+        if not count:
             for step in requests():
                 yield [self._read_here(request) for request in step]
             return
         if workers_key not in self._workers:
-            self._start_workers(workers_key, _Reader(self._split), _Repeatable(requests))
+            self._start_workers(
+                workers_key, count, Calls(functools.partial(_read_all, self._split)), _Repeatable(requests)
+            )
         for result in self._workers[workers_key]:
-            if isinstance(result, TrainkitError):
-                raise result
             yield [self._deliver(request, batch) for request, batch in result]
 
     def _read_here(self, request: Request) -> MicroBatch:
@@ -146,17 +150,9 @@ class IndexedLoader(Loader):
         return MicroBatch(self._split.finish(batch, request), request.indices)
 
 
-@dataclass
-class _Reader:
+def _read_all(split: Split, requests: list[Request]) -> list[tuple[Request, Any]]:
     """What the loader workers run."""
-
-    split: Split
-
-    def __getitem__(self, requests: list[Request]) -> Any:
-        try:
-            return [(request, self.split.read(request)) for request in requests]
-        except TrainkitError as error:
-            return error  # raised in a worker, its message would be buried in a traceback
+    return [(request, split.read(request)) for request in requests]
 
 
 @dataclass

@@ -37,7 +37,7 @@ class StreamLoader(Loader):
         states = dict(self._reader_states)
         source: Any = StreamSteps(self._split, seed, steps, size, partition.spans(size), partition.rank, states)
         if self.worker_count:
-            source = self._start_workers(steps, source)
+            source = self._start_workers(steps, self.worker_count, source)
         for parts, reader, state in filter(None, source):
             self._reader_states[reader] = state
             yield [MicroBatch(self._upload(batch), positions) for positions, batch in parts]

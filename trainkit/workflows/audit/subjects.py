@@ -122,7 +122,7 @@ class Texts(Subject):
         contents = np.frombuffer(b"".join(hashlib.sha1(one.tobytes()).digest()[:8] for one in tokens), np.int64)
         features = dataclasses.replace(extractor, forward=_mean_of_tokens).features(
             contents,
-            lambda rows: padded([tokens[row] for row in rows], pad_id),
+            lambda parts: (padded([tokens[row] for row in rows], pad_id) for rows in parts),
             padded([range(5, 9)], pad_id),
             "tokens",
         )

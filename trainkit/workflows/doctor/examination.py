@@ -29,7 +29,7 @@ _OF_A_MACHINE = (
         "Check the driver and CUDA_VISIBLE_DEVICES, or give trainer.device=cpu.",
         is_vital=True,
     ),
-    Check("shared memory", machine.shared_memory, "Mount /dev/shm, or keep data.workers=0."),
+    Check("shared memory", machine.shared_memory, "Mount /dev/shm, or set data.workers=0."),
     Check("folder", machine.folder, "Give a run.root that can be written.", is_collective=True),
     Check("precisions", training.precisions, f"Use trainer.precision=fp32. {_TRAINING}"),
     Check("device against CPU", training.against_the_cpu, _TRAINING),

@@ -74,7 +74,7 @@ def shared_memory(patient: Patient) -> Finding:
     free = shutil.disk_usage(folder).free
     summary = f"{terminal.size(free)} free in {folder}"
     if free < _LEAST_SHARED_MEMORY:
-        advice = "Loader workers may run out of it. Start the container with --shm-size=8g, or keep data.workers=0."
+        advice = "That leaves little room for loader workers. Start the container with --shm-size=8g."
         return Finding(summary, {"free_bytes": free}, "warning", advice)
     return Finding(summary, {"free_bytes": free})
 
