@@ -2,16 +2,19 @@
 
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 import torch._dynamo
 
+import trainkit
 from tests import toys
-from tests.support import QUIET, Process, assert_same_run
+from tests.support import QUIET, Process, assert_same_run, train
 from trainkit import Data, Interrupted, Trainer, UsageError
-from trainkit.engine import compilation
+from trainkit.engine import backend_flags, compilation, devices
 from trainkit.engine.settings import Settings
+from trainkit.runs.upgrade import upgrade
 
 TF32 = """
 import torch
@@ -34,6 +37,30 @@ for owner, value in (None, None), (matmul, "tf32"), (cudnn.conv, "ieee"), (torch
 
 def test_tf32_is_set_and_put_back_whichever_switch_the_user_took():
     assert Process(sys.executable, "-c", TF32).ends_with(0).stdout == ""
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_predictions_have_the_tf32_setting_of_the_run(allowed, monkeypatch):
+    model = trainkit.load(train("model=mlp", "trainer.steps=1", f"trainer.tf32={allowed}"))
+    with_tf32 = backend_flags.with_tf32
+    monkeypatch.setattr(backend_flags, "with_tf32", lambda _, allowed: with_tf32(torch.device("cuda"), allowed))
+    seen = []
+    flags = torch.backends.cuda.matmul, torch.backends.cudnn.conv
+    model.model.register_forward_hook(lambda *_: seen.extend(one.fp32_precision for one in flags))
+    model(torch.rand(1, 8, 8))
+    assert seen == ["tf32" if allowed else "ieee"] * 2
+
+
+@pytest.mark.parametrize(
+    ("capability", "now", "stored"),
+    [((6, 1), "fp32", "fp32"), ((7, 0), "fp16", "fp32"), ((7, 5), "fp16", "fp32"), ((8, 0), "bf16", "bf16")],
+)
+def test_auto_takes_fp16_on_tensor_cores_without_bf16_unless_the_run_is_older(capability, now, stored, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: capability >= (8, 0))
+    earlier = upgrade("config", {"trainer": {"precision": "auto", "steps": 1}}, Path("run"), format=2)["trainer"]
+    assert devices.precision_on(torch.device("cuda"), "auto") == now
+    assert devices.precision_on(torch.device("cuda"), Settings(**earlier).precision) == stored
 
 
 def test_cudnn_searches_for_kernels_in_training_alone(monkeypatch):

@@ -21,10 +21,18 @@ def configured(device: torch.device, settings: Settings) -> Iterator[None]:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             torch.use_deterministic_algorithms(True)
         if device.type == "cuda":
+            undo.enter_context(_flag_set(torch.backends.cudnn, "benchmark", not settings.deterministic))
+        undo.enter_context(with_tf32(device, settings.tf32))
+        yield
+
+
+@contextmanager
+def with_tf32(device: torch.device, allowed: bool) -> Iterator[None]:
+    with ExitStack() as undo:
+        if device.type == "cuda":
             cudnn: Any = torch.backends.cudnn
-            undo.enter_context(_flag_set(cudnn, "benchmark", not settings.deterministic))
-            undo.enter_context(_tf32_set(cudnn, [cudnn.conv, cudnn.rnn], settings.tf32))
-            undo.enter_context(_tf32_set(torch.backends.cuda.matmul, [torch.backends.cuda.matmul], settings.tf32))
+            undo.enter_context(_tf32_set(cudnn, [cudnn.conv, cudnn.rnn], allowed))
+            undo.enter_context(_tf32_set(torch.backends.cuda.matmul, [torch.backends.cuda.matmul], allowed))
         yield
 
 

@@ -69,11 +69,18 @@ def describe(device: torch.device) -> str:
 
 
 def precision_on(device: torch.device, wanted: str) -> str:
-    if wanted == "auto":
-        return "bf16" if has_bf16_instructions(device) else "fp32"
+    if wanted in ("auto", "bf16_or_fp32"):
+        if has_bf16_instructions(device):
+            return "bf16"
+        return "fp16" if wanted == "auto" and _has_tensor_cores(device) else "fp32"
     if wanted == "bf16" and device.type == "cuda" and not has_bf16_instructions(device):
         raise UsageError(f"trainer.precision: {describe(device)} has no bf16. Use fp16.")
     return wanted
+
+
+def _has_tensor_cores(device: torch.device) -> bool:
+    """As a V100 or a T4 has. On earlier GPUs, fp16 gains little or is slower."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 0)
 
 
 def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:

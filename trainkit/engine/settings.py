@@ -29,7 +29,7 @@ class Settings:
     micro_batch_size: PositiveInt | Literal["auto"] | None = None
     micro_batch_tokens: PositiveInt | Literal["auto"] | None = None
     memory_gb: Positive | None = None
-    precision: Literal["fp32", "bf16", "fp16", "auto"] = "fp32"
+    precision: Literal["fp32", "bf16", "fp16", "auto", "bf16_or_fp32"] = "fp32"
     clip_norm: Positive | None = None
     compile: bool | str = False
     compile_mode: Literal["reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "default"] | None = None

@@ -91,6 +91,9 @@ def _config(config: Stored, format: int) -> Stored:
         targets = [*key.components, *(BUILT_IN[key.section][name] for name in key.components)]
         if isinstance(section, dict) and section.get("_target_") in targets:
             section[key.name] = section.get(key.name) or key.earlier
+    trainer = config.get("trainer")
+    if isinstance(trainer, dict) and trainer.get("precision") == "auto":  # which never chose fp16
+        trainer["precision"] = "bf16_or_fp32"
     if _is_segmentation(config) and "monitor" in config:
         config["monitor"] = _with_dice_loss(config["monitor"])
     return config

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from itertools import groupby, islice, tee
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from trainkit.data.inputs.tables import BLANK, FileOptions, TableInput
 from trainkit.data.inputs.texts import ChatPrompts
 from trainkit.data.portable import remade
 from trainkit.data.readers.rows import BadRow
-from trainkit.engine import devices
+from trainkit.engine import backend_flags, devices
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, listing
 from trainkit.foundations.heads import watching_the_head
@@ -51,6 +51,7 @@ class Predictor:
     ) -> None:
         self.device = devices.pick(device, "device")
         self._precision = trained.precision_on(self.device)
+        self._tf32 = trained.config["trainer"].get("tf32", True)
         self._code = trained.code
         self._familiar: Familiar | None = None
         self._tile: int | bool = False
@@ -107,7 +108,7 @@ class Predictor:
             raise UsageError(f"This chat cannot be answered: {problem}") from problem
 
         def generate(watch: Callable[[int], None]) -> None:
-            with torch.no_grad(), devices.autocast(self.device, self._precision):
+            with torch.no_grad(), self._as_evaluated():
                 output.continuations(self.model, [to_device(torch.tensor(prompt), self.device)], watch)
 
         return AnswerStream(generate, output, len(prompt))
@@ -129,8 +130,14 @@ class Predictor:
         if not isinstance(other._tile, bool) and not (isinstance(other._tile, int) and other._tile >= _SMALLEST_TILE):
             raise UsageError(f"A tile's size must be a whole number of pixels, at least {_SMALLEST_TILE}.")
         if "unknown" in options:
-            other._familiar = self._measure_familiar() if options["unknown"] else None
+            with backend_flags.with_tf32(self.device, self._tf32):
+                other._familiar = self._measure_familiar() if options["unknown"] else None
         return other
+
+    @contextmanager
+    def _as_evaluated(self) -> Iterator[None]:
+        with backend_flags.with_tf32(self.device, self._tf32), devices.autocast(self.device, self._precision):
+            yield
 
     def _answer(self, given: Any) -> Any:
         if self.input.is_batch(given):
@@ -184,7 +191,7 @@ class Predictor:
         """The results for a batch that is ready for the model."""
         familiar = self._familiar if prepared.items else None
         watching: Any = watching_the_head(self.model) if familiar else nullcontext([])
-        with devices.autocast(self.device, self._precision), watching as features:
+        with self._as_evaluated(), watching as features:
             raw = self.output.run(self.model, self._task, to_device(prepared.batch, self.device))
         results = self.output.decode(raw, prepared)
         if familiar is None:

@@ -126,7 +126,8 @@ class Trained:
     def precision_on(self, device: torch.device) -> str:
         """As in the run's evaluations where this device can do that, otherwise fp32."""
         precision = self.evaluated_with["precision"] if device.type == self.evaluated_with["device"] else "fp32"
-        return devices.precision_on(device, "auto") if precision == "bf16" and device.type == "cuda" else precision
+        may_lack_it = precision == "bf16" and device.type == "cuda"
+        return devices.precision_on(device, "bf16_or_fp32") if may_lack_it else precision
 
     def _refuse_to_leave_layers_out(self) -> None:
         """A built-in task scores the model alone: only its losses can have parameters."""

@@ -54,14 +54,14 @@ def against_the_cpu(patient: Patient) -> Finding:
 
 def precisions(patient: Patient) -> Finding:
     device = devices.pick(patient.device)
-    has_bf16 = devices.precision_on(device, "auto") == "bf16"
-    wanted = ["fp32", *["bf16"] * has_bf16, *["fp16"] * (device.type != "cpu")]
+    automatic = devices.precision_on(device, "auto")
+    wanted = ["fp32", *["bf16"] * (automatic == "bf16"), *["fp16"] * (device.type != "cpu")]
     with _alone() as folder:
         trainers = {
             name: _fit(folder / name, patient.device, [*_SMOOTH_CNN, f"trainer.precision={name}"]) for name in wanted
         }
     losses = {name: trainer.metrics["train/epoch_loss"] for name, trainer in trainers.items()}
-    summary = f"{', '.join(wanted)}; `auto` takes {'bf16' if has_bf16 else 'fp32'}"
+    summary = f"{', '.join(wanted)}; `auto` takes {automatic}"
     for name, loss in losses.items():
         if not abs(loss - losses["fp32"]) < _HALF_PRECISION_ROUNDING * losses["fp32"]:
             summary = f"{name} gives a loss of {loss:.3g}, and fp32 {losses['fp32']:.3g}"
