@@ -31,6 +31,7 @@ trainer:
   processes: 1
   parallel: null # ddp, or fsdp to shard the model
   shard_across: null # with fsdp: node, or a number of ranks; null for all
+  gather_precision: null # with fsdp: fp32 sends the parameters unrounded; null follows `precision`
   blocks: null # classes to shard or recompute by; null finds them
   activation_checkpointing: null
   threads: null

@@ -137,12 +137,8 @@ class Learner:
         results = passes.begin_update()
         saved_buffers = SavedBuffers([self.model, self.task]) if self._drops_faulty_steps else None
         try:
-            if optimization.spans_the_batch:
-                with passes.whole_batch(optimization, self._parallel.group).forwards() as forwards:
-                    self._parallel.accumulate(optimization, passes.evened(optimization, forwards))
-            else:
-                forwards = [partial(passes.forward, optimization, number) for number in range(len(passes.parts))]
-                self._parallel.accumulate(optimization, passes.evened(optimization, forwards))
+            with self._parallel.training_passes():
+                self._accumulate(optimization, passes)
             if not self._is_training:
                 return UpdateResult(name, results, torch.zeros(()), Outcome.UPDATED)
 
@@ -161,6 +157,14 @@ class Learner:
         finally:
             for parameter in parameters:
                 parameter.grad = None
+
+    def _accumulate(self, optimization: Optimization, passes: Passes) -> None:
+        if optimization.spans_the_batch:
+            with passes.whole_batch(optimization, self._parallel.group).forwards() as forwards:
+                self._parallel.accumulate(optimization, passes.evened(optimization, forwards))
+        else:
+            forwards = [partial(passes.forward, optimization, number) for number in range(len(passes.parts))]
+            self._parallel.accumulate(optimization, passes.evened(optimization, forwards))
 
     def _prepared(self, parts: list[MicroBatch]) -> list[MicroBatch]:
         events = self._events

@@ -22,6 +22,7 @@ from trainkit.optim.groups import named_parameters
 Forward = Callable[[], Tensor | None]
 """Runs one micro-batch, and returns its weighted loss if it has one."""
 
+_NOTHING_TO_DO = nullcontext()
 _FEW_TENSORS = 16
 _FEW_NUMBERS = 1 << 15
 _WRITE_ONLY = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
@@ -59,6 +60,10 @@ class Parallel:
         """Samples for a pass without weight, if this rank must take one to keep up with the others. Collective."""
         return None
 
+    def training_passes(self) -> AbstractContextManager[None]:
+        """Around all the forward and backward passes of an update. Collective."""
+        return _NOTHING_TO_DO
+
     def accumulate(self, optimization: Optimization, forwards: Sequence[Forward]) -> None:
         """Leave in the parameters the sum of the gradients of all micro-batches, on all ranks. Collective."""
         with optimization.others_frozen():
@@ -74,7 +79,7 @@ class Parallel:
 
     def updating(self, optimization: Optimization) -> AbstractContextManager[None]:
         """For whatever works on all the gradients: clipping, and the optimizer."""
-        return nullcontext()
+        return _NOTHING_TO_DO
 
     def gathered(self, *models: nn.Module) -> AbstractContextManager[None]:
         """For running models outside a training pass. One rank may do so alone."""

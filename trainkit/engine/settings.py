@@ -23,6 +23,7 @@ class Settings:
     device: str = "auto"
     parallel: Literal["ddp", "fsdp"] | None = None
     shard_across: PositiveInt | Literal["node"] | None = None
+    gather_precision: Literal["fp32"] | None = None
     blocks: str | Sequence[str] | None = None
     activation_checkpointing: bool | Literal["auto"] | None = None
     threads: PositiveInt | None = None

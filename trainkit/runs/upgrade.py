@@ -94,6 +94,8 @@ def _config(config: Stored, format: int) -> Stored:
     trainer = config.get("trainer")
     if isinstance(trainer, dict) and trainer.get("precision") == "auto":  # which never chose fp16
         trainer["precision"] = "bf16_or_fp32"
+    if isinstance(trainer, dict) and trainer.get("parallel") == "fsdp" and trainer.get("precision") != "fp32":
+        trainer["gather_precision"] = "fp32"
     if _is_segmentation(config) and "monitor" in config:
         config["monitor"] = _with_dice_loss(config["monitor"])
     return config

@@ -135,3 +135,20 @@ class MaskedByHand(trainkit.Task):
 
     def _is_rare(self, batch):
         return batch[0][:, 0] > 1
+
+
+class Wandering(Net):
+    """From the third step on, it leaves out a block: on all ranks, or with `apart`, another one on each."""
+
+    def __init__(self, apart=False):
+        super().__init__()
+        self.blocks.append(nn.Sequential(nn.Linear(7, 7)))
+        self.apart, self.calls = apart, 0
+
+    def forward(self, inputs):
+        self.calls += 1
+        left_out = None if self.calls < 3 else torch.distributed.get_rank() if self.apart else self.calls % 3
+        hidden = self.embed(inputs)
+        for number, block in enumerate(self.blocks):
+            hidden = hidden if number == left_out else block(hidden)
+        return self.head(self.narrow(hidden))

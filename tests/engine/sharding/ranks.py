@@ -3,10 +3,13 @@
 import shutil
 import sys
 import threading
+from collections import Counter
 from pathlib import Path
 
 import torch
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import trainkit
 from tests import toys
@@ -93,6 +96,7 @@ CASES = {
     "no_targets_for_one_loss": lambda: masked_by_hand(always=True),
     "other_seeds_and_ties": lambda: {"model": tied_across_blocks(seed=group.join().rank), "steps": 2},
     "in_place": lambda: {"model": parts.InPlace(), "steps": 2},
+    "changing_path": lambda: {"model": parts.Wandering(), "steps": 6},
     "bf16": lambda: {"precision": "bf16", "steps": 2},
     "fp16": lambda: {"precision": "fp16", "task": parts.Overflowing(), "optimizer": OptimizerRecipe(lr=10), "steps": 3},
     "muon": lambda: {"optimizer": OptimizerRecipe("muon", precision="fp32", adamw_lr=1e-4), "steps": 3},
@@ -139,6 +143,45 @@ def held():
     trainer.on("after_backward", count)
     trainer.fit()
     return counts[-1]
+
+
+class Traffic(TorchDispatchMode):
+    """Counts collectives by their kind and type, and the values that the host reads from tensors."""
+
+    def __init__(self):
+        super().__init__()
+        self.counts = Counter()
+
+    def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
+        if operator.namespace == "c10d":
+            kind = next(kind for kind in ("allgather", "allreduce", "reduce_scatter", "") if kind in operator.name())
+            self.counts[f"{kind} {tree_leaves(arguments)[0].dtype}".replace("torch.", "")] += 1
+        if operator is torch.ops.aten._local_scalar_dense.default:
+            self.counts["reads"] += 1
+        return operator(*arguments, **keywords or {})
+
+
+def traffic():
+    """Of the third step, and of the evaluation."""
+
+    def counted(name, blocks, **settings):
+        model = Net()
+        model.blocks.extend(parts.Block(noisy=False) for _ in range(blocks - 2))
+        data = Data(toys.points(24), toys.points(9, 1), batch_size=6)
+        trainer = trainer_for(f"traffic/{name}", model, data, steps=3, precision="bf16", log_every="9steps", **settings)
+        step, evaluation = Traffic(), Traffic()
+        trainer.on("after_step", lambda _: trainer.step == 2 and step.__enter__())
+        trainer.on("after_step", lambda _: trainer.step == 3 and step.__exit__(None, None, None))
+        trainer.fit()
+        with evaluation:
+            trainer.evaluate()
+        return dict(step.counts), dict(evaluation.counts)
+
+    return {
+        "short": counted("short", 2),
+        "long": counted("long", 5),
+        "taught": counted("taught", 2, task=parts.Taught(), gather_precision="fp32"),
+    }
 
 
 def resumable(folder, stop_at=None, noisy=False, **settings):
@@ -240,6 +283,7 @@ def refusals():
     holding.model = Net()
     cases = {
         "detour": {"model": Detour()},
+        "late_detour": {"model": parts.Wandering(apart=True), "steps": 3},
         "other_head": {"model": OtherHead()},
         "reaching": {"model": Reaching()},
         "clamping": {"model": Clamping()},
@@ -279,7 +323,7 @@ def in_copies():
     resumable("to-4", shard_across="node")
 
 
-SCENARIOS = {3: [beside_ddp, resuming, from_a_config, saving, refusals], 4: [held, in_copies]}
+SCENARIOS = {3: [beside_ddp, resuming, from_a_config, traffic, saving, refusals], 4: [held, in_copies]}
 
 if __name__ == "__main__":
     ranks = group.join()

@@ -16,6 +16,7 @@ from tests.support import Process, assert_same, load, rows, summary, torchrun, t
 from trainkit import UsageError
 from trainkit.assembly.meta_init import built_on_meta
 from trainkit.runs import formats
+from trainkit.runs.upgrade import upgrade
 
 TOLERANCES = {"bf16": 2e-3, "fp16": 2e-3, "muon": 1e-4}
 
@@ -64,6 +65,27 @@ def test_the_faults_in_those_cases_do_happen(runs):
 
 def test_each_of_four_ranks_holds_a_quarter(seen):
     assert [own / whole for own, whole in seen["held"]] == [0.25] * 4
+
+
+def test_a_step_gathers_in_16_bits_and_its_host_waits_do_not_grow_with_the_blocks(seen):
+    """The host's all-reduces are those of integers. It reads the loss and the norm only because this is a CPU."""
+    for counted in seen["traffic"]:
+        on_the_host = {"allreduce int64": 17, "allreduce float32": 2, "reads": 2}
+        for name, blocks in ("short", 2), ("long", 5):
+            step, evaluation = counted[name]
+            assert step == on_the_host | {"allgather bfloat16": 2 * blocks + 1, "reduce_scatter float32": blocks + 1}
+            assert "allgather float32" in evaluation and "allgather bfloat16" not in evaluation
+        step, _ = counted["taught"]
+        assert (step["allreduce int64"], step["allgather float32"]) == (on_the_host["allreduce int64"], 5 + 3)
+
+
+def test_a_stored_run_goes_on_gathering_in_fp32():
+    config = upgrade("config", {"trainer": {"parallel": "fsdp", "precision": "bf16"}}, Path("run"), format=2)
+    assert config["trainer"]["gather_precision"] == "fp32"
+
+
+def test_ranks_that_part_ways_in_a_later_step_are_refused_and_do_not_hang(seen):
+    assert all("must take the same path on every rank" in messages["late_detour"] for messages in seen["refusals"])
 
 
 def test_weights_files_are_ordinary_and_keep_their_ties(runs):

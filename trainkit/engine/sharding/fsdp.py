@@ -13,16 +13,19 @@ from torch import Tensor, nn
 from torch.distributed.tensor.experimental import implicit_replication
 
 from trainkit.data.split import MicroBatch
+from trainkit.engine import devices
 from trainkit.engine.copies import copy_of
 from trainkit.engine.optimization import Optimization
 from trainkit.engine.parallel import Forward, Parallel, SharedBuffers
 from trainkit.engine.settings import Settings
+from trainkit.engine.sharding.all_gather import NarrowAllGather
 from trainkit.engine.sharding.mesh import mesh_for
 from trainkit.engine.sharding.model import ShardedModel
 from trainkit.engine.zero_loss import leaves_of
 from trainkit.foundations import dtensors, terminal
 from trainkit.foundations.errors import UsageError, in_brief, listing
 from trainkit.foundations.nested import to_cpu, to_device
+from trainkit.foundations.precision import DTYPES
 from trainkit.foundations.torch_internals import has_gradient_hooks
 from trainkit.tasks.base import Task
 
@@ -45,8 +48,10 @@ class FullySharded(Parallel):
         self._classes = settings.blocks
         self._mesh = mesh_for(self.device, self.group, settings.shard_across)
         self._skeleton = _skeleton_of(model)
-        self._live = ShardedModel(model, self._classes, self._mesh, self.device, self.group)
-        self._models = [self._live]
+        self._all_gather = NarrowAllGather()
+        self._sent_type = DTYPES[devices.precision_on(self.device, settings.gather_precision or settings.precision)]
+        self._models: list[ShardedModel] = []
+        self._live = self._shard(model, self._classes)
         self._passes = itertools.count(1)
         if not self._live.blocks:
             terminal.warn(
@@ -58,7 +63,7 @@ class FullySharded(Parallel):
         return model
 
     def place_frozen(self, model: nn.Module) -> None:
-        self._models.append(ShardedModel(model, None, self._mesh, self.device, self.group))
+        self._shard(model, None)
 
     def describe(self) -> str:
         copies = f", in {self._mesh.size(0)} copies" if self._mesh.ndim > 1 else ""
@@ -87,6 +92,12 @@ class FullySharded(Parallel):
         (rounds,) = self.group.all_reduce_max([len(parts)])
         return parts[-1] if len(parts) < rounds else None
 
+    @contextmanager
+    def training_passes(self) -> Iterator[None]:
+        self._all_ranks.serve()  # a hook on one rank may still be gathering in fp32
+        with self._all_gather.sending(self._sent_type):
+            yield
+
     def accumulate(self, optimization: Optimization, forwards: Sequence[Forward]) -> None:
         """Each pass's gradients are scattered at once, or a rank would have to hold them whole."""
         self._all_ranks.serve()
@@ -96,7 +107,7 @@ class FullySharded(Parallel):
         with optimization.others_frozen(), _without_cached_casts(), _explaining_stray_parameters():
             for remaining, forward in zip(reversed(range(len(forwards))), forwards, strict=True):
                 self._live.set_averaging_over_copies(remaining == 0)
-                loss = self._forward(forward)
+                loss = self._forward(forward, optimization)
                 leaves = leaves_of(loss, through_zeros=True)
                 counted_leaves = leaves_of(loss, through_zeros=False)
                 paths.append(zlib.crc32(repr(self._live.positions_of(leaves)).encode()))
@@ -154,18 +165,24 @@ class FullySharded(Parallel):
         if isinstance(self._skeleton, UsageError):
             raise self._skeleton
         twin = copy_of(self._skeleton)
-        self._models.append(ShardedModel(twin, self._classes, self._mesh, self.device, self.group))
+        self._shard(twin, self._classes)
         for own, live in zip(
             [*twin.parameters(), *twin.buffers()], [*model.parameters(), *model.buffers()], strict=True
         ):
             dtensors.local(own).detach().copy_(dtensors.local(live).detach())
         return twin
 
-    def _forward(self, forward: Forward) -> Tensor | None:
+    def _shard(self, model: nn.Module, classes: str | Sequence[str] | None) -> ShardedModel:
+        self._models.append(ShardedModel(model, classes, self._mesh, self.device, self.group, self._all_gather))
+        return self._models[-1]
+
+    def _forward(self, forward: Forward, optimization: Optimization) -> Tensor | None:
         """Looking for writes takes a copy of the shards, so it is done only in the 1st, 2nd, 4th, 8th… pass."""
+        as_before = self._all_ranks.joint_work().repeated(optimization)
         if next(self._passes).bit_count() > 1:
-            return self._live.forward(forward)
-        with self._live.watching_for_writes() as written:
+            with as_before:
+                return self._live.forward(forward)
+        with self._live.watching_for_writes() as written, as_before:
             loss = self._live.forward(forward)
         names = {module: name for name, module in self._live.model.named_modules(prefix="model")}
         by_rank = self._all_ranks.gather([f"{names[module]}.{name}" for module, name in written])

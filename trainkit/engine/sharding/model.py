@@ -12,6 +12,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
 
 from trainkit.engine.blocks import blocks_of
+from trainkit.engine.sharding.all_gather import NarrowAllGather
 from trainkit.foundations import dtensors, pulse
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.group import Group
@@ -70,11 +71,13 @@ class ShardedModel:
         mesh: DeviceMesh,
         device: torch.device,
         group: Group,
+        all_gather: NarrowAllGather,
     ) -> None:
         self.model = model
         self._mesh = mesh
         self._device = device
         self._group = group
+        self._all_gather = all_gather
         self._work = group.joint_work()
         self._is_in_step = False
         self._positions: dict[int, tuple[int, int]] = {}
@@ -189,7 +192,7 @@ class ShardedModel:
         for slot in slots:
             setattr(*slot, on_device[getattr(*slot)])
         left_whole = {parameter for parameter in on_device.values() if not can_be_sharded(parameter)}
-        fully_shard(module, mesh=self._mesh, ignored_params=left_whole)
+        fully_shard(module, mesh=self._mesh, ignored_params=left_whole).set_custom_all_gather(self._all_gather)  # type: ignore[arg-type]
         return _Unit(module, [slot for slot in slots if dtensors.is_sharded(getattr(*slot))], self._work)
 
     def _on_device(self, parameter: nn.Parameter) -> nn.Parameter:
@@ -241,7 +244,9 @@ class ShardedModel:
         for slot in unit.slots if self._shards else ():
             shard = self._shards[slot]
             rows = dtensors.local(dtensors.fitted_to(shard, getattr(*slot).detach()))
-            if not torch.allclose(rows, dtensors.local(shard), rtol=0, atol=0, equal_nan=True):
+            own = dtensors.local(shard).detach()
+            as_sent = own, own.to(self._all_gather.dtype).to(own.dtype)
+            if not any(torch.allclose(rows, one, rtol=0, atol=0, equal_nan=True) for one in as_sent):
                 self._written.append(slot)
 
 
