@@ -17,7 +17,9 @@ from tests.devices import stand_in
 from tests.engine.sharding.parts import Net
 from tests.support import QUIET, assert_same, assert_same_run, cli, load, make_photos, make_scans, rows, summary, train
 from tests.text import making
-from trainkit import Data, Interrupted, Trainer, TrainingError
+from trainkit import Data, Interrupted, Trainer, TrainingError, UsageError
+from trainkit.engine import backend_flags
+from trainkit.engine.settings import Settings
 from trainkit.hooks import EMA
 from trainkit.models.from_torchvision import torchvision_model
 from trainkit.tasks import Classification, Segmentation
@@ -219,9 +221,21 @@ def test_photos_at_a_size_that_a_models_pooling_does_not_divide():
     images = torch.randn(1, 3, 130, 160)
     expected = torch.nn.functional.adaptive_avg_pool2d(model.features(images), 6)
     expected_gradient = torch.autograd.grad(expected.sum(), layers[0][0].weight)[0]
-    found = layers.to("gpu")(images.to("gpu"))
-    gradient = torch.autograd.grad(found.sum(), layers[0][0].weight)[0]
-    assert_same([found.cpu(), gradient.cpu()], [expected, expected_gradient], 1e-4)
+    for deterministic in False, True:
+        with backend_flags.configured(stand_in.DEVICE, Settings(steps=1, deterministic=deterministic)):
+            found = layers.to("gpu")(images.to("gpu"))
+            gradient = torch.autograd.grad(found.sum(), layers[0][0].weight)[0]
+        assert_same([found.cpu(), gradient.cpu()], [expected, expected_gradient], 1e-4)
+
+
+@pytest.mark.parametrize("micro_batch_size", [None, "auto"])
+def test_a_step_that_cannot_be_deterministic_is_refused_before_the_run_begins(micro_batch_size):
+    nn = torch.nn
+    model = nn.Sequential(nn.Conv2d(1, 1, 1), nn.AdaptiveAvgPool2d(2), nn.Flatten())
+    data = Data(torch.utils.data.TensorDataset(torch.randn(8, 1, 4, 4), torch.arange(8) % 4), batch_size=4)
+    with pytest.raises(UsageError, match=r"trainer\.deterministic: a step needs adaptive_avg_pool2d_backward_cuda"):
+        Trainer(model, data, run_dir="run", steps=1, deterministic=True, micro_batch_size=micro_batch_size).fit()
+    assert not Path("run").exists()
 
 
 def test_photos_with_several_labels_and_ranking_metrics():

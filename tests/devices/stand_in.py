@@ -1,8 +1,9 @@
 """A second device, `gpu`, that torch reports as its accelerator. Importing this module installs it, for good.
 
 Its tensors hold real numbers, so results can be compared with the CPU's. As CUDA does, it refuses to mix its
-tensors with the CPU's, and it notes each moment at which the host would have to wait for it. It has no streams or
-pinned memory. With STAND_IN_FOR=mps it also refuses what MPS refuses: float64, and uneven adaptive pooling.
+tensors with the CPU's, and has no deterministic gradient of adaptive pooling. It notes each moment at which the host
+would have to wait for it. It has no streams or pinned memory.
+With STAND_IN_FOR=mps it also refuses what MPS refuses: float64, and uneven adaptive pooling.
 """
 
 import os
@@ -145,6 +146,13 @@ def refuse_what_a_gpu_would(operator, arguments, tensors):
         is_target = tensor is arguments[0] and (operator._schema.is_mutable or packet is aten.index)
         if tensor.ndim or is_target or packet in (aten.stack, aten.cat):  # elsewhere a scalar is passed by value
             raise RuntimeError(f"Tensors on two devices in {operator} ({caller()})")
+    # CUDA raises this in the backward pass, where an exception from this device would abort the process.
+    if (
+        packet is aten._adaptive_avg_pool2d
+        and tensors[0].requires_grad
+        and torch.are_deterministic_algorithms_enabled()
+    ):
+        raise RuntimeError("adaptive_avg_pool2d_backward_cuda does not have a deterministic implementation, but you")
     if IS_MPS and packet is aten._adaptive_avg_pool2d:
         sides = zip(arguments[0].shape[-2:], arguments[1], strict=True)
         if any(given % wanted and wanted % given for given, wanted in sides):

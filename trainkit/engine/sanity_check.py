@@ -53,8 +53,11 @@ class SanityCheck:
             loader.check()
         self._point_out_eval_modes()
         self._choose_layout()
-        self._plan_memory()
-        self.progress.divide_batches(self._choose_micro_batch_size())
+        with self._refusing_what_is_not_deterministic():
+            self._plan_memory()
+            self.progress.divide_batches(self._choose_micro_batch_size())
+            if self.settings.deterministic and self.learner.device.type != "cpu":
+                self._try_step(self._samples_in_a_pass())
         partition = BatchPartition(0, self.group.size, self.progress.micro_batch_size)
         passes = partition.rounds(self.evaluator.global_batch_size) + bool(self.progress.partition().micro_batch_tokens)
         compilation.check(self.settings, self.learner.device, passes)
@@ -178,6 +181,26 @@ class SanityCheck:
                 raise
             return False
         return True
+
+    def _samples_in_a_pass(self) -> int:
+        """As many as surely fit, however long they are."""
+        samples = BatchPartition(0, self.group.size).largest_share(self.evaluator.global_batch_size)
+        if tokens := self.progress.partition().micro_batch_tokens:
+            samples = min(samples, max(tokens // (longest_sample(self.splits) or tokens), 1))
+        return min(samples, self.progress.micro_batch_size or samples)
+
+    @contextmanager
+    def _refusing_what_is_not_deterministic(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            operation, found, _ = str(error).partition(" does not have a deterministic implementation")
+            if not found:
+                raise
+            raise UsageError(
+                f"trainer.deterministic: a step needs {operation}, which torch cannot run deterministically on "
+                f"{self.learner.device.type}. Turn it off, choose another model, or use trainer.device=cpu."
+            ) from None
 
     def _check_sync_bn(self) -> None:
         """SyncBatchNorm waits for every rank in every forward pass."""

@@ -1,4 +1,5 @@
 import functools
+import math
 import re
 import warnings
 from collections.abc import Sequence
@@ -116,7 +117,7 @@ def _with_current_names(name: str, state: dict[str, Tensor]) -> dict[str, Tensor
 
 
 class _GridPool(nn.Module):
-    """Adaptive pooling, which MPS has only between sizes that divide one another."""
+    """Adaptive pooling. CUDA has no deterministic gradient for it, and MPS only sizes that divide one another."""
 
     def __init__(self, size: tuple[int, int]) -> None:
         super().__init__()
@@ -128,9 +129,13 @@ class _GridPool(nn.Module):
 
 @torch.fx.wrap  # so that torchvision's feature extractor can still trace the model
 def _pooled(features: Tensor, size: tuple[int, int]) -> Tensor:
-    if features.is_mps and (features.shape[-2], features.shape[-1]) != size:
-        return F.adaptive_avg_pool2d(features.cpu(), size).to(features.device)
-    return F.adaptive_avg_pool2d(features, size)
+    if not features.is_mps and (features.is_cpu or not torch.are_deterministic_algorithms_enabled()):
+        return F.adaptive_avg_pool2d(features, size)
+    for axis, count in zip((-2, -1), size, strict=True):
+        if (length := features.shape[axis]) != count:
+            bins = [(n * length // count, math.ceil((n + 1) * length / count)) for n in range(count)]
+            features = torch.stack([features.narrow(axis, start, end - start).mean(axis) for start, end in bins], axis)
+    return features
 
 
 def _adapt_first_convolution(model: nn.Module, in_channels: int) -> None:
