@@ -1,5 +1,6 @@
 """Rows that time training steps."""
 
+import itertools
 import statistics
 import time
 from functools import partial
@@ -39,7 +40,7 @@ class Ready(list):
 
 class ReadySplit(Split):
     def __init__(self, batches):
-        self._batches, self._next = batches, iter(batches).__next__
+        self._batches, self._next = batches, itertools.cycle(batches).__next__
 
     def __len__(self):
         return len(self._batches) * len(self._batches[0][1])

@@ -55,6 +55,11 @@ def test_resume_is_exact(precision):
     assert_same_run(train(*common, "run.dir=broken"), train(*common))
 
 
+def test_flops_are_counted():
+    metrics = Trainer(torch.nn.Linear(4, 3), Data(toys.points(), batch_size=5), hooks=QUIET, steps=20).fit()
+    assert metrics["time/flops_per_second"] == pytest.approx(2 * 2 * 4 * 3 * metrics["time/samples_per_second"])
+
+
 def test_activation_checkpointing_changes_no_bit():
     for folder, recomputes in ("plain", False), ("recomputed", True):
         data = Data(toys.Noisy(), batch_size=10)

@@ -9,6 +9,7 @@ import torch
 
 from trainkit.engine import devices
 from trainkit.engine.bottlenecks import Bottlenecks
+from trainkit.engine.flops import Work
 from trainkit.engine.progress import Progress
 from trainkit.foundations.intervals import Interval
 
@@ -34,7 +35,8 @@ class Timer:
 class Stopwatch:
     """Books the run's time by phase, and measures its speed."""
 
-    def __init__(self, progress: Progress, device: torch.device, bottlenecks: Bottlenecks) -> None:
+    def __init__(self, progress: Progress, device: torch.device, bottlenecks: Bottlenecks, work: Work | None) -> None:
+        self._work = work
         self._progress = progress
         self._bottlenecks = bottlenecks
         self._device = device
@@ -89,6 +91,8 @@ class Stopwatch:
             "time/eta": pace * (progress.total_steps - progress.step),
             "memory/peak_mb": devices.peak_memory(self._device) / 1e6,
         }
+        if self._work:
+            values |= self._work.logged_values(values["time/samples_per_second"])
         for name, count in averages.items():
             if unit := re.fullmatch(r"train/(\w+)_per_sample", name):
                 values[f"time/{unit[1]}_per_second"] = count * values["time/samples_per_second"]

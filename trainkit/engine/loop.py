@@ -14,6 +14,7 @@ from trainkit.engine.clocks import Stopwatch, Timer
 from trainkit.engine.eval_accumulator import Evaluation
 from trainkit.engine.evaluator import Evaluator
 from trainkit.engine.events import Events
+from trainkit.engine.flops import Work
 from trainkit.engine.interface import Interface
 from trainkit.engine.learner import Learner
 from trainkit.engine.precomputed import Precomputed
@@ -46,6 +47,7 @@ class Loop:
     monitor: Monitor
     hooks_that_log_the_monitor: Collection[str]
     bottlenecks: Bottlenecks
+    work: Work | None
     stopping: Stopping
     checkpointer: Checkpointer
     journal: Journal
@@ -58,7 +60,7 @@ class Loop:
         self._validation: Mapping[str, Evaluation] = {}
         self._log_timer = Timer(self.settings.log_every, per_epoch)
         self._checkpoint_timer = Timer(self.settings.checkpoint_every, per_epoch)
-        self._stopwatch = Stopwatch(self.progress, self.learner.device, self.bottlenecks)
+        self._stopwatch = Stopwatch(self.progress, self.learner.device, self.bottlenecks, self.work)
 
     def run(self) -> dict[str, float] | None:
         """Train to the end, or to a pause. At a pause, returns the metrics there."""

@@ -1,8 +1,8 @@
 """`trainer.activation_checkpointing`: a block keeps only its inputs, and runs again in the backward pass."""
 
 import random
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from trainkit.foundations.errors import UsageError
 from trainkit.foundations.nested import map_tensors, tensors_in
 from trainkit.foundations.seeds import globals_preserved
 from trainkit.foundations.torch_internals import changes_to
+
+Surrounding = Callable[[], AbstractContextManager[object]]
 
 
 def recompute_activations(model: nn.Module, classes: str | Sequence[str] | None, device: torch.device) -> None:
@@ -36,6 +38,18 @@ def recompute_activations(model: nn.Module, classes: str | Sequence[str] | None,
             config.use_cache = False
 
 
+@contextmanager
+def around_second_runs(model: nn.Module, surrounding: Surrounding) -> Iterator[None]:
+    blocks = [module.forward for module in model.modules() if isinstance(module.forward, _Recomputed)]
+    for block in blocks:
+        block.around_second_run = surrounding
+    try:
+        yield
+    finally:
+        for block in blocks:
+            block.around_second_run = nullcontext
+
+
 class _Recomputed:
     """A block's `forward`. It is an object and not a closure, so that a copy of the model runs its own blocks."""
 
@@ -43,6 +57,7 @@ class _Recomputed:
         self._block = block
         self._forward = block.forward
         self._device = device
+        self.around_second_run: Surrounding = nullcontext
         self._changes_its_inputs: bool | None = None
         """As one that begins with an in-place ReLU does. The first call shows it."""
 
@@ -71,7 +86,7 @@ class _Recomputed:
         return self._forward(*arguments, **keywords)
 
     def _contexts(self) -> tuple[Any, Any]:
-        replay = _Replay(self._block)
+        replay = _Replay(self._block, self.around_second_run)
         return replay.recording(), replay
 
 
@@ -102,8 +117,9 @@ class _Replay:
     It is entered once for each backward pass, of which a gradient penalty has two.
     """
 
-    def __init__(self, block: nn.Module) -> None:
+    def __init__(self, block: nn.Module, surrounding: Surrounding) -> None:
         self._modules = list(block.modules())
+        self._surrounding = surrounding
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -118,6 +134,7 @@ class _Replay:
 
     def __enter__(self) -> None:
         self._undo = ExitStack()
+        self._undo.enter_context(self._surrounding())
         self._undo.enter_context(globals_preserved())
         np.random.set_state(self._generators[0])
         random.setstate(self._generators[1])

@@ -12,7 +12,8 @@ from torch import nn
 
 from trainkit.data.loaders import Loader
 from trainkit.data.order import BatchPartition
-from trainkit.engine import compilation, devices
+from trainkit.data.split import Split
+from trainkit.engine import compilation, devices, flops
 from trainkit.engine.averages import step_values
 from trainkit.engine.evaluator import Evaluator
 from trainkit.engine.events import Events
@@ -20,7 +21,7 @@ from trainkit.engine.hook_set import HookSet
 from trainkit.engine.learner import Learner
 from trainkit.engine.memory import Footprint, MemoryPlan, longest_sample
 from trainkit.engine.progress import Progress
-from trainkit.engine.recomputation import recompute_activations
+from trainkit.engine.recomputation import around_second_runs, recompute_activations
 from trainkit.engine.results import StepResult, read_in_place
 from trainkit.engine.settings import Settings
 from trainkit.engine.undo import constant_parameters, undoing_changes
@@ -32,6 +33,8 @@ from trainkit.foundations.seeds import has_drawn_since_seeding
 from trainkit.runs.monitor import TRAINING_LOSS, Monitor
 
 _ASK_CHECK = "`trainkit check` with the same overrides says what would fit."
+_STEPS_WORTH_COUNTING = 100  # counting FLOPs takes about one step
+_STEPS_ON_A_GPU = 20  # where short runs are made just to see the MFU
 _ROOM_FOR_OPTIMIZER_AND_DDP = 3  # times the size of the parameters
 
 
@@ -46,6 +49,8 @@ class SanityCheck:
     loaders: Mapping[str, Loader]
     learner: Learner
     evaluator: Evaluator
+    work: flops.Work | None = None
+    """What a step computes, once that has been counted."""
 
     def run(self) -> Monitor:
         """Find every mistake that can be found without training, and settle what is `auto`. Collective."""
@@ -65,6 +70,7 @@ class SanityCheck:
             self._check_sync_bn()
         if self.progress.evaluates_in_shares is None and self.evaluator.share < self.evaluator.batch_size:
             self.progress.divide_evaluation(not self.group.all_reduce_max([self._scores_depend_on_the_batch()])[0])
+        self.work = self._count_work()
         return self._choose_monitor()
 
     @contextmanager
@@ -201,6 +207,33 @@ class SanityCheck:
                 f"trainer.deterministic: a step needs {operation}, which torch cannot run deterministically on "
                 f"{self.learner.device.type}. Turn it off, choose another model, or use trainer.device=cpu."
             ) from None
+
+    def _count_work(self) -> flops.Work | None:
+        """From one micro-batch. What activation checkpointing computes again is left out, as MFU has it."""
+        learner = self.learner
+        is_too_short = self.progress.total_steps < (
+            _STEPS_WORTH_COUNTING if learner.device.type == "cpu" else _STEPS_ON_A_GPU
+        )
+        steps_differ = any(one.update.every > 1 for one in learner.optimizations)
+        if is_too_short or steps_differ or self.progress.finished:
+            return None
+        part, counter = (
+            self.loaders["train"].preview(self.progress.step, self._samples_in_a_pass()),
+            flops.FlopCounter(),
+        )
+        try:
+            uncompiled = torch.compiler.set_stance("force_eager")
+            with uncompiled, self.dry_run(), around_second_runs(learner.model, counter.paused), counter:
+                learner.step([part], len(part.indices))
+        except Exception:  # a compiled step may need less memory; any other cause will come up again in step 1
+            if learner.parallel.is_sharded:  # whose ranks are now out of step
+                raise
+            return None
+        samples, split = float(len(part.indices)), self.splits["train"]
+        if isinstance(split, Split) and (lengths := split.token_counts()) is not None:
+            samples = float(lengths[part.indices].sum() / lengths.mean())
+        peak = flops.peak_of(devices.describe(learner.device), learner.precision, self.settings.tf32)
+        return flops.Work(counter.total / samples, peak and peak * self.group.size) if counter.total else None
 
     def _check_sync_bn(self) -> None:
         """SyncBatchNorm waits for every rank in every forward pass."""

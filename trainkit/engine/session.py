@@ -358,6 +358,7 @@ class Session:
             monitor=self.monitor,
             hooks_that_log_the_monitor=[name for name, hook in self.hooks.items() if self.monitor.metric in hook.logs],
             bottlenecks=Bottlenecks(self.parallel.group, self.parallel.waits),
+            work=self.sanity_check.work,
             stopping=self.stopping,
             checkpointer=self.checkpointer,
             journal=self._journal,

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.utils._python_dispatch
 import torch.utils.data._utils.worker
 from torch import nn
 from torch.utils.data import DataLoader
@@ -14,6 +15,13 @@ COMPILER_FILES = tuple(
     str(Path(torch.__file__).parent / name) for name in ("_dynamo/convert_frame.py", "_inductor/compile_fx.py")
 )
 """A stack with a frame in one of these is compiling. `torch.compiler.is_compiling` misses the backward pass."""
+
+DispatchMode = torch.utils._python_dispatch.TorchDispatchMode
+"""Sees each operator, in the backward pass too. torch's manual documents it under this path."""
+
+CPU_ATTENTION = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+CPU_ATTENTION_BACKWARD = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
+"""torch has no FLOP formulas for these two."""
 
 
 def cpu_has_bf16() -> bool:

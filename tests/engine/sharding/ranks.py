@@ -16,6 +16,7 @@ from tests import toys
 from tests.engine.sharding import parts
 from tests.engine.sharding.parts import Net
 from trainkit import Data, Interrupted, Trainer, UsageError
+from trainkit.engine import sanity_check
 from trainkit.foundations import dtensors, group
 from trainkit.foundations.errors import TrainingError
 from trainkit.hooks import EMA, Best, PreciseBN
@@ -96,7 +97,7 @@ CASES = {
     "no_targets_for_one_loss": lambda: masked_by_hand(always=True),
     "other_seeds_and_ties": lambda: {"model": tied_across_blocks(seed=group.join().rank), "steps": 2},
     "in_place": lambda: {"model": parts.InPlace(), "steps": 2},
-    "changing_path": lambda: {"model": parts.Wandering(), "steps": 6},
+    "changing_path": lambda: {"model": parts.Wandering(), "data": Data(toys.Noisy(), batch_size=10), "steps": 5},
     "bf16": lambda: {"precision": "bf16", "steps": 2},
     "fp16": lambda: {"precision": "fp16", "task": parts.Overflowing(), "optimizer": OptimizerRecipe(lr=10), "steps": 3},
     "muon": lambda: {"optimizer": OptimizerRecipe("muon", precision="fp32", adamw_lr=1e-4), "steps": 3},
@@ -182,6 +183,14 @@ def traffic():
         "long": counted("long", 5),
         "taught": counted("taught", 2, task=parts.Taught(), gather_precision="fp32"),
     }
+
+
+def flops():
+    """For each sample. All ranks together do the work of one process."""
+    usual, sanity_check._STEPS_WORTH_COUNTING = sanity_check._STEPS_WORTH_COUNTING, 1
+    metrics = trainer_for("fsdp/counted", **everything(), activation_checkpointing=True).fit()
+    sanity_check._STEPS_WORTH_COUNTING = usual
+    return metrics["time/flops_per_second"] / metrics["time/samples_per_second"]
 
 
 def resumable(folder, stop_at=None, noisy=False, **settings):
@@ -323,7 +332,7 @@ def in_copies():
     resumable("to-4", shard_across="node")
 
 
-SCENARIOS = {3: [beside_ddp, resuming, from_a_config, traffic, saving, refusals], 4: [held, in_copies]}
+SCENARIOS = {3: [beside_ddp, resuming, from_a_config, traffic, flops, saving, refusals], 4: [held, in_copies]}
 
 if __name__ == "__main__":
     ranks = group.join()

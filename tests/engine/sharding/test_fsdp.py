@@ -68,15 +68,21 @@ def test_each_of_four_ranks_holds_a_quarter(seen):
 
 
 def test_a_step_gathers_in_16_bits_and_its_host_waits_do_not_grow_with_the_blocks(seen):
-    """The host's all-reduces are those of integers. It reads the loss and the norm only because this is a CPU."""
+    """The host's all-reduces are those of integers and flags. It reads the loss and the norm as this is a CPU."""
     for counted in seen["traffic"]:
-        on_the_host = {"allreduce int64": 17, "allreduce float32": 2, "reads": 2}
+        on_the_host = {"allreduce int64": 15, "allreduce bool": 2, "allreduce float32": 2, "reads": 2}
         for name, blocks in ("short", 2), ("long", 5):
             step, evaluation = counted[name]
             assert step == on_the_host | {"allgather bfloat16": 2 * blocks + 1, "reduce_scatter float32": blocks + 1}
             assert "allgather float32" in evaluation and "allgather bfloat16" not in evaluation
         step, _ = counted["taught"]
         assert (step["allreduce int64"], step["allgather float32"]) == (on_the_host["allreduce int64"], 5 + 3)
+
+
+def test_flops_are_counted_without_a_trace(runs, seen):
+    frozen, first, others = 4 * 7, 2 * 7 * 11 * 2, 2 * 7 * 2 + 2 * 3
+    assert seen["flops"] == pytest.approx([2 * frozen + 6 * (first + others)] * 3)
+    assert_alike(runs / "fsdp/counted", runs / "fsdp/everything", tolerance=0)
 
 
 def test_a_stored_run_goes_on_gathering_in_fp32():
