@@ -12,7 +12,7 @@ data:
   batch_size: 256
 optimizer:
   lr: 3.0e-3
-  weight_decay: 10.0
+  weight_decay: auto # by cross-validation on the training features
 eval:
   at_least: 4
   every: null

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from trainkit.assembly import earlier_data, probing
+from trainkit.assembly import earlier_data, probe_decay, probing
 from trainkit.assembly.columns import refuse_unsuited_data
 from trainkit.assembly.components import SHARED_OPTIONS, Component
 from trainkit.assembly.init_from import init_from, init_task_from, seen_by
@@ -97,6 +97,10 @@ class Blueprint:
             state = stored_model() if stored and stored_model else None
             section = env_vars.filled(self.config["data"])
             built, data = probing.probed(built, task, data, Settings(**self.settings), section, state)
+            if probing.has_automatic_decay(self.config) and not state:
+                probing.regularise(
+                    built, data, Settings(**self.settings), self._without_rules(), schedule[DEFAULT_UPDATE]
+                )
         if fix_length:
             fix_length()
             self.settings, schedule = checked_settings(self.config), self._recipes("schedule", Schedule)
@@ -231,13 +235,23 @@ class Blueprint:
         return pinned.data(continued=stored)
 
     def _component(self, kind: str) -> Component:
-        return Component.parse(kind, self.config.get(kind), kind)
+        return Component.parse(kind, self._section(kind), kind)
+
+    def _section(self, kind: str) -> Any:
+        if kind == "optimizer" and probing.has_automatic_decay(self.config):
+            return {**self.config[kind], "weight_decay": probe_decay.DECAY}
+        return self.config.get(kind)
+
+    def _without_rules(self) -> OptimizerRecipe:
+        """The optimizer for another model, whose parameters `optimizer.groups` would not match."""
+        optimizer = self._component("optimizer")
+        return OptimizerRecipe(optimizer.target, **optimizer.arguments({}) | optimizer.shared | {"groups": {}})
 
     def _recipes(self, kind: str, recipe: Any) -> dict[str, Any]:
         """By update. `optimizers.NAME` holds only what differs from `optimizer`, and so for schedules."""
         components = {DEFAULT_UPDATE: self._component(kind)}
         for name, changes in (self.config.get(f"{kind}s") or {}).items():
-            inherited = self.config[kind]
+            inherited = self._section(kind)
             if changes.get("_target_", inherited["_target_"]) != inherited["_target_"]:
                 shared = signature_of(SHARED_OPTIONS[kind]).parameters
                 inherited = {key: value for key, value in inherited.items() if key in shared}

@@ -1,6 +1,7 @@
 """`probe=true`: only the model's head trains, on features that are computed once."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from trainkit.assembly import probe_decay
 from trainkit.assembly.components import Component
 from trainkit.assembly.extraction import Extractor, inventory_of
 from trainkit.data.bundle import Data
@@ -16,11 +18,14 @@ from trainkit.data.features.split import FeatureSplit, inputs_of
 from trainkit.engine.modes import evaluating
 from trainkit.engine.resumption import load_module
 from trainkit.engine.settings import Settings
+from trainkit.foundations import group, terminal
 from trainkit.foundations.arguments import signature_of
 from trainkit.foundations.errors import UsageError
 from trainkit.foundations.model_calls import scores_of
 from trainkit.foundations.sections import flatten
 from trainkit.models.probe import Probe
+from trainkit.optim.groups import OptimizerRecipe
+from trainkit.optim.schedule import Schedule
 from trainkit.tasks.frozen import frozen_models
 
 _IDLE_WHEN_SET = (
@@ -74,6 +79,29 @@ def probed(
     if not stored:
         probe.head.measure(splits["train"].features)
     return probe, dataclasses.replace(data, **splits)  # type: ignore[arg-type]
+
+
+def has_automatic_decay(config: Mapping[str, Any]) -> bool:
+    optimizer = config.get("optimizer")
+    return bool(config.get("probe")) and isinstance(optimizer, Mapping) and optimizer.get("weight_decay") == "auto"
+
+
+def regularise(probe: Probe, data: Data, settings: Settings, optimizer: OptimizerRecipe, schedule: Schedule) -> None:
+    """For a new run. Rank 0 chooses for all. Collective."""
+    head, samples = probe.head, data.train
+    steps = settings.steps or (settings.epochs or 0) * math.ceil(len(samples) / data.batch_size)
+    training = probe_decay.Training(optimizer, schedule, steps)
+
+    def choose() -> float:
+        features, targets = head.standardised(samples.features), torch.from_numpy(samples.inventory().targets)
+        return probe_decay.best_strength(features, targets, head.out_features, data, training)
+
+    strength = group.join().on_main(choose)
+    head.shrink(strength)
+    if strength == max(probe_decay.STRENGTHS):
+        terminal.warn("In cross-validation the features did no better than a constant, so the head will predict one.")
+    else:
+        terminal.say(f"Regularisation: {strength:g} times a weight decay of {probe_decay.DECAY:g}, by cross-validation")
 
 
 def _refuse_layers_after_the_head(probe: Probe, image: Any) -> None:

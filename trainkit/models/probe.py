@@ -34,8 +34,17 @@ class StandardisingHead(nn.Linear):
         self.bias.add_(self.weight @ self.feature_mean)
         self.weight.mul_(self.feature_scale)
 
+    @torch.no_grad()
+    def shrink(self, strength: float) -> None:
+        """Smaller features need larger weights, which weight decay holds back more. The scores stay the same."""
+        self.feature_scale.mul_(strength)
+        self.weight.mul_(strength)
+
+    def standardised(self, features: Tensor) -> Tensor:
+        return (features - self.feature_mean) / self.feature_scale
+
     def forward(self, features: Tensor) -> Tensor:
-        return super().forward((features - self.feature_mean) / self.feature_scale)
+        return super().forward(self.standardised(features))
 
 
 class Probe(nn.Module):
