@@ -42,6 +42,7 @@ OF_BOXES = {
     "task=detection": ["data=boxes", "model=anchor_free", *SMALL_DETECTOR],
     "model=torchvision_detector": ["data=boxes", "task=detection", *BOXES, "optimizer.lr=1e-4"],
     "model=hf_detector": ["data=boxes", "task=detection", *BOXES, "model.name=./detr", "optimizer.lr=1e-4"],
+    "model=dfine": ["data=boxes", "task=detection", *BOXES, "model.name=./d_fine", "optimizer.lr=1e-4"],
 }
 NEEDS = {
     **OF_TEXT,
@@ -90,6 +91,8 @@ def test_every_shipped_config_composes_and_trains(choice):
         boxes.export("boxes", "roboflow yolo", boxes.scenes(train=3, val=2))
     if choice == "model=hf_detector":
         boxes.published("detr")
+    if choice == "model=dfine":
+        boxes.published("d_fine")
     if choice.endswith("distill"):
         train("model=mlp", "trainer.steps=1", "run.dir=teacher")
     run = train(

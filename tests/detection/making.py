@@ -170,6 +170,17 @@ def published(kind):
     if kind == "rt_detr":
         own = {"encoder_in_channels": [8] * 3, "encoder_hidden_dim": 32, "decoder_in_channels": [32] * 3}
         config = transformers.RTDetrConfig(backbone_config=transformers.RTDetrResNetConfig(**sizes), **SMALL, **own)
+    elif kind == "d_fine":
+        widths = {f"stage_{name}_channels": [16] * 4 for name in ("in", "mid", "out")} | {"hidden_sizes": [16] * 4}
+        depths = {name: [1] * 4 for name in ("depths", "stage_num_blocks", "stage_numb_of_layers")}
+        backbone = transformers.HGNetV2Config(stem_channels=[3, 16, 16], out_indices=[2, 3, 4], **widths, **depths)
+        own = {"encoder_in_channels": [16] * 3, "encoder_hidden_dim": 32, "decoder_in_channels": [32] * 3}
+        own |= {
+            "num_denoising": 10,
+            "depth_mult": 0.34,
+            "id2label": dict(enumerate(["person", "red", "blue", "x", "y"])),
+        }
+        config = transformers.DFineConfig(backbone_config=backbone, **SMALL, **own)
     else:
         backbone = transformers.ResNetConfig(**sizes)
         config = transformers.AutoConfig.for_model(kind, backbone_config=backbone, auxiliary_loss=True, **SMALL)

@@ -9,6 +9,7 @@ import trainkit
 from tests.detection.making import TINY_DATA, export, published
 from tests.support import assert_same, cli, load, train
 from trainkit import UsageError
+from trainkit.config.application import Application
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.split import MicroBatch
 from trainkit.engine.loss_weights import LossWeights, weighted
@@ -135,9 +136,32 @@ def test_a_torchvision_detector_from_a_file_of_coco_weights_to_predictions():
         cli("export", run, "--output", "model.pt2")
 
 
-@pytest.mark.parametrize("kind", ["detr", "rt_detr"])
+def test_dfine_gets_its_own_settings_unless_they_are_typed():
+    config = Application().job(["experiment=detect", "model=dfine", "data.root=.", "optimizer.weight_decay=0.5"]).config
+    assert config["model"]["name"] == "ustc-community/dfine-small-coco"
+    assert (config["optimizer"]["lr"], config["optimizer"]["weight_decay"]) == (2.5e-4, 0.5)
+    assert config["optimizer"]["groups"] == {"backbone": {"match": "backbone", "lr_scale": 0.5}}
+    assert (config["trainer"]["clip_norm"], config["data"]["image_size"]) == (0.1, 640)
+    assert config["hooks"].keys() == {"console", "tensorboard", "best", "ema"}
+    assert Application().job(["experiment=detect", "data.root=."]).config["optimizer"]["lr"] == 3e-3
+
+
+def test_dfine_keeps_the_rows_of_classes_with_the_same_name_in_every_head():
+    source = transformers.DFineForObjectDetection.from_pretrained(published("d_fine"))
+    for parameter in source.parameters():
+        torch.nn.init.normal_(parameter)
+    source.save_pretrained("d_fine")
+    before, after = source.state_dict(), hf_detector(["blue", "green", "red"], name="d_fine").network.state_dict()
+    heads = [name for name in before if before[name].shape != after[name].shape]
+    assert all(any(kind in name for name in heads) for kind in ("class_embed.1", "enc_score_head", "denoising_class"))
+    for name in heads:
+        assert_same(after[name][[0, 2]], before[name][[2, 1]])
+        assert not any(torch.equal(after[name][1], row) for row in before[name])
+
+
+@pytest.mark.parametrize("kind", ["detr", "rt_detr", "d_fine"])
 def test_a_hugging_face_detector_trains_and_predicts_without_its_source(kind, tmp_path):
-    model = ["model=hf_detector", f"model.name={published(kind)}"]
+    model = ["model=dfine" if kind == "d_fine" else "model=hf_detector", f"model.name={published(kind)}"]
     data = [f"data.root={export('set', 'cvat voc')}", *TINY_DATA, "data.train_size=null"]
     run = train("experiment=detect", *data, *model, "trainer.epochs=null", "trainer.steps=2")
     (tmp_path / kind).rename("moved")

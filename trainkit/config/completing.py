@@ -42,13 +42,19 @@ def settle_evaluations(section: Any, overridden: Collection[str]) -> None:
 def apply_only_with(config: Any, choices: Mapping[str, Any], overridden: Collection[str]) -> None:
     """`only_with.GROUP.CHOICE` holds values for GROUP that suit that choice alone. Typed ones win.
 
+    A name such as `/optimizer` among them holds values for that section instead.
     `only_with.probe.true` and `false` hold values for any sections.
     """
     section = config.pop("only_with", None) or {}
     by_group: Any = OmegaConf.to_container(section) if OmegaConf.is_config(section) else section
     try:
         suited = list((by_group.pop("probe", {}).get(bool(config.get("probe"))) or {}).items())
-        suited += [(group, by_choice.get(str(choices.get(group))) or {}) for group, by_choice in by_group.items()]
+        for group, by_choice in by_group.items():
+            chosen = by_choice.get(str(choices.get(group))) or {}
+            suited += [
+                (name[1:], values) if name.startswith("/") else (group, {name: values})
+                for name, values in chosen.items()
+            ]
         for group, values in suited:
             for name, value in values.items():
                 if not any(f"{key.lstrip('~')}.".startswith(f"{group}.{name}.") for key in overridden):
