@@ -170,7 +170,7 @@ def test_onnx_gives_the_same_scores_at_other_sizes(kind, request):
     session, predictor = runtime.InferenceSession("model.onnx"), trainkit.load(run)
     inputs = torch.randn(5, 3, *((16, 16) if kind == "classifier" else (70, 45)))
     assert session.run(None, {"input": inputs.numpy()})[0] == pytest.approx(
-        predictor.model(inputs).detach().numpy(), abs=1e-3
+        predictor.model(inputs).detach().numpy() / getattr(predictor.output, "temperature", 1), abs=1e-3
     )
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == predictor.classes
 
@@ -182,10 +182,15 @@ def test_a_large_onnx_model_keeps_its_weights_beside_it(classifier, monkeypatch)
     with pytest.raises(UsageError, match="would be lost"):
         cli("export", classifier, "--output", "mine.onnx")
     cli("export", classifier, "--output", "out/model.onnx")
-    assert sorted(path.name for path in Path("out").rename("moved").glob("[!.]*")) == ["model.onnx", "model.onnx.data"]
+    assert sorted(path.name for path in Path("out").rename("moved").glob("[!.]*")) == [
+        "model.onnx",
+        "model.onnx.data",
+        "model.onnx.md",
+    ]
     inputs = torch.randn(5, 3, 16, 16)
     scores = runtime.InferenceSession("moved/model.onnx").run(None, {"input": inputs.numpy()})[0]
-    assert scores == pytest.approx(trainkit.load(classifier).model(inputs).detach().numpy(), abs=1e-3)
+    predictor = trainkit.load(classifier)
+    assert scores == pytest.approx(predictor.model(inputs).detach().numpy() / predictor.output.temperature, abs=1e-3)
 
 
 def test_other_exports_carry_the_metadata(classifier):
