@@ -28,7 +28,7 @@ from trainkit.workflows.trained import Trained
 _MOST_SAMPLES = {"train": 1000, "val": 500}
 _TRAINING_SAMPLES_IN_A_CLASS = 20
 _FEWEST_VALIDATION_SAMPLES = 20
-_SHARE_FLAGGED = 0.03
+_SHARE_FLAGGED = 0.05
 _SAMPLES_AT_ONCE = 16
 
 
