@@ -12,8 +12,8 @@ from trainkit.foundations.errors import UsageError
 from trainkit.runs.mirror import layout
 from trainkit.runs.mirror.store import Entry, Store
 
-LEDGER = "mirror.json"
-BADGE = ".mirror.json"
+MANIFEST_FILE = "mirror.json"
+RUN_ID_FILE = ".mirror.json"
 DAMAGED = "damaged"
 """In the place of a digest, until the file has been sent again."""
 
@@ -37,7 +37,7 @@ class RemoteManifest:
     @staticmethod
     def of(store: Store) -> "RemoteManifest | None":
         with suppress(TypeError, ValueError, KeyError):
-            stored = json.loads(store.read(LEDGER) or "")
+            stored = json.loads(store.read(MANIFEST_FILE) or "")
             tables = dict(stored["digests"]), dict(stored["needs"]), dict(stored.get("stamps", {}))
             return RemoteManifest(str(stored["run"]), str(stored["writer"]), *tables)
         return None
@@ -47,7 +47,7 @@ class RemoteManifest:
         return self.digests.get(name) or layout.digest_in(name) or ""
 
     def write(self, store: Store) -> None:
-        store.write(LEDGER, files.to_json(asdict(self), indent=1).encode())
+        store.write(MANIFEST_FILE, files.to_json(asdict(self), indent=1).encode())
 
 
 @dataclass(frozen=True)
@@ -79,14 +79,14 @@ class RunId:
     @staticmethod
     def _stored_in(folder: Path) -> "RunId | None":
         with suppress(KeyError):
-            stored = files.read_json(folder / BADGE)
+            stored = files.read_json(folder / RUN_ID_FILE)
             run, own, path = (str(stored[key]) for key in ("run", "folder", "path"))
             return RunId(run, own, path, stored["restored_from"], stored.get("damaged", []))
         return None
 
     def write(self, folder: Path) -> None:
         if self != RunId._stored_in(folder):
-            files.write_json(folder / BADGE, asdict(self))
+            files.write_json(folder / RUN_ID_FILE, asdict(self))
 
     def follows(self, manifest: RemoteManifest) -> bool:
         """Whether no other folder has continued the run since this one last dealt with the mirror."""
@@ -107,7 +107,7 @@ class Contents:
     def of(store: Store, is_sweep: bool = False) -> "Contents":
         manifest = RemoteManifest.of(store)
         entries = store.listing()
-        names = entries.keys() - {LEDGER}
+        names = entries.keys() - {MANIFEST_FILE}
         in_trials = {name for name in names if is_in_a_trial(name)} if is_sweep or "sweep.json" in names else set()
         trials = frozenset(name.split("/")[0] for name in in_trials)
         return Contents(frozenset(names - in_trials), trials, manifest, entries)

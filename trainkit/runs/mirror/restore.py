@@ -15,7 +15,7 @@ from trainkit.foundations.remote import StoreFailed
 from trainkit.runs.folder import DONE, RunFolder
 from trainkit.runs.mirror import layout
 from trainkit.runs.mirror.layout import LAST, SUMMARY, Kind
-from trainkit.runs.mirror.ownership import BADGE, Contents, RemoteManifest, RunId
+from trainkit.runs.mirror.ownership import RUN_ID_FILE, Contents, RemoteManifest, RunId
 from trainkit.runs.mirror.snapshot import Outbox, digest_of, has_digest
 from trainkit.runs.mirror.store import Store, joined
 
@@ -139,7 +139,7 @@ def _download(store: Store, contents: Contents, checkpoints: list[str], folder: 
             return layout.checkpoint_of(name) in checkpoints
         if kind is Kind.CHECKPOINT:
             return name in checkpoints
-        return not (name.endswith(files.PARTIAL) or Path(name).name == ".lock" or name == BADGE)
+        return not (name.endswith(files.PARTIAL) or Path(name).name == ".lock" or name == RUN_ID_FILE)
 
     here: dict[str, Path] = {}
     names = layout.in_order(filter(is_wanted, layout.without_unfinished_code(contents.names)))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from trainkit.foundations import files
 from trainkit.runs.mirror import layout
-from trainkit.runs.mirror.ownership import BADGE, LEDGER, is_in_a_trial
+from trainkit.runs.mirror.ownership import MANIFEST_FILE, RUN_ID_FILE, is_in_a_trial
 
 OUTBOX = ".outbox"
 _NEVER_REWRITTEN = (".pt", ".safetensors", ".npz")
@@ -118,7 +118,10 @@ def digest_of(path: Path) -> str:
 
 
 def _is_copied(name: str, is_sweep: bool) -> bool:
-    is_machinery = name in (LEDGER, BADGE, f"{OUTBOX}/", "checkpoints/") or Path(name).name in (".lock", "__pycache__")
+    is_machinery = name in (MANIFEST_FILE, RUN_ID_FILE, f"{OUTBOX}/", "checkpoints/") or Path(name).name in (
+        ".lock",
+        "__pycache__",
+    )
     return not (is_machinery or name.rstrip("/").endswith(files.PARTIAL) or (is_sweep and is_in_a_trial(name)))
 
 
