@@ -102,8 +102,11 @@ def resume(options):
 def large_sets(options):
     """A tenth more than `--samples`. Indexing so many would take long, so every shard is a link to one file."""
     if not Path("large").exists():
-        samples = ({"jpg": noise(n, 8), "txt": b"%d" % n, "cls": b"%d" % (n % 1000)} for n in range(SHARD_SAMPLES))
-        shard = write_tar(Path("large/val/0.tar"), samples).absolute()
+        # Validation has samples of its own, since its copies would be left out of training.
+        numbers = range(2 * SHARD_SAMPLES)
+        samples = [{"jpg": noise(n, 8), "txt": b"%d" % n, "cls": b"%d" % (n % 1000)} for n in numbers]
+        write_tar(Path("large/val/0.tar"), samples[SHARD_SAMPLES:])
+        shard = write_tar(Path("linked.tar"), samples[:SHARD_SAMPLES]).absolute()
         Path("large/train").mkdir()
         for number in range(options.samples * 11 // 10 // SHARD_SAMPLES):
             Path(f"large/train/{number:05}.tar").symlink_to(shard)
