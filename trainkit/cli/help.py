@@ -3,20 +3,21 @@
 import textwrap
 
 COMMANDS = {
-    "train": "Train a model; with -m, a sweep of them",
+    "train": "Train a model, or run a sweep with -m",
+    "sample": "Write a tiny generated data set in the layout that a task expects",
     "init": "Write a small project of your own to start from",
-    "resume": "Continue or extend a run or a sweep, from its folder",
-    "check": "Inspect the config, the data and one step, without starting a run",
+    "resume": "Continue or extend a run or a sweep",
+    "check": "Check the config and the data, and try a step, without starting a run",
     "audit": "Find wrong labels, near-duplicates and outliers in the data",
     "find-lr": "Try a range of learning rates, and suggest one",
-    "eval": "Measure saved weights on a split",
-    "predict": "Run saved weights on new files",
-    "chat": "Talk with a chat model: a run's, or one from Hugging Face",
-    "export": "Write a checked, portable model",
-    "serve": "Answer HTTP requests with a trained model",
-    "compare": "Rank runs and sweeps in a table",
+    "eval": "Evaluate a trained model on a split",
+    "predict": "Run a trained model on new files or texts",
+    "chat": "Talk with a chat model that you trained, or with one from Hugging Face",
+    "export": "Export a model to ONNX, GGUF or another format, and check the result",
+    "serve": "Serve a trained model over HTTP",
+    "compare": "Rank runs and sweeps, or score two runs on the same samples",
     "report": "Write a run's report.html",
-    "doctor": "Find out whether this machine, or this job's nodes, can be trusted with a run",
+    "doctor": "Test whether this machine, or every node of a job, trains correctly",
     "list": "List the registered components",
     "describe": "Show a component's options as commented YAML",
 }
@@ -25,11 +26,12 @@ _EXAMPLES = """\
 Examples:
   trainkit train
   trainkit train data=fashion_mnist optimizer=adamw trainer.epochs=4 +hooks=[ema]
-  trainkit train ~/photos trainer.time_budget=10min
+  trainkit sample probe photos
+  trainkit train photos trainer.time_budget=10min
   trainkit train trainer.processes=2
   trainkit train -m optimizer.lr=0.01,0.1 seed=0,1,2
   trainkit train --cfg job
-  trainkit predict runs/probe new_photos/ --output predictions.csv
+  trainkit predict runs/probe photos/test --output predictions.csv
 
 Shell completion: eval "$(trainkit -sc install=bash)"
 See trainkit COMMAND --help for a command's options."""

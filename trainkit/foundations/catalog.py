@@ -179,3 +179,18 @@ SUBJECTS = {
     "audio": "trainkit.workflows.audit.clips.Clips",
 }
 """What `audit` knows of each kind of input."""
+
+SAMPLE_DATA = {
+    **dict.fromkeys(("probe", "finetune", "gan", "simclr"), "trainkit.data.generated.images.classes"),
+    "segment": "trainkit.data.generated.images.masks",
+    "detect": "trainkit.data.generated.images.boxes",
+    "regress": "trainkit.data.generated.images.numbers",
+    "text_classify": "trainkit.data.generated.texts.labelled",
+    "ner": "trainkit.data.generated.texts.entities",
+    "embed": "trainkit.data.generated.texts.pairs",
+    "sft": "trainkit.data.generated.texts.chats",
+    "dpo": "trainkit.data.generated.texts.preferences",
+    "char_gpt": "trainkit.data.generated.texts.corpus",
+    "audio": "trainkit.data.generated.sounds.clips",
+}
+"""The function with which `trainkit sample` writes data for each experiment."""
