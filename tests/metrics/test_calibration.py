@@ -22,10 +22,12 @@ def test_merged_batches_agree_with_scikit_learn():
         pooled.merge(rank.state_dict())
     sections = pooled.compute()
 
-    confidence, is_right = logits.softmax(1).amax(1).numpy(), (logits.argmax(1) == target).numpy()
+    temperature = sections["tuned/temperature"]
+    assert temperature == pytest.approx(2, abs=0.3)
+    confidence, is_right = (logits / temperature).softmax(1).amax(1).numpy(), (logits.argmax(1) == target).numpy()
     accuracies, confidences = calibration_curve(is_right, confidence, n_bins=10)
     (points,) = sections["calibration"].series.values()
-    np.testing.assert_allclose(points, np.stack([confidences, accuracies], 1), atol=1e-4)
+    np.testing.assert_allclose(points, np.stack([confidences, accuracies], 1), atol=2e-4)
     table = sections["thresholds"].columns
     kept = [confidence >= int(text[:-1]) / 100 for text in table["confidence from"]]
     assert table["share kept"] == pytest.approx([one.mean() for one in kept])

@@ -1,60 +1,87 @@
 """Whether a classifier's confidence can be taken at its word."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from trainkit.metrics.base import SummedMetric, widen
+from trainkit.foundations.model_calls import scores_of
+from trainkit.metrics.base import Metric, Record
 from trainkit.metrics.sections import Plot, Table
+from trainkit.metrics.tuning import LOG_TEMPERATURES, TEMPERATURE, Tuning
 
-_PERCENTS = 100
-_PERCENTS_IN_A_BIN = 10
+_BINS = 10
 _THRESHOLDS = (0, 50, 70, 90, 95, 99)
 
 
-class Calibration(SummedMetric):
-    """Accuracy against confidence, and the accuracy of the predictions above some thresholds."""
+class Calibration(Metric):
+    """The temperature, and how accuracy follows the confidence that `predict` gives with it.
 
-    def measure(self, prediction: Tensor, target: Tensor) -> dict[str, Tensor]:
-        if target.ndim != 1:
-            return {}
-        confidence, predicted = prediction.float().softmax(1).max(1)
-        percent = (confidence * _PERCENTS).floor().clamp(max=_PERCENTS - 1)
-        is_in = percent[:, None] == torch.arange(_PERCENTS, device=percent.device)
-        return {
-            "samples": is_in.sum(0),
-            "right": (is_in & (predicted == target)[:, None]).sum(0),
-            "confidence": (is_in * widen(confidence.nan_to_num())[:, None]).sum(0),
-        }
+    The temperature is known only at the end. So each sample keeps the log-odds of its answer at each temperature
+    of a grid, which takes the same memory for any number of classes.
+    """
+
+    def __init__(self) -> None:
+        self.tuning = Tuning(multi_label=False)
+        self.log_odds: list[Tensor] = []
+        self.is_right: list[Tensor] = []
+
+    def update(self, record: Record) -> None:
+        self.tuning.update(record)
+        logits, target = scores_of(record["prediction"]).float(), record["target"]
+        if target.ndim == 1 and logits.shape[1] > 1:
+            best, predicted = logits.max(1, keepdim=True)
+            others = (logits - best).scatter(1, predicted, -math.inf)
+            self.log_odds.append(torch.stack([-(others / math.exp(one)).logsumexp(1) for one in LOG_TEMPERATURES], 1))
+            self.is_right.append(predicted[:, 0] == target)
+
+    def state_dict(self) -> dict[str, Any]:
+        kept = {"log_odds": self.log_odds, "is_right": self.is_right}
+        return {"tuning": self.tuning.state_dict()} | {name: one and [torch.cat(one)] for name, one in kept.items()}
+
+    def merge(self, state: dict[str, Any]) -> None:
+        self.tuning.merge(state["tuning"])
+        self.log_odds += state["log_odds"]
+        self.is_right += state["is_right"]
 
     def compute(self) -> dict[str, Any]:
-        if not self.totals or not self.totals["samples"].sum():
+        if not self.is_right:
             return {}
-        return {"calibration": self._reliability(), "thresholds": self._above_thresholds()}
+        tuned = self.tuning.compute()
+        confidence = _at_temperature(torch.cat(self.log_odds).cpu().double(), tuned[TEMPERATURE]).sigmoid().nan_to_num()
+        is_right = torch.cat(self.is_right).cpu().double()
+        return {"calibration": _reliability(confidence, is_right), "thresholds": _kept(confidence, is_right), **tuned}
 
-    def _reliability(self) -> Plot:
-        samples, right, confidence = (
-            self.totals[name].view(-1, _PERCENTS_IN_A_BIN).sum(1) for name in ("samples", "right", "confidence")
-        )
-        gap = float((right - confidence).abs().sum() / samples.sum())
-        points = torch.stack([confidence, right], 1)[samples > 0] / samples[samples > 0, None]
-        note = (
-            f"Below the diagonal, the model is too sure. Over all samples, confidence is {100 * gap:.1f} points from "
-            "accuracy (the expected calibration error). A dot may stand for only a few samples. This is the "
-            "model's own confidence, which predict and exports correct by a temperature."
-        )
-        lines = {"each tenth of confidence": points.round(decimals=4).tolist()}
-        return Plot("Confidence and accuracy", lines, "confidence", "accuracy", diagonal=True, note=note)
 
-    def _above_thresholds(self) -> Table:
-        samples, right = (
-            [int(self.totals[name][percent:].sum()) for percent in _THRESHOLDS] for name in ("samples", "right")
-        )
-        columns: dict[str, list[Any]] = {
-            "confidence from": [f"{percent}%" for percent in _THRESHOLDS],
-            "samples": samples,
-            "share kept": [count / samples[0] for count in samples],
-            "accuracy": [hits / count if count else None for hits, count in zip(right, samples, strict=True)],
-        }
-        return Table("Accuracy of the confident predictions", columns)
+def _at_temperature(log_odds: Tensor, temperature: float) -> Tensor:
+    """Lagrange interpolation through the four nearest temperatures of the grid."""
+    wanted, grid = math.log(temperature), LOG_TEMPERATURES
+    near = sorted(range(len(grid)), key=lambda place: abs(grid[place] - wanted))[:4]
+    weights = [math.prod((wanted - grid[m]) / (grid[n] - grid[m]) for m in near if m != n) for n in near]
+    return log_odds[:, near].clamp(max=1e6) @ log_odds.new_tensor(weights)
+
+
+def _reliability(confidence: Tensor, is_right: Tensor) -> Plot:
+    bins = (confidence * _BINS).long().clamp(max=_BINS - 1)
+    samples, right, summed = (bins.bincount(weights, _BINS) for weights in (None, is_right, confidence))
+    gap = float((right - summed).abs().sum() / samples.sum())
+    points = torch.stack([summed, right], 1)[samples > 0] / samples[samples > 0, None]
+    note = (
+        f"Below the diagonal, the model is too sure. Over all samples, confidence is {100 * gap:.1f} points from "
+        "accuracy (the expected calibration error). A dot may stand for only a few samples. The confidences are "
+        "calibrated, as those of predict are."
+    )
+    lines = {"each tenth of confidence": points.round(decimals=4).tolist()}
+    return Plot("Confidence and accuracy", lines, "confidence", "accuracy", diagonal=True, note=note)
+
+
+def _kept(confidence: Tensor, is_right: Tensor) -> Table:
+    kept = [is_right[confidence >= percent / 100] for percent in _THRESHOLDS]
+    columns: dict[str, list[Any]] = {
+        "confidence from": [f"{percent}%" for percent in _THRESHOLDS],
+        "samples": list(map(len, kept)),
+        "share kept": [len(one) / len(is_right) for one in kept],
+        "accuracy": [float(one.mean()) if len(one) else None for one in kept],
+    }
+    return Table("Accuracy of the confident predictions", columns)

@@ -11,7 +11,7 @@ from trainkit.metrics.base import SummedMetric, sample_count, widen
 
 TEMPERATURE = "tuned/temperature"
 THRESHOLD = "tuned/threshold_{}"
-_LOG_TEMPERATURES = [0.3 * step for step in range(-7, 8)]
+LOG_TEMPERATURES = [0.3 * step for step in range(-7, 8)]
 _CUTS = torch.linspace(-8, 8, 65)
 """The logits that are tried as thresholds."""
 _POSITIVES_FOR_ITS_OWN = 10
@@ -32,9 +32,7 @@ class Tuning(SummedMetric):
             return {}
         rival = logits.scatter(1, target[:, None], -math.inf).argmax(1)
         columns = torch.stack([target, rival], 1)
-        losses = [
-            -widen((logits / math.exp(one)).log_softmax(1).gather(1, columns)).sum(0) for one in _LOG_TEMPERATURES
-        ]
+        losses = [-widen((logits / math.exp(one)).log_softmax(1).gather(1, columns)).sum(0) for one in LOG_TEMPERATURES]
         return {"losses": torch.stack(losses), "answers": sample_count(target)}
 
     def compute(self) -> dict[str, float]:
@@ -49,7 +47,7 @@ class Tuning(SummedMetric):
     def _of_labels(self, logits: Tensor, actual: Tensor) -> dict[str, Tensor]:
         margins = logits.where(actual, -logits)
         sides = torch.stack([-margins, margins])
-        losses = [widen(F.softplus(sides / math.exp(one))).sum((1, 2)) for one in _LOG_TEMPERATURES]
+        losses = [widen(F.softplus(sides / math.exp(one))).sum((1, 2)) for one in LOG_TEMPERATURES]
         given = logits[..., None] > torch.linspace(-8, 8, len(_CUTS), device=logits.device)
         counts = {"hits": (given & actual[..., None]).sum(0), "given": given.sum(0), "actual": actual.sum(0)}
         return {"losses": torch.stack(losses), "answers": sample_count(actual) * actual.shape[1], **counts}
@@ -66,9 +64,9 @@ class Tuning(SummedMetric):
 
 def _lowest_point(losses: list[float]) -> float:
     """Of the parabola through the lowest loss and its neighbours."""
-    best = min(range(len(losses)), key=lambda place: (losses[place], abs(_LOG_TEMPERATURES[place])))
+    best = min(range(len(losses)), key=lambda place: (losses[place], abs(LOG_TEMPERATURES[place])))
     if best in (0, len(losses) - 1):
-        return _LOG_TEMPERATURES[best]
+        return LOG_TEMPERATURES[best]
     before, here, after = losses[best - 1 : best + 2]
     shift = (before - after) / (2 * (before - 2 * here + after) or math.inf)
-    return _LOG_TEMPERATURES[best] + shift * (_LOG_TEMPERATURES[1] - _LOG_TEMPERATURES[0])
+    return LOG_TEMPERATURES[best] + shift * (LOG_TEMPERATURES[1] - LOG_TEMPERATURES[0])

@@ -115,7 +115,7 @@ class Classification(Task):
         if self.classes is None or len(self.classes) > 5:
             metrics.append(Accuracy(top_k=5))
         if self.classes:
-            metrics += [F1(self.classes), Calibration(), Tuning(multi_label=False)]
+            metrics += [F1(self.classes), Calibration()]
             metrics += [ConfidentMistakes(self.classes, self.preprocessing)]
             metrics += [Confusion(self.classes)] if len(self.classes) <= _MOST_CLASSES_IN_A_MATRIX else []
         return metrics
