@@ -318,6 +318,6 @@ def test_check_lists_the_findings_and_draws_the_boxes(capsys):
         cli("check", *TINY, "data.root=set", "trainer.steps=3", "--output", "batch.png")
     told = said(capsys)
     assert "boxes of class train val" in told
-    assert "Unreadable files 1 train/labels/t01.txt:1: 40 looks like pixels" in told
+    assert "Unusable samples 1 train/labels/t01.txt:1: 40 looks like pixels" in told
     assert "Boxes without area (left out) 1 train/labels/t02.txt:1" in told
     assert (np.array(Image.open("batch.png")) == [38, 150, 255]).all(2).any()  # the first class's colour

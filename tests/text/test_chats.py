@@ -302,3 +302,11 @@ def test_a_template_that_never_ends_an_answer_is_refused(root):
 def test_check_marks_the_scored_tokens(root, capsys):
     cli("check", *recipe(root, "sft"))
     assert "<|start|>assistant ⟦It is a " in said(capsys)
+
+
+def test_a_template_without_tools_is_blamed_and_not_the_row(root, capsys):
+    path = write_jsonl("a.jsonl", [openai(), answered()])
+    with pytest.raises(UsageError, match=r"(?s)^The model's chat template cannot write 1 of the chats.*model\.name"):
+        load(root, path)
+    load(root, path, skip_unreadable=True)
+    assert "template cannot write 1 of the chats" in "".join(capsys.readouterr())

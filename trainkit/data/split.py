@@ -15,7 +15,7 @@ from trainkit.foundations.seeds import Seeds
 
 Indices = NDArray[np.int64]
 Flags = NDArray[np.bool_]
-UNREADABLE = "Unreadable files"
+UNREADABLE = "Unusable samples"
 """The heading of the findings that would stop a run."""
 
 

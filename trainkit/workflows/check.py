@@ -64,20 +64,20 @@ def check(job: Job, picture: Path, only_memory: bool = False) -> None:
     ):
         terminal.say(terminal.table(overview.start(trainer)))
         _show_class_counts(trainer)
-        findings, has_unreadable = _about_the_data(trainer.data)
+        findings, has_unusable = _about_the_data(trainer.data)
         findings += _draw_batch(trainer, picture)
         findings += _try_steps(trainer) + estimated
         terminal.say()
         terminal.say(terminal.table(findings))
         warnings.show()
-        if would_stop and has_unreadable:
+        if would_stop and has_unusable:
             raise UsageError(
-                "Training would stop at the unreadable files. Repair them, or set data.skip_unreadable=true."
+                "Training would stop at the unusable samples above. Correct them, or set data.skip_unreadable=true."
             )
 
 
 def _about_the_data(data: Data) -> tuple[list[tuple[str, Any]], bool]:
-    """The rows to show, and whether any file is unreadable."""
+    """The rows to show, and whether any sample is unusable."""
     if not isinstance(data.train, Split):
         return [], False
     found = data.train.findings(data.splits())

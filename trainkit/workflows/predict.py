@@ -88,7 +88,7 @@ def predict(
         terminal.say(f"Wrote {written:,} frame(s) to {flags['video']}")
     if failed:
         more = [f"and {failed - len(failures):,} more"] * (failed > len(failures))
-        terminal.complain("\n  ".join([f"{failed:,} input(s) could not be read:", *failures, *more]))
+        terminal.complain("\n  ".join([f"{failed:,} input(s) got no prediction:", *failures, *more]))
     elif not written:
         raise UsageError(f"There is nothing to predict for in {', '.join(typed)}.")
     return 0 if not failed else 1 if written else 2

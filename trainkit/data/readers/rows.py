@@ -26,6 +26,10 @@ class BadRow(Exception):
         self.column = column
 
 
+class TemplateLimit(BadRow):
+    """The row is valid, but the model's chat template cannot write it."""
+
+
 class MissingColumn(UsageError):
     pass
 

@@ -50,7 +50,7 @@ def judge_files(problems: Sequence[str], root: object, skips: bool) -> None:
             "Repair or remove them, or set data.skip_unreadable=true."
         )
     if problems:
-        terminal.warn(f"Skipping {len(problems)} unreadable file(s):{lines}")
+        terminal.warn(f"Skipping {len(problems)} file(s) that cannot be used:{lines}")
 
 
 class Scanner:

@@ -7,7 +7,7 @@ where the template has rewritten an earlier turn, or where the chat has lost its
 from typing import NamedTuple
 
 from trainkit.data.columns.chat import Chat
-from trainkit.data.readers.rows import BadRow
+from trainkit.data.readers.rows import TemplateLimit
 from trainkit.data.text.chat_template import ChatTemplate
 from trainkit.data.text.samples import Sample
 from trainkit.data.text.tokenizers import Subwords
@@ -68,5 +68,5 @@ class ChatSampler:
             anchor, joined, alone = self._tokenizer.encode(["\n", f"\n{answer}", answer])  # alone, it may gain a space
             answer_ids = joined[len(anchor) :] if joined[: len(anchor)] == anchor else alone
         if not prompt_ids or not answer_ids:
-            raise BadRow(f"the chat template writes nothing for message {number + 1}, or before it.")
+            raise TemplateLimit(f"the chat template writes nothing for message {number + 1}, or before it.")
         return _Turn(prompt_ids, answer_ids)

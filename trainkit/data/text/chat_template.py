@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from trainkit.data.columns.chat import Chat, Message, thought_and_text
-from trainkit.data.readers.rows import BadRow
+from trainkit.data.readers.rows import BadRow, TemplateLimit
 from trainkit.data.text.chat_dialect import ANSWER, CALL, MARK, QUESTION, RESULT, TOOLS, Dialect
 from trainkit.data.text.tokenizers import Subwords
 from trainkit.foundations.errors import UsageError, in_brief
@@ -68,13 +68,13 @@ class ChatTemplate:
         written = self._with_thought(self._after_prompt(chat, prompt), thought, prompt)
         for what, part in ("reasoning", thought), ("text", text):
             if "".join(part.split()) not in "".join(written.split()):
-                raise BadRow(f"the chat template leaves out the {what} of an answer. {_USE_ANOTHER}")
+                raise TemplateLimit(f"the chat template leaves out the {what} of an answer. {_USE_ANOTHER}")
         ending = self._call_ending if "tool_calls" in message and self._call_ending else self._text_ending
         end_token = self._tokenizer.decode([ending.end_id])
         written = written + end_token if ending.is_implied else written.removesuffix(ending.trailer).rstrip()
         stops = [found.end() for found in self._stop_pattern.finditer(written)]
         if not stops:
-            raise BadRow(f"{NO_END_TOKEN} {_USE_ANOTHER}")
+            raise TemplateLimit(f"{NO_END_TOKEN} {_USE_ANOTHER}")
         if stops != [len(written)]:
             raise BadRow(f"an answer goes on after {written[: stops[0]][-30:]!r}, where the model stops. Remove that.")
         return written
@@ -116,7 +116,9 @@ class ChatTemplate:
         except UsageError:
             raise
         except Exception as error:  # a template can raise anything
-            raise BadRow(f"the chat template refuses it: {in_brief(error, 160).rstrip('.')}. {_USE_ANOTHER}") from None
+            raise TemplateLimit(
+                f"the chat template refuses it: {in_brief(error, 160).rstrip('.')}. {_USE_ANOTHER}"
+            ) from None
 
     def _written(self, chat: Chat, is_prompt: bool = False) -> str:
         return self.rendered(self._dialect.spelled(chat), is_prompt)
@@ -131,11 +133,11 @@ class ChatTemplate:
         opening = self._written(chat.with_messages(asked), is_prompt=True).rpartition(MARK)[2]
         _, found, closing = self._written(chat.with_messages([*asked, answer])).rpartition(MARK)
         if not found:
-            raise BadRow(f"the chat template leaves out the message before an answer. {_USE_ANOTHER}")
+            raise TemplateLimit(f"the chat template leaves out the message before an answer. {_USE_ANOTHER}")
         shared = os.path.commonprefix([self._pieces(opening), self._pieces(closing)])  # noqa: RUF071
         prefill, written = (text[sum(map(len, shared)) :] for text in (opening, closing))
         if prefill.strip() and thought_and_text(answer)[0] and not _opens_a_thought(prompt):
-            raise BadRow(self._no_room_to_think)
+            raise TemplateLimit(self._no_room_to_think)
         return written
 
     def _with_thought(self, written: str, thought: str, prompt: str) -> str:
@@ -144,7 +146,7 @@ class ChatTemplate:
         if is_open and written.lstrip().startswith("</think>"):
             return thought + written
         if thought and prompt.rstrip().endswith("</think>"):
-            raise BadRow(self._no_room_to_think)
+            raise TemplateLimit(self._no_room_to_think)
         if "</think>" in written:
             return written
         if is_open or (thought and "</think>" in self._source and not self._dialect.reasoning_in_fields):
@@ -161,7 +163,7 @@ class ChatTemplate:
 
     def _refuse_omissions(self, chat: Chat, is_prompt: bool) -> None:
         if omitted := self._leaves_out(json.dumps(_outline(chat, is_prompt)), is_prompt):
-            raise BadRow(f"the chat template leaves out {omitted}. {_USE_ANOTHER}")
+            raise TemplateLimit(f"the chat template leaves out {omitted}. {_USE_ANOTHER}")
 
     def _find_what_is_left_out(self, outline: str, is_prompt: bool) -> str | None:
         text = self._written(Chat.from_json(outline), is_prompt)

@@ -35,16 +35,17 @@ _MOST_PROBLEMS_SHOWN = 10
 class TextSource(Source):
     """
     Args:
-        root: A file, or a folder whose files or sub-folders have train, val and test in their names.
-            It may be a URL, such as hf://datasets/NAME.
+        root: A file, or a folder whose files or sub-folders have train, val and test in their names. It may be a URL,
+            such as hf://datasets/NAME.
         tokenizer: A Hugging Face name or folder, or a trainkit weights file. By default, the model's own.
-        encoding: Of the files, such as cp1252, where it is not Unicode.
-        val_fraction: Share that is held out when there is no validation split; 0 for none.
-        skip_unreadable: Leave out bad rows, instead of stopping.
-        sheet: Of a workbook in which several have data.
-        max_row_length: A row with more characters is refused. Tokenising takes about 70 bytes for each.
-        cache_dir: Where the tokens are kept. By default $TRAINKIT_CACHE, or ~/.cache/trainkit.
-        cache_limit_gb: The most that the cache may take. It never takes more than half of the free disk.
+        encoding: The encoding of the files, such as cp1252, if they are not Unicode.
+        val_fraction: The share of the samples that is held out if the data has no validation split. 0 holds out none.
+        skip_unreadable: Leave out rows that cannot be used, instead of stopping.
+        sheet: The sheet to read, if a workbook has several with data.
+        max_row_length: A row with more characters is refused. Tokenising needs about 70 bytes of memory for each
+            character.
+        cache_dir: The cache folder. By default $TRAINKIT_CACHE, or ~/.cache/trainkit.
+        cache_limit_gb: The size limit of the whole cache. It never takes more than half of the free disk.
     """
 
     saved_info: DataInfo | None = None
@@ -122,7 +123,7 @@ class TextSource(Source):
         earlier = self.saved_info.text if self.saved_info else self.expected_text
         if isinstance(earlier, Tokenization):
             if earlier.is_chat != self.is_chat:
-                raise UsageError("A model that was trained on chats needs data=chats, and no other can take them.")
+                raise UsageError("Use data=chats for a model that was trained on chats, and only for such a model.")
             return dataclasses.replace(earlier, max_length=self.max_length or earlier.max_length)
         if self.saved_info:
             raise UsageError("This model was not trained on text. Choose the kind of data that it had.")
@@ -141,18 +142,27 @@ class TextSource(Source):
             return Subwords.of(Repository(self.tokenizer, key="data.tokenizer"))
         if isinstance(self.expected_text, Mapping):
             return Subwords.of(self.expected_text["repository"])
-        raise UsageError("This model brings no tokenizer. Choose model=hf, or name one with data.tokenizer=.")
+        raise UsageError("This model has no tokenizer. Choose model=hf, or name one with data.tokenizer=.")
 
     def judge_problems(self, problems: Sequence[str], count: int = 0, leaves_none: bool = False) -> None:
         """Stops at the rows that cannot be used, or says that they are skipped. `count` may be more than are named."""
         count = count or len(problems)
-        lines = "".join(f"\n  {problem}" for problem in problems[:_MOST_PROBLEMS_SHOWN])
-        lines += "\n  …" * (count > _MOST_PROBLEMS_SHOWN)
+        lines = _first_lines(problems, count)
         if count and (leaves_none or not self.skip_unreadable):
             fix = "Correct them" + ", or set data.skip_unreadable=true" * (not leaves_none)
             raise UsageError(f"{count:,} row(s) cannot be used:{lines}\n{fix}.")
         if count:
             terminal.warn(f"Skipping {count:,} bad row(s):{lines}")
+
+    def _judge_template(self, problems: Sequence[str], count: int, leaves_none: bool) -> None:
+        """Like `judge_problems`, for valid rows that the chat template cannot write."""
+        finding = f"The model's chat template cannot write {count:,} of the chats:{_first_lines(problems, count)}\n"
+        if leaves_none or not self.skip_unreadable:
+            raise UsageError(
+                f"{finding}Choose a model whose template supports them (model.name), or another template."
+                + " To train without them, set data.skip_unreadable=true." * (not leaves_none)
+            )
+        terminal.warn(f"{finding}They are skipped.")
 
     def _checked(self, stores: Stores) -> Stores:
         """Shows what reading them has found."""
@@ -171,10 +181,19 @@ class TextSource(Source):
             terminal.say(str(use))
         problems = [problem for found in findings for problem in found.problems]
         is_empty = not any(map(len, stores.values()))
-        self.judge_problems(problems, sum(found.problem_count for found in findings), is_empty)
+        count = sum(found.problem_count for found in findings)
+        if count and count == sum(found.template_limits for found in findings):
+            self._judge_template(problems, count, is_empty)
+        else:
+            self.judge_problems(problems, count, is_empty)
         if is_empty:
             raise UsageError(f"data.root: {self.root} has no rows.")
         return {split: store for split, store in stores.items() if len(store)}
+
+
+def _first_lines(problems: Sequence[str], count: int) -> str:
+    shown = "".join(f"\n  {problem}" for problem in problems[:_MOST_PROBLEMS_SHOWN])
+    return shown + "\n  …" * (count > _MOST_PROBLEMS_SHOWN)
 
 
 def _tokenizer_in(path: Path) -> Tokenizer:
@@ -182,5 +201,5 @@ def _tokenizer_in(path: Path) -> Tokenizer:
         return Tokenization.from_dict(tensor_files.read(path)["data"]["text"]).tokenizer
     except (tensor_files.DamagedFile, KeyError, TypeError):
         raise UsageError(
-            f"data.tokenizer: {path} is no weights file of a text run. For a tokenizer.json, name its folder."
+            f"data.tokenizer: {path} is not the weights file of a text run. For a tokenizer.json, name its folder."
         ) from None

@@ -12,7 +12,7 @@ from typing import Any
 from trainkit.data.cache import key_for, scratch_beside
 from trainkit.data.columns.membership import Identifier
 from trainkit.data.readers.locating import ShardFile
-from trainkit.data.readers.rows import BadRow, Damaged, MissingColumn, ReadOptions, Row, Rows
+from trainkit.data.readers.rows import BadRow, Damaged, MissingColumn, ReadOptions, Row, Rows, TemplateLimit
 from trainkit.data.shards.unpacking import fetched
 from trainkit.data.table import ColumnUse, SampleTable, Schema, TypedRows, options_for
 from trainkit.data.text.encoder import Encoder
@@ -31,6 +31,8 @@ class Findings:
     problems: list[str] = field(default_factory=list)
     """The first of the rows that could not be used."""
     problem_count: int = 0
+    template_limits: int = 0
+    """How many of those are the chat template's fault."""
     uses: list[dict[str, Any]] = field(default_factory=list)
     """Each distinct `ColumnUse`."""
     classes: list[str] = field(default_factory=list)
@@ -123,6 +125,7 @@ class Tokeniser:
             samples = self.reader.encoder.tokenise(table, self.tokenization)
         except (BadRow, UnknownCharacter) as problem:
             if len(table) == 1:
+                findings.template_limits += isinstance(problem, TemplateLimit)
                 findings.add_problem(f"{rows.place(Row(table['row'][0], {}, key=table['key'][0]))}: {problem}")
             for row in range(len(table)) if len(table) > 1 else ():  # to find which
                 self._add(table.take([row]), rows, add, findings)

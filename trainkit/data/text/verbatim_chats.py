@@ -7,7 +7,7 @@ import bisect
 import os
 
 from trainkit.data.columns.chat import Chat
-from trainkit.data.readers.rows import BadRow
+from trainkit.data.readers.rows import TemplateLimit
 from trainkit.data.text.chat_template import NO_END_TOKEN, ChatTemplate
 from trainkit.data.text.samples import Sample
 from trainkit.data.text.tokenizers import Subwords
@@ -43,7 +43,7 @@ class VerbatimSampler:
         start = len(os.path.commonprefix([text, before]))  # noqa: RUF071
         end = len(text) - len(os.path.commonprefix([text[start:][::-1], after[::-1]]))  # noqa: RUF071
         if not found or start == end:
-            raise BadRow(f"the template leaves out message {turn + 1}.")
+            raise TemplateLimit(f"the template leaves out message {turn + 1}.")
         if turn and text.startswith(prompt := self._rendered(chat.with_messages(messages[:turn]), is_prompt=True)):
             start = min(start, len(prompt))
         return start, end
@@ -56,4 +56,4 @@ class VerbatimSampler:
                 return place
             if following:
                 break
-        raise BadRow(NO_END_TOKEN)
+        raise TemplateLimit(NO_END_TOKEN)
