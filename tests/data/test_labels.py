@@ -131,7 +131,7 @@ def test_ordinary_names_pass_without_a_word(cells, capsys):
     [
         (["clear primary", "haze primary"], {"multi_label": True}, "one label or several.*label_separator=' '"),
         (["['a', 'b']", "['a']"], {}, "row 2, column label: .* is several labels"),
-        (["cat", "#N/A"], {}, "row 3, column label: #N/A is an error"),
+        (["cat", "#N/A"], {}, "row 3, column label: #N/A is a spreadsheet error"),
         (["0", "1", "1.0"], {}, r"'1' \(.*\) and '1\.0' .* two spellings"),
         (["sea lion", "sea_lion"], {}, "two spellings"),
         (["billing", "billing."], {}, "two spellings"),
@@ -173,7 +173,7 @@ def test_a_group_in_two_spellings_would_leak():
     with pytest.raises(UsageError, match="one group in two spellings"):
         Manifest(root="photos").list_files()
     write_table(["a", "b"], groups=["p1", "#REF!"])
-    with pytest.raises(UsageError, match="row 3, column group: #REF! is an error"):
+    with pytest.raises(UsageError, match="row 3, column group: #REF! is a spreadsheet error"):
         Manifest(root="photos").list_files()
 
 

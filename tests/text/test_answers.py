@@ -117,8 +117,8 @@ def test_a_published_model_is_scored_and_predicts_as_transformers_does(root, dat
     Path("lora/adapter_config.json").touch()
     for arguments, message in [
         (["chat", "lora"], "holds only adapters"),
-        (["eval", root / "decoder"], "brings no data"),
-        (["chat", root / "encoder"], "is no chat model"),
+        (["eval", root / "decoder"], "has no data of its own"),
+        (["chat", root / "encoder"], "is not a chat model"),
         (["chat", "runs/absent"], r"no run folder or weights file runs/absent\.$"),
         (["chat", root / "decoder", "--weights", "best"], "are for a run"),
     ]:

@@ -59,7 +59,10 @@ def test_each_form_gives_the_same_pair(root, form):
         ({"prompt": "a", "chosen": "b", "rejected": "b"}, "are the same"),
         ({"prompt": "a", "chosen": "b", "rejected": " "}, "rejected answer is empty"),
         ({"chosen": "b", "rejected": "c"}, "has no prompt"),
-        ({"chosen": [user("a"), assistant("b")], "rejected": [user("c"), assistant("b")]}, "alike up to an answer"),
+        (
+            {"chosen": [user("a"), assistant("b")], "rejected": [user("c"), assistant("b")]},
+            "begin with the same prompt",
+        ),
         ({"prompt": "a", "answer": "b"}, "data.chosen_column"),
     ],
 )

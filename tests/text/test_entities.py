@@ -168,7 +168,7 @@ def test_numbered_tags_need_their_names(root):
         ({"text": "a pear", "label": "fruit"}, "experiment=text_classify"),
         ({"text": "a pear"}, "it has no label"),
         ({"tokens": ["a", "pear"], "tags": ["O"]}, "2 tokens and 1 tags"),
-        ({"tokens": ["a", "pear"], "tags": ["DT", "NN"]}, "'DT' is no tag"),
+        ({"tokens": ["a", "pear"], "tags": ["DT", "NN"]}, "'DT' is not a tag"),
     ],
 )
 def test_a_bad_row_is_named(root, row, message):

@@ -93,7 +93,7 @@ def test_eval_on_other_data_keeps_the_class_map(classifier, capsys):
     assert all(name in table for name in CLASSES)
     own = [row["correct"] == "True" for row in read_csv("all.csv") if row["actual"] == "[red]"]
     assert evaluated(capsys, classifier, "data.root=other")["val/accuracy"] == sum(own) / 5
-    with pytest.raises(UsageError, match="has no bearing"):
+    with pytest.raises(UsageError, match="has no effect on evaluating"):
         cli("eval", classifier, "optimizer.lr=1")
 
 

@@ -54,7 +54,7 @@ def test_a_failure_says_what_to_do(capsys):
     assert cli("doctor", "run.root=file/runs", "trainer.processes=1") == 1
     assert f"cannot write to {Path.cwd() / 'file'}" in (output := capsys.readouterr().out)
     assert "Give a run.root that can be written." in output
-    with pytest.raises(UsageError, match="no bearing"):
+    with pytest.raises(UsageError, match="would have no effect"):
         cli("doctor", "model=mlp")
 
 

@@ -91,7 +91,7 @@ def init_task_from(task: Task, stored: Any, target: str) -> None:
 def _refuse_other_foundations(earlier: DataInfo, now: DataInfo, path: Path) -> None:
     """The tensors might well fit, and yet mean something else."""
     if earlier.text and now.text and not earlier.text.tokenizer.has_the_tokens_of(now.text.tokenizer):
-        raise UsageError(f"init_from was trained with other tokens. To keep them, set data.tokenizer={path}")
+        raise UsageError(f"init_from was trained with another tokenizer. To keep it, set data.tokenizer={path}")
     templates = {getattr(info.text.tokenizer, "chat_template", None) for info in (earlier, now) if info.text}
     if len(templates) > 1 and earlier.text and now.text and earlier.text.is_chat and now.text.is_chat:
         terminal.warn("init_from had another chat template. data.chat_template and data.template_options set it.")

@@ -22,10 +22,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         "-o",
         type=options.path,
         metavar="CSV",
-        help="the findings (default: audit.csv); a page of pictures goes beside it",
+        help="where to write the findings, with an HTML page beside them (default: audit.csv)",
     )
     parser.add_argument(
-        "--groups", type=options.path, metavar="CSV", help="also write the near-duplicates, for data.group_file"
+        "--groups",
+        type=options.path,
+        metavar="CSV",
+        help="also write the groups of near-duplicates, for data.group_file",
     )
 
 

@@ -14,12 +14,20 @@ trainkit chat HuggingFaceTB/SmolLM2-135M-Instruct --system 'Answer in French.' -
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_trained_model(parser)
-    parser.add_argument("--system", metavar="TEXT", help="the system message; default: as in training")
-    parser.add_argument("--max-tokens", type=options.positive, default=1024, metavar="N", help="of an answer")
-    parser.add_argument("--temperature", type=float, metavar="T", help="0 always takes the most probable token")
-    parser.add_argument("--top-k", type=options.positive, metavar="K", help="tokens to draw among")
-    parser.add_argument("--seed", type=int, metavar="N", help="another draw of the answers")
-    parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
+    parser.add_argument("--system", metavar="TEXT", help="the system message (default: the one used in training)")
+    parser.add_argument(
+        "--max-tokens",
+        type=options.positive,
+        default=1024,
+        metavar="N",
+        help="the most tokens in an answer (default: 1024)",
+    )
+    parser.add_argument("--temperature", type=float, metavar="T", help="the sampling temperature; 0 is greedy decoding")
+    parser.add_argument(
+        "--top-k", type=options.positive, metavar="K", help="sample only from the K most probable tokens"
+    )
+    parser.add_argument("--seed", type=int, metavar="N", help="the random seed for sampling")
+    options.add_device(parser)
 
 
 def run(arguments: Namespace) -> None:

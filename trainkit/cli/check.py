@@ -24,12 +24,16 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=options.path,
         default=_OUTPUT,
         metavar="FILE",
-        help="the picture of a batch (default: check.png)",
+        help="where to write the picture of an augmented batch (default: check.png)",
     )
     parser.add_argument(
-        "--sample", metavar="ROW", help="only show what a row of text becomes: its number, or 'train.jsonl, line 7'"
+        "--sample",
+        metavar="ROW",
+        help="only show how one row of text is tokenised; give its number, or a name such as 'train.jsonl, line 7'",
     )
-    parser.add_argument("--memory", action="store_true", help="only estimate a text model's memory; loads no weights")
+    parser.add_argument(
+        "--memory", action="store_true", help="only estimate a text model's memory, without loading its weights"
+    )
 
 
 def run(arguments: Namespace) -> None:

@@ -21,11 +21,13 @@ trainkit compare runs/old runs/new --on ~/photos --output changes.csv
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "folders", nargs="+", metavar="DIR", help="runs, sweeps, or folders that hold them, or their URLs"
+        "folders", nargs="+", metavar="DIR", help="runs, sweeps, or folders that hold them, as paths or URLs"
     )
-    parser.add_argument("--metric", help="rank by this (default: the runs' monitored metric)")
+    parser.add_argument("--metric", help="the metric to rank by (default: the runs' monitored metric)")
     parser.add_argument("--mode", choices=["min", "max"], help="whether lower or higher is better")
-    parser.add_argument("--top", type=options.positive, default=30, metavar="N", help="rows to show (default: 30)")
+    parser.add_argument(
+        "--top", type=options.positive, default=30, metavar="N", help="how many rows to show (default: 30)"
+    )
     parser.add_argument(
         "--output", "-o", type=options.path, metavar="FILE", help="also write a .csv table or an .html page"
     )
@@ -33,11 +35,15 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--on",
         nargs="+",
         metavar=("DATA", "OVERRIDE"),
-        help="score two runs on the samples of this data.root that neither was trained on",
+        help="score two runs on this data, using only samples that neither was trained on",
     )
-    parser.add_argument("--split", choices=["val", "test"], help="with --on; default: val, or test if there is no val")
-    parser.add_argument("--trust", action="store_true", help="with --on: run the code that the runs name")
-    parser.add_argument("--json", action="store_true", help="print a list with one object a run, best first")
+    parser.add_argument(
+        "--split", choices=["val", "test"], help="the split that --on scores (default: val, or test if there is no val)"
+    )
+    parser.add_argument(
+        "--trust", action="store_true", help="with --on, allow runs from elsewhere to run their own code"
+    )
+    parser.add_argument("--json", action="store_true", help="print the runs as a JSON list, best first")
 
 
 def run(arguments: Namespace) -> None:

@@ -12,7 +12,7 @@ trainkit describe model my_project.Net
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("kind", metavar="KIND", help=", ".join(registry.KINDS))
+    parser.add_argument("kind", metavar="KIND", help=f"one of {', '.join(registry.KINDS)}")
     parser.add_argument("name", metavar="NAME", help="a registered name or an import path")
     add_imports(parser)
 

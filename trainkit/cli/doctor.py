@@ -20,13 +20,15 @@ _KEYS = ("run.root", "trainer.device", "trainer.processes")
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("overrides", nargs="*", default=[], help=f"any of {', '.join(_KEYS)}, as for train")
-    parser.add_argument("--json", action="store_true", help="print one object of findings, for a bug report")
+    parser.add_argument("--json", action="store_true", help="print the findings as JSON, as for a bug report")
 
 
 def run(arguments: Namespace) -> int:
     keys = [override.partition("=")[0] for override in arguments.overrides]
     if idle := [key for key in keys if key not in _KEYS]:
-        raise UsageError(f"doctor trains its own models, so {idle[0]} has no bearing. These do: {', '.join(_KEYS)}.")
+        raise UsageError(
+            f"doctor trains its own models, so {idle[0]} would have no effect. It takes only {', '.join(_KEYS)}."
+        )
     config = Application().job(normalise(arguments.overrides, multirun=False)).config
     checked_settings(config)
     with importing_quickly():

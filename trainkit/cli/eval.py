@@ -16,13 +16,19 @@ trainkit eval best.pt data.root=~/other_photos --json
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_trained_model(parser)
     options.add_overrides(parser, with_config_name=False)
-    parser.add_argument("--split", choices=["val", "test", "train"], help="default: val, or test if there is no val")
+    parser.add_argument(
+        "--split",
+        choices=["val", "test", "train"],
+        help="the split to evaluate (default: val, or test if there is no val)",
+    )
     parser.add_argument("--flip", action="store_true", help="average the scores of each image and its mirror image")
-    parser.add_argument("--save", type=options.path, metavar="FILE", help="each sample's result: .csv, .jsonl or .npz")
+    parser.add_argument(
+        "--save", type=options.path, metavar="FILE", help="write each sample's result to a .csv, .jsonl or .npz file"
+    )
     parser.add_argument(
         "--json",
         action="store_true",
-        help="print one object of metrics, and nothing else, on standard output",
+        help="print only the metrics, as JSON",
     )
 
 

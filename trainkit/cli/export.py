@@ -26,32 +26,46 @@ def shape(text: str) -> list[int]:
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_trained_model(parser)
-    parser.add_argument("--format", choices=_FORMATS, help="default: the output's extension")
+    parser.add_argument("--format", choices=_FORMATS, help="the format to write (default: from the output's extension)")
     parser.add_argument(
-        "--output", "-o", type=options.path, required=True, metavar="PATH", help="a file; for hf, a folder"
+        "--output",
+        "-o",
+        type=options.path,
+        required=True,
+        metavar="PATH",
+        help="the file to write, or the folder for --format hf",
     )
-    parser.add_argument("--adapter", action="store_true", help="for hf: LoRA's adapters alone, as peft loads them")
-    parser.add_argument("--quantize", choices=_QUANTIZED, help="int8 for onnx; the others for gguf, in place of f16")
+    parser.add_argument(
+        "--adapter", action="store_true", help="with --format hf, write only the LoRA adapters, for peft"
+    )
+    parser.add_argument(
+        "--quantize", choices=_QUANTIZED, help="quantise the weights: int8 is for ONNX, and the others are for GGUF"
+    )
     parser.add_argument(
         "--tolerance",
         type=options.share,
         metavar="FALL",
-        help=f"for int8: how far the validation score may fall (default: {_TOLERANCE})",
+        help=f"how far int8 may lower the validation score, or the share by which it may raise an error "
+        f"(default: {_TOLERANCE})",
     )
-    parser.add_argument("--dtype", choices=("fp32", "bf16", "fp16"), help="for hf; default: the base model's")
+    parser.add_argument(
+        "--dtype", choices=("fp32", "bf16", "fp16"), help="the precision for --format hf (default: the base model's)"
+    )
     parser.add_argument(
         "--with-preprocessing",
         action="store_true",
-        help="take uint8 pixels of any size, and give probabilities, a mask or values",
+        help="include resizing and normalisation, so that the file takes uint8 pixels of any size",
     )
     parser.add_argument(
         "--check-on",
         action="append",
         default=[],
         metavar="IMAGES",
-        help="a file, folder or pattern to compare with predict on; default: some training images",
+        help="the images on which --with-preprocessing is compared with predict (default: some training images)",
     )
-    parser.add_argument("--input-shape", type=shape, metavar="C,H,W", help="of one sample; default: as in training")
+    parser.add_argument(
+        "--input-shape", type=shape, metavar="C,H,W", help="the shape of one input sample (default: as in training)"
+    )
 
 
 def run(arguments: Namespace) -> None:
@@ -74,7 +88,7 @@ def run(arguments: Namespace) -> None:
     if arguments.input_shape and kind in ("hf", "gguf"):
         raise UsageError(f"--input-shape has no meaning for --format {kind}. Drop it.")
     if arguments.with_preprocessing and (kind not in ("onnx", "pt2") or arguments.input_shape):
-        raise UsageError("--with-preprocessing is for --format onnx or pt2, and takes any size, so no --input-shape.")
+        raise UsageError("--with-preprocessing is for --format onnx or pt2, and cannot go with --input-shape.")
     if arguments.check_on and not arguments.with_preprocessing:
         raise UsageError("--check-on is for --with-preprocessing. Add that, or drop the flag.")
     with importing_quickly():

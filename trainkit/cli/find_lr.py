@@ -16,16 +16,26 @@ trainkit find-lr data=fashion_mnist optimizer=adamw
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_overrides(parser)
-    parser.add_argument("--min-lr", type=float, default=1e-6, metavar="RATE", help="default: %(default)s")
-    parser.add_argument("--max-lr", type=float, default=10.0, metavar="RATE", help="default: %(default)s")
-    parser.add_argument("--steps", type=options.positive, default=100, metavar="N", help="default: %(default)s")
+    parser.add_argument(
+        "--min-lr", type=float, default=1e-6, metavar="RATE", help="the first learning rate (default: 1e-6)"
+    )
+    parser.add_argument(
+        "--max-lr", type=float, default=10.0, metavar="RATE", help="the last learning rate (default: 10)"
+    )
+    parser.add_argument(
+        "--steps",
+        type=options.positive,
+        default=100,
+        metavar="N",
+        help="how many steps to take between them (default: 100)",
+    )
     parser.add_argument(
         "--output",
         "-o",
         type=options.path,
         default=_OUTPUT,
         metavar="FILE",
-        help="the plot (default: find-lr.png)",
+        help="where to write the plot of the loss (default: find-lr.png)",
     )
 
 

@@ -16,7 +16,9 @@ _STARTER = _PACKAGE / "starter" if (_PACKAGE / "starter").is_dir() else _PACKAGE
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("folder", type=options.path, metavar="DIR", help="it is made if need be; no file is replaced")
+    parser.add_argument(
+        "folder", type=options.path, metavar="DIR", help="the project's folder; no existing file is replaced"
+    )
 
 
 def run(arguments: Namespace) -> None:

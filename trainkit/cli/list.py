@@ -12,12 +12,12 @@ trainkit list model --import my_project
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("kind", nargs="?", metavar="KIND", help=", ".join(registry.KINDS))
+    parser.add_argument("kind", nargs="?", metavar="KIND", help=f"one of {', '.join(registry.KINDS)}")
     add_imports(parser)
 
 
 def add_imports(parser: ArgumentParser) -> None:
-    explanation = "load a module that registers components"
+    explanation = "first import this module, for the components that it registers"
     parser.add_argument("--import", dest="imports", action="append", default=[], metavar="MODULE", help=explanation)
 
 

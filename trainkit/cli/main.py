@@ -5,6 +5,7 @@ import importlib
 import sys
 import textwrap
 from collections.abc import Sequence
+from types import ModuleType
 from typing import NoReturn
 
 from trainkit._version import __version__
@@ -63,6 +64,12 @@ def dispatch(arguments: Sequence[str]) -> int | None:
             raise UsageError(f"The command comes first: {terminal.command()} train {name} …")
         raise UsageError(f"There is no command {name!r}. {suggest(name, COMMANDS)}")
     command = importlib.import_module(f"trainkit.cli.{name.replace('-', '_')}")
+    parser = parser_for(name, command)
+    with out_of_memory.advising(_IF_OUT_OF_MEMORY.get(name)):
+        return command.run(parser.parse_intermixed_args(rest))
+
+
+def parser_for(name: str, command: ModuleType) -> argparse.ArgumentParser:
     parser = _Parser(
         prog=f"trainkit {name}",
         description=COMMANDS[name],
@@ -71,5 +78,4 @@ def dispatch(arguments: Sequence[str]) -> int | None:
         allow_abbrev=False,
     )
     command.add_arguments(parser)
-    with out_of_memory.advising(_IF_OUT_OF_MEMORY.get(name)):
-        return command.run(parser.parse_intermixed_args(rest))
+    return parser

@@ -29,18 +29,24 @@ def share(text: str) -> float:
 
 
 def add_overrides(parser: ArgumentParser, with_config_name: bool = True) -> None:
-    forms = "the path of your data; " * with_config_name + "key=value, group=name, +key=value or ~key"
+    forms = "config changes, as key=value, group=name, +key=value or ~key"
+    forms += "; or the path of your data, from which the experiment is chosen" * with_config_name
     parser.add_argument("overrides", nargs="*", default=[], help=forms)
-    parser.add_argument("--config-dir", "-cd", metavar="DIR", help="your config files; they win over built-in ones")
+    parser.add_argument(
+        "--config-dir", "-cd", metavar="DIR", help="a folder of your own config files, searched before trainkit's"
+    )
     if with_config_name:
         parser.add_argument(
-            "--config-name", "-cn", metavar="NAME", help="the primary config (default: conf/config.yaml, if it is here)"
+            "--config-name",
+            "-cn",
+            metavar="NAME",
+            help="the main config file (default: conf/config.yaml, if it exists)",
         )
 
 
 def add_trust(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--trust", action="store_true", help="run the code of a run that you did not make on this machine"
+        "--trust", action="store_true", help="allow a run that was not made on this machine to run its own code"
     )
 
 
@@ -50,16 +56,28 @@ def add_accept(parser: ArgumentParser) -> None:
 
 
 def add_trained_model(parser: ArgumentParser) -> None:
-    parser.add_argument("run", type=path_or_url, metavar="RUN", help="a run folder or a weights file, or its URL")
     parser.add_argument(
-        "--weights", metavar="NAME", help="best, best_ema, final, final_ema or last (default: the best)"
+        "run", type=path_or_url, metavar="RUN", help="a run folder or a weights file, as a path or a URL"
     )
-    parser.add_argument("--base", metavar="MODEL", help="for LoRA: the folder or name that the base model has here")
+    parser.add_argument(
+        "--weights",
+        metavar="NAME",
+        help="which weights to use: best, best_ema, final, final_ema or last (default: the best-scoring)",
+    )
+    parser.add_argument(
+        "--base", metavar="MODEL", help="the folder or name of a LoRA run's base model, if it has moved"
+    )
     add_trust(parser)
 
 
+def add_device(parser: ArgumentParser) -> None:
+    parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps (default: auto)")
+
+
 def add_decisions(parser: ArgumentParser) -> None:
-    parser.add_argument("--threshold", type=share, metavar="P", help="give only labels or boxes of this confidence")
+    parser.add_argument(
+        "--threshold", type=share, metavar="P", help="keep only labels or boxes with at least this confidence"
+    )
     parser.add_argument("--unknown", action="store_true", help="mark inputs that are unlike the training data")
 
 

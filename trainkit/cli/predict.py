@@ -45,34 +45,64 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="*",
         default=[],
         metavar="INPUT",
-        help="images, videos, folders or patterns; tables of texts or image paths; for data=custom, .npy or .npz files",
+        help="files, folders or patterns: images, videos, audio, tables of texts or paths, or .npy and .npz arrays",
     )
-    parser.add_argument("--split", choices=["train", "val", "test"], help="of your own data; overrides may change it")
-    parser.add_argument("--text", action="append", help="a text or a prompt, whatever it looks like; may be repeated")
-    parser.add_argument("--role", choices=["query", "document"], help="of the texts to embed (default: query)")
-    parser.add_argument("--encoding", metavar="NAME", help="of files that are not Unicode, such as cp1252")
-    parser.add_argument("--sheet", metavar="NAME", help="of a workbook in which several have data")
+    parser.add_argument(
+        "--split",
+        choices=["train", "val", "test"],
+        help="predict for this split of a custom Dataset, instead of for files",
+    )
+    parser.add_argument("--text", action="append", help="a text or a prompt to predict for; may be repeated")
+    parser.add_argument(
+        "--role",
+        choices=["query", "document"],
+        help="whether to embed texts as queries or as documents (default: query)",
+    )
+    parser.add_argument("--encoding", metavar="NAME", help="the encoding of files that are not Unicode, such as cp1252")
+    parser.add_argument("--sheet", metavar="NAME", help="the sheet to read, if a workbook has several with data")
     parser.add_argument(
         "--output",
         "-o",
         type=options.path,
-        help="a .csv, .jsonl or COCO .json file, or a folder; without it, generated text is printed",
+        help="a .csv, .jsonl or COCO .json file, or a folder, for the results; generated text is printed without it",
     )
     parser.add_argument(
-        "--top-k", type=options.positive, metavar="K", help="classes to list (default: 3); or tokens to draw among"
+        "--top-k",
+        type=options.positive,
+        metavar="K",
+        help="how many classes to list (default: 3), or how many tokens to sample from",
     )
     parser.add_argument("--max-tokens", type=options.positive, metavar="N", help="the most tokens to generate")
-    parser.add_argument("--temperature", type=float, metavar="T", help="0 always takes the most probable token")
-    parser.add_argument("--seed", type=int, metavar="N", help="another draw of the generated text")
+    parser.add_argument("--temperature", type=float, metavar="T", help="the sampling temperature; 0 is greedy decoding")
+    parser.add_argument("--seed", type=int, metavar="N", help="the random seed for sampling")
     options.add_decisions(parser)
-    parser.add_argument("--tile", action="store_true", help="predict on a large image in overlapping tiles")
-    parser.add_argument("--tile-size", type=options.positive, metavar="PIXELS", help="default: the model's input size")
-    parser.add_argument("--prelabels", choices=("coco", "yolo"), help="write confident boxes as labels to correct")
-    parser.add_argument("--video", type=options.path, metavar="MP4", help="draw the results on a video's frames")
+    parser.add_argument(
+        "--tile",
+        action="store_true",
+        help="detect or segment in overlapping tiles, for images of up to 100 million pixels",
+    )
+    parser.add_argument(
+        "--tile-size",
+        type=options.positive,
+        metavar="PIXELS",
+        help="the side of a tile (default: the model's input size)",
+    )
+    parser.add_argument(
+        "--prelabels",
+        choices=("coco", "yolo"),
+        help="write the images and their confident boxes as a data set to correct",
+    )
+    parser.add_argument(
+        "--video", type=options.path, metavar="MP4", help="also write the input video with the results drawn on it"
+    )
     parser.add_argument("--overlays", action="store_true", help="also draw the mask or the boxes on each image")
-    parser.add_argument("--embeddings", action="store_true", help="write what goes into the head, to a .npz --output")
-    parser.add_argument("--batch-size", type=options.positive, metavar="N", help="default: as in the run's evaluations")
-    parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
+    parser.add_argument(
+        "--embeddings", action="store_true", help="write the input of the model's last linear layer to a .npz --output"
+    )
+    parser.add_argument(
+        "--batch-size", type=options.positive, metavar="N", help="the batch size (default: as in the run's evaluations)"
+    )
+    options.add_device(parser)
 
 
 def run(arguments: Namespace) -> int:
@@ -80,7 +110,7 @@ def run(arguments: Namespace) -> int:
     inputs = [one for one in arguments.inputs if one not in overrides]
     names_a_dataset = bool(arguments.split or overrides)
     if names_a_dataset and (inputs or arguments.text):
-        raise UsageError("Predict either for files and texts, or for a Dataset with --split and data.… overrides.")
+        raise UsageError("Give either files and texts, or --split and data.… overrides for a Dataset, but not both.")
     if not (names_a_dataset or inputs or arguments.text):
         raise UsageError("Name the files or folders to predict for, or give a --text or a --split.")
     with importing_quickly():

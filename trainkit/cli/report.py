@@ -17,8 +17,14 @@ trainkit report runs/finetune
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("run", type=options.path, metavar="RUN", help="the folder of a run or a sweep, in any state")
-    parser.add_argument("--output", "-o", type=options.path, metavar="FILE", help="default: report.html in that folder")
+    parser.add_argument("run", type=options.path, metavar="RUN", help="the folder of a run or a sweep, finished or not")
+    parser.add_argument(
+        "--output",
+        "-o",
+        type=options.path,
+        metavar="FILE",
+        help="where to write the report (default: report.html in that folder)",
+    )
 
 
 def run(arguments: Namespace) -> None:

@@ -15,20 +15,32 @@ TRAINKIT_API_KEY=… trainkit serve runs/sft --host 0.0.0.0 --port 8080
 """
 _KEY = "TRAINKIT_API_KEY"
 _LIMITS = {
-    "--max-body-mb": (20, "of a request"),
-    "--max-pixels": (40_000_000, "of an image"),
-    "--max-tokens": (8192, "of a text, a chat or an answer"),
-    "--max-queue": (64, "requests under way"),
+    "--max-body-mb": (20, "the largest request, in MB"),
+    "--max-pixels": (40_000_000, "the most pixels in an image"),
+    "--max-tokens": (8192, "the most tokens in a text, a chat or an answer"),
+    "--max-queue": (64, "the most requests in progress at once"),
 }
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_trained_model(parser)
-    parser.add_argument("--host", default="127.0.0.1", help=f"any but this machine's own needs a key in ${_KEY}")
-    parser.add_argument("--port", type=int, default=8000, metavar="N", help="default: 8000; 0 takes a free one")
+    parser.add_argument(
+        "--host",
+        default="127.0.0.1",
+        help=f"the address to listen on (default: 127.0.0.1); a public one needs a key in ${_KEY}",
+    )
+    parser.add_argument(
+        "--port",
+        type=int,
+        default=8000,
+        metavar="N",
+        help="the port to listen on, or 0 for any free one (default: 8000)",
+    )
     options.add_decisions(parser)
-    parser.add_argument("--batch-size", type=options.positive, metavar="N", help="the most requests in one pass")
-    parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
+    parser.add_argument(
+        "--batch-size", type=options.positive, metavar="N", help="the most requests in one forward pass"
+    )
+    options.add_device(parser)
     for flag, (default, what) in _LIMITS.items():
         parser.add_argument(
             flag, type=options.positive, default=default, metavar="N", help=f"{what} (default: {default})"

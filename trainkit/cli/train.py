@@ -15,7 +15,7 @@ from trainkit.foundations import terminal
 EXAMPLES = """\
 trainkit train ~/photos trainer.time_budget=10min
 trainkit train data=fashion_mnist trainer.epochs=4
-trainkit train run.dir=runs/mine +hooks=[ema,early_stop]     (again, to continue it)
+trainkit train run.dir=runs/mine +hooks=[ema,early_stop]     # run it again to continue it
 trainkit train -m optimizer.lr=0.01,0.1 seed=0,1,2
 torchrun --nproc-per-node 2 -m trainkit train
 srun --ntasks 2 trainkit train

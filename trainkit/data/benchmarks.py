@@ -42,7 +42,7 @@ def digits(
     Args:
         val_fraction: Share of each class that is held out for validation; 0 for none.
         crop_padding: Shift each image by up to this many pixels.
-        erase: Probability of blanking a random box.
+        erase: The probability of random erasing, which blanks a box in the image.
         image_size: Enlarge the images, for models that need more pixels.
     """
     return _to_data(archives.read_digits(), val_fraction, Augment(crop_padding, erase=erase), image_size)
@@ -66,7 +66,7 @@ def _downloadable(summary: str, read: Callable[[Path], Archive], padding: int, f
             crop_padding: Shift each image by up to this many pixels.
             flip: Mirror half of the images.
             color_jitter: Scale brightness, contrast and saturation by 1 ± this.
-            erase: Probability of blanking a random box.
+            erase: The probability of random erasing, which blanks a box in the image.
             image_size: Enlarge the images, for models that need more pixels.
         """
         augment = Augment(crop_padding, flip, color_jitter=color_jitter, erase=erase)

@@ -27,16 +27,19 @@ class Batching:
     """Options that every data source has.
 
     Args:
-        batch_size: Samples in one optimizer update, over all processes and micro-batches.
-        workers: Loader processes for each rank; 0 reads in the training process.
-            `auto` takes the cores that training leaves free, and is the default for image and audio files.
-        drop_last: Leave out an epoch's last batch when it is short.
-        shuffle: Draw a new order for each epoch.
-        balance: Sample every class equally often; an epoch keeps its length.
-        repeats: Show each sample this many times in one batch, augmented differently; an epoch keeps its length.
-        sampler: A weight for each training sample, as a list or a file; or a function of (seed, epoch)
-            that gives an epoch's indices, or its weights.
-        views: Give the task each training input this many times, augmented differently, as N×views×….
+        batch_size: The global batch size: the samples in one optimizer step, over all processes and micro-batches.
+        workers: The number of loader processes for each rank, where 0 reads in the training process. `auto` takes the
+            cores that training leaves free, and is the default for image and audio files. It starts none without
+            `fork`, and needs 250 MB of shared memory for each.
+        drop_last: Leave out the last batch of an epoch if it is short.
+        shuffle: Shuffle the training samples for each epoch.
+        balance: Sample every class equally often. An epoch keeps its length.
+        repeats: Repeated augmentation: put this many differently augmented copies of each sample in a batch. An epoch
+            keeps its length.
+        sampler: A weight for each training sample, as a list, a .npy file, or a table with `path` and `weight`. It may
+            also be a function of (seed, epoch), and optionally of `size` and `labels`, that returns an epoch's indices
+            or float weights. It must depend only on those arguments, and give epochs of equal length.
+        views: Give the task this many augmented views of each training input, as N×views×….
         exclude: A CSV file whose `path` column names samples to leave out, as `trainkit audit` writes it.
     """
 
@@ -53,13 +56,14 @@ class Batching:
 
 @dataclass
 class Data(Batching):
-    """Training, validation and test sets: each a `Dataset`, an `IterableDataset` or None.
+    """The training, validation and test sets. Each is a `Dataset`, an `IterableDataset` or None.
 
     Args:
         classes: Class names in index order. By default, the training set's `classes`.
-        collate: Makes a batch from a list of samples. By default, torch's.
-        self_sharded: The streams already give each rank and worker its own samples.
-        input: How `predict` and `export` get the model's input. By default, it is ready tensors.
+        collate: A function that makes a batch from a list of samples. By default, torch's.
+        self_sharded: Set it if your streams already give each rank and worker its own samples.
+        input: A `trainkit.Input`, with which `predict` and `export` get the model's input. By default, they take
+            tensors.
     """
 
     train: Any
@@ -102,7 +106,7 @@ class Data(Batching):
         if self.repeats > 1 and not self.shuffle:
             raise UsageError("data.repeats needs data.shuffle: every epoch would take only the first samples.")
         if isinstance(self.train, Stream) and (self.repeats > 1 or not self.shuffle):
-            raise UsageError("A stream sets its own order: leave data.repeats and data.shuffle alone.")
+            raise UsageError("A stream sets its own order, so data.repeats and data.shuffle cannot be changed.")
         if isinstance(self.train, Stream) and (self.sampler is not None or self.views):
             raise UsageError("A stream's samples cannot be picked or read twice: drop data.sampler and data.views.")
         if self.sampler is not None and (self.balance or self.repeats > 1):

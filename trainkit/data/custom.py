@@ -28,15 +28,23 @@ def custom(
 ) -> Data:
     """Any torch Dataset or IterableDataset.
 
+    torch, NumPy and `random` are seeded before each sample, so results do not depend on the number of workers. An
+    IterableDataset needs `trainer.steps`, and counts 1,000 steps as an epoch. When it ends it starts over, after a
+    call to its `set_epoch` if it has one. On resume it continues from its `state_dict`, or else is read again up to
+    its place.
+
     Args:
-        train: A `_target_` with its arguments; arguments may hold further targets, such as transforms.
-        val: Likewise, or null.
-        test: Likewise, or null.
+        train: The training set, as a `_target_` with its arguments. Arguments may hold further targets, such as
+            transforms.
+        val: The validation set, in the same form, or null.
+        test: The test set, in the same form, or null.
         classes: Class names in index order. By default, the training set's `classes`.
-        num_classes: For classes without names. By default, from the training set's `targets`.
-        collate: A function from a list of samples to a batch.
-        self_sharded: The streams already give each rank and worker its own samples.
-        input: The `_target_` of a `trainkit.Input`, by which `predict` reads new files. By default, arrays.
+        num_classes: The number of classes, if they have no names. By default, it comes from the training set's
+            `targets`.
+        collate: A function that makes a batch from a list of samples.
+        self_sharded: Set it if your streams already give each rank and worker its own samples. Otherwise each reads the
+            whole stream and keeps its share.
+        input: The `_target_` of a `trainkit.Input`, with which `predict` reads new files. By default, it reads arrays.
     """
     names = [str(name) for name in classes] if classes else None
     data = Data(train, val, test, classes=names, collate=collate, self_sharded=self_sharded, input=input)

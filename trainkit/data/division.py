@@ -62,18 +62,21 @@ class Undivided:
 class Division:
     """
     Args:
-        val_fraction: Share of the samples that is held out when there is no validation split; 0 for none.
-        split_seed: Chooses those samples. It is apart from `seed`, so that runs compare.
-        split_by: `stratified` holds out that share of each class, and a new sample moves at most one other.
-            With `content` none ever moves, but the shares are right only on average. With `position`, any change
-            to the files draws a new split.
-        fold: With `folds`, which one to validate on, from 0. With `all`, every fold trains.
-        folds: Cut the training and validation samples together into this many folds.
-        group_by: What else keeps samples in one split. `auto` takes an identifier that repeats, such as a column
-            patient_id, and Roboflow's copies. `folder` also takes each image's sub-folder, and `none` nothing.
-        group_pattern: A regular expression. Files in whose name it finds the same text stay in one split.
+        val_fraction: The share of the samples that is held out if the data has no validation split. 0 holds out none.
+        split_seed: The seed that chooses the validation samples. It is separate from `seed`, so that runs can be
+            compared.
+        split_by: How the validation samples are chosen. `stratified` holds out `val_fraction` of each class, and adding
+            a sample moves at most one other. With `content` no other sample moves, but the shares are right only on
+            average. Both go by a hash of the content. With `position`, any change to the files draws a new split.
+        fold: The fold to validate on, counted from 0. With `all`, the model trains on every fold.
+        folds: The number of folds for cross-validation. They are cut from the training and validation samples together.
+        group_by: Which samples stay together in one split. `auto` groups by Roboflow's file names, and by a column that
+            repeats within the first 20,000 rows and whose name ends in id or names a person, session or recording.
+            `folder` also groups by each image's sub-folder, and `none` turns this off.
+        group_pattern: A regular expression. Files stay in one split if its first group, or else its whole match, is the
+            same in their names. With a slash, it is searched in the path.
         group_file: A CSV file with the columns `path` and `group`, as `trainkit audit --groups` writes it.
-        keep_copies: Also train on the copies of validation and test samples, and on their groups.
+        keep_copies: Also train on copies of validation and test samples, and on other samples of their groups.
     """
 
     saved_info: DataInfo | None = None
@@ -196,7 +199,7 @@ class Division:
         units = units_of(derive(self.split_seed), contents, groupings)
         if groupings and (count := len(np.unique(units))) < (self.folds or 2):
             raise UsageError(
-                f"{count} group(s) by {listing(one.title for one in groupings)} are too few to split; those that "
+                f"{count} group(s) by {listing(one.title for one in groupings)} are too few to split. Groups that "
                 "share a sample count as one. Check data.folds, data.group_by and data.group_column."
             )
         is_seen = np.isin(contents, () if self.seen is None else self.seen)

@@ -51,7 +51,7 @@ def by_pattern(paths: Sequence[str], pattern: str) -> Grouping:
     try:
         compiled = re.compile(pattern)
     except re.error as error:
-        raise UsageError(f"data.group_pattern: {pattern} is no regular expression ({error}).") from None
+        raise UsageError(f"data.group_pattern: {pattern} is not a regular expression ({error}).") from None
     matches = (compiled.search(path if "/" in pattern else path.rpartition("/")[2]) for path in paths)
     found = ((match and match[min(compiled.groups, 1)]) or "" for match in matches)
     return Grouping("data.group_pattern", list(map(group_name, found)))

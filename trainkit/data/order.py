@@ -31,7 +31,7 @@ class Order:
         if self.steps_per_epoch == 0:
             raise UsageError(
                 f"data.batch_size={data.batch_size} is more than the {self._size} training samples, and "
-                "data.drop_last leaves nothing. Lower the one or turn off the other."
+                "data.drop_last leaves nothing. Lower the batch size, or set data.drop_last=false."
             )
         self._current: tuple[int, Request] | None = None
 

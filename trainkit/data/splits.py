@@ -43,7 +43,7 @@ def split_of_path(path: str) -> tuple[str, str | None]:
             return "/".join(parts[:depth]), SPLIT_NAMES[part.lower()]
     found = {split[0]: depth for depth, part in enumerate([*folders, name]) if (split := split_in_name(part))}
     if len(found) > 1:
-        raise UsageError(f"{path} could be of the {' or the '.join(found)} split. Put it in a folder of that name.")
+        raise UsageError(f"{path} could belong to the {' or the '.join(found)} split. Put it in a folder of that name.")
     return next((("/".join(parts[:depth]), split) for split, depth in found.items()), ("", None))
 
 

@@ -5,28 +5,34 @@ from trainkit.engine.trainer import Trainer
 
 
 class Hook(Listener):
-    """Override the events you need. Each is called on every rank, in the order they are listed here."""
+    """Override the events that you need. Each is called on every rank, in the order in which they are listed here.
+
+    Keep state in `state_dict` and `load_state_dict`, as tensors and plain values. Checkpoints hold rank 0's.
+    """
 
     def setup(self, trainer: Trainer) -> None:
-        """Once the model and optimizer exist, before any state is loaded. There is no run folder yet."""
+        """Called once the model and optimizer exist, before any state is loaded. There is no run folder yet."""
 
     def before_train(self, trainer: Trainer) -> None:
-        """At the start, and again at each resume, with the state loaded."""
+        """Called at the start and at each resume, after the state is loaded."""
 
     def before_epoch(self, trainer: Trainer) -> None:
         """Before an epoch's first step. A resume in mid-epoch does not repeat it."""
 
     def before_step(self, trainer: Trainer) -> None:
-        """The rates are set, and `trainer.indices` holds this rank's samples."""
+        """The learning rates are set, and `trainer.indices` holds this rank's samples."""
 
     def prepare_batch(self, trainer: Trainer) -> None:
-        """May replace `trainer.batch`, which is on the device. `trainer.split` says what it is for.
+        """May replace `trainer.batch`, which is on the device. `trainer.split` says which split it is from.
 
-        Trials before step 1 fire it too, after `before_train`, and undo what it changes in the hook.
+        Before step 1, trainkit tries a few batches and then undoes them. These dry runs call this event and no
+        other, so a hook that defines it gets `before_train` earlier than other hooks do. Afterwards, the hook's
+        attributes and state are put back, but files and global variables are not. `eval`, `check` and `find-lr` call
+        it too, with a temporary `run_dir`. `predict` and exports do not.
         """
 
     def after_backward(self, trainer: Trainer) -> None:
-        """The gradients are those of the whole global batch, unscaled and not yet clipped. Once an update."""
+        """The gradients are those of the global batch, unscaled and not yet clipped. Called once for each update."""
 
     def optimizer_step(self, trainer: Trainer) -> None:
         """Overriding this takes the place of `trainer.optimizer.step()`. Not called on a skipped step."""
@@ -38,7 +44,7 @@ class Hook(Listener):
         """After the step that closes an epoch."""
 
     def before_eval(self, trainer: Trainer) -> None:
-        """When an evaluation is due, with or without validation data. A resume may repeat it."""
+        """Called when an evaluation is due, with or without validation data. A resume may repeat it."""
 
     def after_eval_step(self, trainer: Trainer) -> None:
         """`trainer.record` holds a batch and its outputs. Ranks get different numbers of batches."""

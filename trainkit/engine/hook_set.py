@@ -14,14 +14,14 @@ class Listener:
     """What the engine needs of a hook. `Hook` adds the events, whose argument is the trainer."""
 
     logs: Sequence[str] = ()
-    """Names that this hook passes to `trainer.log`, so that `monitor.metric` may be one of them."""
+    """Names that this hook logs on every rank by `before_eval`, so that `monitor.metric` may be one of them."""
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain values to keep in checkpoints. Rank 0's are stored, and all ranks load them."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        pass
+        """Called between `setup` and `before_train`, so create what it fills in `__init__` or `setup`."""
 
     def _overrides(self, event: str) -> bool:
         raise NotImplementedError

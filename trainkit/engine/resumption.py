@@ -36,7 +36,7 @@ def check_data(stored: Stored, seed: int, now: Stored, accepted: Collection[str]
             if "data" not in accepted:
                 raise UsageError(
                     f"The data set has changed: the {split} samples are not those that this run has used.{which} "
-                    "Restore them, or go on with the new ones by adding --accept data."
+                    "Restore them, or continue with the new ones by adding --accept data."
                 )
             terminal.warn(f"Going on with changed {split} samples.")
 
@@ -74,7 +74,7 @@ def changed_optimizers(stored: Stored, parts: Mapping[str, Any], accepted: Colle
         if "optimizer" not in accepted:
             raise UsageError(
                 f"optimizer: this run used {stored[key]['type']}, not {part.type}. "
-                "To go on with the new one and fresh state, add --accept optimizer."
+                "To continue with the new one and fresh state, add --accept optimizer."
             )
         terminal.warn(f"Going on with {part.type} instead of {stored[key]['type']}, with fresh state.")
         changed.append(key)

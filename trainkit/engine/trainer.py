@@ -40,16 +40,17 @@ _STREAM_EPOCH_STEPS = 1000
 
 
 class Trainer:
-    """Trains a model, on one process or under torchrun.
+    """Trains a model, on one process or under torchrun or srun.
 
     Args:
         task: What to compute on a batch. By default, classification.
-        optimizer: A torch optimizer or a recipe for one. By default, SGD. For a task with several updates, a dict
+        optimizer: A torch optimizer or an `OptimizerRecipe`. By default, SGD. For a task with several updates, a dict
             may give one for each by name, with `default` for the others.
-        schedule: By default, a constant rate. It may be such a dict too.
-        hooks: Added to `console`, `tensorboard` and `best`; `{"tensorboard": None}` removes one.
+        schedule: A `Schedule`, or a dict of them by update. By default, the learning rate is constant.
+        hooks: Hooks to add to `console`, `tensorboard` and `best`. `{"tensorboard": None}` removes one.
         run_dir: The run's folder. If it holds a run, `fit` continues it. By default, a new one in `runs/`.
-        settings: `epochs` or `steps`, and any other field of `Settings`.
+        settings: `epochs` or `steps`, `seed`, and the other config keys of the trainer. `trainer.precision` is
+            `precision` here, and `eval.every` is `eval_every`.
     """
 
     def __init__(
@@ -162,10 +163,11 @@ class Trainer:
         self.events.current.images[name] = image.detach().clone()
 
     def log_histogram(self, name: str, values: Tensor) -> None:
-        """Likewise. Of each name, the latest before a log is shown, so no step waits for the device."""
+        """Show a histogram in TensorBoard. Of each name, only the latest before a log step is shown."""
         self.events.current.histograms[name] = values.detach().clone()
 
     def log_text(self, name: str, text: str) -> None:
+        """Show a text in TensorBoard, at the next log step."""
         self.events.current.texts[name] = Table(name, {name: [str(text)]})
 
     def save_weights(self, name: str, model: nn.Module | None = None) -> None:
@@ -173,7 +175,10 @@ class Trainer:
         self.session.save_weights(name, self.model if model is None else model)
 
     def gathered(self) -> AbstractContextManager[None]:
-        """Under FSDP, lets a hook use any method of the model or its average, without gradients. One rank may."""
+        """Under FSDP, a context in which a hook can call any method of the model, without gradients.
+
+        One rank may enter it alone. Without FSDP it does nothing.
+        """
         return self.learner.parallel.gathered(self.model, *self.learner.averaged.values())
 
     @property
@@ -184,24 +189,27 @@ class Trainer:
 
     @property
     def run_dir(self) -> Path:
+        """The run's folder. It exists from `before_train` on."""
         return self.session.run_dir
 
     @property
     def model(self) -> nn.Module:
+        """The model itself, never a DDP or compile wrapper."""
         return self.learner.model
 
     @property
     def task(self) -> Task:
+        """The task."""
         return self.learner.task
 
     @property
     def optimizers(self) -> dict[str, torch.optim.Optimizer]:
-        """By the name of their update."""
+        """The optimizers, by the name of their update."""
         return {one.update.name: one.optimizer for one in self.learner.optimizations}
 
     @property
     def optimizer(self) -> torch.optim.Optimizer:
-        """That of the update under way, or else the first."""
+        """The optimizer of the current update, or else the first one."""
         return self.optimizers[self.update] if self.update else self.learner.optimizations[0].optimizer
 
     @property
@@ -211,30 +219,37 @@ class Trainer:
 
     @property
     def monitor(self) -> Monitor:
+        """The monitored metric and its mode."""
         return self.session.monitor
 
     @property
     def step(self) -> int:
+        """How many optimizer steps are done."""
         return self.progress.step
 
     @property
     def epoch(self) -> int:
+        """The current epoch."""
         return self.progress.epoch
 
     @property
     def total_steps(self) -> int:
+        """The length of the run, in steps."""
         return self.progress.total_steps
 
     @property
     def steps_per_epoch(self) -> int:
+        """The length of an epoch, in steps."""
         return self.progress.steps_per_epoch
 
     @property
     def metrics(self) -> Mapping[str, float]:
+        """The latest value of every metric."""
         return self.progress.metrics
 
     @property
     def logged(self) -> Mapping[str, float]:
+        """In `on_log`, the values that were just written."""
         return self.events.current.logged
 
     @property
@@ -250,18 +265,22 @@ class Trainer:
 
     @property
     def skipped(self) -> bool:
+        """Whether this step's update was dropped."""
         return self.events.current.skipped
 
     @property
     def split(self) -> str:
+        """The split that the current batch is from."""
         return self.events.current.split
 
     @property
     def record(self) -> Record:
+        """In `after_eval_step`, the batch and its outputs."""
         return self.events.current.record
 
     @property
     def batch(self) -> Any:
+        """In `prepare_batch`, the batch. Assign to it to replace it."""
         return self.events.current.batch
 
     @batch.setter

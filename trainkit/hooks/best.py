@@ -16,8 +16,8 @@ class Best(Hook):
     """Writes weights/best.pt, and best_ema.pt, at each evaluation that improves on the monitored metric.
 
     Args:
-        compare: Decides instead of the monitor: `compare(metrics, best_metrics)` is true for an improvement.
-            For the EMA model it gets that model's values under the `val/` names.
+        compare: A function to use instead of the monitored metric. `compare(metrics, best_metrics)` returns true for an
+            improvement. For the EMA model, it gets that model's values under the `val/` names.
     """
 
     def __init__(self, compare: Comparison | None = None) -> None:

@@ -19,7 +19,7 @@ _MOST_VALUES_IN_A_LINE = 5
 
 
 class Console(Hook):
-    """The start summary, a progress bar, a line for each evaluation, and the results.
+    """Prints the summary at the start, a progress bar, a line for each evaluation, and the results.
 
     Args:
         verbosity: `quiet` shows only the results; `verbose` adds every value at every log step.

@@ -7,7 +7,7 @@ from trainkit.foundations.arguments import NonNegative, PositiveInt
 
 
 class EarlyStop(Hook):
-    """Ends the run when the monitored metric stops improving.
+    """Early stopping: ends the run when the monitored metric stops improving.
 
     Args:
         patience: Stop after this many evaluations in a row without an improvement.

@@ -19,12 +19,13 @@ Slot = tuple[nn.Module, str]
 
 
 class EMA(Hook):
-    """Keeps a moving average of the model, which is evaluated as `val_ema/…` and saved beside it.
+    """Keeps an exponential moving average of the model. It is evaluated as `val_ema/…`, and saved as best_ema.pt and
+    final_ema.pt.
 
     Args:
         decay: The share of the average that each update keeps.
         warmup: Limit the decay to (1+n)/(10+n) after n updates, so that short runs benefit.
-        every: How often to update.
+        every: How often the average is updated, such as 1steps.
         buffers: Whether BatchNorm statistics and other float buffers are averaged too, or copied.
     """
 

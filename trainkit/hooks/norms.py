@@ -14,7 +14,7 @@ class Norms(Hook):
     """Logs the L2 norm of each layer's gradient, before clipping, and of its weights, at each log step.
 
     Args:
-        depth: Pool the layers whose names begin with the same so many parts. Null logs every layer.
+        depth: Pool the layers whose dotted names share this many leading parts. Null logs every layer.
     """
 
     def __init__(self, depth: PositiveInt | None = None) -> None:

@@ -21,7 +21,8 @@ class PreciseBN(Hook):
 
     Args:
         samples: How many training samples to measure, over all ranks.
-        every: Do so at every Nth evaluation; null for none. It is always done before the final weights.
+        every: Recompute them at every Nth evaluation, or with null at none. They are always recomputed for the final
+            weights.
     """
 
     def __init__(self, samples: PositiveInt = 2048, every: PositiveInt | None = 1) -> None:

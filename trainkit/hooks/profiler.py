@@ -18,9 +18,9 @@ class Profiler(Hook):
     It prints the top operators, the user's own functions, and the time spent waiting for data.
 
     Args:
-        skip: Steps to let pass first, while caches fill and kernels are chosen.
-        steps: Steps to record.
-        rows: Operators to print, and functions.
+        skip: How many steps to skip first, while caches fill and kernels are chosen.
+        steps: How many steps to record.
+        rows: How many operators and functions to print.
     """
 
     def __init__(self, skip: PositiveInt = 5, steps: PositiveInt = 5, rows: PositiveInt = 12) -> None:

@@ -47,7 +47,7 @@ def _scorer(item: Any) -> Scorer:
         function = None
     if isinstance(function, type) or not callable(function):
         raise UsageError(
-            f"task.metrics: {item} is no score of answers, nor a function of (answer, references). "
+            f"task.metrics: {item} is neither a score of answers nor a function of (answer, references). "
             f"{suggest(str(item), _BUILT_IN)}"
         )
     return functools.partial(_mean_of_function, function)

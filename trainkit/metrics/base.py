@@ -41,7 +41,10 @@ class Record(dict[str, Any]):
 
 
 class Metric(ABC):
-    """Every evaluation works on its own deep copy, so there is nothing to reset."""
+    """A metric over a whole split. The engine merges the ranks' states, so it needs no collective.
+
+    Every evaluation works on its own deep copy, so there is nothing to reset.
+    """
 
     @abstractmethod
     def update(self, record: Record) -> None:

@@ -18,7 +18,7 @@ MAJORITY = "the majority class"
 
 
 class Accuracy(SampleTerms):
-    """The share of targets among the best-scored classes.
+    """The share of samples whose label is among the `top_k` highest-scoring classes.
 
     Args:
         top_k: How many classes count as a hit. Logged as `accuracy` for 1, otherwise as `top5` and so on.

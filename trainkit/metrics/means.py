@@ -9,8 +9,8 @@ class MeanOf(SampleTerms):
 
     Args:
         name: Its key in the step's result, and the name that is logged.
-        is_share: Whether it lies between 0 and 1.
-        baseline: The key of another such number, whose mean is the baseline, and what to call that.
+        is_share: Whether the number lies between 0 and 1.
+        baseline: The key of another such number, whose mean is shown as the baseline, and a name for that baseline.
     """
 
     def __init__(self, name: str, is_share: bool = False, baseline: tuple[str, str] | None = None) -> None:

@@ -23,11 +23,11 @@ class Section:
 
 @dataclass
 class Table(Section):
-    """Columns of equal length, of which the first names the rows.
+    """A table in the report. `columns` maps names to lists of equal length, and the first list names the rows.
 
     Args:
         score: A column of values from 0 to 1. Rows are then sorted by it, weakest first, and get a bar.
-        indices: Of the sample that each row is about, whose name is then added.
+        indices: The index of the sample that each row is about. The sample's name is then added.
     """
 
     columns: Mapping[str, Sequence[Any]]
@@ -66,8 +66,8 @@ class Figure:
 
     Args:
         pictures: PIL images, or C×H×W tensors: uint8, or floats from 0 to 1.
-        heading: Stands out, in front of the caption.
-        index: Of the sample that it shows, whose name is then added.
+        heading: A text in bold in front of the caption.
+        index: The index of the sample that it shows. The sample's name is then added.
         passages: Texts to show, each as pieces of (text, mark, label). A mark is a name in the legend, or empty.
     """
 

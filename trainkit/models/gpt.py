@@ -15,10 +15,10 @@ class GPT(nn.Module):
     """A decoder-only transformer. It maps N×T tokens to N×T×V scores for the token that follows each.
 
     Args:
-        layers: Transformer blocks.
-        heads: Attention heads in each.
-        width: Of a token's vector.
-        dropout: On the embeddings, and on what each block adds.
+        layers: The number of transformer blocks.
+        heads: The number of attention heads in each block.
+        width: The length of a token's vector.
+        dropout: The dropout probability on the embeddings and on each block's output.
         classic: GPT-2's design: learned positions, GELU and tied embeddings. Otherwise it has rotary positions,
             normalised queries and keys, squared ReLU and token shift, and learns much faster.
     """

@@ -52,7 +52,7 @@ class Whisper(nn.Module):
             loading.stored_config(base_model["config"]) if base_model and is_stored else repository.load("AutoConfig")
         )
         if config.model_type != "whisper":
-            raise UsageError(f"model.name: {name} is no Whisper model. Name one, such as openai/whisper-base.")
+            raise UsageError(f"model.name: {name} is not a Whisper model. Name one, such as openai/whisper-base.")
         from transformers.audio_utils import mel_filter_bank
         from transformers.models.whisper.modeling_whisper import WhisperEncoder
 

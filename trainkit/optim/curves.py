@@ -17,7 +17,7 @@ class Progress(NamedTuple):
 
 @dataclass
 class Constant:
-    """The rate stays as it is."""
+    """A constant learning rate."""
 
     def __call__(self, done: Progress) -> float:
         return 1.0
@@ -25,7 +25,7 @@ class Constant:
 
 @dataclass
 class Poly:
-    """(1−m)(1−t)^power + m, where t is the fraction of the run done.
+    """Polynomial decay. The factor is (1−m)(1−t)^power + m, where t is the fraction of the run done.
 
     Args:
         power: The exponent.
@@ -41,7 +41,7 @@ class Poly:
 
 @dataclass
 class Linear:
-    """(1−m)(1−t) + m, where t is the fraction of the run done.
+    """Linear decay. The factor is (1−m)(1−t) + m, where t is the fraction of the run done.
 
     Args:
         min_factor: m, the factor at the end.
@@ -55,7 +55,7 @@ class Linear:
 
 @dataclass
 class Cosine:
-    """(1−m)(1+cos πt)/2 + m, where t is the fraction of the run done.
+    """Cosine decay. The factor is (1−m)(1+cos πt)/2 + m, where t is the fraction of the run done.
 
     Args:
         min_factor: m, the factor at the end.
@@ -69,7 +69,7 @@ class Cosine:
 
 @dataclass
 class RelExp:
-    """m^t, where t is the fraction of the run done.
+    """Exponential decay to a final value. The factor is m^t, where t is the fraction of the run done.
 
     Args:
         min_factor: m, the factor at the end.
@@ -83,7 +83,7 @@ class RelExp:
 
 @dataclass
 class Exp:
-    """gamma^(epochs done).
+    """Exponential decay by epoch. The factor is gamma^(epochs done), with fractions of an epoch.
 
     Args:
         gamma: The factor for one epoch.
@@ -97,10 +97,10 @@ class Exp:
 
 @dataclass
 class Step:
-    """gamma^(milestones passed).
+    """Step decay. The factor is gamma^(milestones passed).
 
     Args:
-        milestones: In epochs; 30 first applies in epoch 31.
+        milestones: The epochs after which the rate falls. The milestone 30 first applies in epoch 31.
         gamma: The factor at each milestone.
     """
 

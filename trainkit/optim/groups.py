@@ -20,13 +20,13 @@ class Grouping:
     """Options that every optimizer has.
 
     Args:
-        groups: Named rules, each with `match` (a regular expression; by default the rule's name) and
-            any of `lr_scale`, `weight_decay` and `freeze`. The first rule that matches applies.
-            A rule called `backbone` needs no `match`: it takes all but the head.
-            One called `output_layer` takes the head.
-        no_decay: Kinds of parameter that get no weight decay.
+        groups: Named rules for parameter groups. Each has `match`, a regular expression that defaults to the rule's
+            name, and any of `lr_scale`, `weight_decay` and `freeze`. The first rule that matches applies. A rule called
+            `backbone` takes all but the head, and one called `output_layer` takes the head. A task's own parameters
+            start with `task.`.
+        no_decay: The kinds of parameter that get no weight decay.
         scale_lr: Multiply the rate by data.batch_size / base_batch_size (`linear`), or by its root (`sqrt`).
-        base_batch_size: The batch size at which `lr` is meant.
+        base_batch_size: The batch size that `lr` was chosen for.
     """
 
     groups: Mapping[str, Mapping[str, Any] | None] = field(default_factory=dict)

@@ -24,7 +24,7 @@ class Muon(torch.optim.Optimizer):
         weight_decay: Each step shrinks the weights by their learning rate times this.
         adamw_lr: The learning rate of biases, normalisation, embeddings and the head.
         adamw_betas: AdamW's betas.
-        precision: Of the orthogonalisation. `auto` takes bf16 where the device has instructions for it.
+        precision: The precision of the orthogonalisation. `auto` takes bf16 where the device has instructions for it.
     """
 
     def __init__(

@@ -24,7 +24,7 @@ def sgd(
 
     Args:
         lr: The learning rate, which the schedule multiplies.
-        momentum: 0 turns it off.
+        momentum: The momentum factor. 0 turns it off.
         nesterov: Use Nesterov's form of the momentum.
         weight_decay: An L2 penalty.
     """
@@ -93,7 +93,7 @@ def rmsprop(
         lr: The learning rate, which the schedule multiplies.
         alpha: Decay of the running mean of the squared gradient.
         eps: Added to the denominator.
-        momentum: 0 turns it off.
+        momentum: The momentum factor. 0 turns it off.
         weight_decay: An L2 penalty.
         centered: Divide by the gradient's deviation rather than its root mean square.
     """

@@ -20,8 +20,8 @@ class Timing:
     """Options that every schedule has.
 
     Args:
-        warmup: How long the rate takes to rise, as 2epochs or 500steps; null for no warm-up.
-        warmup_factor: What the rate is multiplied by at the first step.
+        warmup: The length of the linear warm-up, such as 2epochs or 500steps. Null means none.
+        warmup_factor: The factor on the learning rate at the first step of the warm-up.
         per_epoch: Hold the value from each epoch's start. A torch scheduler is then stepped by epoch.
         planned_steps: The length of the run that the curve was written for. Its epochs then pass faster or slower,
             so that this run goes through all of it.

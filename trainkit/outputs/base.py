@@ -19,9 +19,10 @@ Tensors = Mapping[str, Tensor]
 
 
 class Output(Portable):
-    """What comes out of a trained model. Weights files keep it by name, with its constructor's plain arguments.
+    """What comes out of a trained model. The base class gives the raw output, and writes a row for each sample.
 
-    As it stands, it gives the model's raw output, and writes each sample's share of that as a row.
+    Weights files store it as its name and its constructor's arguments. Those must be plain values, tensors or the
+    data's `preprocessing`.
     """
 
     usage = "predictions.csv"
@@ -34,10 +35,10 @@ class Output(Portable):
     """The constructor's arguments that `predict`'s flags, or a call of the loaded model, may change."""
 
     ignores_the_task = False
-    """True says that the task's own layers only serve training, so that nobody is warned of their absence."""
+    """Set it to true if the task's own layers only serve training, so that predictions may leave them out."""
 
     def input(self) -> Input | None:
-        """What a prediction starts from, where that is not the kind of thing that the data holds."""
+        """The input that a prediction starts from, such as a GAN's noise. None means the data's own."""
         return None
 
     def from_validation(self, scores: Mapping[str, float]) -> Mapping[str, Any]:
@@ -53,7 +54,7 @@ class Output(Portable):
         return call_model(model, batch)
 
     def decode(self, raw: Any, prepared: Prepared) -> Any:
-        """A result for each of `prepared.items`. For a ready batch, which has no items, whatever the caller gets."""
+        """A result for each of `prepared.items`. A ready batch has no items, and its caller gets what this returns."""
         raw = to_cpu(raw)
         if not prepared.items:
             return raw
@@ -77,7 +78,12 @@ class Output(Portable):
         raise UsageError(f"--tile needs {type(self).__name__}.merged(item, parts, whole). Define it, or drop the flag.")
 
     def writer(self, destination: Destination) -> Writer:
-        """A context manager that yields `write(item, result)`. `destination` has ready ones for rows and pictures."""
+        """A context manager that yields `write(item, result)`.
+
+        `destination.rows(function)` writes CSV or JSON Lines, and `destination.pictures(function)` writes a folder
+        of PNG files. The function takes `(item, result)`, and returns a dict or a picture. `destination.path` is the
+        `--output` itself.
+        """
         return destination.rows(lambda _, result: self.to_json(result), self.csv_rows)
 
     def compare(self, record: Record, keys: Sequence[str]) -> Iterator[Mapping[str, Any]]:

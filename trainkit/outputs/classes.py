@@ -40,7 +40,7 @@ class Classes(Scores):
         multi_label: Whether each class is a question of its own.
         temperature: Divides the scores, so that a confidence is the share of such answers that are right.
         thresholds: For several labels, the probability from which each is given. By default one half.
-        threshold: One for all classes, in their place.
+        threshold: One threshold for all classes, instead of `thresholds`.
     """
 
     options = ("top_k", "embeddings", "unknown")

@@ -17,19 +17,22 @@ from trainkit.tasks import LanguageModel
 
 
 class DPO(LanguageModel):
-    """Makes chosen answers more probable than rejected ones, relative to the model that the run began with.
+    """Direct preference optimisation: makes chosen answers more probable than rejected ones, relative to the model that
+    the run began with.
+
+    On the same tokens, the losses are those of TRL's sigmoid, ipo, sigmoid_norm and sft. The model's dropout is off.
 
     Args:
-        beta: A higher one keeps the model closer to the reference.
+        beta: The scale of the rewards. A higher one keeps the model closer to the reference.
         loss: `sigmoid` is DPO's. `ipo` aims at a fixed margin, and so does not overfit on pairs that are clear.
-        normalise_length: Divide each reward by its answer's tokens. By default, only IPO does.
-        sft_weight: Of a further loss on the chosen answers' tokens, which is that of `sft`.
+        normalise_length: Divide each reward by the number of its answer's tokens. By default, only IPO does.
+        sft_weight: The weight of an added language-modelling loss on the chosen answers.
         pack: Put several chats in each row where that saves padding.
         samples: How many answers to show at each evaluation.
-        max_tokens: The most tokens to generate, there and by default in `predict`.
-        temperature: Likewise. 0 always takes the most probable token.
+        max_tokens: The most tokens to generate in evaluation, and by default in `predict`.
+        temperature: The sampling temperature in evaluation, and by default in `predict`. 0 is greedy decoding.
         metrics: Scores of generated answers, as in `sft`. The chosen answers are their references.
-        max_answers: Answer only so many of a split's distinct prompts for those scores. Null answers all.
+        max_answers: Generate answers to at most this many distinct prompts for those scores. Null answers all.
     """
 
     columns = ("text", "preference")

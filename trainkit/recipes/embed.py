@@ -24,11 +24,11 @@ _TEXTS_AT_ONCE = 128
 
 
 class Embed(Task):
-    """Each query must pick its document from all those of the global batch.
+    """A contrastive loss with in-batch negatives: each query must pick its document from all those of the global batch.
 
     Args:
-        temperature: Divides the cosines.
-        dimensions: Also train the first so many numbers of each vector to work alone, as Matryoshka models do.
+        temperature: The cosine similarities are divided by it.
+        dimensions: Lengths at which the start of each vector is also trained to work alone, as in Matryoshka models.
     """
 
     columns = ("text", "document")
@@ -107,12 +107,13 @@ class Vectors(Embeddings):
 
 
 class HardNegatives(Hook):
-    """Before the first step, gives each training query the other documents that the model finds nearest.
+    """Mines hard negatives before the first step: each training query gets the wrong documents that the model finds
+    nearest.
 
     Args:
-        count: How many.
-        margin: A document is passed over if its cosine is within this share of the query's own document's, or
-            above it, since it may well be right too (Moreira et al., 2024).
+        count: How many negatives each query gets.
+        margin: A document is passed over if its cosine is within this share of the query's own document's, or above it,
+            since it may well be right too (Moreira et al., 2024).
     """
 
     def __init__(self, count: PositiveInt = 2, margin: Fraction = 0.05) -> None:

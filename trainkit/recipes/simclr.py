@@ -26,7 +26,7 @@ class SimCLR(Task):
         width: How many outputs the model has: `model.num_classes`.
         dimensions: Length of the projections that the loss compares.
         temperature: Cosine similarities are divided by it.
-        neighbours: How many of them vote in `val/knn_accuracy`.
+        neighbours: How many nearest neighbours vote in `val/knn_accuracy`.
     """
 
     def __init__(

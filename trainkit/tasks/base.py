@@ -29,11 +29,14 @@ TARGET_KEYS = ("target", "targets", "label", "labels", "y")
 class Update:
     """One optimizer's part of a step. It goes over all the micro-batches before the next update begins.
 
+    Each update has its own optimizer, schedule, clipping and loss scale, and leaves no gradient in the others'
+    parameters. A task with several needs its own `eval_step` if there is validation data.
+
     Args:
-        name: Its loss is logged as `train/NAME_loss`.
-        trains: A module or a parameter, or several.
+        name: The update's name. Its loss is logged as `train/NAME_loss`.
+        trains: The module or parameter that it trains, or several.
         step: Takes `(model, batch)`, and returns what `Task.train_step` does.
-        every: Take it only at every Nth step.
+        every: Run this update only at every Nth step.
     """
 
     name: str
@@ -46,10 +49,17 @@ class Task(nn.Module):
     """What to compute on a batch. A task's own parameters are trained and saved with the model's."""
 
     columns: Sequence[str] = ()
-    """What its samples must hold, such as `("text", "label")`. A built-in data source that lacks any is refused."""
+    """What its samples must hold. A built-in data source that lacks any of them is refused, and `()` takes any data.
+
+    The names are image, audio, text, document, label, mask, boxes, values, next_tokens, preference and entities.
+    """
 
     model_head: str | Sequence[str] | None = None
-    """The head that `model=hf` gets, such as `"text-classification"`. Of several, the first that suits the data."""
+    """The head that `model=hf` gets. From a list, the first that suits the data is taken.
+
+    The names are image-classification, text-classification, text-generation, token-classification and
+    feature-extraction. The default is a list of the first three.
+    """
 
     monitor = "val/loss"
     """The metric that picks the best weights, unless `monitor.metric` names another."""
@@ -84,15 +94,17 @@ class Task(nn.Module):
         return None
 
     def log_image(self, name: str, image: Tensor) -> None:
-        """For a step, as the trainer's method of this name. So are the next two."""
+        """Send a C×H×W picture to TensorBoard from a step. It holds uint8, or floats from 0 to 1."""
         if trainer := self._attached():
             trainer.log_image(name, image)
 
     def log_histogram(self, name: str, values: Tensor) -> None:
+        """Send a histogram to TensorBoard from a step."""
         if trainer := self._attached():
             trainer.log_histogram(name, values)
 
     def log_text(self, name: str, text: str) -> None:
+        """Send a text to TensorBoard from a step."""
         if trainer := self._attached():
             trainer.log_text(name, text)
 
@@ -121,15 +133,18 @@ class Task(nn.Module):
     def whole_batch_loss(self, outputs: Any) -> StepOutput:
         """Define it for a loss that compares samples. `train_step` then returns tensors with a row for each sample.
 
-        `outputs` holds them for the global batch, in order, however that was divided. Return what `train_step`
-        otherwise would.
+        `outputs` holds those rows for the global batch, in order. Return what `train_step` otherwise would, and
+        never call a collective. All but a rank's last micro-batch run twice under the same seed, so BatchNorm
+        statistics advance once, but counters of your own advance twice. Without an `eval_step`, evaluation takes
+        this loss over each of its batches.
         """
         raise NotImplementedError
 
     def precompute_rows(self, model: Any, batch: Any) -> Tensor:
-        """Define it for values that the model gives once, as it is before step 1: a row for each sample.
+        """Define it to keep values from the model as it is before step 1. Return a tensor with a row for each sample.
 
-        The steps find their rows in `batch["precomputed"]`. Dry runs come earlier, and lack that key.
+        It is called once on every split, in eval mode and without any hook's `prepare_batch`. Steps find their rows
+        in `batch["precomputed"]`, so batches must be dicts. Dry runs come earlier, and lack that key.
         """
         raise NotImplementedError
 
@@ -140,7 +155,8 @@ class Task(nn.Module):
     def count_targets(self, model: Any, batch: Any) -> Count | Mapping[str, Count] | None:
         """How many targets the loss, or each named loss, averages over. None means the batch size.
 
-        It is asked before any forward pass, because a micro-batch's weight is its share of the total.
+        It is called before any forward pass, because a micro-batch's weight is its share of the total. A loss with a
+        count of zero is left out. If the count is a tensor on a GPU, that loss's gradient must still be finite.
         """
         return None
 
@@ -165,11 +181,18 @@ class Task(nn.Module):
         return {}
 
     def output(self, info: DataInfo) -> Output | None:
-        """What `predict`, `load` and `export` give. Without one, they run the model alone."""
+        """What `predict`, `load` and `export` return. Without an output, they run the model alone.
+
+        `info` has the data's `classes`, `multi_label`, `input_shape` and `preprocessing`. A task with trainable
+        layers needs an output. If those layers only serve training, return a plain `Classes(info.classes)`.
+        """
         return None
 
     def model_inputs(self, batch: Any) -> Any:
-        """The part of a training batch that a prediction starts from: a tuple's first item, a dict without targets."""
+        """The part of a training batch that a prediction starts from.
+
+        By default it is a tuple's first item, or those of a dict's tensors that `train_step` passes to the model.
+        """
         if isinstance(batch, list | tuple):
             return batch[0]
         return inputs_in(batch, TARGET_KEYS) if isinstance(batch, Mapping) else batch

@@ -28,7 +28,9 @@ _NO_SUCH_LABEL = -(2**62)  # every sample counts here, so torch must not pass ov
 
 
 class Classification(Task):
-    """Cross-entropy on (input, label) batches; binary cross-entropy when the data is multi-label.
+    """Cross-entropy on (input, label) batches, or binary cross-entropy if the data is multi-label.
+
+    A subclass can add losses in `training_loss(label_loss, inputs, logits)`, which returns them by name.
 
     Args:
         label_smoothing: Share of each training target that is spread over all classes.

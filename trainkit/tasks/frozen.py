@@ -5,9 +5,10 @@ from torch import nn
 
 
 class Frozen:
-    """A model that a task only consults, such as a teacher. Keep it in an attribute of the task, and call it.
+    """A model that a task only consults, such as a teacher. Keep it directly in an attribute, and call it.
 
-    The engine puts it on the device, or shards it. It is no module, and so is never trained, averaged or saved.
+    The engine puts it on the device, or shards it. It runs in eval mode and without gradients, and is never
+    trained, averaged or saved. So the task's constructor must build it with the same weights each time.
     """
 
     def __init__(self, model: nn.Module) -> None:

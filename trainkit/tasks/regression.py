@@ -26,7 +26,7 @@ class Regression(Task):
     """Numbers from images. The model learns them standardised, and every score but the loss has their own units.
 
     Args:
-        loss: Of the standardised targets. `huber` and `l1` heed a few wrong ones less than `mse` does.
+        loss: `mse`, `l1` or `huber`, on the standardised targets. The last two are less sensitive to outliers.
     """
 
     columns = ("image", "values")

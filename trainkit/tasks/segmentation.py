@@ -32,7 +32,7 @@ class Segmentation(Task):
         cross_entropy: Weight of the cross-entropy, a mean over all counted pixels.
         dice: Weight of the Dice loss, a mean over images of the classes present in each.
         aux: Weight of the cross-entropy on the model's `aux` output, if it has one.
-        class_weights: For cross-entropy: one for each class; or `balanced`, or `sqrt` of that.
+        class_weights: The cross-entropy's weight for each class; or `balanced` (inverse frequency), or `sqrt` of that.
         metrics: More metrics, beside pixel accuracy and IoU. They get lists of label maps.
     """
 

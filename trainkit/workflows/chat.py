@@ -23,7 +23,7 @@ _HELP = (
 
 def chat(predictor: Predictor, system: str | None) -> None:
     if not predictor.is_chat:
-        raise UsageError("This is no chat model. Train one with experiment=sft, or use predict.")
+        raise UsageError("This is not a chat model. Train one with experiment=sft, or use predict.")
     opening = [{"role": "system", "content": system}] if system else []
     history: list[Message] = []
     if sys.stdin.isatty():

@@ -79,7 +79,7 @@ def _evaluate(request: EvalRequest) -> dict[str, float]:
     trained = open_model(request.run, request.weights, request.trust, None, request.base, request.overrides)
     config = config_for(trained, request)
     if isinstance(trained, Published) and not config["data"]["root"]:
-        raise UsageError(f"{request.run} brings no data. Name the chats to score it on, with data.root=.")
+        raise UsageError(f"{request.run} has no data of its own. Name the chats to score it on, with data.root=.")
     for used in (trained.config, config) if request.save else ():
         refuse_to_replace_data(used, Path(str(request.save)), "--save")
     if config["trainer"]["processes"] > 1 and not process.is_launched():
@@ -137,7 +137,7 @@ def config_for(trained: Trained, request: EvalRequest) -> dict[str, Any]:
     for override in request.overrides:
         key = override.lstrip("+~").partition("=")[0]
         if not any(key == allowed or key.startswith(f"{allowed}.") for allowed in _SETTABLE):
-            raise UsageError(f"{key} has no bearing on evaluating saved weights. These do: {', '.join(_SETTABLE)}.")
+            raise UsageError(f"{key} has no effect on evaluating saved weights. These keys do: {', '.join(_SETTABLE)}.")
     used = trained.evaluated_with
     machine = {
         "device": "auto",

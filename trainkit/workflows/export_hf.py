@@ -59,7 +59,7 @@ def _export_pretrained(trained: Trained, model: Any, folder: Path, as_adapter: b
         raise UsageError("--adapter needs a run with LoRA, and this one trained the whole model. Drop the flag.")
     pipeline = trained.pipeline()
     if isinstance(pipeline.output, Values):
-        raise UsageError("transformers would give this model's numbers standardised. Choose --format onnx or pt2.")
+        raise UsageError("transformers would return standardised values, not your units. Choose --format onnx or pt2.")
     if isinstance(model, Detector):
         raise UsageError("--format hf does not write detectors. Choose --format onnx or pt2.")
     batch = pipeline.input.example().batch

@@ -96,7 +96,7 @@ def _refuse_unlike(one: DataInfo, other: DataInfo) -> None:
     if (one.target_names, one.multi_label) != (other.target_names, other.multi_label):
         raise UsageError("These models predict different things. Compare runs of one task, with the same targets.")
     if one.text and other.text and not one.classes and not one.text.tokenizer.has_the_tokens_of(other.text.tokenizer):
-        raise UsageError("These models have different tokens, so their losses cannot be compared.")
+        raise UsageError("These models have different tokenizers, so their losses cannot be compared.")
 
 
 def _with_classes_of(info: DataInfo, other: DataInfo) -> DataInfo:
@@ -127,7 +127,7 @@ def _keep_shared_samples(loaded: Sequence[Data], name: str, infos: Sequence[Data
         raise UsageError("--on needs images or rows of text. For other data, run `trainkit eval` on each model.")
     shared = reduce(np.intersect1d, hashes)  # type: ignore[arg-type]
     if not len(shared):  # type: ignore[arg-type]
-        raise UsageError("The two runs read no sample of that data alike. Give both the same data.* overrides.")
+        raise UsageError("The two runs have no sample of that data in common. Give both the same data.* overrides.")
     for data, split, own in zip(loaded, splits, hashes, strict=True):
         setattr(data, name, split.subset(np.flatnonzero(np.isin(own, shared))))  # type: ignore[arg-type]
 
@@ -143,7 +143,7 @@ def _scored(trained: Trained, config: Mapping[str, Any], data: Data, info: DataI
             evaluation, rows = evaluate_with_rows(trainer, model)
     estimates = evaluation.estimates()
     if not (names := main_metrics(trainer.task, None, estimates)):
-        raise UsageError(f"{trainer.task.monitor} is not made of each sample's result, so it has no paired difference.")
+        raise UsageError(f"{trainer.task.monitor} has no value for each sample, so it cannot be compared in pairs.")
     estimate, groups = estimates[names[0]], trainer.data.groups_in("val")
     count = len(np.unique(groups)) if data.groups and groups is not None else None
     baseline = estimate.baseline._asdict() if estimate.baseline else None

@@ -74,7 +74,11 @@ class Predictor:
         self.classes = list(trained.info.classes or ())
 
     def __call__(self, given: Any, **options: Any) -> Any:
-        """`options` are `threshold`, `unknown` and `tile`; or `max_tokens`, `temperature`, `top_k` and `seed`."""
+        """Predict. The options are `threshold`, `unknown`, `tile` and `role`, as on the command line.
+
+        A language model takes `max_tokens`, `temperature`, `top_k` and `seed`. A result has `to_json()` and
+        `plot()`.
+        """
         with self._code.in_use():
             return self.adjusted(options)._answer(given)
 
@@ -98,10 +102,13 @@ class Predictor:
         return isinstance(self.input, ChatPrompts) and isinstance(self.output, Generated)
 
     def stream(self, messages: Any, tools: Any = None, **options: Any) -> AnswerStream:
-        """A chat model's answer to a text or to a list of messages, piece by piece. `options` are those of a call."""
+        """A chat model's answer to a text or to a list of messages, piece by piece. Leaving the loop stops the model.
+
+        Afterwards the stream has `text`, `prompt_tokens`, `answer_tokens` and `is_complete`.
+        """
         reader, output = self.input, self.adjusted(options).output
         if not (isinstance(reader, ChatPrompts) and isinstance(output, Generated)):
-            raise UsageError("This is no chat model. Train one with experiment=sft, or use predict.")
+            raise UsageError("This is not a chat model. Train one with experiment=sft, or use predict.")
         try:
             prompt = reader.encode(reader.given(messages, tools))
         except BadRow as problem:

@@ -47,7 +47,7 @@ def open_model(
     if not (is_a_folder or is_a_name):
         return Trained.open(place, weights, trust, sections).on_base(base)
     if weights or base:
-        raise UsageError(f"--weights and --base are for a run, and {place} is none. Drop them.")
+        raise UsageError(f"--weights and --base are for a run, and {place} is not a run. Drop them.")
     try:
         return _published(Repository(str(path), trust_remote_code=trust), overrides)
     except UsageError as error:
@@ -81,7 +81,7 @@ def _published(repository: Repository, overrides: Sequence[str]) -> Published:
 
     architecture = loading.published_config(repository, {}, {})
     if not all(name.endswith(("CausalLM", "LMHeadModel", "Generation")) for name in architecture.architectures or ()):
-        raise UsageError(f"{repository.name} is no chat model. Other models need a run of trainkit's.")
+        raise UsageError(f"{repository.name} is not a chat model. Other models must come from a trainkit run.")
     CausalLM.check_config(architecture)
     typed = [one for one in normalise(overrides, multirun=False) if one.lstrip("+").startswith(_TOKENISING_KEYS)]
     config = Application().job(["experiment=sft", "model.lora=null", "data.root=.", *typed]).config

@@ -43,14 +43,15 @@ class AudioSource(LabelTable, Division, Source):
     """WAV, FLAC, OGG or MP3 files, in a folder for each class or listed in a table.
 
     Args:
-        root: A folder of class folders, a folder with a table, or the table.
-        labels: The table. By default, labels.csv or the only table in `root`. False takes the folders' names.
+        root: A folder of class folders, a folder with a label table, or the table itself.
+        labels: The label table. By default, labels.csv or the only table in `root`. With false, the folder names are
+            used.
         classes: The class names, in order. By default, those of the training clips, sorted.
-        crop_seconds: Fine-tuning sees a random part of a longer clip.
+        crop_seconds: Fine-tuning takes a random crop of this length from each longer clip.
         max_seconds: A longer file is refused.
         skip_unreadable: Leave out damaged, silent and overlong files, instead of stopping.
-        cache_dir: Where the cache is. By default $TRAINKIT_CACHE, or ~/.cache/trainkit.
-        cache_limit_gb: The most that it may take, for all data sets together.
+        cache_dir: The cache folder. By default $TRAINKIT_CACHE, or ~/.cache/trainkit.
+        cache_limit_gb: The size limit of the whole cache. It never takes more than half of the free disk.
     """
 
     root: str = field()  # without the table's default

@@ -32,22 +32,25 @@ _MOST_BOXES_SCORED = 100
 class Boxes(FileSource):
     """Images with boxes, as YOLO text, COCO JSON or Pascal VOC XML.
 
-    The classes are the names that have a box, in alphabetical order. An image without boxes is background.
+    The classes are the names that have a box, in alphabetical order. An image without boxes is background. Where a
+    training crop shows less than 30% of an object, that region counts as a crowd.
 
     Args:
-        root: The folder, as a labelling tool exports it; or its data.yaml, or one COCO file.
-        format: Needed only where the folder has labels in several.
-        classes: Names for YOLO's numbers, from 0. By default, those in data.yaml, classes.txt or obj.names.
-        encoding: Of the label files, such as cp1252, where it is not Unicode.
-        unlabelled: What an image without a label file is. By default background, but refused if most have none.
+        root: The folder that a labelling tool exported. It may also be a data.yaml, or one COCO file.
+        format: `yolo`, `coco` or `voc`. It is needed only if the folder has labels in several formats.
+        classes: The names of YOLO's class numbers, from 0. By default, those in data.yaml, classes.txt or obj.names.
+        encoding: The encoding of the label files, such as cp1252, if they are not Unicode.
+        unlabelled: Whether an image without a label file is `background`, or one to `skip`. By default it is
+            background, but the set is refused if most images have no label file.
         orientation: Whether boxes were drawn on the `upright` image, or on the `stored` pixels without their EXIF
-            orientation; `by_size` goes by each stated size. By default upright, but refused where a size casts doubt.
-        image_size: Side, or height and width, of the input into which evaluation fits each whole image.
-        train_size: Likewise for the training crops, which show objects at that same scale. At most `image_size`,
-            which null takes.
-        scale: A training crop is zoomed by a factor between these.
-        focus: Share of the crops that are placed around a box, more often one of a rare class.
-        mosaic: Share of the crops that are put together from four images.
+            orientation. `by_size` decides by the size that each label states. The default is upright, but labels that
+            state the stored size of a rotated photo are refused.
+        image_size: The input size in evaluation, as a side or as [height, width]. Each whole image is fitted into it.
+        train_size: The size of the training crops, which show objects at the same scale. It is at most `image_size`,
+            and null makes it equal to that.
+        scale: The lowest and highest zoom of a training crop.
+        focus: The share of the crops that are placed around a box. Rare classes are chosen more often.
+        mosaic: The share of the crops that are put together from four images.
     """
 
     root: str

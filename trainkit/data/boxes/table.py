@@ -150,7 +150,9 @@ def _is_sound(label: Label, width: int, height: int, found: Annotations) -> bool
 
 def _row(file: int, label: Label, numbers: Mapping[str, int]) -> tuple[object, ...]:
     if label.name not in numbers:
-        raise UsageError(f"{label.place}: {label.name!r} is none of the model's classes ({listing(numbers, most=20)}).")
+        raise UsageError(
+            f"{label.place}: {label.name!r} is not one of the model's classes ({listing(numbers, most=20)})."
+        )
     left, top, right, bottom = label.corners
     # Rounded, or YOLO's decimals would move a box of 32 pixels a side out of COCO's medium size.
     area = label.area or round((right - left) * (bottom - top), 1)

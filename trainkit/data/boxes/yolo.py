@@ -82,7 +82,7 @@ def class_names(tree: Tree, described: tuple[str, Mapping[str, Any]], encoding: 
                 names_by_number[number] = name
             elif name not in (names_by_number[number], UNUSED_CLASS):
                 raise UsageError(
-                    f"{paths[0]} and {path} name other classes. Remove the wrong one, or set data.classes."
+                    f"{paths[0]} and {path} name different classes. Remove the wrong one, or set data.classes."
                 )
     return names_by_number
 

@@ -116,7 +116,7 @@ class ClassLabel(Column):
         """Refuses a cell that could mean two things."""
         if not self.verbatim:
             if is_spreadsheet_error(cell):
-                raise BadRow(f"{cell} is an error, not a label. Correct the cell.")
+                raise BadRow(f"{cell} is a spreadsheet error, not a label. Correct the cell.")
             if (items := _listed(cell, bool(self.multi_label))) is not None:
                 return items
         if self.multi_label:

@@ -129,7 +129,7 @@ def _tag(item: Any, names: Sequence[str]) -> tuple[str, str]:
             raise BadRow(f"the tag {tag} has no name. List the names in order, as data.tag_names=[O,B-PER,I-PER].")
         tag = names[int(tag)]
     if not (match := TAG.fullmatch(tag)):
-        raise BadRow(f"{tag!r:.40} is no tag such as O, B-PER or I-PER. Correct it, or set data.label_column.")
+        raise BadRow(f"{tag!r:.40} is not a tag such as O, B-PER or I-PER. Correct it, or set data.label_column.")
     return match["prefix"] or "O", match["label"] or ""
 
 
@@ -139,7 +139,7 @@ def _from_tags(tokens: Sequence[Any], tags: Sequence[tuple[str, str]]) -> tuple[
     if len(words) != len(tags):
         raise BadRow(f"it has {len(words)} tokens and {len(tags)} tags. Give one tag for each token.")
     if len(words) > 3 and all(word == str(number) for number, word in enumerate(words, start=1)):
-        raise BadRow("its tokens only count the lines. Name their column, as data.text_column=column_2.")
+        raise BadRow("its tokens are only line numbers. Name their column, as data.text_column=column_2.")
     spans: list[Span] = []
     start = 0
     for word, ((before, its_label), (prefix, label)) in zip(words, itertools.pairwise([("O", ""), *tags]), strict=True):
@@ -161,7 +161,9 @@ def _from_annotations(items: Sequence[Any], text: str) -> list[Span]:
         if not item.get("was_cancelled")
     }
     if len(versions) != 1:
-        raise BadRow("its annotations differ. Keep one." if versions else "it is not annotated. Do so, or remove it.")
+        raise BadRow(
+            "its annotations differ. Keep one." if versions else "it is not annotated. Annotate it, or remove it."
+        )
     return list(versions.pop())
 
 

@@ -68,7 +68,7 @@ class GroupName(Column):
             if not group:
                 raise BadRow("the group is empty. Give each row one.", column)
             if is_spreadsheet_error(group) and not self.verbatim:
-                raise BadRow(f"{group} is an error, not a group. Correct the cell.", column)
+                raise BadRow(f"{group} is a spreadsheet error, not a group. Correct the cell.", column)
             return group
 
         return Binding([column], parse)

@@ -131,7 +131,9 @@ def _earlier_turns(history: Any) -> list[Message]:
         roles = "user", "assistant"
         history = [{"role": role, "content": text} for pair in history for role, text in zip(roles, pair, strict=True)]
     elif not isinstance(history, list) or not isinstance(history[0], Mapping):
-        raise BadRow("the history must be a list of [prompt, answer] pairs. If it is none, rename the column.")
+        raise BadRow(
+            "the history must be a list of [prompt, answer] pairs. If the column holds something else, rename it."
+        )
     return messages_in(history)
 
 

@@ -57,7 +57,9 @@ class Preference(Column):
             shared = sum(takewhile(bool, map(operator.eq, chosen, rejected)))
             answers = chosen[shared:], rejected[shared:]
             if not all(one and one[0]["role"] == one[-1]["role"] == "assistant" for one in answers):
-                raise BadRow("the chosen and the rejected chat must be alike up to an answer, and end with one.")
+                raise BadRow(
+                    "the chosen and the rejected chat must begin with the same prompt, and end with an answer."
+                )
             if chosen[0]["role"] != "assistant":  # they hold their prompt, which a column may only repeat
                 prompt = Chat.from_json(whole.parse({**cells, columns[0]: chosen[:shared]}))
             elif asking:

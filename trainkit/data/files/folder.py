@@ -20,13 +20,13 @@ from trainkit.foundations.paths import is_url
 
 @dataclass(kw_only=True)
 class Folder(LabelledImages):
-    """Images in a folder for each class, with or without train, val and test folders above or below them.
+    """Images in a folder for each class. Folders called train, val and test may be above or below the class folders.
 
     Args:
         root: The folder. It may also hold shards, or be their URL, such as hf://datasets/NAME.
-        require_classes: With false, a folder that is not sorted into classes gives images without labels.
-        mask_extension: Where names differ only in their extension, as 1.jpg and 1.png do, that of the masks,
-            which are left out; or false if all are photos.
+        require_classes: With false, the folder need not be sorted into classes, and its images have no labels.
+        mask_extension: If files such as 1.jpg and 1.png lie side by side, the extension of those that are masks, which
+            are left out. Use false if all of them are photos.
     """
 
     root: str

@@ -26,18 +26,19 @@ _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 class ImageSource(PixelOptions, Division, Source):
     """
     Args:
-        verbatim_labels: Take folder names, labels and mask values as they are written, even where
-            they do not look like classes.
-        mean: Of each channel, for values from 0 to 1. By default, the pretrained weights' or ImageNet's.
-        std: Likewise.
+        verbatim_labels: Take labels as they are written, even if they look like misspellings, missing values or split
+            names.
+        mean: The mean of each channel, for values from 0 to 1. By default, the pretrained weights' or ImageNet's.
+        std: The standard deviation of each channel. By default, the pretrained weights' or ImageNet's.
         flip: Mirror half of the training images, left to right.
-        vertical_flip: Likewise, top to bottom.
+        vertical_flip: Mirror half of the training images, top to bottom.
         color_jitter: Scale brightness, contrast and saturation by 1 ± this.
-        erase: Probability of blanking a random box.
-        transforms: torchvision v2 transforms, as `_target_`s, for each uint8 training crop.
-        skip_unreadable: Leave out files that cannot be decoded, instead of stopping.
-        cache_dir: Where the cache is. By default $TRAINKIT_CACHE, or ~/.cache/trainkit.
-        cache_limit_gb: The most that it may take, for all data sets together.
+        erase: The probability of random erasing, which blanks a box in the image.
+        transforms: A list of torchvision v2 transforms, as `_target_`s. They run on each uint8 training crop, and must
+            keep its size.
+        skip_unreadable: Leave out files that cannot be used, instead of stopping.
+        cache_dir: The cache folder. By default $TRAINKIT_CACHE, or ~/.cache/trainkit.
+        cache_limit_gb: The size limit of the whole cache. It never takes more than half of the free disk.
     """
 
     expected_input: Mapping[str, Any] | None = None

@@ -26,13 +26,15 @@ from trainkit.foundations.errors import UsageError, listing
 class ImageTable:
     """
     Args:
-        root: The folder that the table's paths start from; or the table itself, if they start from its folder.
-        labels: The table: a path from here, or from `root`. By default, labels.csv or the only table in `root`.
-        path_column: By default, the one with a name such as path, file or image.
-        split_column: Holds train, val or test. By default, `split` if there is one.
-        group_column: Images of one group stay in one split. By default, `group`, or see `group_by`.
-        encoding: Of the table, such as cp1252, where it is not Unicode.
-        sheet: Of a workbook in which several have data.
+        root: The folder that the table's paths start from. It may also be the table itself, if they start from its
+            folder.
+        labels: The label table, as a path from the working directory or from `root`. By default, labels.csv or the only
+            table in `root`.
+        path_column: The column with the file paths. By default, one with a name such as path, file or image.
+        split_column: The column that says train, val or test. By default, `split` if there is one.
+        group_column: The column whose equal values keep samples in one split. By default `group`; see also `group_by`.
+        encoding: The encoding of the table, such as cp1252, if it is not Unicode.
+        sheet: The sheet to read, if a workbook has several with data.
     """
 
     root: str | None = None

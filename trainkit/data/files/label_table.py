@@ -16,10 +16,12 @@ from trainkit.foundations.errors import listing
 class LabelTable(ImageTable):
     """
     Args:
-        label_column: By default, label, class or the like. A list names one 0/1 column for each label.
+        label_column: The column with the labels. By default, one with a name such as label or class. A list names a 0/1
+            column for each label.
         multi_label: Whether a file may have several labels, in one cell or on several rows.
-        label_separator: Between the labels in a cell. By default, any of `;`, `|` and `,`.
-        verbatim_labels: Take labels as they are written, even where they do not look like classes.
+        label_separator: What separates the labels in a cell. By default, any of `;`, `|` and `,`.
+        verbatim_labels: Take labels as they are written, even if they look like misspellings, missing values or split
+            names.
     """
 
     label_column: str | int | Sequence[str | int] | None = None

@@ -33,16 +33,16 @@ class LabelledSource(ImageSource):
     """
     Args:
         classes: The class names, in order. By default, those of the training images, sorted.
-        image_size: Side, or height and width, of the model's input. By default, the pretrained weights' or 224.
-        train_size: Shorter side of the training crops, where it differs. Random crops magnify what they show,
-            so smaller ones match evaluation as well at half the cost: `auto` takes 5/7 of an
-            image_size above 160, unless the model has a fixed input size.
-        crop_fraction: Evaluation crops this share of the shorter side from the centre.
-            By default, the pretrained weights' or 0.875.
-        crop_area: A training crop covers between these shares of the image.
-        crop_aspect: Its width over its height is between these.
-        resolution: Larger images are first reduced to this shorter side. `auto` is a quarter above
-            the input size; null keeps every pixel.
+        image_size: The model's input size, as a side or as [height, width]. By default, the pretrained weights' or 224.
+        train_size: The shorter side of the training crops, if it should differ. Random crops magnify what they show, so
+            smaller ones match evaluation just as well at half the cost. `auto` takes 5/7 of an image_size above 160,
+            unless the model has a fixed input size.
+        crop_fraction: Evaluation crops this share of the shorter side from the centre. By default, the pretrained
+            weights' or 0.875.
+        crop_area: The smallest and largest share of the image that a training crop covers.
+        crop_aspect: The smallest and largest ratio of a training crop's width to its height.
+        resolution: Larger images are first reduced to this shorter side. `auto` is a quarter above the input size; null
+            keeps every pixel.
     """
 
     classes: Sequence[str | float] | None = None

@@ -29,24 +29,27 @@ from trainkit.foundations.errors import UsageError, listing
 class Masks(FileSource):
     """Images and masks whose files pair by name, for segmentation.
 
-    Split folders may be above or below theirs. The values in the masks become the classes, in order.
+    Split folders may be above or below the image and mask folders. The values in the masks become the classes, in
+    order.
 
     Args:
-        root: The folder.
-        images: Their folder inside `root`, a pattern for their names, or both, as in `photos/*_rgb.jpg`.
-            By default, `images` or the like.
-        masks: Likewise. By default, `masks`, `annotations` or the like.
-        encoding: Of classes.txt, such as cp1252, where it is not Unicode.
-        classes: Names for the values. By default, the lines of classes.txt in `root`.
-        ignore_index: A mask value, or several, whose pixels count for nothing.
+        root: The folder that holds the images and the masks.
+        images: The images' folder inside `root`, a pattern for their names, or both, as in `photos/*_rgb.jpg`. By
+            default, a folder with a name such as `images`.
+        masks: The masks' folder or pattern, in the same form. By default, a folder such as `masks` or `annotations`.
+        encoding: The encoding of classes.txt, such as cp1252, if it is not Unicode.
+        classes: The names of the mask values. By default, the lines of classes.txt in `root`.
+        ignore_index: A mask value, or several, whose pixels are left out of the loss and the scores.
         keep_void: Train on a void value, such as 255 beside 0, 1 and 2, as a class. By default it is ignored.
-        values: Maps each value, range (1-255) or colour ('#ff0000') to a class, or to null to ignore it.
-            `sorted` says that the class names are in the order of their colours' hex codes.
-        image_size: Side, or height and width, of the training crops; less if most images are smaller.
-        scale: A training crop is zoomed by a factor between these.
-        resolution: Larger images are reduced to this shorter side; null keeps every pixel.
-            Scores are always taken at the mask's own size.
-        pad_multiple: Pad the model's input to sides that are a multiple of this. By default, what the model states.
+        values: Maps each value, range (1-255) or colour ('#ff0000') to a class, or to null to ignore it. `sorted` says
+            that the class names are in the order of their colours' hex codes.
+        image_size: The size of the training crops, as a side or as [height, width]. It shrinks if most images are
+            smaller.
+        scale: The lowest and highest zoom of a training crop.
+        resolution: Larger images are reduced to this shorter side; null keeps every pixel. Scores are always taken at
+            the mask's own size.
+        pad_multiple: Pad the model's input to sides that are a multiple of this. By default, the model's own
+            `pad_multiple` attribute, or the stride of a model from segmentation_models_pytorch.
     """
 
     root: str
@@ -88,7 +91,7 @@ class Masks(FileSource):
         for value, owner in zip(values.of_entry.tolist(), owners.tolist(), strict=True):
             if value not in numbers:
                 raise UsageError(
-                    f"{found.masks[owner]} has the value {values.show(value)}, which is none of the training classes "
+                    f"{found.masks[owner]} has the value {values.show(value)}, which is not among the training classes "
                     f"({_describe(classes, values)}). Map it with data.values, or ignore it with data.ignore_index."
                 )
         if len(classes) < 2:

@@ -28,11 +28,11 @@ class Regression(ImageTable, LabelledSource, FileSource):
     """Images listed in a table with one or several numbers each. An empty cell is a missing target.
 
     Args:
-        targets: The columns to predict. By default, all that hold numbers.
+        targets: The columns to predict. By default, all that hold numbers, except identifiers such as id or fold.
         decimal: `comma` or `point`, for a table in which 1,234 or 1.234 could mean either.
-        crop_fraction: Evaluation crops this share of the shorter side from the centre.
-            By default, the whole image is stretched to the input's size.
-        flip: Mirror half of the training images. Like cropping, it is off, as it may change the target.
+        crop_fraction: Evaluation crops this share of the shorter side from the centre. By default, the whole image is
+            stretched to the input's size.
+        flip: Mirror half of the training images. It is off by default, because it may change the target.
     """
 
     root: str = field()  # without the default that it would inherit

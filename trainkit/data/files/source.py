@@ -27,7 +27,7 @@ from trainkit.data.splits import Membership
 class FileSource(ImageSource):
     """
     Args:
-        cache: Keep the decoded images on disk, if they fit. It changes the speed, not the results.
+        cache: Keep the decoded images on disk, if they fit. This changes the speed but not the results.
     """
 
     cache: bool = True

@@ -59,6 +59,6 @@ def _of_video(path: Path, max_pixels: int) -> Iterator[Frame]:
             for frame in container.decode(stream):
                 yield Frame(frame.to_image().rotate(frame.rotation, expand=True), round(frame.time or 0, 3))
     except av.FFmpegError:
-        raise decoding.Unreadable("it is damaged, or is no video") from None
+        raise decoding.Unreadable("it is damaged, or is not a video") from None
     except OSError as error:
         raise decoding.Unreadable(error.strerror or str(error)) from None

@@ -22,13 +22,15 @@ BandNumbers = Annotated[Sequence[PositiveInt], Must("a list of band numbers, fro
 class PixelOptions:
     """
     Args:
-        channels: 3 for colour, 1 for grey.
-        bands: The bands or pages that become the channels: `all`, or a list of their numbers, from 1.
-            `first` takes the grey or colour of the first page. By default, a file with more is refused.
-        pixel_range: The values for black and white in float, signed, 16-bit and 32-bit images.
-            `auto` measures one range for the whole set; `per_file` guesses from each file alone.
-        heic: Read HEIC images. With false, they are passed over.
-        max_pixels: Larger images are refused.
+        channels: The number of channels: 3 for colour, or 1 for grey.
+        bands: Which bands or pages of a TIFF become the channels: `all`, or a list of their numbers, from 1. `first`
+            takes the grey or colour of the first page. By default, a file with further bands is refused.
+        pixel_range: The values for black and white in float, signed, 16-bit and 32-bit images, as [low, high]. `auto`
+            takes 0 to 1, 255 or 65,535 if the values fill a quarter of that, and otherwise the set's lowest and highest
+            value. It ignores no-data markers and far outliers. `per_file` takes 0 to 1, 255 or 65,535 by each file's
+            own highest value.
+        heic: Read HEIC images, which needs the `formats` extra. With false, they are skipped.
+        max_pixels: An image with more pixels than this is refused.
     """
 
     channels: Literal[1, 3] = 3

@@ -239,7 +239,7 @@ class Store(ImageStore):
         try:
             decoded = self.files.decode(index)
             if decoded.checksum != self.scan.checksums[index, 0]:
-                raise Unreadable(f"{self.files.images[index]}: its content is not what it was")
+                raise Unreadable(f"{self.files.images[index]}: its content has changed")
         except Unreadable as error:
             raise UsageError(
                 f"A file in {self.files.root} changed during the run. {error}. Restore it, and resume."

@@ -21,6 +21,7 @@ class Item:
     source: str
     """The file that it came from, or else what to call it."""
     value: Any = None
+    """What was read, for `Input.prepare`. An image's `value.size` is the original's height and width."""
     row: int | None = None
     """Its place in a source that holds several."""
     problem: str | None = None
@@ -39,6 +40,8 @@ class Item:
 
 @dataclass(frozen=True)
 class Prepared:
+    """A batch that is ready for the model, with the items that it was made from."""
+
     batch: Any
     """What the model takes, on the CPU."""
     items: Sequence[Item] = ()
@@ -57,7 +60,10 @@ class Example:
 
 
 class Input(Portable):
-    """What goes into a trained model. Weights files keep it by name, with its constructor's plain arguments."""
+    """What goes into a trained model. Name your own in `data.input._target_`.
+
+    Weights files store it as its name and its constructor's arguments, as they do an `Output`.
+    """
 
     usage = "FILES"
     """Stands for the sources in the `predict` command that a run suggests."""
@@ -82,7 +88,7 @@ class Input(Portable):
         return {"text": "Text"}
 
     def find(self, typed: Sequence[str], skip: Path) -> Sequence[str]:
-        """The sources that the command line names. `skip` is where the results go, and holds none."""
+        """The sources that the command line names. `skip` is the output path, which must not be read as a source."""
         return typed
 
     def listed(self, sources: Sequence[Any]) -> Sequence[Any]:
@@ -94,13 +100,14 @@ class Input(Portable):
         raise UsageError(f"{type(self).__name__} cannot read sources. Define read(sources).")
 
     def prepare(self, items: Sequence[Item]) -> Prepared:
-        """By default, the items' tensors are stacked, in whatever nesting they have."""
+        """Makes a batch from items. By default, their tensors are stacked, in whatever nesting they have."""
         if not tensors_in(items[0].value):
             raise UsageError(f"{type(self).__name__} reads items that hold no tensor. Define prepare(items).")
         columns = zip(*(tensors_in(item.value) for item in items), strict=True)
         return Prepared(map_tensors(items[0].value, lambda _: torch.stack(next(columns))), items)
 
     def example(self) -> Example:
+        """A batch for `export` to trace."""
         raise UsageError(f"{type(self).__name__} has no example to export with. Define example().")
 
     def raw_example(self) -> Example:

@@ -100,7 +100,7 @@ def find_tables(root: str, endings: Sequence[tuple[str, ...]]) -> tuple[list[Sha
     if (others := [file.name for file in tables if not file.split]) and len(others) < len(tables):
         splits = " and ".join(dict.fromkeys(file.split for file in tables if file.split))
         raise UsageError(
-            f"{root} has {splits} files, and others such as {others[0]} that are of no split. "
+            f"{root} has {splits} files, and others such as {others[0]} that belong to no split. "
             "Move those that train into a folder called train."
         )
     seen: dict[str, str] = {}

@@ -6,4 +6,4 @@ from trainkit.data.text.entities import EntityTexts
 
 @dataclass(kw_only=True)
 class EntityShards(TextShards, EntityTexts):
-    """Texts with named entities, in tar or Parquet shards. `data=shards` means this in place of entities."""
+    """Texts with named entities, in tar or Parquet shards. `data=shards` selects this for `experiment=ner`."""

@@ -43,9 +43,9 @@ class Shards(ShardOptions, LabelledSource):
     """Images in WebDataset's tar files or Hugging Face's Parquet files, on disk or in an object store.
 
     Args:
-        image_column: The column, or in a tar the extension, of the image. Needed where a sample has several.
+        image_column: The column of the image, or its extension in a tar. It is needed only if a sample has several.
         label_column: The column, extension or key in the sample's JSON that holds the label. By default, cls or label.
-        require_classes: With false, shards without labels are taken too.
+        require_classes: With false, the shards need no labels.
     """
 
     image_column: str | None = None

@@ -10,10 +10,10 @@ class ShardOptions:
     """
     Args:
         root: A folder, a file or a pattern such as train-{000..127}.tar, on disk or as a URL.
-        window: How many shards are shuffled together. The cache should hold a few more.
-        full_shuffle: Where one window holds all shards, take the samples in the order that a folder or table of them
-            would give. With false, the order is always drawn shard by shard.
-        index_dir: A folder or URL that keeps the index too, so that new machines need not make it again.
+        window: How many shards are shuffled together. The cache should have room for a few more than this.
+        full_shuffle: If one window holds all shards, shuffle the samples as those of a folder or table would be. With
+            false, they are always shuffled shard by shard.
+        index_dir: A folder or URL that also keeps the shards' index, so that a new machine need not build it again.
     """
 
     root: str

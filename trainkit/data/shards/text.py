@@ -54,17 +54,17 @@ class TextShards(ShardOptions, TextSource):
 
 @dataclass(kw_only=True)
 class LabelledTextShards(TextShards, LabelledText):
-    """Texts with their labels, in tar or Parquet shards. `data=shards` means this in a text classifier."""
+    """Texts with their labels, in tar or Parquet shards. `data=shards` selects this for a text classifier."""
 
 
 @dataclass(kw_only=True)
 class ChatShards(TextShards, Chats):
-    """Conversations, or prompts and answers, in tar or Parquet shards. `data=shards` means this in place of chats."""
+    """Conversations, or prompts and answers, in tar or Parquet shards. `data=shards` selects this for a chat model."""
 
 
 @dataclass(kw_only=True)
 class CorpusShards(TextShards, Corpus):
-    """Running text, with a document in each sample of tar or Parquet shards. `data=shards` means this for a corpus."""
+    """Documents in tar or Parquet shards. `data=shards` selects this for a language model on running text."""
 
     def characters(self, files: Sequence[ShardFile]) -> str:
         settings = "characters", self.reader()

@@ -64,12 +64,16 @@ class Chats(RowSource):
     """Conversations as `messages`, or prompt and answer columns, in CSV, Excel, JSON Lines or Parquet.
 
     Args:
-        max_length: A longer chat is split at its turns. By default 2,048, or fewer if the model takes no more.
-        messages_column: Holds a list of messages. By default, the one with a name such as messages or conversations.
-        prompt_column: By default, prompt, instruction or the like, then any input or context. A list is joined.
-        answer_column: By default, answer, completion, response or the like.
-        system: A system message for the chats that have none, also in `predict`.
-        chat_template: A Jinja file, or `plain`. By default, the tokenizer's own if it has one.
+        max_length: A chat with more tokens is split at its turns. By default 2,048, or the model's limit if that is
+            lower.
+        messages_column: The column with the list of messages. By default, one with a name such as messages or
+            conversations.
+        prompt_column: The column with the prompt. By default, one such as prompt or instruction, followed by any input
+            or context column. The columns in a list are joined.
+        answer_column: The column with the answer. By default, one with a name such as answer, completion or response.
+        system: A system message for the chats that have none. `predict` and exports use it too.
+        chat_template: A Jinja file, or `plain` for "User:" and "Assistant:". By default, the tokenizer's own if it has
+            one. A template that writes the date gets 1 January 2025, so that a run can be repeated.
         template_options: Variables of the template, such as `enable_thinking`. `predict` and exports keep them.
         verbatim_chats: Give each chat to the template once and as it is written, and cut it off at `max_length`.
     """

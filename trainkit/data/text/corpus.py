@@ -77,14 +77,17 @@ class CorpusEncoder(Encoder):
 
 @dataclass(kw_only=True)
 class Corpus(TextSource):
-    """Plain text files, or a document in each row of a table.
+    """Plain text files, or a table with a document in each row.
+
+    Documents are joined with the end token and cut into windows, so a window may attend to the document before.
 
     Args:
-        tokenizer: `characters`, a Hugging Face name or folder, or a trainkit weights file.
-            By default the model's own, or characters if it has none.
-        max_length: Tokens in a window, and so the model's context. By default 128.
-        val_fraction: Share at the text's end that is held out when there is no validation split; 0 for none.
-        text_column: By default, the one with a name such as text or content. Those in a list are joined.
+        tokenizer: `characters`, a Hugging Face name or folder, or a trainkit weights file. By default the model's own,
+            or characters if it has none.
+        max_length: The tokens in a window, which is the model's context length. By default 128.
+        val_fraction: The share at the end of the text that is held out if there is no validation split.
+        text_column: The column with the text. By default, one with a name such as text or content. The columns in a
+            list are joined.
     """
 
     tokenizer: str | None = None

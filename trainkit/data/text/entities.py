@@ -122,12 +122,15 @@ class EntityTexts(RowSource):
     """Texts with named entities: CoNLL columns, tables of tokens and tags, or doccano's and Label Studio's spans.
 
     Args:
-        max_length: The tokens in a window. A longer text takes several. By default 256, or what the model takes.
-        text_column: By default, `tokens` beside tags, and `text` or the like beside spans.
-        label_column: By default, ner_tags, tags, entities, spans, label or annotations.
-        tag_names: For tags that are numbers: their names, in order. By default, those that the file declares.
+        max_length: The tokens in a window. A longer text is read in several that overlap. By default 256, or the
+            model's limit if that is lower.
+        text_column: The column with the tokens or the text. The inner columns of a CoNLL file are called column_2,
+            column_3 and so on.
+        label_column: The column with the tags or spans. By default, ner_tags, tags, entities, spans, label or
+            annotations.
+        tag_names: The names of tags that are numbers, in order. By default, those that the file declares.
         widen_spans: Extend a span that cuts through a word to the whole word, instead of refusing its row.
-        verbatim_labels: Take labels as they are written, even two that look like one.
+        verbatim_labels: Keep labels such as PER and per apart, instead of refusing them as two spellings of one.
     """
 
     max_length: PositiveInt | None = None

@@ -67,15 +67,17 @@ class LabelledText(RowSource):
     """Texts with their labels: in CSV, Excel, JSON Lines, Parquet or tar files, or as .txt files in class folders.
 
     Args:
-        max_length: Texts are cut off after this many tokens. By default 512, or fewer if the model takes no more.
-        text_column: By default, the one with a name such as text or body. A list may name several.
-        pair: Give two columns to the tokenizer as a pair, and take a subject or title beside the text unasked.
-            With false, or with more than two, the columns are joined into one text.
-        label_column: By default, label, category or the like. A list names one 0/1 column for each label.
+        max_length: Texts are cut off after this many tokens. By default 512, or the model's limit if that is lower.
+        text_column: The column with the text, or a list of several. By default, one with a name such as text or body.
+        pair: Give two text columns to the tokenizer as a pair, and read a subject or title column beside the text. With
+            false, or with more than two columns, they are joined into one text.
+        label_column: The column with the labels. By default, one with a name such as label or category. A list names a
+            0/1 column for each label.
         classes: The class names, in order. By default, those of the training rows, sorted.
         multi_label: Whether a text may have several labels.
-        label_separator: Between the labels in a cell. By default, any of `;`, `|` and `,`.
-        verbatim_labels: Take labels as they are written, even where they do not look like classes.
+        label_separator: What separates the labels in a cell. By default, any of `;`, `|` and `,`.
+        verbatim_labels: Take labels as they are written, even if they look like misspellings, missing values or split
+            names.
     """
 
     max_length: PositiveInt | None = None

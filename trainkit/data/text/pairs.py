@@ -75,16 +75,21 @@ class PairEncoder(Encoder):
 
 @dataclass(kw_only=True)
 class TextPairs(RowSource):
-    """Queries with their documents and any hard negatives; or texts with labels, where equal labels belong together.
+    """Queries with their documents and optional hard negatives. It also takes labelled texts, where texts with the same
+    label belong together.
 
     Args:
-        max_length: Each text is cut off after this many tokens. By default, as the base model does.
-        query_column: By default, query, anchor or question. With labels, the one with a name such as text.
-        document_column: By default, document, positive, passage or answer. A cell may list several.
-        negative_column: By default, those called negative, negative_1 and so on. A cell may list several.
-        label_column: For texts without documents. By default, label, category or the like.
-        query_prompt: Goes in front of each query. By default, the base model's own.
-        document_prompt: Likewise.
+        max_length: Each text is cut off after this many tokens. By default, the base model's own limit.
+        query_column: The column with the queries. By default query, anchor or question, or for labelled texts one such
+            as text.
+        document_column: The column with the documents. By default document, positive, passage or answer. A cell may
+            list several.
+        negative_column: The columns with hard negatives. By default negative, negative_1 and so on. A cell may list
+            several.
+        label_column: The column with the labels, for texts without documents. By default, one such as label or
+            category.
+        query_prompt: A text to put in front of each query. By default, the base model's own.
+        document_prompt: A text to put in front of each document. By default, the base model's own.
     """
 
     max_length: PositiveInt | None = None

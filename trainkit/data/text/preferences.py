@@ -79,11 +79,14 @@ class PreferenceRows(TextRows):
 
 @dataclass(kw_only=True)
 class Preferences(Chats):
-    """Prompts with a `chosen` and a `rejected` answer, as texts or as messages. The two may hold the prompt instead.
+    """Prompts with a `chosen` and a `rejected` answer, as texts or as messages.
+
+    Without a prompt column, what both answers begin with is the prompt. Transcripts with `Human:` and `Assistant:`
+    are read as chats. A pair that does not fit `max_length` without its oldest turns is reported and left out.
 
     Args:
-        chosen_column: By default, chosen or the like.
-        rejected_column: By default, rejected or the like.
+        chosen_column: The column with the better answer. By default, one with a name such as chosen.
+        rejected_column: The column with the worse answer. By default, one with a name such as rejected.
     """
 
     chosen_column: str | None = None

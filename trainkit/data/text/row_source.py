@@ -71,9 +71,9 @@ class AllRows:
 class RowSource(TextSource, Division):
     """
     Args:
-        split_column: Holds train, val or test. By default, `split` if there is one.
-        group_column: Rows of one group stay in one split. By default, see `group_by`.
-        max_eval_samples: Evaluate only so many rows of the validation and test splits, evenly spaced.
+        split_column: The column that says train, val or test. By default, `split` if there is one.
+        group_column: The column whose equal values keep rows in one split. See also `group_by`.
+        max_eval_samples: Evaluate at most this many rows of the validation and test splits, evenly spaced.
     """
 
     split_column: str | None = None

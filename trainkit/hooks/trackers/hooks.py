@@ -16,15 +16,19 @@ _HOST_WITHOUT_SCHEME = re.compile(r"[\w.-]+:\d+(/.*)?")
 
 
 class MLflow(Tracker):
-    """Sends the config, the metrics and pictures to MLflow, as each checkpoint makes them final.
+    """Sends the config, the metrics and pictures to MLflow at each checkpoint.
+
+    The trials of a sweep are nested under one run. MLflow's parameters cannot change, so a value that changes on
+    resume becomes a tag such as `changed.optimizer.lr`. The tag `trainkit.progress` shows the step between
+    checkpoints.
 
     Args:
-        tracking_uri: The server or database, without a password. By default MLFLOW_TRACKING_URI,
-            or else mlflow.db in `run.root`.
-        experiment: By default MLFLOW_EXPERIMENT_NAME, or else `trainkit`.
+        tracking_uri: The server or database, without a password. By default MLFLOW_TRACKING_URI, or else mlflow.db in
+            `run.root`.
+        experiment: The MLflow experiment. By default MLFLOW_EXPERIMENT_NAME, or else `trainkit`.
         pictures: Send what the task draws and what hooks log.
         weights: Send the best weights once the run has finished.
-        wait: The longest that the run's end waits for the tracker.
+        wait: How long the end of a run waits for the tracker to catch up.
     """
 
     name = "mlflow"
@@ -55,15 +59,17 @@ class MLflow(Tracker):
 
 
 class WandB(Tracker):
-    """Sends the config, the metrics and pictures to Weights & Biases, as each checkpoint makes them final.
+    """Sends the config, the metrics and pictures to Weights & Biases at each checkpoint.
+
+    The trials of a sweep form a group. The summary's `trainkit_progress` shows the step between checkpoints.
 
     Args:
-        project: By default WANDB_PROJECT, or else `trainkit`.
+        project: The W&B project. By default WANDB_PROJECT, or else `trainkit`.
         entity: The user or team. By default W&B's own setting.
         mode: `offline` writes to the run's folder, for `wandb sync`. By default W&B's own setting.
         pictures: Send what the task draws and what hooks log.
         weights: Send the best weights once the run has finished.
-        wait: The longest that the run's end waits for the tracker.
+        wait: How long the end of a run waits for the tracker to catch up.
     """
 
     name = "wandb"

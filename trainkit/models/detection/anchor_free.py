@@ -27,7 +27,7 @@ class AnchorFree(Detector):
         pretrained: Start the backbone from its published weights, and use their normalisation.
         weights: A local file with those weights, instead of a download.
         width: Channels of the neck and the head.
-        freeze_early: Keep a pretrained backbone's layers down to a quarter of the image's size as they are.
+        freeze_early: Freeze the early layers of a pretrained backbone, up to stride 4.
         options: Further arguments of `timm.create_model`.
     """
 

@@ -59,12 +59,14 @@ def hf_model(
         pretrained: Start from the published weights. Otherwise only the architecture is taken.
         lora: Freeze the model, and train low-rank adapters of this rank. Null trains all of it.
         lora_alpha: The adapters' output is scaled by this over the rank. By default, twice the rank.
-        lora_dropout: On the adapters' input.
+        lora_dropout: The dropout probability on the adapters' input.
         lora_targets: Names of the layers that get adapters, such as [q_proj,v_proj]. By default, all dense layers.
-        frozen_precision: Of the weights that LoRA freezes. By default, 16 bits if both the published weights and
-            trainer.precision have 16, and otherwise fp32.
-        quantize: nf4 keeps the frozen linear layers in 4 bits, which is QLoRA.
-        attention: The kernel. By default, flash attention where it is installed and can run, else transformers' own.
+        frozen_precision: The precision of the weights that LoRA freezes. By default they have 16 bits if both the
+            published weights and trainer.precision do, and otherwise 32.
+        quantize: `nf4` keeps the frozen linear layers in 4 bits, which is QLoRA. It needs the `qlora` extra. The
+            weights pass through main memory in their published precision, and a mixture's experts are not quantised.
+        attention: The attention kernel: sdpa, eager, flex_attention, flash_attention_2 or flash_attention_3. `auto`
+            takes flash attention where it is installed and can run, and otherwise the default of transformers.
         options: Changes to the model's config, such as `hidden_dropout_prob`.
         trust_remote_code: Run the code that comes with the model. Commands that open the run then need `--trust`.
     """
@@ -80,7 +82,7 @@ def hf_model(
     if quantize and adapters is None:
         raise UsageError("model.quantize freezes the model, so it needs adapters. Set model.lora=16.")
     if quantize and placement and placement.is_sharded:
-        raise UsageError("model.quantize cannot go with trainer.parallel=fsdp. Use ddp, or drop the one.")
+        raise UsageError("model.quantize cannot go with trainer.parallel=fsdp. Use ddp, or set model.quantize=null.")
     if adapters and not pretrained:
         raise UsageError("LoRA would freeze a random model. Set model.pretrained=true, or model.lora=null.")
 

@@ -50,7 +50,7 @@ def published_input(repository: Repository) -> dict[str, Any]:
 
     if type(config) not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
         raise UsageError(
-            f"model.name: {repository.name} is no image backbone. Name one, such as facebook/dinov2-small."
+            f"model.name: {repository.name} is not an image backbone. Name one, such as facebook/dinov2-small."
         )
     processor = repository.load("AutoImageProcessor").to_dict()
     resized = _size(processor.get("size"))

@@ -21,7 +21,7 @@ def untrained_tokens(network: Any, tokenizer: Any) -> list[int]:
     head = network.get_output_embeddings().weight
     if beyond := [one for one in end_ids if one >= len(head)]:
         raise UsageError(
-            f"The chat template ends answers with {tokenizer.decode(beyond[:1])}, for which the model has no row. "
+            f"The chat template ends answers with {tokenizer.decode(beyond[:1])}, which the model does not have. "
             "Name another with data.chat_template."
         )
     stop_ids = tokenizer.stop_ids or [tokenizer.end_id]

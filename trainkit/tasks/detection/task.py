@@ -26,9 +26,9 @@ class Detection(Task):
     """A box, a class and a confidence for each object, scored by COCO's mean average precision.
 
     Args:
-        max_boxes: The most that are kept for one image.
-        min_confidence: Boxes below it are neither scored nor written.
-        nms_iou: Of two boxes of a class that overlap by more than this, the less confident is dropped.
+        max_boxes: The most boxes that are kept for one image.
+        min_confidence: Boxes with a lower confidence are neither scored nor written.
+        nms_iou: The IoU threshold of non-maximum suppression, within each class.
         metrics: More metrics. They get a `prediction` and a `target` with each image's `corners` and `labels`.
     """
 

@@ -28,16 +28,21 @@ from trainkit.tasks.text.answers import Answers, Prompt, last_turns
 
 
 class LanguageModel(Task):
-    """Predicts each scored token from those before it. The loss is the mean over the global batch's tokens.
+    """Next-token prediction. The loss is the mean over the scored tokens of the global batch.
+
+    A subclass can call `log_probabilities(model, batch)` for the sum over each row's scored tokens,
+    `generated.as_text(ids)` to decode, and `answer_metrics()` for the metrics of generated answers.
 
     Args:
-        pack: Put several samples in each row where that saves padding, if the model keeps them apart.
+        pack: Pack several samples into each row where that saves padding. They never attend to each other, and a model
+            that cannot keep them apart is padded instead.
         samples: How many texts to generate at each evaluation, for TensorBoard and the report.
-        max_tokens: The most tokens to generate, there and by default in `predict`.
-        temperature: Likewise. 0 always takes the most probable token.
-        metrics: For chats, scores of generated answers: exact_match, rouge_l, bleu, answer_length, or a function of
-            (answer, references).
-        max_answers: Answer only so many of a split's distinct prompts for those scores, evenly spaced.
+        max_tokens: The most tokens to generate in evaluation, and by default in `predict`.
+        temperature: The sampling temperature in evaluation, and by default in `predict`. 0 is greedy decoding.
+        metrics: For chats, scores of generated answers: exact_match, rouge_l (from 0 to 1), bleu (sacrebleu's, from 0
+            to 100), answer_length, or a function of (answer, references). Rows that share a prompt are its references.
+            Reasoning is not scored.
+        max_answers: Generate answers to at most this many distinct prompts for those scores, evenly spaced.
     """
 
     columns = ("text", "next_tokens")
