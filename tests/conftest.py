@@ -31,6 +31,7 @@ CORE = (
     "data/test_stable_split",
     "data/test_storages",
     "detection/test_scores",
+    "docs/test_reference",
     "engine/test_modes",
     "engine/test_non_finite",
     "engine/test_resume",

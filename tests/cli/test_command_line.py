@@ -87,9 +87,9 @@ def test_the_regression_example_needs_no_hydra():
 
 
 def test_the_docs_show_the_examples_as_they_are():
-    page = (ROOT / "docs/extending.md").read_text()
-    for name in "project/spirals.py", "project/spirals.yaml", "diabetes.py", "autoencoder.py":
-        assert (ROOT / "examples" / name).read_text() in page
+    pages = "".join(page.read_text() for page in ROOT.glob("docs/how-to/*.md"))
+    for name in "starter/task.py", "starter/conf/config.yaml", "diabetes.py", "autoencoder.py":
+        assert (ROOT / "examples" / name).read_text() in pages
 
 
 def test_a_failed_install_is_tried_again():

@@ -34,7 +34,7 @@ def documented(page, language, containing):
 
 
 def write_sbatch_script():
-    Path("train.sbatch").write_text(documented("distributed.md", "bash", "#SBATCH"))
+    Path("train.sbatch").write_text(documented("how-to/multi-gpu.md", "bash", "#SBATCH"))
     return "train.sbatch"
 
 

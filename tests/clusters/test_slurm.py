@@ -178,7 +178,7 @@ def test_of_two_sweeps_in_an_array_one_is_cancelled_and_one_requeued(slurm, unbr
 
 def test_the_documented_submitit_command_requeues_but_not_after_scancel(slurm, unbroken):
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
-    command = documented("sweeps.md", "sh", "submitit_slurm").partition("\n")[2].replace("\\\n", "")
+    command = documented("how-to/sweeps.md", "sh", "submitit_slurm").replace("\\\n", "")
     here = {"hydra.launcher.gpus_per_node": "null", "trainer.processes": "2", "seed": "0,1", "run.dir": "sweep"}
     words = [f"{key}={here[key]}" if (key := word.partition("=")[0]) in here else word for word in command.split()]
     sweep = slurm.start(*words, *RUN, *hold_at(3, 10))

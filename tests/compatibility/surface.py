@@ -68,12 +68,12 @@ def describe():
 
 def is_shown(place, name, pages):
     if place.endswith("members"):
-        return name != "__init__" and re.search(rf"(?m)(`|trainer\.|· |^ *){name}\b", pages["extending"])
+        return name != "__init__" and re.search(rf"(?m)(`|trainer\.|· |^ *){name}\b", pages["python"])
     return place in MODULES or any(re.search(rf"(?<![\w-]){name}(?![\w-])", page) for page in pages.values())
 
 
 if __name__ == "__main__":
-    pages = {page.stem: page.read_text() for page in ROOT.glob("docs/*.md") if page.stem != "architecture"}
+    pages = {page.stem: page.read_text() for page in ROOT.glob("docs/**/*.md") if page.stem != "architecture"}
     shown = {
         place: [name for name in sorted(names) if is_shown(place, name, pages)] for place, names in describe().items()
     }

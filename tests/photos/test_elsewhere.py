@@ -31,7 +31,7 @@ FRAMINGS = [
 
 
 def by_the_docs(image, size=None, resize=None, resolution=None, interpolation="bilinear", crop_mode="center"):
-    """Steps 3 to 5 of docs/after-training.md, with Pillow."""
+    """Steps 3 to 5 of docs/reference/exports.md, with Pillow."""
     kernel = Image.Resampling[interpolation.upper()]
 
     def resized(image, size):

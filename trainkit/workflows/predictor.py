@@ -76,7 +76,7 @@ class Predictor:
     def __call__(self, given: Any, **options: Any) -> Any:
         """Predict. The options are `threshold`, `unknown`, `tile` and `role`, as on the command line.
 
-        A language model takes `max_tokens`, `temperature`, `top_k` and `seed`. A result has `to_json()` and
+        A language model takes `max_tokens`, `temperature`, `top_k` and `seed`. Most results have `to_json()` and
         `plot()`.
         """
         with self._code.in_use():

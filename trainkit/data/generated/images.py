@@ -67,12 +67,16 @@ def _scenes(side: int, cells: int) -> Iterator[_Scene]:
     draw, cell = Random(0), side // cells
     for split, count in _COUNTS.items():
         for number in range(count):
-            image, shapes = Image.new("RGB", (side, side), _colour(draw, 190, 255)), []
+            image = Image.new("RGB", (side, side), _colour(draw, 190, 255))
+            shapes: list[_Shape] = []
             for place in draw.sample(range(cells**2), draw.randint(1, cells**2 // 2 + 1)):
                 size = draw.randint(cell * 4 // 10, cell * 8 // 10)
                 left, top = (cell * one + draw.randint(2, cell - size - 2) for one in divmod(place, cells))
                 shapes.append(_Shape((number + len(shapes)) % len(_KINDS), (left, top, left + size, top + size)))
-                _draw(image, shapes[-1], _colour(draw, 0, 150))
+                colour = list(_colour(draw, 0, 150 if cells == 1 else 70))
+                if cells > 1:  # with a hue for each kind, a short run learns enough to show
+                    colour[shapes[-1].kind] += 130
+                _draw(image, shapes[-1], tuple(colour))
             yield _Scene(split, f"{number:03}", image, shapes)
 
 
