@@ -140,7 +140,7 @@ def test_a_key_that_groups_nothing_is_refused():
     for options in {"group_by": "folder"}, {"group_pattern": "patient"}:
         with pytest.raises(UsageError, match=r"No sample, such as blue/0\.png, gets a group"):
             Folder(root="photos", image_size=16, **options).load()
-    with pytest.raises(UsageError, match="no regular expression"):
+    with pytest.raises(UsageError, match="not a regular expression"):
         Folder(root="photos", image_size=16, group_pattern="*.png").load()
 
 

@@ -174,6 +174,8 @@ def test_breakpoint_gives_a_clean_prompt():
         return shown.decode()
 
     try:
+        read_to_the_prompt()  # of the dry run that counts FLOPs
+        os.write(ours, b"continue\n")
         shown = read_to_the_prompt()
         os.write(ours, b"p sorted(batch)\n")
         answer = read_to_the_prompt()

@@ -129,13 +129,21 @@ class _GridPool(nn.Module):
 
 @torch.fx.wrap  # so that torchvision's feature extractor can still trace the model
 def _pooled(features: Tensor, size: tuple[int, int]) -> Tensor:
-    if not features.is_mps and (features.is_cpu or not torch.are_deterministic_algorithms_enabled()):
-        return F.adaptive_avg_pool2d(features, size)
-    for axis, count in zip((-2, -1), size, strict=True):
-        if (length := features.shape[axis]) != count:
-            bins = [(n * length // count, math.ceil((n + 1) * length / count)) for n in range(count)]
-            features = torch.stack([features.narrow(axis, start, end - start).mean(axis) for start, end in bins], axis)
-    return features
+    if not torch.jit.is_scripting() and _lacks_adaptive_pooling(features):
+        return _pooled_along(_pooled_along(features, -2, size[0]), -1, size[1])
+    return F.adaptive_avg_pool2d(features, size)
+
+
+@torch.jit.unused
+def _lacks_adaptive_pooling(features: Tensor) -> bool:
+    return features.is_mps or (not features.is_cpu and torch.are_deterministic_algorithms_enabled())
+
+
+@torch.jit.unused
+def _pooled_along(features: Tensor, axis: int, count: int) -> Tensor:
+    length = features.shape[axis]
+    bins = [(n * length // count, math.ceil((n + 1) * length / count)) for n in range(count)]
+    return torch.stack([features.narrow(axis, start, end - start).mean(axis) for start, end in bins], axis)
 
 
 def _adapt_first_convolution(model: nn.Module, in_channels: int) -> None:
