@@ -31,14 +31,6 @@ class Labels(NamedTuple):
         numbers = [distinct.setdefault(None if label is None else tuple(label), len(distinct)) for label in labels]
         return Labels(list(distinct), np.array(numbers, np.int32))
 
-    @staticmethod
-    def joined(parts: Sequence["Labels"]) -> "Labels":
-        common = Labels.of(label for part in parts for label in part.distinct)
-        ends = np.cumsum([len(part.distinct) for part in parts])
-        renumberings = np.split(common.numbers, ends[:-1])
-        numbers = [new[part.numbers] for new, part in zip(renumberings, parts, strict=True)]
-        return Labels(common.distinct, np.concatenate(numbers))
-
     def leave_out_unlabelled(self, is_usable: Flags, given: NDArray[np.int8]) -> list[int]:
         """Changes `is_usable`. Returns those samples, except in a test split whose labels are all hidden."""
         has_label = np.array([label is not None for label in self.distinct], bool)[self.numbers]
@@ -54,6 +46,21 @@ class Labels(NamedTuple):
 def labels_in(facts: Mapping[str, Any], numbers: NDArray[Any]) -> Labels:
     """From what the cache holds, in which the distinct `labels` are JSON."""
     return Labels([None if label is None else tuple(label) for label in facts["labels"]], numbers)
+
+
+class JoinedLabels:
+    """Those of many shards, numbered alike. Each shard's own are dropped at once, as they repeat the others'."""
+
+    def __init__(self) -> None:
+        self._distinct: dict[Label | None, int] = {}
+        self._numbers: list[NDArray[Any]] = []
+
+    def add(self, part: Labels) -> None:
+        renumbering = [self._distinct.setdefault(label, len(self._distinct)) for label in part.distinct]
+        self._numbers.append(np.array(renumbering, np.int32)[part.numbers])
+
+    def whole(self) -> Labels:
+        return Labels(list(self._distinct), np.concatenate(self._numbers))
 
 
 class Encoded(NamedTuple):

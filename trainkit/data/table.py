@@ -24,8 +24,8 @@ Schema = Mapping[str, Column]
 """The columns that a kind of data needs, by the names that they have in its table."""
 PATH = pa.large_binary()
 """The Arrow type of a file's name, which need not be Unicode."""
-FOLDER_NAMES = pa.list_(PATH)
-"""Of a label that folders give."""
+FOLDER_NAME = pa.dictionary(pa.int32(), PATH)
+"""Of a label that a folder gives. In Python it is a list of one name, like other labels."""
 
 _ROWS_AT_ONCE = 256
 _CHARACTERS_AT_ONCE = 1 << 21
@@ -40,10 +40,7 @@ class SampleTable:
     @staticmethod
     def of(types: Mapping[str, pa.DataType], **columns: Sequence[Any]) -> "SampleTable":
         try:
-            arrays = {
-                name: pa.array(_mapped(os.fsencode, values, types[name]), types[name])
-                for name, values in columns.items()
-            }
+            arrays = {name: _as_arrow(values, types[name]) for name, values in columns.items()}
         except UnicodeError as error:
             raise UsageError(f"The name {getattr(error, 'object', '')!a} is not Unicode. Rename it.") from None
         return SampleTable(pa.table(arrays))
@@ -58,7 +55,7 @@ class SampleTable:
         """As Python values. A column that the table lacks is all None."""
         if name not in self:
             return [None] * len(self)
-        return _mapped(os.fsdecode, self.arrow[name].to_pylist(), self.arrow[name].type)
+        return _as_python(self.arrow[name])
 
     def get(self, name: str) -> list[Any]:
         """Empty for a column that the table lacks."""
@@ -68,11 +65,18 @@ class SampleTable:
         return SampleTable(self.arrow.take(pa.array(rows, pa.int64())))
 
 
-def _mapped(convert: Callable[[Any], Any], values: Any, kind: pa.DataType) -> Any:
-    """With `convert` applied to the names of files and folders."""
-    if kind == FOLDER_NAMES:
-        return [list(map(convert, names)) for names in values]
-    return list(map(convert, values)) if kind == PATH else values
+def _as_arrow(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    if kind == FOLDER_NAME:
+        return _as_arrow([name for (name,) in values], PATH).dictionary_encode()
+    return pa.array(list(map(os.fsencode, values)) if kind == PATH else values, kind)
+
+
+def _as_python(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+    if column.type == FOLDER_NAME:  # the samples share their labels, as a list for each would keep the collector busy
+        whole = column.combine_chunks()
+        labels = [[name] for name in _as_python(whole.dictionary)]
+        return [labels[number] for number in whole.indices.to_numpy().tolist()]
+    return list(map(os.fsdecode, column.to_pylist())) if column.type == PATH else column.to_pylist()
 
 
 @dataclass

@@ -1,8 +1,7 @@
 import itertools
 import os
+from array import array
 from collections.abc import Iterable, Iterator
-
-import numpy as np
 
 
 class PackedStrings:
@@ -15,13 +14,13 @@ class PackedStrings:
     def __init__(self, strings: Iterable[str]) -> None:
         encoded = [os.fsencode(string) for string in strings]
         self._buffer = b"".join(encoded)
-        self._ends = np.cumsum([0, *map(len, encoded)])
+        self._ends = array("q", itertools.accumulate(map(len, encoded), initial=0))
 
     def __len__(self) -> int:
         return len(self._ends) - 1
 
     def encoded(self) -> Iterator[bytes]:
-        return (self._buffer[start:end] for start, end in itertools.pairwise(self._ends.tolist()))
+        return (self._buffer[start:end] for start, end in itertools.pairwise(self._ends))
 
     def __getitem__(self, index: int) -> str:
         if not 0 <= index < len(self):

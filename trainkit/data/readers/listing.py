@@ -14,9 +14,9 @@ from trainkit.data.grouping import Grouping
 from trainkit.data.readers.rows import place_of
 from trainkit.data.split import Indices
 from trainkit.data.splits import split_numbers
-from trainkit.data.table import FOLDER_NAMES, PATH, SampleTable, TableFile, cells_at
+from trainkit.data.table import FOLDER_NAME, PATH, SampleTable, TableFile, cells_at
 
-_TYPES = {"image": PATH, "mask": PATH, "split": pa.string(), "label": FOLDER_NAMES}
+_TYPES = {"image": PATH, "mask": PATH, "split": pa.string(), "label": FOLDER_NAME}
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from trainkit.data.division import Undivided
 from trainkit.data.files.labelled import LabelledSource
 from trainkit.data.files.node import Node
 from trainkit.data.image import pixel_range
-from trainkit.data.labels import Labels, labels_in
+from trainkit.data.labels import JoinedLabels, labels_in
 from trainkit.data.preprocessing import Preprocessing
 from trainkit.data.readers.locating import ShardFile
 from trainkit.data.shards.image_index import ImageIndexer, copy_of, first_images
@@ -139,16 +139,16 @@ class _Indexed:
         self.samples: list[NDArray[Any]] = []
         self.facts: list[dict[str, Any]] = []
         self._deep_extents = []
-        labels = []
+        labels = JoinedLabels()
         for shard in files:
             pulse.tick()
             samples, own_numbers, extents, facts = index.read(shard, "samples", "labels", "extents", "facts")
-            labels.append(labels_in(facts, own_numbers))
+            labels.add(labels_in(facts, own_numbers))
             del facts["labels"]
             self.samples.append(samples)
             self.facts.append(facts)
             self._deep_extents.append(extents)
-        self.labels = Labels.joined(labels)
+        self.labels = labels.whole()
         copies = (copy_of(shard, facts["size"]) for shard, facts in zip(files, self.facts, strict=True))
         self.shards = ShardSet(
             files,

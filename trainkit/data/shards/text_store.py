@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainkit.data.cache import Cache, Entry
-from trainkit.data.labels import Labels, labels_in
+from trainkit.data.labels import JoinedLabels, Labels, labels_in
 from trainkit.data.readers.locating import ShardFile
 from trainkit.data.shards.index import Index, Parts, key_of
 from trainkit.data.shards.options import ShardOptions
@@ -43,13 +43,13 @@ class ShardTokens(TokenStore):
         self.files, self.tokeniser, self.cache = files, tokeniser, index.cache
         self._facts = []
         self._verified: set[object] = set()
-        labels, columns, token_count = [], defaultdict(list), 0
+        labels, columns, token_count = JoinedLabels(), defaultdict(list), 0
         for shard in files:
             pulse.tick()
             records, facts = index.read(shard, "records", "facts")
             own = {name: records[name] for name in records.dtype.names}
             own.setdefault("group", np.zeros(len(records), np.int8))
-            labels.append(labels_in(facts, own.pop("labels")))
+            labels.add(labels_in(facts, own.pop("labels")))
             own["tokens_end"] = own["tokens_end"].astype(np.int64) + token_count
             for name, column in own.items():
                 columns[name].append(column)
@@ -65,7 +65,7 @@ class ShardTokens(TokenStore):
             files, counts, digests, dict(enumerate(entries)), self.cache, index, options.window, options.full_shuffle
         )
         self._records = {name: np.concatenate(columns.pop(name)) for name in list(columns)}
-        distinct, numbers = Labels.joined(labels)
+        distinct, numbers = labels.whole()
         self.labels = Labels(distinct, _narrowed(numbers))
         self.findings = [Findings(**facts["findings"]) for facts in self._facts]
         self.fingerprint = f"{zlib.crc32(''.join(digests).encode()):08x}"
