@@ -220,3 +220,40 @@ def test_a_changed_table_in_a_custom_data_set_stops_a_resume(kind):
     fit("one", 2)
     with pytest.raises(UsageError, match="data set has changed"):
         fit("two", 3)
+
+
+def notes(column, trained, tested):
+    """Each training and test row has the given identifier, after a column that numbers the rows."""
+    make_encoder("bert")
+    rows = iter(enumerate(labelled(len(trained) + len(tested))))
+    for split, identifiers in ("train", trained), ("test", tested):
+        own = [
+            (row, f"{text} {n}", label, one)
+            for (row, one), (n, (text, label)) in zip(enumerate(identifiers), rows, strict=False)
+        ]
+        write_csv(f"notes/{split}.csv", own, ("id", "text", "label", column))
+    return LabelledText(root="notes", tokenizer="bert", val_fraction=0)
+
+
+@pytest.mark.parametrize(("column", "each"), [("patient_id", 3), ("visit_id", 3), ("patient_id", 1)])
+def test_a_group_that_the_test_file_has_once_is_left_out_of_training(column, each, capsys):
+    source = notes(column, [f"p{n // each}" for n in range(30)], ["p0", "P1", "p77"])
+    data = source.load()
+    trained = {row[column] for row in data.train.cells(np.arange(len(data.train)))}
+    assert len(data.train) == 30 - 2 * each and len(data.test) == 3 and not trained & {"p0", "p1"}
+    assert f"Left out of training: {2 * each} sample" in capsys.readouterr().out
+    source.group_by = "none"
+    assert len(source.load().train) == 30
+
+
+def test_splits_that_share_most_groups_stay_as_they_are_with_a_warning(capsys):
+    data = notes("user_id", [f"u{n // 3}" for n in range(30)], [f"u{n}" for n in range(8)]).load()
+    assert len(data.train) == 30 and "8 validation or test sample(s) share their user_id" in "".join(
+        capsys.readouterr()
+    )
+
+
+def test_numbers_that_start_again_in_each_split_leave_nothing_out():
+    assert len(notes("ticket_id", range(30), range(3)).load().train) == 30
+    patients(split=lambda people: np.where(people < 18, "train", "test"), photo_id=lambda people: people.index % 54)
+    assert len(Manifest(root="photos", image_size=16, val_fraction=0).load().train) == 54

@@ -16,6 +16,7 @@ from trainkit.data.grouping import (
     by_folder,
     by_pattern,
     confined_classes,
+    names_a_person,
     units_of,
 )
 from trainkit.data.holdout import Holdout, SplitBy
@@ -107,7 +108,9 @@ class Division:
             splits[splits == VAL] = TRAIN
         groupings = self._groupings(samples)
         if not self.keep_copies:
-            self._leave_out_copies(samples, splits, [one for one in groupings if not one.is_guess])
+            self._leave_out_copies(
+                samples, splits, [one for one in groupings if _parts_the_splits(one, samples, splits)]
+            )
         pooled = np.flatnonzero(splits == TRAIN)
         if self.saved_info and self.saved_info.fingerprint != fingerprint and (samples.given == NO_SPLIT).all():
             splits[pooled[self._unseen(samples.contents[pooled], [one.of(pooled) for one in groupings])]] = VAL
@@ -137,27 +140,28 @@ class Division:
                     raise UsageError(
                         f"No sample, such as {paths[0]}, gets a group by {grouping.title}. Check that key."
                     )
-        return [one for one in (*samples.groupings, *asked) if any(one.names)]
+        return [one for one in (*samples.groupings, *asked) if (one.repeats() if one.is_guess else any(one.names))]
 
     def _leave_out_copies(self, samples: Undivided, splits: NDArray[np.int8], groupings: Sequence[Grouping]) -> None:
-        if not (is_scored := splits > TRAIN).any():
-            return
-        units = units_of(0, samples.contents, groupings)
-        is_copy = (splits == TRAIN) & np.isin(units, units[is_scored])
+        is_copy = _like_scored_samples(samples, splits, groupings)
         splits[is_copy] = NO_SPLIT
         if self.saved_info or not is_copy.any():
             return
-        what = f"copies of validation or test samples{', or in a group with one' * bool(groupings)}"
-        names, pairs, _ = samples.classes
-        lost = np.setdiff1d(pairs[is_copy[pairs[:, 0]], 1], pairs[splits[pairs[:, 0]] == TRAIN, 1])
-        if len(lost) or TRAIN not in splits:
+        titles = listing(one.title for one in groupings)
+        what = f"copies of validation or test samples{f', or in a group with one (by {titles})' * bool(groupings)}"
+        if (lost := _lost_classes(samples, is_copy, splits == TRAIN)) or TRAIN not in splits:
+            names = samples.classes.names
             of_class = f" of the class {listing(names[number] for number in lost)}" if names else ""
             raise UsageError(
                 f"All training samples{of_class} are {what}, so the scores would mean nothing. "
                 "Keep each in one split; `trainkit check data.keep_copies=true` lists the copies."
             )
-        example = samples.name(int(is_copy.argmax()))
-        terminal.say(f"Left out of training: {is_copy.sum():,} sample(s) that are {what}, such as {example}.")
+        terminal.say(
+            f"Left out of training: {is_copy.sum():,} sample(s) that are {what}, such as "
+            f"{samples.name(int(is_copy.argmax()))}."
+            + " If the splits are meant to share groups, set data.group_by=none."
+            * any(one.is_guess for one in groupings)
+        )
 
     def _unseen(self, contents: Indices, groupings: Sequence[Grouping]) -> Flags:
         """Of a trained model's other data."""
@@ -218,6 +222,36 @@ class Division:
                 fix = f"The {count:,} groups by {titles} stay whole. Add more, or choose smaller ones to group by."
             _point_out_uneven_split(held, holdout.share, classes, fix)
         return held
+
+
+def _like_scored_samples(samples: Undivided, splits: NDArray[np.int8], groupings: Sequence[Grouping]) -> Flags:
+    """The training samples that are copies of validation or test samples, or in a group with one."""
+    if not (is_scored := splits > TRAIN).any():
+        return is_scored
+    units = units_of(0, samples.contents, groupings)
+    # A table of the hashes' top bits rules out most samples, which saves sorting millions of them.
+    top_bits = (units >> 44).astype(np.int32)
+    found: Flags = (splits == TRAIN) & np.isin(top_bits, top_bits[is_scored], kind="table")
+    found[found] = np.isin(units[found], units[is_scored])
+    return found
+
+
+def _lost_classes(samples: Undivided, is_left_out: Flags, trains: Flags) -> list[int]:
+    members, classes = samples.classes.pairs.T
+    return np.setdiff1d(classes[is_left_out[members]], classes[trains[members]]).tolist()
+
+
+def _parts_the_splits(grouping: Grouping, samples: Undivided, splits: NDArray[np.int8]) -> bool:
+    """Whether a group that the data's own splits share is left out of training."""
+    if not grouping.is_guess:
+        return True
+    within = (grouping.of(np.flatnonzero(splits == split)).repeats() for split in range(len(SPLITS)))
+    if not (names_a_person(grouping.title) or any(within)):
+        return False  # it numbers the rows of each split
+    is_left_out = _like_scored_samples(samples, splits, [grouping])
+    trains = (splits == TRAIN) & ~is_left_out
+    # Splits that share most of their groups, as those by date do, were made so on purpose.
+    return bool(is_left_out.sum() <= trains.sum()) and not _lost_classes(samples, is_left_out, trains)
 
 
 def _describe(grouping: Grouping, splits: NDArray[np.int8]) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trainkit.data.exclusion import read_by_path, spelling
-from trainkit.data.spelling import clean_cell
+from trainkit.data.spelling import clean_cell, simplified
 from trainkit.data.split import Indices
 from trainkit.foundations import terminal
 from trainkit.foundations.errors import UsageError, listing
@@ -18,6 +18,9 @@ from trainkit.foundations.seeds import Seeds, spread
 
 ROBOFLOW_TITLE = "the name before Roboflow's .rf."
 _ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9a-zA-Z]{16,}\.\w+$")
+_OF_A_PERSON = re.compile(
+    r"(patient|speaker|participant|person|user|customer|client|author|writer)(id|no|nr|number|name)?|subjectid|group"
+)
 
 
 class Grouping(NamedTuple):
@@ -30,6 +33,10 @@ class Grouping(NamedTuple):
     def of(self, samples: Indices) -> "Grouping":
         return self._replace(names=[self.names[sample] for sample in samples.tolist()])
 
+    def repeats(self) -> bool:
+        named = list(filter(None, self.names))
+        return len(set(named)) < len(named)
+
 
 class Groups(NamedTuple):
     """Leads from a sample's hash to a number that stands for its group."""
@@ -40,6 +47,10 @@ class Groups(NamedTuple):
 
     def of(self, hashes: Indices) -> Seeds:
         return self.numbers[np.searchsorted(self.hashes, hashes)]
+
+
+def names_a_person(column: str) -> bool:
+    return bool(_OF_A_PERSON.fullmatch(simplified(column)))
 
 
 def group_name(written: str) -> str:

@@ -9,14 +9,11 @@ import pyarrow as pa
 
 from trainkit.data.columns.base import Binding, Cells, Column, as_name, is_empty
 from trainkit.data.columns.class_label import LABEL_NAMES, is_spreadsheet_error
-from trainkit.data.grouping import group_name
+from trainkit.data.grouping import group_name, names_a_person
 from trainkit.data.readers.rows import BadRow, Rows
 from trainkit.data.spelling import simplified
 from trainkit.data.splits import SPLIT_NAMES
 
-_OF_A_PERSON = re.compile(
-    r"(patient|speaker|participant|person|user|customer|client|author|writer)(id|no|nr|number|name)?|subjectid|group"
-)
 _IDENTIFIER = re.compile(r"(.*[ _.-])?(id|uid|uuid)|(?-i:.*[a-z](ID|Id|UID))|session|video|recording", re.IGNORECASE)
 _OF_A_CLASS = re.compile(f"({'|'.join(itertools.chain(*LABEL_NAMES))})id")
 _UNKNOWN = ("-", "?", "na", "n/a", "#n/a", "nan", "none", "null", "unknown")
@@ -25,7 +22,7 @@ _ROWS_SEARCHED = 20_000
 
 def is_identifier(column: str) -> bool:
     """By its name."""
-    return bool(_OF_A_PERSON.fullmatch(simplified(column)) or _IDENTIFIER.fullmatch(column))
+    return names_a_person(column) or bool(_IDENTIFIER.fullmatch(column))
 
 
 @dataclass(frozen=True)
@@ -78,22 +75,33 @@ class GroupName(Column):
 class Identifier(Column):
     """A column whose name says that it identifies something, such as a patient, and whose values repeat."""
 
+    chosen: str | None = None
+    """By another file of the same set."""
+
     arrow_type = pa.string()
 
     def bind(self, rows: Rows, taken: Collection[str]) -> Binding | None:
         free = [name for name in rows.columns if name not in taken and not _OF_A_CLASS.fullmatch(simplified(name))]
-        people = [name for name in free if _OF_A_PERSON.fullmatch(simplified(name))]
-        seen: dict[str, set[str]] = {name: set() for name in (*people, *filter(is_identifier, free))}
-        repeating = set()
-        for row in itertools.islice(rows, _ROWS_SEARCHED) if seen else ():
-            for name, values in seen.items():
-                value = _identifier_in(row.cells.get(name))
-                repeating |= {name} if value and value in values else set()
-                values.add(value)
-            if next(iter(seen)) in repeating:
-                break
-        column = next(filter(repeating.__contains__, seen), None)
+        if self.chosen:
+            column = next((name for name in free if simplified(name) == simplified(self.chosen)), None)
+        else:
+            people = list(filter(names_a_person, free))
+            # A person who occurs once here may occur again in another file.
+            column = _first_that_repeats(rows, [*people, *filter(is_identifier, free)]) or next(iter(people), None)
         return None if column is None else Binding([column], lambda cells: _identifier_in(cells.get(column)))
+
+
+def _first_that_repeats(rows: Rows, columns: Sequence[str]) -> str | None:
+    seen: dict[str, set[str]] = {name: set() for name in columns}
+    repeating = set()
+    for row in itertools.islice(rows, _ROWS_SEARCHED) if seen else ():
+        for name, values in seen.items():
+            value = _identifier_in(row.cells.get(name))
+            repeating |= {name} if value and value in values else set()
+            values.add(value)
+        if columns[0] in repeating:
+            break
+    return next(filter(repeating.__contains__, columns), None)
 
 
 def _identifier_in(cell: object) -> str:

@@ -1,6 +1,6 @@
 """Text data in which each row is a sample, and how its rows are divided into splits."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,10 +15,11 @@ from trainkit.data.labels import Labels
 from trainkit.data.readers.locating import ShardFile
 from trainkit.data.split import Flags, Indices
 from trainkit.data.splits import NO_SPLIT, SPLITS, TRAIN, VAL, Membership, split_numbers
-from trainkit.data.table import Schema
+from trainkit.data.table import ColumnUse, Schema
 from trainkit.data.text.source import Stores, TextSource
 from trainkit.data.text.splits import TextRows
 from trainkit.data.text.store import TokenStore
+from trainkit.data.text.tokenising import Tokeniser
 from trainkit.foundations import terminal
 from trainkit.foundations.arguments import PositiveInt
 from trainkit.foundations.errors import UsageError, listing
@@ -103,6 +104,16 @@ class RowSource(TextSource, Division):
             "group": Identifier() if guesses else GroupName(self.group_column),
         }
 
+    def read(self, files: Sequence[ShardFile], tokeniser: Tokeniser) -> Stores:
+        """Each file looks for an identifier by itself. If they disagree, all are read by the first one's."""
+        stores = self.stores(files, tokeniser)
+        uses = _column_uses(stores.values())
+        column = _group_column(uses)
+        if not any(column in use.unused for use in uses):
+            return stores
+        reader = replace(tokeniser.reader, others={**tokeniser.reader.others, "group": Identifier(column)})
+        return self.stores(files, replace(tokeniser, reader=reader))
+
     def may_train(self, rows: AllRows) -> Flags:
         return rows.given <= (VAL if self.folds else TRAIN)
 
@@ -110,9 +121,8 @@ class RowSource(TextSource, Division):
         self, rows: AllRows, classes: Callable[[], Membership] | None = None, groupings: Sequence[Grouping] = ()
     ) -> tuple[dict[str, TextRows], str]:
         """The splits, and the fingerprint of all rows."""
-        uses = (use for store in rows.stores for found in store.findings for use in found.column_uses())
         groupings = list(groupings)
-        if column := next((use.used["group"][0] for use in uses if "group" in use.used), None):
+        if column := _group_column(_column_uses(rows.stores)):
             names = [str(number or "") for number in rows.column("group").tolist()]
             groupings.append(Grouping(column, names, is_guess=not self.group_column))
         samples = Undivided(rows.given, rows.is_usable, rows.column("identity"), rows.place, classes, groupings)
@@ -143,6 +153,14 @@ class RowSource(TextSource, Division):
     def evaluated_rows(self, identities: Indices, most: int) -> Indices:
         """The places of those that `max_eval_samples` keeps."""
         return np.arange(most) * len(identities) // most
+
+
+def _column_uses(stores: Iterable[TokenStore]) -> list[ColumnUse]:
+    return [use for store in stores for found in store.findings for use in found.column_uses()]
+
+
+def _group_column(uses: Iterable[ColumnUse]) -> str | None:
+    return next((use.used["group"][0] for use in uses if "group" in use.used), None)
 
 
 def _count_cut_texts(splits: Mapping[str, TextRows]) -> None:

@@ -74,7 +74,7 @@ class TextSource(Source):
         self._cache = open_cache(self.cache_dir, self.cache_limit_gb, self._group)
         files = self.find_files()
         tokenization = self.tokenization(files)
-        stores = self._checked(self.stores(files, Tokeniser(self.reader(), tokenization)))
+        stores = self._checked(self.read(files, Tokeniser(self.reader(), tokenization)))
         data = self.assemble(stores, tokenization)
         has_own_val = "val" in stores or any((store.records["split"] == VAL).any() for store in stores.values())
         data.info = dataclasses.replace(data.info, text=tokenization, has_own_val=has_own_val)
@@ -114,6 +114,9 @@ class TextSource(Source):
     def by_split(self, files: Sequence[ShardFile]) -> dict[str | None, list[ShardFile]]:
         splits = dict.fromkeys(file.split for file in files)
         return {split: [file for file in files if file.split == split] for split in splits}
+
+    def read(self, files: Sequence[ShardFile], tokeniser: Tokeniser) -> Stores:
+        return self.stores(files, tokeniser)
 
     def stores(self, files: Sequence[ShardFile], tokeniser: Tokeniser) -> Stores:
         return {split: FileTokens(own, tokeniser, self._cache) for split, own in self.by_split(files).items()}
