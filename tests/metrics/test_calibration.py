@@ -1,4 +1,5 @@
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -32,6 +33,15 @@ def test_merged_batches_agree_with_scikit_learn():
     kept = [confidence >= int(text[:-1]) / 100 for text in table["confidence from"]]
     assert table["share kept"] == pytest.approx([one.mean() for one in kept])
     assert table["accuracy"] == pytest.approx([is_right[one].mean() for one in kept])
+
+
+def test_other_data_is_judged_at_the_temperature_that_predict_uses():
+    logits = 3 * torch.randn(200, 4, generator=torch.Generator().manual_seed(0))
+    metric = Calibration()
+    metric.follow(SimpleNamespace(temperature=2.5))
+    metric.update(Record(prediction=logits, target=logits.argmax(1)))
+    table, confidence = metric.compute()["thresholds"].columns, (logits / 2.5).softmax(1).amax(1)
+    assert table["samples"] == [(confidence >= int(text[:-1]) / 100).sum() for text in table["confidence from"]]
 
 
 def test_the_report_shows_confidence_and_the_consoles_loss(capsys):

@@ -26,6 +26,10 @@ class Calibration(Metric):
         self.tuning = Tuning(multi_label=False)
         self.log_odds: list[Tensor] = []
         self.is_right: list[Tensor] = []
+        self._temperature: float | None = None
+
+    def follow(self, output: Any) -> None:
+        self._temperature = getattr(output, "temperature", None)
 
     def update(self, record: Record) -> None:
         self.tuning.update(record)
@@ -49,7 +53,8 @@ class Calibration(Metric):
         if not self.is_right:
             return {}
         tuned = self.tuning.compute()
-        confidence = _at_temperature(torch.cat(self.log_odds).cpu().double(), tuned[TEMPERATURE]).sigmoid().nan_to_num()
+        temperature = self._temperature or tuned[TEMPERATURE]
+        confidence = _at_temperature(torch.cat(self.log_odds).cpu().double(), temperature).sigmoid().nan_to_num()
         is_right = torch.cat(self.is_right).cpu().double()
         return {"calibration": _reliability(confidence, is_right), "thresholds": _kept(confidence, is_right), **tuned}
 

@@ -9,11 +9,11 @@ class MeanOf(SampleTerms):
 
     Args:
         name: Its key in the step's result, and the name that is logged.
-        is_share: Whether the number lies between 0 and 1.
+        is_share: Whether the number always lies between 0 and 1. By default, whether it does for all these samples.
         baseline: The key of another such number, whose mean is shown as the baseline, and a name for that baseline.
     """
 
-    def __init__(self, name: str, is_share: bool = False, baseline: tuple[str, str] | None = None) -> None:
+    def __init__(self, name: str, is_share: bool | None = None, baseline: tuple[str, str] | None = None) -> None:
         super().__init__()
         self.name, self.is_share, self.baseline = name, is_share, baseline
 
@@ -25,6 +25,8 @@ class MeanOf(SampleTerms):
 
     def estimates(self) -> dict[str, Estimate]:
         terms = self.columns()
-        estimate = mean_of(terms["index"], terms["value"], self.is_share)
+        values = terms["value"]
+        is_share = bool(values.min() >= 0 and values.max() <= 1) if self.is_share is None else self.is_share
+        estimate = mean_of(terms["index"], values, is_share)
         estimate.baseline = Baseline(self.baseline[1], float(terms["baseline"].mean())) if self.baseline else None
         return {self.name: estimate}
