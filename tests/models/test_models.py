@@ -1,16 +1,19 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 import timm
 import torch
 import torchvision
 from safetensors.torch import save_file
+from sklearn.datasets import load_sample_images
 
 import trainkit
 from tests.support import assert_same, cli, load, make_photos, make_scans, summary, train
 from trainkit import UsageError
 from trainkit.models import from_timm
+from trainkit.models.cnn import CNN
 from trainkit.models.fpn import FPN
 from trainkit.models.from_timm import timm_model
 from trainkit.models.from_torchvision import torchvision_model
@@ -125,3 +128,13 @@ def test_alexnet_can_still_be_scripted_and_traced():
     images = torch.randn(1, 3, 70, 100)
     for converted in torch.jit.script(model), torch.fx.symbolic_trace(model):
         assert torch.equal(converted(images), model(images))
+
+
+def test_the_whitening_layer_decorrelates_the_patches_of_real_photos():
+    photos = torch.tensor(np.stack(load_sample_images().images)).permute(0, 3, 1, 2) / 255
+    whitening = CNN(photos.shape[1:], 2, whiten=True).backbone[0]
+    positive, negative = whitening(photos).chunk(2, dim=1)
+    components = (positive - negative).transpose(0, 1).flatten(1)  # gelu(x) - gelu(-x) is x
+    others = ~torch.eye(12, dtype=torch.bool)
+    assert torch.nn.functional.unfold(photos, 2).transpose(0, 1).flatten(1).corrcoef()[others].mean() > 0.7
+    assert components.corrcoef()[others].abs().mean() < 0.1 and components.std(1).min() > 0.3
