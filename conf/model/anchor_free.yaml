@@ -5,3 +5,4 @@ weights: null
 width: 64
 freeze_early: true
 options: {}
+context: null

@@ -35,8 +35,15 @@ def some_batch(side=64):
     }
 
 
+def with_context(preprocessing, context="test_vit"):
+    torch.manual_seed(0)
+    options = {"name": "test_resnet", "pretrained": False, "width": 8}
+    return AnchorFree(3, preprocessing.channels, context=context, preprocessing=preprocessing, **options)
+
+
 BUILDERS = {
     "anchor_free": lambda: AnchorFree(3, name="test_resnet", pretrained=False, width=8),
+    "with_context": lambda: with_context(Preprocessing(3, (0.5,) * 3, (0.5,) * 3)),
     "fcos": lambda: torchvision_detector(3, pretrained=False),
     "detr": lambda: hf_detector("abc", name=published("detr")),
     "conditional_detr": lambda: hf_detector("abc", name=published("conditional_detr")),
@@ -178,3 +185,18 @@ def test_a_hugging_face_detector_trains_and_predicts_without_its_source(kind, tm
     for row, own in enumerate(expected):
         best = own["scores"].argmax()
         assert_same([found[key][row, 0] for key in own], [own[key][best] for key in own], 1e-3)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_context_sees_its_own_normalisation_whatever_the_datas_is(channels):
+    pixels, seen = torch.rand(1, channels, 72, 72) * 255, []
+    preprocessing = Preprocessing(channels, (0.2,) * channels, (0.1,) * channels)
+    context = with_context(preprocessing).context
+    context.transformer.patch_embed.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
+    assert context(preprocessing.normalize(pixels.clone())).shape == (1, 8, 4, 4)
+    published = context.transformer.pretrained_cfg
+    mean, std = (torch.tensor(published[name]).view(3, 1, 1) for name in ("mean", "std"))
+    expected = (torch.nn.functional.interpolate(pixels / 255, 64, mode="bilinear") - mean) / std
+    torch.testing.assert_close(seen[0], expected)
+    with pytest.raises(UsageError, match="plain vision transformers"):
+        with_context(preprocessing, "resnet18")

@@ -208,7 +208,14 @@ def test_photos_are_probed_audited_and_regressed_on():
     Path("photos/sizes.csv").write_text(
         "path,a,b\n" + "\n".join(f"{name},{name.stem},{name.stem * (name.stem > '1')}" for name in names)
     )
-    small = ["data.root=photos", "data.image_size=16", "model=cnn", "model.channels=[2]", "model.pool_after=[1]"]
+    small = [
+        "data.root=photos",
+        "data.image_size=16",
+        "model=cnn",
+        "model.channels=[2]",
+        "model.pool_after=[1]",
+        "model.whiten=true",
+    ]
     for kind in [], ["data=regression", "task=regression"]:
         runs = [
             train("experiment=probe", *small, *kind, "trainer.steps=3", f"trainer.device={one}")
@@ -284,11 +291,11 @@ def test_masks_from_training_to_predictions():
 
 def test_boxes_in_photos_from_training_to_predictions():
     common = [*boxes.TINY, f"data.root={boxes.export('set', 'cvat voc')}", "trainer.channels_last=false"]
-    common += ["optimizer=sgd", "trainer.steps=5", "task.max_boxes=5"]
+    common += ["optimizer=sgd", "trainer.steps=5", "task.max_boxes=5", "model.context=test_vit"]
     before = stand_in.waits.copy()
     on_device, on_cpu = (train(*common, f"trainer.device={device}") for device in ("gpu", "cpu"))
     assert_same(load(on_device)["model"], load(on_cpu)["model"], 1e-3)
-    of_training = ("aligned_loss.py", "anchor_free.py", "splits.py", "suppression.py")
+    of_training = ("aligned_loss.py", "anchor_free.py", "context.py", "splits.py", "suppression.py")
     assert not [place for place in stand_in.waits - before if any(name in place for name in of_training)]
     found = [trainkit.load(on_device, device=device)("set/JPEGImages/v01.png").boxes[0] for device in ("gpu", "cpu")]
     assert found[0].xyxy == pytest.approx(found[1].xyxy, abs=0.02)

@@ -11,6 +11,7 @@ from trainkit.models import from_timm
 from trainkit.models.depthwise import keep_slow_depthwise_in_fp32
 from trainkit.models.detection.aligned_loss import aligned_loss
 from trainkit.models.detection.base import Detector, Targets, best_candidates
+from trainkit.models.detection.context import Context
 from trainkit.models.pyramid import conv_block, pyramid_layers, resized, top_down
 
 _STRIDE = 8
@@ -29,6 +30,7 @@ class AnchorFree(Detector):
         width: Channels of the neck and the head.
         freeze_early: Freeze the early layers of a pretrained backbone, up to stride 4.
         options: Further arguments of `timm.create_model`.
+        context: timm's name for a vision transformer, whose frozen features join the backbone's.
     """
 
     channels_last = True
@@ -46,6 +48,8 @@ class AnchorFree(Detector):
         width: PositiveInt = 64,
         freeze_early: bool = True,
         options: dict[str, Any] | None = None,
+        context: str | None = None,
+        preprocessing: Any = None,
     ) -> None:
         super().__init__()
         sized = from_timm.size_argument(name, input_shape)
@@ -65,6 +69,7 @@ class AnchorFree(Detector):
         for layer, bias in zip(self.head.values(), (0, math.log(_FIRST_SCORE / (1 - _FIRST_SCORE))), strict=True):
             nn.init.normal_(layer.weight, std=0.01)  # type: ignore[arg-type]
             nn.init.constant_(layer.bias, bias)  # type: ignore[arg-type]
+        self.context = Context(context, pretrained and not restoring, preprocessing, width) if context else None
 
     def get_classifier(self) -> nn.Module:
         """The output layers, under timm's name for them, which the optimizers ask."""
@@ -90,7 +95,7 @@ class AnchorFree(Detector):
         levels = self.backbone(images)
         if getattr(self.backbone, "output_fmt", None) == "NHWC":
             levels = [level.permute(0, 3, 1, 2) for level in levels]
-        merged = top_down(levels, self.lateral, self.smooth)[-1]
+        merged = top_down(levels, self.lateral, self.smooth, self.context(images) if self.context else None)[-1]
         cells = tuple(math.ceil(side / _STRIDE) for side in images.shape[-2:])
         return merged if merged.shape[-2:] == cells else resized(merged, cells)
 
