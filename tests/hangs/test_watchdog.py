@@ -1,9 +1,11 @@
+import copy
 import os
 import signal
 import sys
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,9 +14,11 @@ from tests import toys
 from tests.support import QUIET, TRAINKIT, Process, command, free_port, summary, torchrun
 from trainkit import Data, Trainer
 from trainkit.engine import learner, results
+from trainkit.foundations import pulse
 from trainkit.foundations.hang_diagnosis import HangDiagnosis
 from trainkit.foundations.rank_status import Status
 from trainkit.foundations.stacks import Frame, Handle, Stack
+from trainkit.foundations.watchdog import Watchdog
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="stacks of other processes need /proc")
 
@@ -142,3 +146,17 @@ def test_compiling_is_seen_in_the_stack():
     torch.compile(lambda x: x + 1, backend=backend)(torch.ones(1))
     assert stacks[0].phases == ["compiling"]
     assert stacks[0].is_in_a_slow_phase
+
+
+def test_the_first_wait_after_long_work_counts_as_progress(monkeypatch):
+    stack = SimpleNamespace(waits_for_ranks=False, phases=())
+    monkeypatch.setattr(Stack, "of_thread", lambda _: copy.copy(stack))
+    monkeypatch.setattr(pulse, "has_ticked", lambda: False)
+    monkeypatch.setattr(Watchdog, "_watch", lambda _: None)
+    watchdog, advances = Watchdog(), []
+    watchdog.start()
+    for stack.waits_for_ranks in False, False, True, True:
+        watchdog._beat()
+        advances.append(watchdog._self.status.advances)
+    watchdog.stop()
+    assert advances == [0, 0, 1, 1]

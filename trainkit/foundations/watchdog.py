@@ -126,8 +126,10 @@ class Watchdog:
         watched = self._watched
         last = self._self.status
         steps_done = watched.steps_done() if watched else None
-        has_advanced = pulse.has_ticked() or steps_done != last.steps_done
         stack = Stack.of_thread(watched.thread if watched else threading.main_thread().ident or 0)
+        # Without this, the first wait after long work would count as having lasted as long as that work.
+        has_ended_slow_work = _is_at_slow_work(last) and stack.waits_for_ranks
+        has_advanced = pulse.has_ticked() or steps_done != last.steps_done or has_ended_slow_work
         self._self.status = replace(
             last,
             beat=last.beat + 1,
@@ -178,10 +180,7 @@ class Watchdog:
             return  # it may be the user's own long work, and it keeps nobody waiting
         diagnosis = self._diagnosis()
         is_unheard = bool(diagnosis.silent) or diagnosis.has_lost_the_store
-        is_slow_work = any(
-            not status.stack.waits_for_ranks and (status.steps_done is None or status.stack.is_in_a_slow_phase)
-            for status in diagnosis.answering
-        )
+        is_slow_work = any(map(_is_at_slow_work, diagnosis.answering))
         patience = max(self._patience, LONG_PATIENCE_SECONDS) if is_slow_work and not is_unheard else self._patience
         if diagnosis.seconds >= patience:
             self._end(diagnosis)
@@ -239,3 +238,8 @@ class Watchdog:
             status.handle.end()
         if watched := self._watched:  # last, since a rank that was woken in order to be ended may have written too
             watched.record_failure(error)
+
+
+def _is_at_slow_work(status: Status) -> bool:
+    """Work that cannot show its progress, such as building the data."""
+    return not status.stack.waits_for_ranks and (status.steps_done is None or status.stack.is_in_a_slow_phase)
