@@ -24,7 +24,7 @@ class Denoise(trainkit.Task):
     monitor = "val/psnr"
     monitor_mode = "max"
 
-    def __init__(self, preprocessing, noise: float = 0.5):  # so does preprocessing
+    def __init__(self, preprocessing, noise: float = 0.5):  # preprocessing comes from the data
         super().__init__()
         self.preprocessing = preprocessing
         self.noise = noise

@@ -6,4 +6,4 @@ hidden: 128
 dropout: 0.1
 activation: relu
 norm: null
-whiten: false
+whiten: null

@@ -37,7 +37,7 @@ class CNN(nn.Module):
         dropout: BelowOne = 0.1,
         activation: Literal["relu", "gelu"] = "relu",
         norm: Literal["batch", "group"] | None = None,
-        whiten: bool = False,
+        whiten: bool | None = None,
     ) -> None:
         super().__init__()
         if len(input_shape) != 3:
