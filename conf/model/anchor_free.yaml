@@ -6,3 +6,4 @@ width: 64
 freeze_early: true
 options: {}
 context: null
+context_weights: null

@@ -1,6 +1,7 @@
 """Each family of detectors: its loss over a divided batch, its boxes against the library's own, and its weights."""
 
 import pytest
+import timm
 import torch
 import transformers
 from torchvision import models
@@ -200,3 +201,20 @@ def test_the_context_sees_its_own_normalisation_whatever_the_datas_is(channels):
     torch.testing.assert_close(seen[0], expected)
     with pytest.raises(UsageError, match="plain vision transformers"):
         with_context(preprocessing, "resnet18")
+
+
+def test_the_context_is_frozen_only_if_it_has_learned_something():
+    preprocessing = Preprocessing(3, (0.5,) * 3, (0.5,) * 3)
+    assert all(one.requires_grad for one in with_context(preprocessing).context.parameters())
+
+    state = timm.create_model("test_vit").state_dict()
+    torch.save(state, "vit.pt")
+    options = {"name": "test_resnet", "pretrained": False, "context": "test_vit", "preprocessing": preprocessing}
+    loaded, restored = (AnchorFree(3, context_weights="vit.pt", restoring=flag, **options) for flag in (False, True))
+    assert torch.equal(loaded.context.transformer.patch_embed.proj.weight, state["patch_embed.proj.weight"])
+    for model in loaded, restored:
+        assert not any(one.requires_grad for one in model.context.transformer.parameters())
+
+    torch.save({"other": torch.ones(2, 2)}, "other.pt")
+    with pytest.raises(UsageError, match=r"model\.context_weights=other\.pt"):
+        AnchorFree(3, context_weights="other.pt", **options)

@@ -30,7 +30,8 @@ class AnchorFree(Detector):
         width: Channels of the neck and the head.
         freeze_early: Freeze the early layers of a pretrained backbone, up to stride 4.
         options: Further arguments of `timm.create_model`.
-        context: timm's name for a vision transformer, whose frozen features join the backbone's.
+        context: timm's name for a vision transformer, whose features join the backbone's. A pretrained one is frozen.
+        context_weights: A local file with the transformer's weights, instead of a download.
     """
 
     channels_last = True
@@ -49,6 +50,7 @@ class AnchorFree(Detector):
         freeze_early: bool = True,
         options: dict[str, Any] | None = None,
         context: str | None = None,
+        context_weights: str | None = None,
         preprocessing: Any = None,
     ) -> None:
         super().__init__()
@@ -69,7 +71,11 @@ class AnchorFree(Detector):
         for layer, bias in zip(self.head.values(), (0, math.log(_FIRST_SCORE / (1 - _FIRST_SCORE))), strict=True):
             nn.init.normal_(layer.weight, std=0.01)  # type: ignore[arg-type]
             nn.init.constant_(layer.bias, bias)  # type: ignore[arg-type]
-        self.context = Context(context, pretrained and not restoring, preprocessing, width) if context else None
+
+        source = (False, None) if restoring else (pretrained, context_weights)
+        self.context = Context(context, *source, preprocessing, width) if context else None
+        if self.context and (pretrained or context_weights):
+            self.context.transformer.requires_grad_(False)
 
     def get_classifier(self) -> nn.Module:
         """The output layers, under timm's name for them, which the optimizers ask."""

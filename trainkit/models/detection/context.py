@@ -1,4 +1,4 @@
-"""Features of a frozen vision transformer. They say what an object is, which few photos cannot teach a small model."""
+"""Features of a vision transformer. They say what an object is, which few photos cannot teach a small model."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ class Context(nn.Module):
     scale: Tensor
     shift: Tensor
 
-    def __init__(self, name: str, pretrained: bool, preprocessing: Any, width: int) -> None:
+    def __init__(self, name: str, pretrained: bool, weights: str | None, preprocessing: Any, width: int) -> None:
         import timm
 
         super().__init__()
@@ -26,8 +26,10 @@ class Context(nn.Module):
                 "model.context takes one of timm's plain vision transformers, "
                 "such as vit_small_patch14_dinov2.lvd142m, and grey or colour images."
             )
-        transformer: Any = from_timm.create(name, pretrained, None, num_classes=0, dynamic_img_size=True)
-        self.transformer = transformer.requires_grad_(False).eval()
+        arguments = {"num_classes": 0, "dynamic_img_size": True}
+        transformer: Any = from_timm.create(name, pretrained, weights, "model.context_weights", **arguments)
+        transformer.norm = transformer.fc_norm = nn.Identity()  # unused, so they would get no gradient
+        self.transformer = transformer
         depth = len(transformer.blocks)
         self._blocks = sorted({depth // 2 - 1, depth * 3 // 4 - 1, depth - 1})
         self.lateral = conv_block(len(self._blocks) * transformer.embed_dim, width, 1)
