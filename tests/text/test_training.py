@@ -147,6 +147,10 @@ def test_two_ranks_with_micro_batches_take_the_steps_of_one(root, on_two_ranks, 
     assert_alike(on_two_ranks / "steady" / name, train(*ranks.steady(root, name), *padded))
 
 
+def test_no_pair_is_won_before_the_first_update(on_two_ranks):
+    assert rows(on_two_ranks / "steady" / "dpo")[0]["train/preference_accuracy"] == 0
+
+
 @pytest.mark.parametrize("name", RECIPES)
 def test_two_ranks_resume_bit_for_bit(on_two_ranks, name):
     assert "Resuming from step 3" in (on_two_ranks / "broken" / name / "train.log").read_text()

@@ -15,6 +15,8 @@ from trainkit import Metric, UsageError
 from trainkit.metrics import MeanOf
 from trainkit.tasks import LanguageModel
 
+_RELATIVE_ROUNDING = 2e-6  # of a log-probability in fp32
+
 
 class DPO(LanguageModel):
     """Direct preference optimisation: makes chosen answers more probable than rejected ones, relative to the model that
@@ -99,14 +101,17 @@ class DPO(LanguageModel):
         policy = self.precompute_rows(model, batch)
         reference = batch.get("precomputed", policy.detach())  # in a dry run, the model still is the reference
         tokens = (batch["target"] >= 0).sum(1).view(-1, 2)
-        chosen, rejected = ((policy - reference) / (tokens if self.normalise_length else 1)).T
+        lengths = tokens if self.normalise_length else 1
+        chosen, rejected = ((policy - reference) / lengths).T
         gap = chosen - rejected
+        # While the model still is the reference, every pair is a tie, which rounding must not decide.
+        rounding = _RELATIVE_ROUNDING * (reference / lengths).abs().sum(1)
         by_pair = (gap - 1 / (2 * self.beta)).square() if self.loss == "ipo" else -F.logsigmoid(self.beta * gap)
         losses: Any = by_pair.mean()
         if self.sft_weight:
             losses = {"preference": losses, "sft": -self.sft_weight * policy[:, 0].sum() / tokens[:, 0].sum()}
         return losses, {
-            "preference_accuracy": (gap > 0).float(),
+            "preference_accuracy": (gap > rounding).float(),
             "reward_margin": self.beta * gap,
             "chosen_reward": self.beta * chosen,
         }
