@@ -48,7 +48,9 @@ class S3Server:
         import s3fs
 
         options = {"skip_instance_cache": True, "use_listings_cache": False}
-        return s3fs.S3FileSystem(endpoint_url=self.endpoint, key=KEY, secret=SECRET, **options)
+        fs = s3fs.S3FileSystem(endpoint_url=self.endpoint, key=KEY, secret=SECRET, **options)
+        fs.batch_size = 1  # parallel uploads can close a connection that they share inside SeaweedFS
+        return fs
 
     def url(self):
         """Of a new, empty folder."""
