@@ -28,10 +28,6 @@ log:
 
 only_with:
   model:
-    anchor_free_dinov2: # a step takes four times as long
-      /trainer: {epochs: 120}
-      /data: {image_size: 608, scale: [0.53, 1.25]}
-      /eval: {at_least: 3, every: null}
     dfine: # as in its authors' settings for D-FINE-S on other data
       /trainer: {epochs: 130, clip_norm: 0.1}
       /data: {image_size: 640, train_size: null}

@@ -5,5 +5,3 @@ weights: null
 width: 64
 freeze_early: true
 options: {}
-context: null
-context_weights: null

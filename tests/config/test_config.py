@@ -39,7 +39,6 @@ BOXES = ["data.root=boxes", "data.image_size=32", "model.pretrained=false"]
 SMALL_DETECTOR = [*BOXES, "model.name=test_resnet"]
 OF_BOXES = {
     "model=anchor_free": ["data=boxes", "task=detection", *SMALL_DETECTOR],
-    "model=anchor_free_dinov2": ["data=boxes", "task=detection", *SMALL_DETECTOR, "model.context=test_vit"],
     "task=detection": ["data=boxes", "model=anchor_free", *SMALL_DETECTOR],
     "model=torchvision_detector": ["data=boxes", "task=detection", *BOXES, "optimizer.lr=1e-4"],
     "model=hf_detector": ["data=boxes", "task=detection", *BOXES, "model.name=./detr", "optimizer.lr=1e-4"],

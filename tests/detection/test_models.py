@@ -1,7 +1,6 @@
 """Each family of detectors: its loss over a divided batch, its boxes against the library's own, and its weights."""
 
 import pytest
-import timm
 import torch
 import transformers
 from torchvision import models
@@ -36,15 +35,8 @@ def some_batch(side=64):
     }
 
 
-def with_context(preprocessing, context="test_vit"):
-    torch.manual_seed(0)
-    options = {"name": "test_resnet", "pretrained": False, "width": 8}
-    return AnchorFree(3, preprocessing.channels, context=context, preprocessing=preprocessing, **options)
-
-
 BUILDERS = {
     "anchor_free": lambda: AnchorFree(3, name="test_resnet", pretrained=False, width=8),
-    "with_context": lambda: with_context(Preprocessing(3, (0.5,) * 3, (0.5,) * 3)),
     "fcos": lambda: torchvision_detector(3, pretrained=False),
     "detr": lambda: hf_detector("abc", name=published("detr")),
     "conditional_detr": lambda: hf_detector("abc", name=published("conditional_detr")),
@@ -186,35 +178,3 @@ def test_a_hugging_face_detector_trains_and_predicts_without_its_source(kind, tm
     for row, own in enumerate(expected):
         best = own["scores"].argmax()
         assert_same([found[key][row, 0] for key in own], [own[key][best] for key in own], 1e-3)
-
-
-@pytest.mark.parametrize("channels", [1, 3])
-def test_the_context_sees_its_own_normalisation_whatever_the_datas_is(channels):
-    pixels, seen = torch.rand(1, channels, 72, 72) * 255, []
-    preprocessing = Preprocessing(channels, (0.2,) * channels, (0.1,) * channels)
-    context = with_context(preprocessing).context
-    context.transformer.patch_embed.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
-    assert context(preprocessing.normalize(pixels.clone())).shape == (1, 8, 4, 4)
-    published = context.transformer.pretrained_cfg
-    mean, std = (torch.tensor(published[name]).view(3, 1, 1) for name in ("mean", "std"))
-    expected = (torch.nn.functional.interpolate(pixels / 255, 64, mode="bilinear") - mean) / std
-    torch.testing.assert_close(seen[0], expected)
-    with pytest.raises(UsageError, match="plain vision transformers"):
-        with_context(preprocessing, "resnet18")
-
-
-def test_the_context_is_frozen_only_if_it_has_learned_something():
-    preprocessing = Preprocessing(3, (0.5,) * 3, (0.5,) * 3)
-    assert all(one.requires_grad for one in with_context(preprocessing).context.parameters())
-
-    state = timm.create_model("test_vit").state_dict()
-    torch.save(state, "vit.pt")
-    options = {"name": "test_resnet", "pretrained": False, "context": "test_vit", "preprocessing": preprocessing}
-    loaded, restored = (AnchorFree(3, context_weights="vit.pt", restoring=flag, **options) for flag in (False, True))
-    assert torch.equal(loaded.context.transformer.patch_embed.proj.weight, state["patch_embed.proj.weight"])
-    for model in loaded, restored:
-        assert not any(one.requires_grad for one in model.context.transformer.parameters())
-
-    torch.save({"other": torch.ones(2, 2)}, "other.pt")
-    with pytest.raises(UsageError, match=r"model\.context_weights=other\.pt"):
-        AnchorFree(3, context_weights="other.pt", **options)

@@ -214,12 +214,7 @@ def test_the_three_formats_give_the_same_run():
 
 def test_a_killed_run_on_two_ranks_continues_bit_for_bit(root):
     arguments = ["train", *TINY, f"data.root={root}", "trainer.steps=7", "trainer.processes=2", "data.mosaic=0.5"]
-    arguments += [
-        "trainer.micro_batch_size=2",
-        "checkpoint.every=2steps",
-        "eval.every=3steps",
-        "model.context=test_vit",
-    ]
+    arguments += ["trainer.micro_batch_size=2", "checkpoint.every=2steps", "eval.every=3steps"]
     arguments += ["+hooks.mishap={_target_:tests.toys.Mishap,kind:kill,step:5,rank:1}"]
     command(*arguments, "run.dir=whole")
     toys.arm()

@@ -291,11 +291,11 @@ def test_masks_from_training_to_predictions():
 
 def test_boxes_in_photos_from_training_to_predictions():
     common = [*boxes.TINY, f"data.root={boxes.export('set', 'cvat voc')}", "trainer.channels_last=false"]
-    common += ["optimizer=sgd", "trainer.steps=5", "task.max_boxes=5", "model.context=test_vit"]
+    common += ["optimizer=sgd", "trainer.steps=5", "task.max_boxes=5"]
     before = stand_in.waits.copy()
     on_device, on_cpu = (train(*common, f"trainer.device={device}") for device in ("gpu", "cpu"))
     assert_same(load(on_device)["model"], load(on_cpu)["model"], 1e-3)
-    of_training = ("aligned_loss.py", "anchor_free.py", "context.py", "splits.py", "suppression.py")
+    of_training = ("aligned_loss.py", "anchor_free.py", "splits.py", "suppression.py")
     assert not [place for place in stand_in.waits - before if any(name in place for name in of_training)]
     found = [trainkit.load(on_device, device=device)("set/JPEGImages/v01.png").boxes[0] for device in ("gpu", "cpu")]
     assert found[0].xyxy == pytest.approx(found[1].xyxy, abs=0.02)

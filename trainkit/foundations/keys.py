@@ -40,7 +40,6 @@ _ROLES = {
     "sweep": Role.MACHINERY | Role.PLACE,
     "model": Role.FIXED,
     "model.weights": Role.PATH,
-    "model.context_weights": Role.PATH,
     # timm reads and writes files where these point.
     "model.options.cache_dir": Role.OUTSIDE,
     "model.options.checkpoint_path": Role.OUTSIDE,

@@ -65,10 +65,7 @@ def size_argument(name: str, input_shape: tuple[int, ...] | None) -> dict[str, A
     return {"img_size": tuple(input_shape[1:])} if input_shape and _config(name).fixed_input_size else {}
 
 
-def create(
-    name: str, pretrained: bool, weights: str | None, key: str = "model.weights", /, **arguments: Any
-) -> nn.Module:
-    """`key` is where the config holds `weights`, for messages."""
+def create(name: str, pretrained: bool, weights: str | None, **arguments: Any) -> nn.Module:
     import timm
 
     config = _config(name)
@@ -84,16 +81,16 @@ def create(
         raise UsageError(f"model.options: {name} does not take these: {error}") from None
     except (RuntimeError, KeyError) as error:
         if weights:
-            transfer(timm.create_model(name), state, f"{key}={weights}")
+            transfer(timm.create_model(name), state, f"model.weights={weights}")
         raise UsageError(f"Cannot build {name}: {' '.join(str(error).split())[:300]}") from None
     if model is not None:
         if weights and not _is_mostly_from(model, state):
-            raise UsageError(f"{key}={weights} lacks most of {name}'s tensors. Is it the same architecture?")
+            raise UsageError(f"model.weights={weights} lacks most of {name}'s tensors. Is it the same architecture?")
         return model
     if not config.has_weights:
         raise UsageError(f"timm has no weights for {name}. Set model.pretrained=false.")
     create(name, False, None, **arguments)  # so that a wrong option is not reported as a failed download
-    with downloading(name, key):
+    with downloading(name):
         return timm.create_model(name, pretrained=True, **arguments)
 
 

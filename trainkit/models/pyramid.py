@@ -17,13 +17,9 @@ def pyramid_layers(depths: Sequence[int], width: int) -> tuple[nn.ModuleList, nn
     return lateral, nn.ModuleList(conv_block(width, width, 3) for _ in depths[:-1])
 
 
-def top_down(
-    levels: Sequence[Tensor], lateral: nn.ModuleList, smooth: nn.ModuleList, context: Tensor | None = None
-) -> list[Tensor]:
-    """Each level merged with all coarser ones, from the second coarsest to the finest. `context` joins the first."""
+def top_down(levels: Sequence[Tensor], lateral: nn.ModuleList, smooth: nn.ModuleList) -> list[Tensor]:
+    """Each level merged with all coarser ones, from the second coarsest to the finest."""
     *finer, merged = (layer(level) for layer, level in zip(lateral, levels, strict=True))
-    if context is not None:
-        finer[-1] = finer[-1] + resized(context, finer[-1].shape[-2:])
     pyramid = []
     for layer, level in zip(smooth, reversed(finer), strict=True):
         merged = layer(level + resized(merged, level.shape[-2:]))

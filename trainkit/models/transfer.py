@@ -90,7 +90,7 @@ def _shared_prefix(found: Mapping[str, Tensor], own: Mapping[str, Tensor], sourc
 
 
 @contextmanager
-def downloading(name: str, key: str = "model.weights") -> Iterator[None]:
+def downloading(name: str) -> Iterator[None]:
     try:
         yield
     except UsageError:
@@ -98,6 +98,6 @@ def downloading(name: str, key: str = "model.weights") -> Iterator[None]:
     except Exception as error:  # each download client has its own exceptions
         raise UsageError(
             f"Could not get the pretrained weights of {name}: {in_brief(error, 160)}\n"
-            f"Without a network, fetch them elsewhere and set {key}=/path/to/file, "
+            "Without a network, fetch them elsewhere and set model.weights=/path/to/file, "
             "or start from scratch with model.pretrained=false."
         ) from None

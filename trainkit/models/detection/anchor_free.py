@@ -11,7 +11,6 @@ from trainkit.models import from_timm
 from trainkit.models.depthwise import keep_slow_depthwise_in_fp32
 from trainkit.models.detection.aligned_loss import aligned_loss
 from trainkit.models.detection.base import Detector, Targets, best_candidates
-from trainkit.models.detection.context import Context
 from trainkit.models.pyramid import conv_block, pyramid_layers, resized, top_down
 
 _STRIDE = 8
@@ -30,8 +29,6 @@ class AnchorFree(Detector):
         width: Channels of the neck and the head.
         freeze_early: Freeze the early layers of a pretrained backbone, up to stride 4.
         options: Further arguments of `timm.create_model`.
-        context: timm's name for a vision transformer, whose features join the backbone's. A pretrained one is frozen.
-        context_weights: A local file with the transformer's weights, instead of a download.
     """
 
     channels_last = True
@@ -49,9 +46,6 @@ class AnchorFree(Detector):
         width: PositiveInt = 64,
         freeze_early: bool = True,
         options: dict[str, Any] | None = None,
-        context: str | None = None,
-        context_weights: str | None = None,
-        preprocessing: Any = None,
     ) -> None:
         super().__init__()
         sized = from_timm.size_argument(name, input_shape)
@@ -71,11 +65,6 @@ class AnchorFree(Detector):
         for layer, bias in zip(self.head.values(), (0, math.log(_FIRST_SCORE / (1 - _FIRST_SCORE))), strict=True):
             nn.init.normal_(layer.weight, std=0.01)  # type: ignore[arg-type]
             nn.init.constant_(layer.bias, bias)  # type: ignore[arg-type]
-
-        source = (False, None) if restoring else (pretrained, context_weights)
-        self.context = Context(context, *source, preprocessing, width) if context else None
-        if self.context and (pretrained or context_weights):
-            self.context.transformer.requires_grad_(False)
 
     def get_classifier(self) -> nn.Module:
         """The output layers, under timm's name for them, which the optimizers ask."""
@@ -101,7 +90,7 @@ class AnchorFree(Detector):
         levels = self.backbone(images)
         if getattr(self.backbone, "output_fmt", None) == "NHWC":
             levels = [level.permute(0, 3, 1, 2) for level in levels]
-        merged = top_down(levels, self.lateral, self.smooth, self.context(images) if self.context else None)[-1]
+        merged = top_down(levels, self.lateral, self.smooth)[-1]
         cells = tuple(math.ceil(side / _STRIDE) for side in images.shape[-2:])
         return merged if merged.shape[-2:] == cells else resized(merged, cells)
 
